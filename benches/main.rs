@@ -20,6 +20,8 @@ use scenarios::Work;
 
 struct Bench {
     identities: Arc<Identities>,
+    /// Other builds of toolgate that take their turns too.
+    others: Vec<&'static str>,
     rounds: usize,
     span: Duration,
 }
@@ -48,12 +50,14 @@ async fn main() {
     }
     let identities =
         Arc::new(Identities::new(groups.iter().flatten().map(|(_, work)| work.callers).max().unwrap_or(0)));
-    let (rounds, span) = if quick { (1, Duration::from_millis(100)) } else { (5, Duration::from_secs(2)) };
-    let bench = Bench { identities, rounds, span };
+    let (rounds, span) = if quick { (1, Duration::from_millis(100)) } else { (21, Duration::from_millis(500)) };
+    let others = flags.iter().filter_map(|flag| Some(&*flag.strip_prefix("--beside=")?.to_owned().leak())).collect();
+    let bench = Bench { identities, others, rounds, span };
 
     let mut all = Vec::new();
     for group in groups.iter().filter(|group| !group.is_empty()) {
-        let rows = bench.contest(group).await;
+        let mut rows = bench.contest(group).await;
+        report::compare(&mut rows);
         report::print(&rows);
         all.extend(rows);
     }
@@ -70,9 +74,8 @@ impl Bench {
         let mut contestants = Vec::new();
         for (scenario, work) in group {
             let port = upstream::start(work).await;
-            for proxy in
-                ["nginx", "haproxy", "toolgate"].into_iter().filter(|name| work.compared || *name == "toolgate")
-            {
+            let plain = ["nginx", "haproxy"].into_iter().filter(|_| work.compared);
+            for proxy in plain.chain(["toolgate"]).chain(self.others.iter().copied()) {
                 contestants.push(self.enter(Row { scenario, proxy, figures: Default::default() }, work, port).await);
             }
         }
@@ -88,10 +91,10 @@ impl Bench {
     async fn enter(&self, mut row: Row, work: &Work, upstream: u16) -> Contestant {
         let proxy = Proxy::start(row.proxy, work, upstream, &self.identities);
         row.note(report::START, proxy.start_up.as_secs_f64() * 1000.0);
-        tokio::time::sleep(self.span / 4).await;
+        tokio::time::sleep(self.span).await;
         row.note(report::IDLE, proxy.memory("VmRSS"));
         let load = Load::new(proxy.port, work, &self.identities).await;
-        load.saturate(work.connections, self.span / 4, work.callers.max(work.records)).await;
+        load.saturate(work.connections, self.span, work.callers.max(work.records)).await;
         let direct = if work.paced { Some(Load::new(upstream, work, &self.identities).await) } else { None };
         Contestant { row, work: *work, proxy, load, direct }
     }
@@ -120,7 +123,7 @@ impl Contestant {
         self.row.note(report::RATE, calls / started.elapsed().as_secs_f64());
         // The audit log's last batch belongs to this round.
         tokio::time::sleep(Duration::from_millis(30)).await;
-        self.row.note(report::CPU, (self.proxy.cpu() - cpu).as_secs_f64() * 1e6 / calls);
+        self.row.note(report::CPU, self.proxy.cpu().saturating_sub(cpu).as_secs_f64() * 1e6 / calls);
         if let Some((before, after)) = scripts.zip(self.proxy.scripts_run()) {
             self.row.note(report::TRIPS, (after - before) / calls);
         }

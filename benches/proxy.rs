@@ -36,7 +36,7 @@ impl Proxy {
             let command = ["1", "redis-server", "--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""];
             (port, Process::start(&command, folder.path(), port))
         });
-        let binary = toolgate();
+        let binary = if name == "toolgate" { toolgate() } else { name.to_owned() };
         let command: &[&str] = match name {
             "nginx" => {
                 write("nginx.conf", &format!(include_str!("nginx.conf"), port = port, upstream = upstream));
@@ -65,9 +65,9 @@ impl Proxy {
 
     /// User and system time of all its threads.
     pub fn cpu(&self) -> Duration {
-        let stat = self.process.read("stat");
-        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2).map(|it| it.parse::<u64>().unwrap());
-        Duration::from_millis(10 * ticks.sum::<u64>())
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.0.id())).unwrap();
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        Duration::from_nanos(stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
     }
 
     /// `VmRSS` or `VmHWM`, in MiB.

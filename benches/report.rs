@@ -10,6 +10,7 @@ pub struct Row {
 }
 
 pub const CPU: &str = "CPU µs a call";
+const RATIO: &str = "CPU ratio";
 pub const RATE: &str = "Calls a second";
 pub const P50: &str = "Added p50 µs";
 pub const P99: &str = "Added p99 µs";
@@ -20,44 +21,51 @@ pub const START: &str = "Start ms";
 
 impl Row {
     pub fn note(&mut self, figure: &'static str, value: f64) {
-        let values = self.figures.entry(figure).or_default();
-        values.push(value);
-        values.sort_by(f64::total_cmp);
-    }
-
-    fn median(&self, figure: &str) -> f64 {
-        self.figures[figure][self.figures[figure].len() / 2]
+        self.figures.entry(figure).or_default().push(value);
     }
 
     fn cell(&self, figure: &str) -> String {
-        match self.figures.get(figure).map(Vec::as_slice) {
-            None => String::new(),
-            Some([least, .., most]) if figure != TRIPS => format!("{:.0} ({least:.0}–{most:.0})", self.median(figure)),
-            Some(_) => format!("{:.*}", if figure == TRIPS { 2 } else { 0 }, self.median(figure)),
+        let Some(values) = self.figures.get(figure) else { return String::new() };
+        let ([low, median, high], digits) = (quartiles(values), if [RATIO, TRIPS].contains(&figure) { 2 } else { 0 });
+        match values.len() == 1 || figure == TRIPS {
+            true => format!("{median:.digits$}"),
+            false => format!("{median:.digits$} ({low:.digits$}–{high:.digits$})"),
         }
-    }
-
-    fn against_nginx(&self, rows: &[Row]) -> Option<f64> {
-        let nginx = rows.iter().find(|row| row.scenario == self.scenario && row.proxy == "nginx")?;
-        Some(self.median(CPU) / nginx.median(CPU))
     }
 }
 
-/// Medians, with the least and the most of the rounds.
+/// Divides each row's CPU by that of nginx, or else of the first row, round by round. The machine's
+/// speed changes more from one round to the next than within one.
+pub fn compare(rows: &mut [Row]) {
+    for index in 0..rows.len() {
+        let nginx = rows.iter().find(|row| row.scenario == rows[index].scenario && row.proxy == "nginx");
+        let pairs = rows[index].figures[CPU].iter().zip(&nginx.unwrap_or(&rows[0]).figures[CPU]);
+        let ratios = pairs.map(|(own, other)| own / other).collect();
+        rows[index].figures.insert(RATIO, ratios);
+    }
+}
+
+fn quartiles(values: &[f64]) -> [f64; 3] {
+    let mut values = values.to_vec();
+    values.sort_by(f64::total_cmp);
+    [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
+}
+
+/// Medians, with the lower and upper quartile of the rounds.
 pub fn print(rows: &[Row]) {
-    let columns = [CPU, RATE, P50, P99, TRIPS, IDLE, PEAK, START].into_iter();
+    let columns = [CPU, RATIO, RATE, P50, P99, TRIPS, IDLE, PEAK, START].into_iter();
     let columns = Vec::from_iter(columns.filter(|column| rows.iter().any(|row| row.figures.contains_key(column))));
     println!("\n| Work | Proxy | {} |\n{}|", columns.join(" | "), "|---".repeat(columns.len() + 2));
     for row in rows {
-        let ratio = row.against_nginx(rows).filter(|_| row.proxy != "nginx").map(|ratio| format!(", {ratio:.2}×"));
         let cells = Vec::from_iter(columns.iter().map(|column| row.cell(column)));
-        println!("| {} | {}{} | {} |", row.scenario, row.proxy, ratio.unwrap_or_default(), cells.join(" | "));
+        println!("| {} | {} | {} |", row.scenario, row.proxy, cells.join(" | "));
     }
 }
 
 /// A bar for each row that nginx has a counterpart of.
 pub fn chart(rows: &[Row]) -> String {
-    let bars = Vec::from_iter(rows.iter().filter_map(|row| Some((row, row.against_nginx(rows)?))));
+    let is_compared = |row: &&Row| rows.iter().any(|other| other.scenario == row.scenario && other.proxy == "nginx");
+    let bars = Vec::from_iter(rows.iter().filter(is_compared).map(|row| (row, quartiles(&row.figures[RATIO])[1])));
     let scale = 380.0 / bars.iter().map(|(_, ratio)| *ratio).fold(1.0, f64::max);
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='700' height='{}' font-family='sans-serif' font-size='12'>\n\

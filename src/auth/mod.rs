@@ -7,7 +7,7 @@ mod jwks;
 mod jwt;
 mod keys;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -56,7 +56,7 @@ impl NewKey {
     pub(crate) fn new(subject: &str, roles: &[String], scopes: &[String]) -> Self {
         let key = format!("{API_KEY_PREFIX}{}", digest::random_hex::<24>());
         let mut entry =
-            serde_json::json!({ "subject": subject, "sha256": hex::encode(digest::sha256(key.as_bytes())) });
+            serde_json::json!({ "subject": subject, "sha256": const_hex::encode(digest::sha256(key.as_bytes())) });
         for (name, list) in [("roles", roles), ("scopes", scopes)].into_iter().filter(|(_, list)| !list.is_empty()) {
             entry[name] = list.into();
         }
@@ -147,5 +147,5 @@ fn api_key(key: &ApiKey) -> Option<(Digest, Arc<Caller>)> {
         expires: key.expires.map(|time| time.0.timestamp_millis().try_into().unwrap_or(0)),
         ..Caller::new(API_KEY_ISSUER, &key.subject)
     };
-    Some((hex::decode(&key.sha256).ok()?.try_into().ok()?, Arc::new(caller)))
+    Some((const_hex::decode(&key.sha256).ok()?.try_into().ok()?, Arc::new(caller)))
 }

@@ -77,7 +77,8 @@ impl<'a> Signature<'a> {
             arguments.insert(name, value);
         }
 
-        let may_be_slow = self.server.is_some_and(|schema| schema.has_slow_pattern) || !settings.fragments.is_empty();
+        let may_be_slow = self.server.is_some_and(|schema| schema.has_slow_pattern)
+            || settings.fragments.iter().any(|fragment| fragment.has_slow_pattern);
         if let Some(violation) = may_be_slow.then(|| misfits::too_slow(&arguments, &outline)).flatten() {
             return Err(Invalid::Arguments(vec![violation]));
         }

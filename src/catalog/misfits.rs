@@ -4,6 +4,7 @@ use jsonschema::Validator;
 use serde_json::Value;
 
 use super::outline::Outline;
+use crate::common::subschema::is_slow;
 use crate::common::violation::{self, Violation};
 
 pub(super) const MAX_VIOLATIONS: usize = 10;
@@ -26,12 +27,6 @@ pub(super) fn find(schema: &Value, validator: &Validator, instance: &Value) -> V
     let found: Vec<_> =
         errors.iter().flat_map(violation::causes).flat_map(violation::describe).take(MAX_VIOLATIONS).collect();
     if found.is_empty() { vec![Violation::new("", "does not match the schema")] } else { found }
-}
-
-/// A lookaround that is tried at every position takes time by the square of the text's length, and
-/// the engine's limit on backtracking does not count that.
-pub(super) fn is_slow(pattern: &str) -> bool {
-    !pattern.starts_with('^') && ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|start| pattern.contains(start))
 }
 
 /// The argument at which the text for slow patterns becomes too much.

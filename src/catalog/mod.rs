@@ -23,14 +23,14 @@ pub(crate) use tighten::shown;
 pub(crate) use tool::{Schema, Tool};
 
 pub(crate) struct Catalog {
-    tools: IndexMap<String, Arc<Tool>>,
+    tools: IndexMap<String, Arc<Tool>, foldhash::fast::RandomState>,
     digest: Digest,
 }
 
 impl Catalog {
     /// What has no name cannot be called, and is left out.
     pub(crate) fn new(upstream: &str, definitions: &[Bytes]) -> Self {
-        let mut tools = IndexMap::new();
+        let mut tools = IndexMap::default();
         for tool in definitions.iter().filter_map(|definition| Tool::shared(upstream, definition)) {
             let tool = match tools.get(&tool.name) {
                 Some(first) if !Arc::ptr_eq(first, &tool) => Arc::new(tool.ambiguous(upstream)),

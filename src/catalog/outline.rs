@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::mcp::Lookup;
+
 /// How many schemas may apply to one value. Forty references that each name the next one twice
 /// would keep a validator busy for hours.
 const MAX_IN_PLACE: usize = 2000;
@@ -40,12 +42,12 @@ impl<'a> Outline<'a> {
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &'a str> + Clone {
-        let properties = self.schemas.iter().filter_map(|(_, schema)| schema.get("properties")?.as_object());
+        let properties = self.schemas.iter().filter_map(|(_, schema)| schema.member("properties")?.as_object());
         properties.flat_map(|properties| properties.keys()).map(String::as_str)
     }
 
     pub(crate) fn declares(&self, name: &str) -> bool {
-        self.schemas.iter().any(|(_, schema)| schema["properties"].get(name).is_some())
+        self.schemas.iter().any(|(_, schema)| declared(schema, name).is_some())
     }
 
     pub(crate) fn requires(&self, name: &str) -> bool {
@@ -57,7 +59,7 @@ impl<'a> Outline<'a> {
     }
 
     pub(crate) fn property(&self, name: &str) -> Self {
-        self.descend(|schema| schema["properties"].get(name).or(schema.get("additionalProperties")))
+        self.descend(|schema| declared(schema, name).or_else(|| schema.member("additionalProperties")))
     }
 
     pub(crate) fn item(&self, index: usize) -> Self {
@@ -87,6 +89,10 @@ impl<'a> Outline<'a> {
             .filter_map(|&(root, schema)| Some((root, step(schema).filter(|child| child.is_object())?)));
         Self::expand(children.collect())
     }
+}
+
+fn declared<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
+    schema.member("properties")?.member(name)
 }
 
 pub(super) fn is_bounded(root: &Value, schema: &Value) -> bool {

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{dialect, mirror, pins};
 use crate::common::digest::{self, Digest};
+use crate::common::subschema;
 use crate::common::text::clip;
 use crate::mcp::headers::ParamHeader;
 use crate::mcp::{Object, json};
@@ -93,10 +94,7 @@ impl Schema {
         }
         let (mut input, validator) =
             dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
-        let mut has_slow_pattern = false;
-        crate::common::subschema::walk(&mut input, "", &mut |schema, _| {
-            has_slow_pattern |= schema.get("pattern").and_then(Value::as_str).is_some_and(super::misfits::is_slow);
-        });
+        let has_slow_pattern = subschema::has_slow_pattern(&mut input);
         Ok(Self { headers: mirror::param_headers(&mut input)?, input, validator, has_slow_pattern })
     }
 }

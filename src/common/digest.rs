@@ -1,5 +1,9 @@
 //! Hashes and random values.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use aws_lc_rs::digest::SHA256;
 
 pub(crate) type Digest = [u8; 32];
@@ -41,7 +45,7 @@ pub(crate) fn sha256(bytes: &[u8]) -> Digest {
 
 /// The first 128 bits in hex: enough for a name that nobody can aim at.
 pub(crate) fn short(digest: &Digest) -> String {
-    hex::encode(&digest[..16])
+    const_hex::encode(&digest[..16])
 }
 
 pub(crate) fn random<const N: usize>() -> [u8; N] {
@@ -50,6 +54,13 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     bytes
 }
 
+/// Sixteen digits that tell nothing of how many came before. Far quicker than [`random_hex`], and no secret.
+pub(crate) fn unique_hex() -> String {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    const_hex::encode(KEY.hash_one(COUNT.fetch_add(1, Relaxed)).to_be_bytes())
+}
+
 pub(crate) fn random_hex<const BYTES: usize>() -> String {
-    hex::encode(random::<BYTES>())
+    const_hex::encode(random::<BYTES>())
 }

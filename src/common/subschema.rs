@@ -45,6 +45,18 @@ pub(crate) fn walk(schema: &mut Value, pointer: &str, visit: &mut impl FnMut(&mu
     }
 }
 
+/// A lookaround that is tried at every position takes time by the square of the text's length, and
+/// the engine's limit on backtracking does not count that.
+pub(crate) fn is_slow(pattern: &str) -> bool {
+    !pattern.starts_with('^') && ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|start| pattern.contains(start))
+}
+
+pub(crate) fn has_slow_pattern(schema: &mut Value) -> bool {
+    let mut found = false;
+    walk(schema, "", &mut |schema, _| found |= schema.get("pattern").and_then(Value::as_str).is_some_and(is_slow));
+    found
+}
+
 /// Options for a schema that someone else wrote: nothing is fetched, and no pattern runs for long.
 pub(crate) fn bounded_options() -> jsonschema::ValidationOptions<'static> {
     let patterns = jsonschema::PatternOptions::fancy_regex().backtrack_limit(100_000);

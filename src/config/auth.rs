@@ -204,7 +204,7 @@ pub(super) fn check(checker: &mut Checker) {
     let mut hashes = HashSet::new();
     for (index, key) in auth.api_keys.iter().enumerate() {
         let at = config.at("/auth/api_keys").key(index).key("sha256");
-        if hex::decode_to_slice(&key.sha256, &mut [0; 32]).is_err() {
+        if const_hex::decode_to_slice(&key.sha256, &mut [0; 32]).is_err() {
             checker.error(&at, "must be 64 hexadecimal digits; `toolgate api-key` prints them");
         } else if !hashes.insert(key.sha256.to_lowercase()) {
             checker.error(&at, "this key is listed twice");

@@ -1,6 +1,6 @@
 //! Bounds on the work in hand: in all, for each upstream and for each caller.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;

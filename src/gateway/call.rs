@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderMap;
-
 use super::confirm::Confirmed;
 use super::context::{Context, text};
 use super::continuation::{Consent, Round, State};
@@ -15,7 +13,7 @@ use crate::common::digest;
 use crate::common::text::quoted;
 use crate::idempotency::{Key, META_KEY};
 use crate::limits::{self, Charge, Spending};
-use crate::mcp::{Method, Object, Request};
+use crate::mcp::{Lookup, Method, Object, Request};
 use crate::policy::spec::Confirmation;
 use crate::policy::{Facts, Permitted, RateLimit, ToolPolicy};
 use crate::secrets::Redactor;
@@ -137,8 +135,11 @@ impl Context<'_> {
     pub(super) fn outgoing<'c>(&self, call: Call<'c>, round: &Round) -> Outgoing<'c> {
         let Call { name, schema, checked, mut params, redactor, .. } = call;
         let mirrored = schema.headers.iter().filter(|_| self.revision.is_stateless());
-        let headers: HeaderMap = mirrored.filter_map(|header| header.header(checked.arguments())).collect();
-        params.insert("arguments".to_owned(), checked.into_arguments().into());
+        let headers = mirrored.filter_map(|header| header.header(checked.arguments())).collect();
+        match (params.member_mut("arguments"), checked.into_arguments().into()) {
+            (Some(place), arguments) => *place = arguments,
+            (None, arguments) => _ = params.insert("arguments".to_owned(), arguments),
+        }
         round.add_to(&mut params);
         Outgoing { method: Method::CallTool, params, tool: Some(name), headers, redactor }
     }

@@ -12,7 +12,7 @@ use super::refusal::Stop;
 use super::session::{ClientSession, OpenCall};
 use super::visit::Visit;
 use crate::caller::Caller;
-use crate::mcp::{Method, Object, Request, Revision, RpcError, capabilities, meta};
+use crate::mcp::{Lookup, Method, Object, Request, Revision, RpcError, capabilities, meta};
 use crate::policy::Facts;
 use crate::upstream::{Failure, Kind, Peer, Terms};
 
@@ -114,5 +114,5 @@ impl<'a> Context<'a> {
 }
 
 pub(crate) fn text<'p>(params: &'p Object, key: &str) -> Result<&'p str, Stop> {
-    params.get(key).and_then(Value::as_str).ok_or_else(|| Stop::invalid_params(format!("`{key}` must be a string.")))
+    params.member(key).and_then(Value::as_str).ok_or_else(|| Stop::invalid_params(format!("`{key}` must be a string.")))
 }

@@ -13,7 +13,7 @@ use super::refusal::{Outcome, Stop};
 use crate::common::clock::{millis, now_ms};
 use crate::common::digest::{self, Digest};
 use crate::mcp::capabilities::ClientFeature;
-use crate::mcp::{Object, RawObject, Reply, canonical, json};
+use crate::mcp::{Object, RawObject, Reply, canonical, json, lookup};
 use crate::store::Token;
 use crate::upstream::{Failure, Outgoing};
 
@@ -53,7 +53,7 @@ pub(crate) struct Round {
 impl Context<'_> {
     /// Takes the client's state and answers out of `params`. Answers to nothing are dropped.
     pub(super) async fn resume(&self, params: &mut Object, name: &str, arguments: &Object) -> Result<Round, Stop> {
-        let (sealed, answers) = (params.shift_remove("requestState"), params.shift_remove("inputResponses"));
+        let (sealed, answers) = (lookup::take(params, "requestState"), lookup::take(params, "inputResponses"));
         if !self.revision.is_stateless() {
             return Ok(Round::default());
         }
@@ -80,7 +80,7 @@ impl Context<'_> {
     /// Hands on an upstream's reply. If it asks for input, `next` is sealed into it.
     pub(super) fn hand_on(&self, reply: Reply, round: &Round, next: impl FnOnce() -> State) -> Result<Reply, Failure> {
         let Reply::Result(result) = reply else { return Ok(reply) };
-        match result.raw("resultType").and_then(|_| result.get("resultType")) {
+        match result.raw("resultType").filter(|kind| *kind != "\"complete\"").and_then(|_| result.get("resultType")) {
             Some(kind) if kind == "input_required" => {}
             Some(kind) if kind != "complete" && self.revision.is_stateless() => {
                 return Err(Failure::unusable("its result is of a type that is not carried"));

@@ -50,7 +50,7 @@ impl Gateway {
         }
         let (responder, response) = Responder::new(accepts_events(&head.headers));
         let mut trail = Trail::default();
-        trail.request_id = digest::random_hex::<8>();
+        trail.request_id = digest::unique_hex();
         let visit = Visit {
             gateway: self.clone(),
             snapshot,

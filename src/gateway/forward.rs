@@ -11,7 +11,7 @@ use super::explain;
 use super::refusal::{Code, Outcome, Stop};
 use super::relay::Relay;
 use crate::limits::Spending;
-use crate::mcp::{Method, Object, Reply, RpcError, meta};
+use crate::mcp::{Lookup, Method, Object, Reply, RpcError, lookup, meta};
 use crate::upstream::{Ending, Exchange, Failure, Kind, Outgoing};
 
 /// What becomes of a request that its client no longer waits for.
@@ -164,8 +164,8 @@ impl Context<'_> {
 
 /// Takes out what is meant for the gateway, and what asks for tasks, which are not carried.
 fn strip(params: &mut Object) {
-    params.shift_remove("task");
-    if let Some(own) = params.get_mut("_meta").and_then(|own| own.as_object_mut()) {
+    lookup::take(params, "task");
+    if let Some(own) = params.member_mut("_meta").and_then(|own| own.as_object_mut()) {
         own.retain(|key, _| !key.starts_with("toolgate/") && key != meta::RELATED_TASK);
     }
 }

@@ -12,7 +12,7 @@ use super::session::ClientSession;
 use super::visit::Visit;
 use crate::caller::Caller;
 use crate::mcp::capabilities::ClientFeature;
-use crate::mcp::{self, Object, meta};
+use crate::mcp::{self, Lookup, Object, meta};
 use crate::upstream::{Event, Question};
 
 pub(crate) const LIST_CHANGES: [&str; 3] =
@@ -32,7 +32,7 @@ pub(crate) struct Relay<'a> {
 
 impl<'a> Relay<'a> {
     pub(crate) fn of_request(context: &'a Context, params: &Object) -> Self {
-        let asked = |key| params.get("_meta")?.get(key).filter(|value| !value.is_null());
+        let asked = |key| params.member("_meta")?.member(key).filter(|value| !value.is_null());
         let mut relay = Self::new(context, context.caller(), context.session.as_ref());
         relay.progress_token = asked(meta::PROGRESS_TOKEN).cloned();
         relay.log_level = asked(meta::LOG_LEVEL).and_then(|level| mcp::severity(level.as_str()?));

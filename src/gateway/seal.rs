@@ -56,7 +56,7 @@ impl Seals {
         let shared = match &snapshot.config.seal_key {
             Some(template) => snapshot.secrets.render_own(template).ok().map(|key| {
                 // A store that is asked later must not learn the configured secret.
-                hex::encode(digest::sha256(key.expose_secret().as_bytes()))
+                const_hex::encode(digest::sha256(key.expose_secret().as_bytes()))
             }),
             None => ledger.counted(ledger.store.seal_key(&own).await).ok(),
         };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -122,7 +122,7 @@ impl Visit {
     /// Settles an offered session on the revision that the server chose, and gives its id.
     pub(super) fn start_session(&self, caller: &Caller, offered: &ClientSession, revision: Revision) -> String {
         let ClientSession { terms, upstream, shows_forms, .. } = offered;
-        let (capabilities, info) = (terms.capabilities.clone(), terms.client_info.clone());
+        let (capabilities, info) = (terms.capabilities.clone(), json!(terms.client_info));
         let ticket =
             Ticket(upstream.id.clone(), revision, terms.revision, capabilities, info, *shows_forms, upstream.remote());
         let id = self.gateway.seals.seal(&self.binding(caller, b""), &ticket);

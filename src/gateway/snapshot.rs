@@ -1,6 +1,6 @@
 //! Config, policies and lock files, compiled into one value that a reload swaps whole.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 
 use url::Url;
@@ -87,7 +87,7 @@ impl Snapshot {
         let auth = Authenticator::new(&config, &secrets, &mut problems);
         old.inspect(|old| auth.inherit(&old.auth));
         let children = old.map(|old| old.children.clone()).unwrap_or_default();
-        let mut endpoints = HashMap::new();
+        let mut endpoints = HashMap::default();
         for (name, policy) in policies.by_upstream {
             let lock = problems.note(Lock::read(&Lock::path(&config, &name))).flatten();
             let kept = old.and_then(|old| old.endpoint(&name));

@@ -27,11 +27,9 @@ impl<'a> Charge<'a> {
     ) -> Result<Vec<Self>, Breach<'a>> {
         let applying = budgets.iter().filter(|budget| budget.limit.applies_to(facts.caller));
         let charges = applying.map(|budget| {
-            let charge = budget
-                .limit
-                .counter(upstream, facts)
-                .and_then(|counter| Ok(Self { budget, counter, amount: budget.amount(facts).map_err(Cause::Doubt)? }));
-            budget.limit.enforce(charge, monitored)
+            let counter = budget.limit.holder(facts).map(|holder| budget.limit.counter(upstream, holder));
+            let charge = counter.and_then(|counter| Ok(Self { budget, counter, amount: budget.amount(facts)? }));
+            budget.limit.enforce(charge.map_err(Cause::Doubt), monitored)
         });
         charges.filter_map(Result::transpose).collect()
     }

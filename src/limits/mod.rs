@@ -7,7 +7,8 @@ use std::time::Duration;
 
 pub(crate) use self::budgets::{Charge, Spending, reserve};
 pub(crate) use self::rates::Rates;
-use crate::policy::{Facts, Limit};
+use crate::common::digest;
+use crate::policy::{Holder, Limit};
 use crate::store::{Counter, Unavailable};
 
 /// A limit that stops a call.
@@ -34,9 +35,9 @@ pub(crate) enum Cause {
 pub(crate) type Monitored = Vec<String>;
 
 impl Limit {
-    pub(crate) fn counter(&self, upstream: &str, facts: Facts) -> Result<Counter, Cause> {
-        let holder = self.holder(facts).map_err(Cause::Doubt)?;
-        Ok(Counter { upstream: upstream.to_owned(), id: self.id.clone(), holder: holder.key, label: holder.label })
+    fn counter(&self, upstream: &str, Holder { digest, label }: Holder) -> Counter {
+        let holder = digest.as_ref().map_or_else(|| "global".to_owned(), digest::short);
+        Counter { upstream: upstream.to_owned(), id: self.id.clone(), holder, label: label.into_owned() }
     }
 
     /// A limit that only monitors notes what it would have stopped, and lets it pass.

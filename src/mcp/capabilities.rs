@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Object;
+use super::{Lookup, Object};
 
 /// Something that a server may ask of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -46,7 +46,7 @@ impl ClientFeature {
 /// caches and processes, so a client must not be able to vary them without end.
 pub(crate) fn of_client(declared: Option<&Value>, features: &[ClientFeature]) -> Object {
     let offered = |feature: &ClientFeature| {
-        let declared = declared?.get(feature.key())?.as_object()?;
+        let declared = declared?.member(feature.key())?.as_object()?;
         let options = feature.options().iter().filter_map(|option| match declared.get(*option)? {
             Value::Object(_) => Some((*option, json!({}))),
             Value::Bool(true) => Some((*option, json!(true))),
@@ -59,7 +59,7 @@ pub(crate) fn of_client(declared: Option<&Value>, features: &[ClientFeature]) ->
 
 /// Whether a client can show a form. An empty `elicitation` means forms alone.
 pub(crate) fn shows_forms(declared: Option<&Value>) -> bool {
-    let elicitation = declared.and_then(|declared| declared.get("elicitation")?.as_object());
+    let elicitation = declared.and_then(|declared| declared.member("elicitation")?.as_object());
     elicitation.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"))
 }
 

@@ -43,7 +43,7 @@ impl Splitter {
         while let Some(rest) = self.buffer.get(self.scanned..) {
             let found = match self.in_string {
                 true => memchr::memchr(b'"', rest),
-                false => memchr::memchr3(b'"', b'{', b'}', rest),
+                false => rest.iter().position(|byte| matches!(byte, b'"' | b'{' | b'}')),
             };
             let Some(at) = found else {
                 self.scanned = self.buffer.len();

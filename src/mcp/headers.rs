@@ -14,6 +14,9 @@ pub(crate) const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 pub(crate) const NAME: HeaderName = HeaderName::from_static("mcp-name");
 pub(crate) const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
+/// A few headers on their way to a server.
+pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
+
 /// The revision that a request declares. One without a declaration is from before there was one.
 pub(crate) fn revision(headers: &HeaderMap, request: Option<&Request>) -> Result<Revision, RpcError> {
     let header = single(headers, &PROTOCOL_VERSION)?;

@@ -3,12 +3,15 @@
 //! A request is read once, here, and what goes upstream is written from the value that was checked.
 //! Anything that the value could not hold faithfully is therefore refused.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::de::StrRead;
 use serde_json::map::Entry;
 use serde_json::{Map, Value};
 
@@ -25,18 +28,37 @@ pub(crate) static SCALARS: LazyLock<Regex> =
 /// Reads one value. Refuses a key given twice, nesting past [`MAX_DEPTH`], and an integer that
 /// would be rounded.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
-    let text = str::from_utf8(bytes).map_err(serde_json::Error::custom)?;
-    let (value, past_64_bits) = read(text)?;
-    if past_64_bits && SCALARS.find_iter(text).any(|scalar| is_rounded_integer(scalar.as_str())) {
-        return Err(serde_json::Error::custom("an integer does not fit in 64 bits; send it as a string"));
+    read_exact(bytes, |strict, reader| strict.deserialize(reader))
+}
+
+/// An object's members: those that are expected, in the order of their names, and all others.
+pub(crate) struct Fields<const N: usize> {
+    pub known: [Option<Value>; N],
+    pub others: Object,
+}
+
+/// Like [`parse`], but spares the outermost object its map. `None` for any other value.
+pub(crate) fn parse_fields<const N: usize>(
+    bytes: &[u8],
+    names: [&str; N],
+) -> Result<Option<Fields<N>>, serde_json::Error> {
+    match bytes.trim_ascii_start().first() {
+        Some(b'{') => read_exact(bytes, |strict, reader| reader.deserialize_map(Named(strict, names))).map(Some),
+        _ => parse(bytes).map(|_| None),
     }
-    Ok(value)
 }
 
 /// Like [`parse`], but rounds huge integers. For what is only described, such as a schema's bounds.
 pub(crate) fn parse_rounding(bytes: &[u8]) -> Result<Value, serde_json::Error> {
-    read(str::from_utf8(bytes).map_err(serde_json::Error::custom)?).map(|(value, _)| value)
+    serde_json::from_str(str::from_utf8(bytes).map_err(serde_json::Error::custom)?).map(|Rounded(value)| value)
 }
+
+/// A value inside a larger text, read as [`parse_rounding`] reads it.
+pub(crate) struct Rounded(pub Value);
+
+/// An object's key, which is copied only if it has an escape.
+#[derive(Deserialize)]
+pub(crate) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Roughly the memory that a text takes once it is parsed.
 pub(crate) fn weight(bytes: &[u8]) -> usize {
@@ -66,12 +88,18 @@ pub(crate) fn integer(number: &serde_json::Number) -> Option<i128> {
     number.as_i128().or_else(|| number.as_f64().filter(whole).map(|float| float as i128))
 }
 
-fn read(text: &str) -> Result<(Value, bool), serde_json::Error> {
-    let past_64_bits = Cell::new(false);
-    let mut reader = serde_json::Deserializer::from_str(text);
-    let value = Strict { depth: 0, values: &Cell::new(0), past_64_bits: &past_64_bits }.deserialize(&mut reader)?;
+fn read_exact<T>(
+    bytes: &[u8],
+    read: impl FnOnce(Strict, &mut serde_json::Deserializer<StrRead>) -> Result<T, serde_json::Error>,
+) -> Result<T, serde_json::Error> {
+    let text = str::from_utf8(bytes).map_err(serde_json::Error::custom)?;
+    let (tally, mut reader) = (Tally::default(), serde_json::Deserializer::from_str(text));
+    let value = read(Strict { depth: 0, tally: &tally }, &mut reader)?;
     reader.end()?;
-    Ok((value, past_64_bits.get()))
+    if tally.past_64_bits.get() && SCALARS.find_iter(text).any(|scalar| is_rounded_integer(scalar.as_str())) {
+        return Err(serde_json::Error::custom("an integer does not fit in 64 bits; send it as a string"));
+    }
+    Ok(value)
 }
 
 fn is_rounded_integer(scalar: &str) -> bool {
@@ -84,11 +112,28 @@ fn is_rounded_integer(scalar: &str) -> bool {
 #[derive(Clone, Copy)]
 struct Strict<'a> {
     depth: usize,
-    values: &'a Cell<usize>,
-    past_64_bits: &'a Cell<bool>,
+    tally: &'a Tally,
+}
+
+#[derive(Default)]
+struct Tally {
+    values: Cell<usize>,
+    past_64_bits: Cell<bool>,
 }
 
 impl Strict<'_> {
+    fn read_member<'de, A: MapAccess<'de>>(
+        self,
+        access: &mut A,
+        key: String,
+        object: &mut Object,
+    ) -> Result<(), A::Error> {
+        match object.entry(key) {
+            Entry::Vacant(entry) => access.next_value_seed(self).map(|value| _ = entry.insert(value)),
+            Entry::Occupied(entry) => Err(duplicate(entry.key())),
+        }
+    }
+
     fn deeper<E: Error>(self) -> Result<Self, E> {
         match self.depth < MAX_DEPTH {
             true => Ok(Self { depth: self.depth + 1, ..self }),
@@ -101,7 +146,7 @@ impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
-        if self.values.replace(self.values.get() + 1) == MAX_VALUES {
+        if self.tally.values.replace(self.tally.values.get() + 1) == MAX_VALUES {
             return Err(D::Error::custom(format_args!("more than {MAX_VALUES} values")));
         }
         reader.deserialize_any(self)
@@ -132,7 +177,7 @@ impl<'de> Visitor<'de> for Strict<'_> {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        self.past_64_bits.update(|seen| seen || value.abs() >= 2f64.powi(63));
+        self.tally.past_64_bits.update(|seen| seen || value.abs() >= 2f64.powi(63));
         Ok(value.into())
     }
 
@@ -152,17 +197,43 @@ impl<'de> Visitor<'de> for Strict<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let inner = self.deeper()?;
         let mut object = Object::new();
-        while let Some(key) = access.next_key::<String>()? {
-            match object.entry(key) {
-                Entry::Vacant(entry) => entry.insert(access.next_value_seed(inner)?),
-                Entry::Occupied(entry) => {
-                    let key: String = entry.key().chars().take(100).collect();
-                    return Err(A::Error::custom(format_args!("duplicate key {key:?}")));
-                }
-            };
+        while let Some(key) = access.next_key()? {
+            inner.read_member(&mut access, key, &mut object)?;
         }
         Ok(Value::Object(object))
     }
+}
+
+impl<'de> Deserialize<'de> for Rounded {
+    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
+        Strict { depth: 0, tally: &Tally::default() }.deserialize(reader).map(Self)
+    }
+}
+
+struct Named<'a, const N: usize>(Strict<'a>, [&'a str; N]);
+
+impl<'de, const N: usize> Visitor<'de> for Named<'_, N> {
+    type Value = Fields<N>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Fields<N>, A::Error> {
+        let (inner, mut fields) = (self.0.deeper()?, Fields { known: [const { None }; N], others: Object::new() });
+        while let Some(Key(key)) = access.next_key()? {
+            match self.1.iter().zip(&mut fields.known).find(|(name, _)| **name == key) {
+                Some((_, Some(_))) => return Err(duplicate(&key)),
+                Some((_, slot)) => *slot = Some(access.next_value_seed(inner)?),
+                None => inner.read_member(&mut access, key.into_owned(), &mut fields.others)?,
+            }
+        }
+        Ok(fields)
+    }
+}
+
+fn duplicate<E: Error>(key: &str) -> E {
+    E::custom(format_args!("duplicate key {:?}", String::from_iter(key.chars().take(100))))
 }
 
 #[cfg(test)]

@@ -4,11 +4,10 @@ use std::fmt;
 
 use bytes::Bytes;
 use serde::Serialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use super::json::{self, Object};
+use super::json::{self, Key, Object, Rounded};
 use super::raw::{Members, RawObject};
 
 /// What a server sends.
@@ -118,20 +117,15 @@ impl<'de> Visitor<'de> for Envelope<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Message, A::Error> {
         let [mut id, mut method, mut params, mut error] = [const { Value::Null }; 4];
         let mut result = None;
-        while let Some(key) = access.next_key::<String>()? {
-            let slot = match key.as_str() {
-                "id" => &mut id,
-                "method" => &mut method,
-                "params" => &mut params,
-                "error" => &mut error,
-                "result" => {
-                    result = access.next_value_seed(OrNull(Members(self.0)))?;
-                    continue;
-                }
-                _ => &mut Value::Null,
-            };
-            let raw: &RawValue = access.next_value()?;
-            *slot = json::parse_rounding(raw.get().as_bytes()).map_err(A::Error::custom)?;
+        while let Some(Key(key)) = access.next_key()? {
+            match &*key {
+                "id" => Rounded(id) = access.next_value()?,
+                "method" => Rounded(method) = access.next_value()?,
+                "params" => Rounded(params) = access.next_value()?,
+                "error" => Rounded(error) = access.next_value()?,
+                "result" => result = access.next_value_seed(OrNull(Members(self.0)))?,
+                _ => IgnoredAny = access.next_value()?,
+            }
         }
         let params = json::into_object(params);
         match (method, result, RpcError::from_value(error)) {
@@ -171,7 +165,7 @@ impl<'de> Visitor<'de> for OrNull<'_> {
     }
 }
 
-pub(crate) fn encode_request(id: &Value, method: &str, params: &Object) -> Bytes {
+pub(crate) fn encode_request(id: &Value, method: &str, params: &impl Serialize) -> Bytes {
     encode_call(Some(id), method, params)
 }
 
@@ -211,7 +205,7 @@ pub(crate) fn response_parts(id: Option<&Value>, reply: &Reply) -> Vec<Bytes> {
     parts
 }
 
-fn encode_call(id: Option<&Value>, method: &str, params: &Object) -> Bytes {
+fn encode_call(id: Option<&Value>, method: &str, params: &impl Serialize) -> Bytes {
     let mut out = open(id);
     out.extend_from_slice(br#""method":"#);
     write(&mut out, method);

@@ -6,6 +6,7 @@ pub(crate) mod framing;
 pub(crate) mod headers;
 pub(crate) mod json;
 pub(crate) mod lookalike;
+pub(crate) mod lookup;
 mod message;
 mod method;
 mod raw;
@@ -15,6 +16,7 @@ mod revision;
 pub(crate) mod sse;
 
 pub(crate) use json::Object;
+pub(crate) use lookup::Lookup;
 pub(crate) use message::{
     Message, Reply, RpcError, encode_notification, encode_request, encode_response, response_parts,
 };

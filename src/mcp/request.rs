@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::json::{self, Object};
-use super::{Method, Reply, RpcError, lookalike, meta};
+use super::json::{self, Fields, Object};
+use super::{Lookup, Method, Reply, RpcError, lookalike, meta};
 use crate::common::text::quoted;
 
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub(crate) struct Malformed {
     pub error: Box<RpcError>,
 }
 
-const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
+const ENVELOPE_KEYS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
 /// The keys that the protocol gives a meaning to in `params`, and in the objects directly under it.
 const PARAMS_KEYS: &[&str] = &[
@@ -69,27 +69,28 @@ const NESTED_KEYS: &[(&str, &[&str])] = &[
 impl ClientMessage {
     pub(crate) fn parse(body: &[u8]) -> Result<Self, Malformed> {
         let anonymous = |error| Malformed { id: None, error: Box::new(error) };
-        let value = json::parse(body).map_err(|error| {
+        let envelope = json::parse_fields(body, ENVELOPE_KEYS).map_err(|error| {
             anonymous(RpcError::new(RpcError::PARSE, format!("The body is not acceptable JSON: {error}.")))
         })?;
-        let Value::Object(mut message) = value else {
+        let Some(envelope) = envelope else {
             return Err(anonymous(invalid("The body must be one JSON-RPC message. Batches are not accepted.")));
         };
-        let id = match message.swap_remove("id") {
-            None => None,
-            Some(id) if id.is_string() || id.is_i64() || id.is_u64() => Some(id),
-            Some(_) => return Err(anonymous(invalid("The id must be a string or an integer."))),
-        };
-        Self::classify(id.clone(), message).map_err(|error| Malformed { id, error: Box::new(error) })
+        let [_, id, ..] = &envelope.known;
+        if id.as_ref().is_some_and(|id| !id.is_string() && !id.is_i64() && !id.is_u64()) {
+            return Err(anonymous(invalid("The id must be a string or an integer.")));
+        }
+        let id = id.clone();
+        Self::classify(envelope).map_err(|error| Malformed { id, error: Box::new(error) })
     }
 
-    fn classify(id: Option<Value>, mut message: Object) -> Result<Self, RpcError> {
-        unambiguous(&message, ENVELOPE_KEYS)?;
-        if message.get("jsonrpc").is_none_or(|version| version != "2.0") {
+    fn classify(envelope: Fields<6>) -> Result<Self, RpcError> {
+        unambiguous(&envelope.others, &ENVELOPE_KEYS)?;
+        let [version, id, method, given, result, error] = envelope.known;
+        if version.is_none_or(|version| version != "2.0") {
             return Err(invalid("`jsonrpc` must be \"2.0\"."));
         }
-        let params = params(message.swap_remove("params"))?;
-        match (id, message.swap_remove("method"), message.swap_remove("result"), message.swap_remove("error")) {
+        let params = params(given)?;
+        match (id, method, result, error) {
             (Some(id), Some(Value::String(method)), None, None) => Ok(Self::Request(Request { id, method, params })),
             (None, Some(Value::String(method)), None, None) => match method.starts_with("notifications/") {
                 true => Ok(Self::Notification { method, params }),
@@ -109,17 +110,17 @@ impl ClientMessage {
 
 impl Request {
     pub(crate) fn meta(&self, key: &str) -> Option<&Value> {
-        self.params.get("_meta")?.get(key)
+        self.params.member("_meta")?.member(key)
     }
 
     /// The tool, prompt or resource that the request is about.
     pub(crate) fn name(&self) -> Option<&str> {
-        self.params.get(Method::parse(&self.method)?.name_key()?)?.as_str()
+        self.params.member(Method::parse(&self.method)?.name_key()?)?.as_str()
     }
 
-    /// Takes `arguments` out of the parameters. None at all are an empty object.
+    /// Takes `arguments`, and leaves null in their place. None at all are an empty object.
     pub(crate) fn take_arguments(&mut self) -> Result<Object, RpcError> {
-        match self.params.shift_remove("arguments") {
+        match self.params.member_mut("arguments").map(Value::take) {
             None | Some(Value::Null) => Ok(Object::new()),
             Some(Value::Object(arguments)) => Ok(arguments),
             Some(_) => Err(RpcError::invalid_params("`arguments` must be an object.")),
@@ -135,7 +136,7 @@ fn params(params: Option<Value>) -> Result<Object, RpcError> {
     };
     unambiguous(&params, PARAMS_KEYS)?;
     for (key, known) in NESTED_KEYS {
-        match params.get(*key) {
+        match params.member(key) {
             None => {}
             Some(Value::Null) => drop(params.shift_remove(*key)),
             Some(Value::Object(nested)) => unambiguous(nested, known)?,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::audience::Membership;
-use super::expression::Facts;
+use super::facts::Facts;
 use super::rule::{Effect, Finding, Rule, Subject};
 use super::spec::Confirmation;
 use super::uri::Readings;

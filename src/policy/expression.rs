@@ -1,48 +1,23 @@
 //! CEL expressions over `caller`, `tool`, `args` and `now`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
-use cel::{IdedExpr, Value as Cel};
-use chrono::{DateTime, FixedOffset};
-use serde_json::Value;
-
+use super::facts::{Facts, Reads, Variables};
 use super::functions;
 use crate::caller::Caller;
-use crate::mcp::{Object, json};
 use crate::yaml::{At, Problem};
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
+use cel::{IdedExpr, Value as Cel};
 
 const VARIABLES: [&str; 4] = ["caller", "tool", "args", "now"];
 const TYPE_NAMES: [&str; 11] =
     ["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type", "google"];
 
-/// What an expression can know about a request.
-#[derive(Clone, Copy)]
-pub(crate) struct Facts<'a> {
-    pub caller: &'a Caller,
-    /// The name of the tool or the prompt, or the URI of the resource.
-    pub name: &'a str,
-    /// `None` before they have been validated, and for a resource.
-    pub arguments: Option<&'a Object>,
-    pub now: DateTime<FixedOffset>,
-}
-
-impl<'a> Facts<'a> {
-    pub(crate) fn new(caller: &'a Caller, name: &'a str) -> Self {
-        Self { caller, name, arguments: None, now: chrono::Utc::now().fixed_offset() }
-    }
-
-    pub(crate) fn with(self, arguments: &'a Object) -> Self {
-        Self { arguments: Some(arguments), ..self }
-    }
-}
-
 pub(crate) struct Expression {
     pub source: String,
     tree: IdedExpr,
-    /// The variables that it reads, each with the fields that it reads of it. `None` is all of them.
-    reads: HashMap<String, Option<BTreeSet<String>>>,
+    reads: Reads,
     /// What it does with arguments that it names.
     pub uses: Vec<ArgumentUse>,
     /// The names that it compares `tool` with.
@@ -76,7 +51,7 @@ impl Expression {
         let mut expression = Self {
             source: source.trim().to_owned(),
             tree: IdedExpr::default(),
-            reads: HashMap::new(),
+            reads: Reads::default(),
             uses: Vec::new(),
             tools: Vec::new(),
         };
@@ -88,10 +63,11 @@ impl Expression {
         self.reads.contains_key("args")
     }
 
-    /// Whether one caller's calls to one tool can come out differently.
     pub(crate) fn reads_tool(&self) -> bool {
         self.reads.contains_key("tool")
     }
+
+    /// Whether one caller's calls to one tool can come out differently.
 
     pub(crate) fn varies_by_call(&self) -> bool {
         self.reads_arguments() || self.reads.contains_key("now")
@@ -131,27 +107,10 @@ impl Expression {
         }
     }
 
-    /// Converts only what the expression reads: arguments can be megabytes.
     fn evaluate(&self, facts: Facts) -> Result<Cel, String> {
+        let variables = Variables::new(facts, &self.reads);
         let mut scope = functions::ROOT.new_inner_scope();
-        for (variable, fields) in &self.reads {
-            let wanted = |name: &str| fields.as_ref().is_none_or(|fields| fields.contains(name));
-            let value = match variable.as_str() {
-                "tool" => facts.name.into(),
-                "now" => Cel::Timestamp(facts.now),
-                "args" => map(facts
-                    .arguments
-                    .into_iter()
-                    .flatten()
-                    .filter(|(name, _)| wanted(name))
-                    .map(|(name, value)| (name.as_str(), convert(value)))),
-                _ => map(Caller::FIELDS
-                    .into_iter()
-                    .filter(|name| wanted(name))
-                    .filter_map(|name| Some((name, convert(&facts.caller.field(name)?))))),
-            };
-            scope.add_variable_from_value(variable, value);
-        }
+        scope.set_variable_resolver(&variables);
         scope.resolve(&self.tree).map_err(|error| error.to_string())
     }
 
@@ -252,25 +211,4 @@ fn field_access<'a>(node: &'a IdedExpr, bound: &[String]) -> Option<(&'a str, &'
 
 pub(super) fn literal(node: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
-}
-
-/// A whole number becomes an `int` however it was written, so that `args.n + 1` works and `5.0`
-/// cannot be decided differently from `5`.
-fn convert(value: &Value) -> Cel {
-    match value {
-        Value::Null => Cel::Null,
-        Value::Bool(flag) => Cel::Bool(*flag),
-        Value::String(text) => text.as_str().into(),
-        Value::Number(number) => {
-            let whole = json::integer(number)
-                .and_then(|whole| whole.try_into().map(Cel::Int).or_else(|_| whole.try_into().map(Cel::UInt)).ok());
-            whole.unwrap_or_else(|| Cel::Float(number.as_f64().unwrap_or(f64::NAN)))
-        }
-        Value::Array(items) => Cel::List(Arc::new(items.iter().map(convert).collect())),
-        Value::Object(members) => map(members.iter().map(|(name, value)| (name.as_str(), convert(value)))),
-    }
-}
-
-fn map<'a>(members: impl Iterator<Item = (&'a str, Cel)>) -> Cel {
-    Cel::Map(cel::objects::Map { map: Arc::new(members.map(|(name, value)| (name.into(), value)).collect()) })
 }

@@ -11,6 +11,7 @@ pub(crate) struct Fragment {
     /// With local references written out, ready to be merged into what the model is shown.
     pub schema: Value,
     pub validator: Validator,
+    pub has_slow_pattern: bool,
 }
 
 const KEYWORDS: [&str; 52] = [
@@ -96,6 +97,7 @@ impl Fragment {
         let validator = options.build(&schema).map_err(|error| {
             within(error.instance_path().as_str()).error(format!("this is not a valid JSON Schema: {error}"))
         })?;
-        Ok(Self { schema: options.dereference(&schema).unwrap_or(schema), validator })
+        let mut schema = options.dereference(&schema).unwrap_or(schema);
+        Ok(Self { has_slow_pattern: subschema::has_slow_pattern(&mut schema), schema, validator })
     }
 }

@@ -1,15 +1,17 @@
 //! Rate limits and budgets as a policy states them. The counting is in [`crate::limits`].
 
+use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::audience::{Audience, Membership};
-use super::expression::{Expression, Facts};
+use super::expression::Expression;
+use super::facts::Facts;
 use super::load::Source;
 use super::rule::Names;
 use super::spec::{self, Mode, Sum};
 use crate::caller::Caller;
-use crate::common::digest;
+use crate::common::digest::{self, Digest};
 use crate::common::text::clip;
 use crate::yaml::Problem;
 
@@ -43,17 +45,11 @@ enum By {
 }
 
 /// Whose counter a call goes to.
-pub(crate) struct Holder {
-    /// Of bounded length, whatever the caller sent.
-    pub key: String,
+pub(crate) struct Holder<'a> {
+    /// `None` for a counter that all share.
+    pub digest: Option<Digest>,
     /// The same for people.
-    pub label: String,
-}
-
-impl Holder {
-    pub(crate) fn caller(caller: &Caller) -> Self {
-        Self { key: digest::short(&caller.identity), label: caller.subject.clone() }
-    }
+    pub label: Cow<'a, str>,
 }
 
 impl Limit {
@@ -96,13 +92,13 @@ impl Limit {
         self.by().is_some_and(Expression::reads_arguments)
     }
 
-    pub(crate) fn holder(&self, facts: Facts) -> Result<Holder, String> {
+    pub(crate) fn holder<'a>(&self, facts: Facts<'a>) -> Result<Holder<'a>, String> {
         Ok(match &self.by {
-            By::Caller => Holder::caller(facts.caller),
-            By::Global => Holder { key: "global".to_owned(), label: "global".to_owned() },
+            By::Caller => Holder { digest: Some(facts.caller.identity), label: facts.caller.subject.as_str().into() },
+            By::Global => Holder { digest: None, label: "global".into() },
             By::Value(expression) => {
                 let value = expression.text(facts)?;
-                Holder { key: digest::short(&digest::of_fields([&value])), label: clip(&value, 200).into_owned() }
+                Holder { digest: Some(digest::of_fields([&value])), label: clip(&value, 200).into_owned().into() }
             }
         })
     }

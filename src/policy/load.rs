@@ -113,7 +113,7 @@ impl Policies {
                 );
             }
             digests.sort_unstable();
-            policy.digest = hex::encode(&digest::of_fields(digests)[..8]);
+            policy.digest = const_hex::encode(&digest::of_fields(digests)[..8]);
             policy.rules.sort_by(|a, b| a.id.cmp(&b.id));
             (name, Arc::new(policy))
         });

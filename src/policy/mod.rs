@@ -3,6 +3,7 @@
 mod audience;
 mod decide;
 mod expression;
+mod facts;
 mod fragment;
 mod functions;
 mod limit;
@@ -16,8 +17,9 @@ use std::sync::Arc;
 
 use crate::common::{BoundedMap, bounded_map};
 pub(crate) use decide::{Denial, Listing, Permitted, Rules};
-pub(crate) use expression::{ArgumentUse, Expression, Facts};
-pub(crate) use limit::{Budget, Limit, RateLimit};
+pub(crate) use expression::{ArgumentUse, Expression};
+pub(crate) use facts::Facts;
+pub(crate) use limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use load::{Policies, policy_files};
 pub(crate) use rule::{Effect, Finding, Names, Rule, Subject};
 pub(crate) use settings::{KeySettings, KeySource, Settings, ToolEntry};

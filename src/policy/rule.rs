@@ -1,7 +1,8 @@
 //! One rule, and what it makes of one request.
 
 use super::audience::{Audience, Membership};
-use super::expression::{Expression, Facts};
+use super::expression::Expression;
+use super::facts::Facts;
 use super::load::Source;
 use super::spec::{self, Confirmation, Mode};
 use super::uri::{Readings, UriPattern};

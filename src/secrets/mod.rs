@@ -5,7 +5,7 @@ mod oauth;
 pub(crate) mod provider;
 mod redact;
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 use std::sync::Arc;
 
 use secrecy::{ExposeSecret, SecretString};

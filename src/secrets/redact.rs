@@ -5,9 +5,10 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use memchr::memmem::Finder;
 use regex::Captures;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -18,6 +19,7 @@ pub(super) const MIN_LENGTH: usize = 6;
 const MASK: &str = "[REDACTED]";
 /// Enough for JSON in JSON in JSON in JSON.
 const MAX_BACKSLASHES: usize = 16;
+static ESCAPES: LazyLock<[Finder; 2]> = LazyLock::new(|| [r"\", r"\u"].map(Finder::new));
 
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
@@ -87,8 +89,9 @@ impl Redactor {
             let head =
                 &secret.as_bytes()[..secret.bytes().take(MIN_LENGTH).take_while(|byte| *byte != b' ').count().max(1)];
             // Results are full of `\n` and `\"`, which matter only if they can spell one of those bytes.
-            let escape = if head.iter().any(|byte| short_escape((*byte).into()).is_some()) { r"\" } else { r"\u" };
-            let runs = memchr::memmem::find_iter(text, escape).flat_map(move |last| {
+            let escape =
+                if head.iter().any(|byte| short_escape((*byte).into()).is_some()) { &ESCAPES[0] } else { &ESCAPES[1] };
+            let runs = escape.find_iter(text).flat_map(move |last| {
                 (last.saturating_sub(MAX_BACKSLASHES)..=last).rev().take_while(move |at| text[*at] == b'\\')
             });
             let escapes = runs.chain(memchr::memchr_iter(b'%', text)).flat_map(move |at| {

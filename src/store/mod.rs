@@ -62,9 +62,9 @@ pub(crate) trait Store: Send + Sync {
 
     async fn reset(&self, counter: &Counter) -> Result<()>;
 
-    /// Counts one call against a rate that replicas share. `None` if this store has no replicas.
-    async fn admit(&self, _counter: &Counter, _interval: Duration, _burst: u32) -> Result<Option<Rate>> {
-        Ok(None)
+    /// `None` if this store has no replicas to share them with.
+    fn shared_rates(&self) -> Option<&dyn SharedRates> {
+        None
     }
 
     /// The key that all gateways on this store seal with. The first proposal wins.
@@ -74,6 +74,12 @@ pub(crate) trait Store: Send + Sync {
 
     /// Lets go of the store once the commands so far are through.
     async fn close(&self) {}
+}
+
+#[async_trait]
+pub(crate) trait SharedRates: Sync {
+    /// Counts one call.
+    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Rate>;
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Unavailable>;

@@ -229,8 +229,9 @@ impl Suite<'_> {
 
     async fn rates_are_shared(&self) {
         let counter = Counter::own("rate", digest::random_hex::<8>());
-        let outcomes = join_all((0..10).map(|_| self.0.admit(&counter, LONG, 3))).await;
-        let waits = outcomes.into_iter().filter_map(|outcome| match outcome.unwrap().unwrap() {
+        let rates = self.0.shared_rates().unwrap();
+        let outcomes = join_all((0..10).map(|_| rates.admit(&counter, LONG, 3))).await;
+        let waits = outcomes.into_iter().filter_map(|outcome| match outcome.unwrap() {
             Rate::Admitted => None,
             Rate::Limited { retry_after } => Some(retry_after),
         });

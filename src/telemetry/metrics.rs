@@ -1,6 +1,6 @@
 //! Prometheus metrics. Every label comes from the config, from a fixed list or from a server's tool list.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 

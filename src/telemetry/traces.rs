@@ -19,6 +19,7 @@ use serde_json::Value;
 use crate::common::http_client::HttpClient;
 use crate::common::text::causes;
 use crate::common::tls;
+use crate::mcp::headers::Headers;
 use crate::mcp::{Object, meta};
 
 const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
@@ -95,7 +96,7 @@ impl Traces {
 
 impl Span {
     /// The span of the request to the upstream, whose context goes along in `_meta` and in the headers.
-    pub(crate) fn forward(&self, params: &mut Object, headers: &mut HeaderMap) -> Self {
+    pub(crate) fn forward(&self, params: &mut Object, headers: &mut Headers) -> Self {
         let span = self.child(SpanKind::Client, SystemTime::now());
         let mut carried = HashMap::new();
         TraceContextPropagator::new().inject_context(&span.context, &mut carried);

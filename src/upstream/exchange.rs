@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use http::HeaderMap;
 use parking_lot::Mutex;
 use serde_json::json;
 
 use super::breaker::Permit;
 use super::link::{Answer, Call, Link, Wire};
 use super::{Ending, Failure, Kind, Peer, Sink, Upstream};
+use crate::mcp::headers::Headers;
 use crate::mcp::{self, Method, Object, Reply, json};
 use crate::secrets::Redactor;
 
@@ -17,7 +17,7 @@ pub(crate) struct Outgoing<'a> {
     pub params: Object,
     /// The tool whose breaker the request counts for.
     pub tool: Option<&'a str>,
-    pub headers: HeaderMap,
+    pub headers: Headers,
     /// Secrets in the request, beyond the upstream's own.
     pub redactor: Redactor,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Exchange<'a> {
 
 impl Outgoing<'_> {
     pub(crate) fn new(method: Method, params: Object) -> Self {
-        Self { method, params, tool: None, headers: HeaderMap::new(), redactor: Redactor::default() }
+        Self { method, params, tool: None, headers: Headers::new(), redactor: Redactor::default() }
     }
 }
 
@@ -43,7 +43,7 @@ impl Upstream {
     pub(crate) async fn prepare<'a>(
         &'a self,
         peer: &'a Peer,
-        mut outgoing: Outgoing<'_>,
+        outgoing: Outgoing<'_>,
         patience: Duration,
     ) -> Result<Exchange<'a>, Failure> {
         let permit = self.breakers.admit(outgoing.tool)?;
@@ -56,8 +56,7 @@ impl Upstream {
             }
         };
         link.redactor.extend(&outgoing.redactor);
-        peer.terms.stamp(&mut outgoing.params);
-        let mut call = Call::new(outgoing.method, outgoing.params, link.revision);
+        let mut call = Call::on_terms(outgoing.method, outgoing.params, &peer.terms);
         call.headers.extend(outgoing.headers);
         // A stream of notices has no end at which it could give a verdict.
         let permit = Some(permit).filter(|_| outgoing.method != Method::Listen);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::link::Link;
+use super::link::{Call, Link};
 use super::{Failure, Kind, Peer, Terms, Upstream};
 use crate::common::digest::Digest;
 use crate::common::text::quoted;
@@ -74,7 +74,7 @@ impl Upstream {
         let greeting = async {
             match self.open(peer).await? {
                 (link, None) if peer.session.is_none() && (afresh || known != Some(Ok(()))) => {
-                    let hello = discover(&link, &peer.terms).await?;
+                    let hello = Box::pin(discover(&link, &peer.terms)).await?;
                     Ok((link, Some(hello)))
                 }
                 opened => Ok::<_, Failure>(opened),
@@ -109,7 +109,7 @@ impl Upstream {
             level.chain(state.subscriptions.iter().map(|uri| (Method::Subscribe, json!({ "uri": uri })))).collect()
         };
         for (method, params) in requests {
-            link.ask(method, json::into_object(params)).await?;
+            Box::pin(link.ask(Call::new(method, json::into_object(params)))).await?;
         }
         session.state.lock().restored_on = Some(link.epoch);
         Ok(())
@@ -122,16 +122,16 @@ impl Upstream {
 }
 
 pub(super) async fn discover(link: &Link, terms: &Arc<Terms>) -> Result<RawObject, Failure> {
-    let mut params = Object::new();
     // The answer is kept for others, so it must not depend on what one client calls itself.
-    Terms::new(terms.revision, terms.capabilities.clone(), None).stamp(&mut params);
+    let call =
+        Call::on_terms(Method::Discover, Object::new(), &Terms::new(terms.revision, terms.capabilities.clone(), None));
     let older = |cause: &str| Failure::new(Kind::OtherGeneration, format!("server/discover failed: {cause}"));
     let lists_revision = |hello: &RawObject| {
         hello.get("supportedVersions").is_some_and(|versions| {
             versions.as_array().is_some_and(|all| all.contains(&terms.revision.as_str().into()))
         })
     };
-    match tokio::time::timeout(DISCOVER_PATIENCE, link.ask(Method::Discover, params)).await {
+    match tokio::time::timeout(DISCOVER_PATIENCE, link.ask(call)).await {
         Ok(Ok(Reply::Result(hello))) if lists_revision(&hello) => Ok(hello),
         Ok(Ok(_)) => Err(older("it does not offer the revision")),
         Ok(Err(failure)) if matches!(failure.kind, Kind::Unusable | Kind::OtherGeneration) => {
@@ -167,7 +167,7 @@ pub(super) fn initialized(reply: Reply) -> Result<(RawObject, Revision), Failure
 
 /// The whole handshake, on a link that is one session already.
 pub(super) async fn initialize(link: &Link, terms: &Terms) -> Result<(RawObject, Revision), Failure> {
-    let greeted = initialized(link.ask(Method::Initialize, initialize_params(terms)).await?)?;
+    let greeted = initialized(link.ask(Call::new(Method::Initialize, initialize_params(terms))).await?)?;
     confirm(link).await.map(|()| greeted)
 }
 

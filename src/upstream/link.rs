@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::HeaderValue;
 use serde_json::Value;
 
 use super::inbound::Inbound;
 use super::switchboard::{Delivery, Switchboard};
-use super::{Ending, Failure, Kind, http as web, stdio};
+use super::{Ending, Failure, Kind, Terms, http as web, stdio};
 use crate::common::digest;
-use crate::mcp::{self, Message, Method, Object, Reply, Revision, RpcError, headers, meta};
+use crate::mcp::headers::{self, Headers};
+use crate::mcp::{self, Lookup, Message, Method, Object, Reply, Revision, RpcError, meta};
 use crate::secrets::Redactor;
 
 /// What a server sends besides its answer, already redacted.
@@ -55,7 +56,7 @@ pub(super) struct Call {
     pub id: u64,
     pub method: Method,
     pub body: Bytes,
-    pub headers: HeaderMap,
+    pub headers: Headers,
 }
 
 pub(super) struct Answer {
@@ -73,20 +74,32 @@ pub(super) fn next_id() -> u64 {
 }
 
 impl Call {
-    pub(super) fn new(method: Method, mut params: Object, revision: Revision) -> Self {
-        let id = next_id();
-        if let Some(token) = params.get_mut("_meta").and_then(|own| own.get_mut(meta::PROGRESS_TOKEN)) {
-            *token = id.into();
+    /// Under the stateless revision a request carries its `terms`, and repeats its name in headers.
+    pub(super) fn on_terms(method: Method, mut params: Object, terms: &Terms) -> Self {
+        if !terms.revision.is_stateless() {
+            return Self::new(method, params);
         }
-        let mut mirrors = HeaderMap::new();
-        if revision.is_stateless() {
-            mirrors.insert(headers::METHOD, http::HeaderValue::from_static(method.as_str()));
-            mirrors.extend(
-                method.name_key().and_then(|key| Some((headers::NAME, headers::encode(params.get(key)?.as_str()?)))),
-            );
-        }
-        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &params), headers: mirrors }
+        let id = own_id(&mut params);
+        let name = method.name_key().and_then(|key| params.member(key)?.as_str());
+        let mut headers = vec![(headers::METHOD, HeaderValue::from_static(method.as_str()))];
+        headers.extend(name.map(|name| (headers::NAME, headers::encode(name))));
+        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &terms.stamp(params)), headers }
     }
+
+    /// For a handshake revision.
+    pub(super) fn new(method: Method, mut params: Object) -> Self {
+        let id = own_id(&mut params);
+        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &params), headers: Headers::new() }
+    }
+}
+
+/// A call's progress token is its id.
+fn own_id(params: &mut Object) -> u64 {
+    let id = next_id();
+    if let Some(token) = params.member_mut("_meta").and_then(|own| own.member_mut(meta::PROGRESS_TOKEN)) {
+        *token = id.into();
+    }
+    id
 }
 
 impl From<Ending> for Answer {
@@ -113,8 +126,8 @@ impl Link {
     }
 
     /// A request of the gateway's own.
-    pub(super) async fn ask(&self, method: Method, params: Object) -> Result<Reply, Failure> {
-        self.call(&Call::new(method, params, self.revision), &drop).await.ending.into_reply()
+    pub(super) async fn ask(&self, call: Call) -> Result<Reply, Failure> {
+        self.call(&call, &drop).await.ending.into_reply()
     }
 
     /// Hears what a handshake-revision server sends outside any call. `Ok` means that it sends none.

@@ -12,6 +12,7 @@ mod listing;
 mod peer;
 mod stdio;
 mod switchboard;
+mod terms;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -30,8 +31,9 @@ pub(crate) use exchange::{Exchange, Outgoing};
 pub(crate) use failure::{Ending, Failure, Kind};
 use link::Link;
 pub(crate) use link::{Event, Question, Sink};
-pub(crate) use peer::{Peer, Remote, Session, Terms};
+pub(crate) use peer::{Peer, Remote, Session};
 pub(crate) use stdio::Children;
+pub(crate) use terms::Terms;
 
 pub(crate) struct Upstream {
     pub name: String,
@@ -114,7 +116,7 @@ impl Upstream {
 
     pub(crate) fn peer(&self, caller: Arc<Caller>, terms: Arc<Terms>, session: Option<Arc<Session>>) -> Peer {
         let mut profile = Hasher::new();
-        profile.field(terms.digest);
+        terms.distinguish(&mut profile);
         let secrets = self.secrets.read();
         self.settings.templates().for_each(|template| secrets.distinguish(template, &caller, &mut profile));
         if self.pools_sessions() && !self.settings.is_shared_process() {

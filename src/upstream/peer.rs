@@ -1,17 +1,15 @@
-//! On whose behalf, and on what terms, the gateway speaks to an upstream.
+//! On whose behalf, and in which session, the gateway speaks to an upstream.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
+use super::Terms;
 use super::http::legacy::EventStream;
 use crate::caller::Caller;
 use crate::common::digest::{self, Digest};
-use crate::common::text::clip;
-use crate::mcp::{Object, Revision, meta};
+use crate::mcp::Revision;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone)]
 pub(crate) struct Peer {
@@ -21,14 +19,6 @@ pub(crate) struct Peer {
     pub session: Option<Arc<Session>>,
     /// Stands for everything that the server's answers may depend on, apart from the session.
     pub profile: Digest,
-}
-
-/// What the server is told about the client.
-pub(crate) struct Terms {
-    pub revision: Revision,
-    pub capabilities: Object,
-    pub client_info: Value,
-    pub(super) digest: Digest,
 }
 
 /// The server's side of one client's MCP session. It is opened when first needed, and again
@@ -57,32 +47,6 @@ pub(crate) struct Remote {
     /// Under HTTP+SSE the session lives and dies with this stream.
     #[serde(skip)]
     pub(super) stream: Option<Arc<EventStream>>,
-}
-
-impl Terms {
-    pub(crate) fn new(revision: Revision, capabilities: Object, client_info: Option<&Value>) -> Self {
-        let field = |key| client_info?.get(key)?.as_str().map(|text| clip(text, 64));
-        let (name, version) =
-            field("name").zip(field("version")).unwrap_or(("toolgate".into(), env!("CARGO_PKG_VERSION").into()));
-        Self {
-            digest: crate::mcp::canonical::digest(
-                capabilities.iter().chain([(&String::new(), &json!(revision.as_str()))]),
-            ),
-            client_info: json!({ "name": name, "version": version }),
-            revision,
-            capabilities,
-        }
-    }
-
-    /// Under the stateless revision every request carries its terms.
-    pub(super) fn stamp(&self, params: &mut Object) {
-        if self.revision.is_stateless() {
-            let own = meta::of(params);
-            own.insert(meta::PROTOCOL_VERSION.to_owned(), self.revision.as_str().into());
-            own.insert(meta::CLIENT_CAPABILITIES.to_owned(), self.capabilities.clone().into());
-            own.insert(meta::CLIENT_INFO.to_owned(), self.client_info.clone());
-        }
-    }
 }
 
 impl Peer {

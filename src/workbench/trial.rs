@@ -14,7 +14,7 @@ use crate::config::auth::API_KEY_ISSUER;
 use crate::config::{Config, Part};
 use crate::gateway::Code;
 use crate::gateway::checks::{self, Verdict};
-use crate::limits::Monitored;
+use crate::limits::{Cause, Monitored};
 use crate::mcp::Object;
 use crate::policy::spec::Confirmation;
 use crate::policy::{Effect, Facts, Finding, Policy, Rule, Subject, ToolPolicy};
@@ -146,7 +146,7 @@ impl Workbench {
         decision.arguments = Some(checked.arguments().clone());
         let (facts, monitored) = (trial.facts(Some(checked.arguments())), &mut decision.monitored);
         for rate in policy.rate_limits.iter().filter(|rate| rate.limit.applies_to(&trial.caller)) {
-            rate.limit.enforce(rate.limit.counter(&trial.upstream, facts), monitored).map_err(checks::breach)?;
+            rate.limit.enforce(rate.limit.holder(facts).map_err(Cause::Doubt), monitored).map_err(checks::breach)?;
         }
         let permitted = checks::permit(&policy.rules, facts, monitored)?;
         let charges = checks::charges(policy, &trial.upstream, facts, monitored)?;

@@ -20,7 +20,7 @@ pub(crate) use self::target::Target;
 use super::record::{FORMAT, check_format};
 use super::{
     Claim, Claimed, Counter, Filter, Finish, RETURNABLE_FOR, Rate, Record, RecordId, Reservation, Reserved, Result,
-    SPENT_FOR, Settlement, Store, Token, Unavailable, Usage,
+    SPENT_FOR, Settlement, SharedRates, Store, Token, Unavailable, Usage,
 };
 use crate::common::clock::millis;
 
@@ -139,15 +139,8 @@ impl Store for Redis {
         self.link.query(redis::cmd("DEL").arg(self.key("budget", &counter.name()))).await
     }
 
-    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Option<Rate>> {
-        // A changed limit starts afresh, as it does in one process.
-        let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
-        let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
-        let wait = tokio::time::timeout(RATE_PATIENCE, self.link.run(&call)).await;
-        Ok(Some(match wait.map_err(|_| Unavailable::new("Redis is slow to answer"))?? {
-            0 => Rate::Admitted,
-            micros => Rate::Limited { retry_after: Duration::from_micros(micros) },
-        }))
+    fn shared_rates(&self) -> Option<&dyn SharedRates> {
+        Some(self)
     }
 
     async fn seal_key(&self, proposal: &str) -> Result<String> {
@@ -158,6 +151,20 @@ impl Store for Redis {
 
     fn is_up(&self) -> bool {
         self.link.is_up()
+    }
+}
+
+#[async_trait]
+impl SharedRates for Redis {
+    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Rate> {
+        // A changed limit starts afresh, as it does in one process.
+        let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
+        let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
+        let wait = tokio::time::timeout(RATE_PATIENCE, self.link.run(&call)).await;
+        Ok(match wait.map_err(|_| Unavailable::new("Redis is slow to answer"))?? {
+            0 => Rate::Admitted,
+            micros => Rate::Limited { retry_after: Duration::from_micros(micros) },
+        })
     }
 }
 

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::common::http_client::{HttpClient, ResponseBody, SendError};
+use crate::common::text;
+use crate::mcp::headers::{self, Headers};
+use crate::upstream::{Ending, Failure, Kind, Shared};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use futures_util::TryFutureExt;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
-
-use crate::common::http_client::HttpClient;
-use crate::common::text;
-use crate::mcp::headers;
-use crate::upstream::{Ending, Failure, Kind, Shared};
 
 #[derive(Clone)]
 pub(in crate::upstream) struct Endpoint(Arc<Parts>);
@@ -21,12 +20,12 @@ pub(in crate::upstream) struct Endpoint(Arc<Parts>);
 struct Parts {
     client: HttpClient,
     uri: Uri,
-    headers: HeaderMap,
+    headers: Headers,
     shared: Arc<Shared>,
 }
 
 impl Endpoint {
-    pub(super) fn new(client: HttpClient, uri: Uri, headers: HeaderMap, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(client: HttpClient, uri: Uri, headers: Headers, shared: Arc<Shared>) -> Self {
         Self(Arc::new(Parts { client, uri, headers, shared }))
     }
 
@@ -49,36 +48,30 @@ impl Endpoint {
     }
 
     pub(super) fn has_session(&self) -> bool {
-        self.0.headers.contains_key(headers::SESSION_ID)
+        self.0.headers.iter().any(|(name, _)| name == headers::SESSION_ID)
     }
 
-    pub(super) async fn post(&self, body: Bytes, extra: &HeaderMap) -> Result<Response<Incoming>, Ending> {
-        let mut headers = self.0.headers.clone();
-        headers.extend(extra.iter().map(|(name, value)| (name.clone(), value.clone())));
-        self.send(Method::POST, headers, body).await
+    pub(super) async fn post(&self, body: Bytes, extra: &Headers) -> Result<Response<ResponseBody>, Ending> {
+        self.send(self.request(Method::POST, extra, body)).await
     }
 
     /// Opens an event stream, or takes one up after the event `resume_after`.
-    pub(super) async fn get(&self, resume_after: Option<&Bytes>) -> Result<Response<Incoming>, Failure> {
-        let mut headers = self.0.headers.clone();
-        headers.remove(CONTENT_TYPE);
-        headers.insert(ACCEPT, HeaderValue::from_static("text/event-stream"));
-        headers.extend(resume_after.and_then(|id| Some((headers::LAST_EVENT_ID, HeaderValue::from_bytes(id).ok()?))));
-        let response = self.send(Method::GET, headers, Bytes::new()).await;
-        response.map_err(|ending| ending.into_reply().err().unwrap_or_else(Failure::timeout))
+    pub(super) async fn get(&self, resume_after: Option<&Bytes>) -> Result<Response<ResponseBody>, Failure> {
+        let mut extra = vec![(ACCEPT, HeaderValue::from_static("text/event-stream"))];
+        extra.extend(resume_after.and_then(|id| Some((headers::LAST_EVENT_ID, HeaderValue::from_bytes(id).ok()?))));
+        let mut request = self.request(Method::GET, &extra, Bytes::new());
+        request.headers_mut().remove(CONTENT_TYPE);
+        self.send(request).await.map_err(|ending| ending.into_reply().err().unwrap_or_else(Failure::timeout))
     }
 
     pub(super) async fn delete(&self) {
-        let _ = tokio::time::timeout(
-            Duration::from_secs(5),
-            self.send(Method::DELETE, self.0.headers.clone(), Bytes::new()),
-        )
-        .await;
+        let request = self.request(Method::DELETE, &Headers::new(), Bytes::new());
+        let _ = tokio::time::timeout(Duration::from_secs(5), self.send(request)).await;
     }
 
     /// Posts a message whose answer, if it has one, comes another way.
     pub(in crate::upstream) async fn deliver(&self, body: Bytes) -> Result<(), Ending> {
-        let (head, body) = self.post(body, &HeaderMap::new()).await?.into_parts();
+        let (head, body) = self.post(body, &Headers::new()).await?.into_parts();
         if head.status.is_success() {
             drain(body);
             return Ok(());
@@ -86,12 +79,27 @@ impl Endpoint {
         Err(turned_away(&head, true).map_or_else(|| Ending::Unknown(bare(head.status)), Ending::NotRun))
     }
 
-    async fn send(&self, method: Method, headers: HeaderMap, body: Bytes) -> Result<Response<Incoming>, Ending> {
+    /// Of two headers with one name, the later counts.
+    fn request(&self, method: Method, extra: &Headers, body: Bytes) -> Request<Full<Bytes>> {
+        let mut headers = HeaderMap::with_capacity(self.0.headers.len() + extra.len() + 5);
+        headers.insert(ACCEPT, const { HeaderValue::from_static("application/json, text/event-stream") });
+        headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        headers.insert(USER_AGENT, const { HeaderValue::from_static(crate::USER_AGENT) });
+        for (name, value) in self.0.headers.iter().chain(extra) {
+            headers.insert(name, value.clone());
+        }
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, self.0.uri.clone(), headers);
-        self.0.client.send(request).await.map_err(|error| {
+        request
+    }
+
+    fn send(&self, request: Request<Full<Bytes>>) -> impl Future<Output = Result<Response<ResponseBody>, Ending>> {
+        self.0.client.send(request).map_err(|error| {
             let failure = Failure::unreachable(text::causes(&error));
-            if error.is_connect() { Ending::NotRun(failure) } else { Ending::Unknown(failure) }
+            match error {
+                SendError::NotSent(_) => Ending::NotRun(failure),
+                SendError::Broken(_) => Ending::Unknown(failure),
+            }
         })
     }
 }
@@ -119,7 +127,7 @@ pub(super) fn bare(status: StatusCode) -> Failure {
 }
 
 /// Reads the little that is left of a body, so that its connection can be used again.
-pub(super) fn drain(body: Incoming) {
+pub(super) fn drain(body: ResponseBody) {
     if !hyper::body::Body::is_end_stream(&body) {
         tokio::spawn(tokio::time::timeout(Duration::from_secs(1), Limited::new(body, 4096).collect()));
     }

@@ -7,8 +7,7 @@ pub(super) mod streamable;
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderName, HeaderValue, Uri};
 use url::Url;
 
 use super::link::{Link, Wire, next_id};
@@ -104,10 +103,7 @@ impl Transport {
     }
 
     fn endpoint(&self, values: &[String]) -> Result<Endpoint, Failure> {
-        let mut headers = HeaderMap::with_capacity(self.header_names.len() + 8);
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(USER_AGENT, HeaderValue::from_static(crate::USER_AGENT));
+        let mut headers = Vec::with_capacity(self.header_names.len() + 2);
         let mut values = values.iter();
         for (name, text) in self.header_names.iter().zip(&mut values) {
             let invalid = |_| {
@@ -115,7 +111,7 @@ impl Transport {
             };
             let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(invalid)?;
             value.set_sensitive(true);
-            headers.insert(name, value);
+            headers.push((name.clone(), value));
         }
         let uri = match self.query_names.is_empty() {
             true => self.uri.clone(),

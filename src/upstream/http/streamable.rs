@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use crate::common::http_client::ResponseBody;
 use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{Response, StatusCode};
 
 use super::endpoint::{Endpoint, bare, turned_away};
 use super::reader::Reader;
@@ -29,7 +29,7 @@ pub(in crate::upstream) async fn call(link: &Link, endpoint: &Endpoint, call: &C
 
 /// A server that has forgotten a session answers 404, or 400 if it follows the SDKs' examples. But
 /// an error under a tool call's own id may be its handler's, and that call is never sent again.
-async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, call: &Call) -> Answer {
+async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<ResponseBody>, call: &Call) -> Answer {
     let (head, body) = response.into_parts();
     let first = match Reader::new(&head.headers, body, endpoint.shared()) {
         Some(mut reader) => {
@@ -42,7 +42,7 @@ async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<Inco
     let session_lost = match (&ending, head.status == StatusCode::NOT_FOUND) {
         (_, true) if !is_own => true,
         (Ending::Reply(Reply::Error(error)), false) if !error.message.to_lowercase().contains("session") => false,
-        _ => is_forgotten(link, endpoint).await,
+        _ => is_forgotten(endpoint).await,
     };
     match session_lost && !(is_own && call.method == Method::CallTool) {
         true => Ending::NotRun(Failure::new(Kind::SessionLost, "it has forgotten the session")).into(),
@@ -54,8 +54,8 @@ type Opened = (RawObject, Revision, Option<String>);
 
 /// The server's answer, its revision and its session id; and whether a failure hints at HTTP+SSE.
 pub(super) async fn initialize(link: &Link, endpoint: &Endpoint, terms: &Terms) -> (Result<Opened, Failure>, bool) {
-    let call = Call::new(Method::Initialize, greeting::initialize_params(terms), link.revision);
-    let (ending, id, status) = match endpoint.post(call.body, &HeaderMap::new()).await {
+    let call = Call::new(Method::Initialize, greeting::initialize_params(terms));
+    let (ending, id, status) = match endpoint.post(call.body, &call.headers).await {
         Ok(response) => {
             let id = response.headers().get(headers::SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned);
             let status = response.status().as_u16();
@@ -71,7 +71,7 @@ pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: 
     let (head, body) = endpoint.get(None).await?.into_parts();
     let mut reader = match head.status.as_u16() {
         200 => Reader::new(&head.headers, body, endpoint.shared()).ok_or_else(|| bare(head.status))?,
-        400 | 404 if is_forgotten(link, endpoint).await => {
+        400 | 404 if is_forgotten(endpoint).await => {
             return Err(Failure::new(Kind::SessionLost, "it has forgotten the session"));
         }
         400 | 404 | 405 => return Ok(()),
@@ -85,7 +85,7 @@ pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: 
     Err(Failure::unreachable("the stream ended"))
 }
 
-async fn read(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, id: u64, sink: Sink<'_>) -> Ending {
+async fn read(link: &Link, endpoint: &Endpoint, response: Response<ResponseBody>, id: u64, sink: Sink<'_>) -> Ending {
     let (head, body) = response.into_parts();
     if let Some(failure) = turned_away(&head, false) {
         let no_such_method = head.status == StatusCode::METHOD_NOT_ALLOWED && link.revision.is_stateless();
@@ -154,8 +154,8 @@ async fn resume(endpoint: &Endpoint, after: &Bytes, pause: Option<Duration>) -> 
 }
 
 /// A handler's own 400 must not be taken for a lost session, so a ping has to fail the same way.
-async fn is_forgotten(link: &Link, endpoint: &Endpoint) -> bool {
-    let ping = Call::new(Method::Ping, Object::new(), link.revision);
+async fn is_forgotten(endpoint: &Endpoint) -> bool {
+    let ping = Call::new(Method::Ping, Object::new());
     endpoint.has_session()
         && endpoint
             .post(ping.body, &ping.headers)

@@ -72,7 +72,7 @@ impl Setup {
 
     pub(crate) fn of(upstream: Value) -> Self {
         let key = |subject: &str, role: &str, claims: Value| {
-            let hash = hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, subject.as_bytes()));
+            let hash = const_hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, subject.as_bytes()));
             json!({ "subject": subject, "sha256": hash, "roles": [role], "claims": claims })
         };
         let keys = [

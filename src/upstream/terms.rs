@@ -1,0 +1,68 @@
+//! What a server is told about the client.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::common::digest::Hasher;
+use crate::common::text::clip;
+use crate::mcp::{Lookup, Object, Revision, json, meta};
+
+pub(crate) struct Terms {
+    pub revision: Revision,
+    pub capabilities: Object,
+    pub client_info: ClientInfo,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ClientInfo {
+    name: String,
+    version: String,
+}
+
+/// The parameters of a request of the stateless revision.
+#[derive(Serialize)]
+pub(super) struct Stamped<'a> {
+    #[serde(flatten)]
+    params: Object,
+    #[serde(rename = "_meta")]
+    meta: Meta<'a>,
+}
+
+struct Meta<'a>(Object, &'a Terms);
+
+const STAMPED: [&str; 3] = [meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
+
+impl Terms {
+    pub(crate) fn new(revision: Revision, capabilities: Object, client_info: Option<&Value>) -> Self {
+        let field = |key| client_info?.member(key)?.as_str().map(|text| clip(text, 64).into_owned());
+        let own = || ("toolgate".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+        let (name, version) = field("name").zip(field("version")).unwrap_or_else(own);
+        Self { revision, capabilities, client_info: ClientInfo { name, version } }
+    }
+
+    /// Hashes what a server's answers may depend on. Capabilities come in one fixed spelling.
+    pub(super) fn distinguish(&self, hasher: &mut Hasher) {
+        hasher.field(self.revision.as_str()).field(serde_json::to_vec(&self.capabilities).unwrap_or_default());
+    }
+
+    /// Puts these terms in the place of those that the client declared.
+    pub(super) fn stamp(&self, mut params: Object) -> Stamped<'_> {
+        let own = params.member_mut("_meta").map(Value::take).map(json::into_object).unwrap_or_default();
+        params.retain(|key, _| key != "_meta");
+        Stamped { params, meta: Meta(own, self) }
+    }
+}
+
+impl Serialize for Meta<'_> {
+    fn serialize<S: serde::Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeMap;
+        let (Self(own, terms), mut members) = (self, writer.serialize_map(None)?);
+        members.serialize_entry(meta::PROTOCOL_VERSION, terms.revision.as_str())?;
+        members.serialize_entry(meta::CLIENT_CAPABILITIES, &terms.capabilities)?;
+        members.serialize_entry(meta::CLIENT_INFO, &terms.client_info)?;
+        for (key, value) in own.iter().filter(|(key, _)| !STAMPED.contains(&key.as_str())) {
+            members.serialize_entry(key, value)?;
+        }
+        members.end()
+    }
+}

@@ -99,7 +99,7 @@ impl Verifier {
             let unknown = Rejection::invalid(format!("the token's issuer {} is not configured", quoted(name)));
             return (self.introspected.as_deref() != Some(name)).then_some(Err(unknown));
         };
-        Some(issuer.verify(token).await.map(|(grant, keys)| {
+        Some(Box::pin(issuer.verify(token)).await.map(|(grant, keys)| {
             let mut verified = self.verified.lock();
             forget_stale(&mut verified, |old| old.at.elapsed() > KEPT);
             verified.put(hash, Verified { grant: grant.clone(), issuer: issuer.clone(), keys, at: Instant::now() });

@@ -117,7 +117,9 @@ impl Authenticator {
         }
         let grant = match (self.jwt.verify(token, hash).await, &self.introspection) {
             (Some(verdict), _) => verdict?,
-            (None, Some(introspector)) if !token.starts_with(API_KEY_PREFIX) => introspector.check(token, hash).await?,
+            (None, Some(introspector)) if !token.starts_with(API_KEY_PREFIX) => {
+                Box::pin(introspector.check(token, hash)).await?
+            }
             (None, _) => return Err(Rejection::invalid("the token is neither a JWT nor a known API key")),
         };
         grant.at(endpoint)
@@ -133,7 +135,8 @@ fn bearer(headers: &HeaderMap) -> Result<Option<&str>, Rejection> {
     if value.len() > MAX_TOKEN {
         return Err(Rejection::invalid("the token is larger than 16 KiB"));
     }
-    match value.to_str().ok().and_then(|value| value.split_once(' ')) {
+    match str::from_utf8(value.as_bytes()).ok().filter(|value| value.is_ascii()).and_then(|value| value.split_once(' '))
+    {
         Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(Some(token.trim())),
         _ => Err(Rejection::invalid("the Authorization header holds no bearer token")),
     }

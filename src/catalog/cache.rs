@@ -66,7 +66,7 @@ impl Catalogs {
         if let Some(settled) = slot.settled(&self.upstream, freshness, asked) {
             return settled.or_else(|failure| self.last_good(peer, &slot, failure));
         }
-        let renewal = self.renew(peer, &slot, freshness, asked);
+        let renewal = Box::pin(self.renew(peer, &slot, freshness, asked));
         match self.last_good(peer, &slot, Failure::timeout()) {
             Ok(old) if freshness != Freshness::Current => match tokio::time::timeout(PATIENCE, renewal).await {
                 Ok(renewed) => renewed,

@@ -10,6 +10,7 @@ pub(crate) type Digest = [u8; 32];
 
 /// SHA-256 over a list of fields. Each is prefixed with its length, so `("ab", "c")` and
 /// `("a", "bc")` differ. Stored record ids and fingerprints depend on this encoding.
+#[derive(Clone)]
 pub(crate) struct Hasher(Vec<u8>);
 
 impl Hasher {
@@ -24,7 +25,7 @@ impl Hasher {
         self
     }
 
-    pub(crate) fn finish(self) -> Digest {
+    pub(crate) fn finish(&self) -> Digest {
         sha256(&self.0)
     }
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::context::Context;
 use super::refusal::{Outcome, Stop};
 use crate::common::clock::{millis, now_ms};
-use crate::common::digest::{self, Digest};
+use crate::common::digest::{Digest, Hasher};
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{Object, RawObject, Reply, canonical, json, lookup};
 use crate::store::Token;
@@ -45,9 +45,15 @@ pub(crate) enum Consent {
 #[derive(Default)]
 pub(crate) struct Round {
     /// `None` where the revision has no rounds.
-    call: Option<Digest>,
+    call: Option<Binding>,
     pub state: State,
     pub answers: Object,
+}
+
+/// What ties a seal to its call. Most calls take one round, so it is hashed only when needed.
+struct Binding {
+    call: Hasher,
+    arguments: Hasher,
 }
 
 impl Context<'_> {
@@ -57,12 +63,13 @@ impl Context<'_> {
         if !self.revision.is_stateless() {
             return Ok(Round::default());
         }
-        let [upstream, method, name] = [&self.endpoint.name, self.method.as_str(), name].map(str::as_bytes);
-        let call = digest::of_fields([&self.caller().identity, upstream, method, name, &canonical::digest(arguments)]);
+        let mut call = Binding { call: Hasher::new(), arguments: canonical::hasher(arguments) };
+        call.call.field(self.caller().identity).field(&*self.endpoint.name).field(self.method.as_str()).field(name);
         let Some(sealed) = sealed.filter(|sealed| !sealed.is_null()) else {
             return Ok(Round { call: Some(call), ..Round::default() });
         };
-        let open = || self.gateway.seals.open::<State>(&call, sealed.as_str()?);
+        let binding = call.digest();
+        let open = || self.gateway.seals.open::<State>(&binding, sealed.as_str()?);
         if open().is_none() {
             Box::pin(self.gateway.sync_seals()).await;
         }
@@ -102,7 +109,8 @@ impl Context<'_> {
     pub(super) fn suspend(&self, mut result: RawObject, questions: Object, round: &Round, state: State) -> Reply {
         let state = State { expires: now_ms() + millis(GOOD_FOR), open: questions.keys().cloned().collect(), ..state };
         result.set("resultType", "input_required");
-        result.set("requestState", self.gateway.seals.seal(&round.call.unwrap_or_default(), &state));
+        let binding = round.call.as_ref().map(Binding::digest).unwrap_or_default();
+        result.set("requestState", self.gateway.seals.seal(&binding, &state));
         match questions.is_empty() {
             true => result.remove("inputRequests"),
             false => result.set("inputRequests", questions),
@@ -123,6 +131,12 @@ impl Context<'_> {
 impl State {
     pub(crate) fn new(round: Option<Token>, paid_until: u64, consent: Option<Consent>) -> Self {
         Self { round, paid_until, consent, ..Self::default() }
+    }
+}
+
+impl Binding {
+    fn digest(&self) -> Digest {
+        self.call.clone().field(self.arguments.finish()).finish()
     }
 }
 

@@ -13,7 +13,9 @@ use rustls::pki_types::CertificateDer;
 use super::admission::{Load, Permit};
 use super::refusal::{Code, Outcome, Refusal, Stop};
 use super::responder::Responder;
+use super::snapshot::Endpoint;
 use super::visit::{Trail, Visit};
+
 use super::{Body, Gateway, Snapshot, explain};
 use crate::auth::Rejection;
 use crate::caller::Caller;
@@ -30,15 +32,14 @@ const BODY_PATIENCE: Duration = Duration::from_secs(30);
 const REFUSED_BODY_PATIENCE: Duration = Duration::from_secs(2);
 
 impl Gateway {
-    /// `None` if there is no such endpoint.
+    /// The future gives `None` after a panic.
     pub(crate) fn serve(
         self: &Arc<Self>,
         snapshot: Arc<Snapshot>,
-        name: &str,
+        endpoint: Arc<Endpoint>,
         request: Request<Incoming>,
         certificate: Option<Arc<CertificateDer<'static>>>,
-    ) -> Option<impl Future<Output = Option<Response<Body>>> + use<>> {
-        let endpoint = snapshot.endpoint(name)?.clone();
+    ) -> impl Future<Output = Option<Response<Body>>> + use<> {
         let (mut head, body) = request.into_parts();
         // The headers are slices of a read buffer, which a stream would otherwise keep for hours.
         if head.method == Method::GET
@@ -62,9 +63,10 @@ impl Gateway {
             span: OnceLock::new(),
             trail: Mutex::new(trail),
         };
-        // Boxed, because spawning would copy its kilobytes several times over.
-        self.requests.spawn(Box::pin(async move { visit.conclude(visit.enter(head.method, body).await) }));
-        Some(response)
+        // Its room is allocated first, so that the future's kilobytes are made in place and never copied.
+        let work = Box::write(Box::new_uninit(), async move { visit.conclude(visit.enter(head.method, body).await) });
+        self.requests.spawn(Box::into_pin(work));
+        response
     }
 }
 

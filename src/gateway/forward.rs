@@ -1,5 +1,6 @@
 //! Sends a request upstream and waits: for its ending, its timeout, or its client's cancellation.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use http::StatusCode;
@@ -52,9 +53,12 @@ impl Context<'_> {
         let relay = Relay::of_request(self, &outgoing.params);
         let span = self.span.get().map(|span| span.forward(&mut outgoing.params, &mut outgoing.headers));
         let started = Instant::now();
-        let preparing = self.endpoint.upstream.prepare(&self.peer, outgoing, patience.min(deadline - started));
-        let prepared = self.gateway.out_of_time.run_until_cancelled(preparing).await;
-        let ending = match prepared.unwrap_or_else(|| Err(Failure::unreachable("the gateway is stopping"))) {
+        let prepared = {
+            let preparing =
+                pin!(self.endpoint.upstream.prepare(&self.peer, outgoing, patience.min(deadline - started)));
+            self.gateway.out_of_time.run_until_cancelled(preparing).await
+        };
+        let ending = match prepared.unwrap_or_else(|| Err(stopping())) {
             Err(failure) => Ok(Ending::NotRun(failure)),
             Ok(_) if Instant::now() >= deadline => Ok(Ending::NotRun(Failure::timeout())),
             Ok(exchange) => self.attend(&exchange, &relay, patience, deadline, interest).await,
@@ -81,14 +85,14 @@ impl Context<'_> {
         interest: Interest,
     ) -> Result<Ending, Stop> {
         let sink = |event| relay.pass(event);
-        let mut running = std::pin::pin!(exchange.run(&sink));
+        let mut running = pin!(exchange.run(&sink));
         let mut is_awaited = true;
         let given_up = loop {
             let due = if is_awaited { deadline.min(relay.quiet_since() + patience) } else { deadline };
             let stop = tokio::select! {
                 biased;
                 ending = &mut running => return Ok(ending),
-                () = self.gateway.out_of_time.cancelled() => break Failure::unreachable("the gateway is stopping"),
+                () = self.gateway.out_of_time.cancelled() => break stopping(),
                 () = self.cancellation().cancelled(), if is_awaited => Stop::Cancelled,
                 () = tokio::time::sleep_until(due) => {
                     if due < deadline && relay.quiet_since() + patience > Instant::now() {
@@ -160,6 +164,10 @@ impl Context<'_> {
             }
         }
     }
+}
+
+fn stopping() -> Failure {
+    Failure::unreachable("the gateway is stopping")
 }
 
 /// Takes out what is meant for the gateway, and what asks for tasks, which are not carried.

@@ -9,9 +9,14 @@ use super::json;
 use crate::common::digest::{Digest, Hasher};
 
 pub(crate) fn digest<'a>(members: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Digest {
+    hasher(members).finish()
+}
+
+/// For a digest that may never be needed.
+pub(crate) fn hasher<'a>(members: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Hasher {
     let mut hasher = Hasher::new();
     object(&mut hasher, members.into_iter().collect());
-    hasher.finish()
+    hasher
 }
 
 fn object(hasher: &mut Hasher, mut members: Vec<(&String, &Value)>) {

@@ -62,7 +62,8 @@ pub(crate) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Roughly the memory that a text takes once it is parsed.
 pub(crate) fn weight(bytes: &[u8]) -> usize {
-    bytes.len() + size_of::<Value>() * memchr::memchr3_iter(b',', b'[', b'{', bytes).take(MAX_VALUES).count()
+    let values = [b',', b'[', b'{'].map(|byte| memchr::memchr_iter(byte, bytes).count()).iter().sum::<usize>();
+    bytes.len() + size_of::<Value>() * values.min(MAX_VALUES)
 }
 
 /// The object under `key`, put there if something else or nothing was.

@@ -67,7 +67,7 @@ impl Secrets {
                 Part::Secret(name) => {
                     let secret = match self.source(name)? {
                         Source::Dir(dir) => dir.read(caller)?,
-                        Source::OAuth(tokens) => tokens.token(self, caller).await?,
+                        Source::OAuth(tokens) => Box::pin(tokens.token(self, caller)).await?,
                         stored => stored.stored()?,
                     };
                     text += secret.expose_secret();

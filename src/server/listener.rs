@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
@@ -92,7 +93,7 @@ impl Listener {
         let service = service_fn(|request: http::Request<_>| {
             has_spoken.store(true, Relaxed);
             let version = request.version();
-            routes::route(self.gateway.clone(), request, certificate.clone())
+            routes::route(&self.gateway, request, certificate.clone())
                 .map_ok(move |response| response.map(|body| stall::watch(body, version)))
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
@@ -102,11 +103,15 @@ impl Listener {
                 std::future::pending().await
             }
         };
+        // In a set, it is polled only when it has been woken, and not along with every request.
+        let mut ends = FuturesUnordered::from_iter([self.closed.run_until_cancelled(silent)]);
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = silent => return,
-            () = self.closed.cancelled() => connection.as_mut().graceful_shutdown(),
+            ended = ends.select_next_some() => match ended {
+                Some(()) => return,
+                None => connection.as_mut().graceful_shutdown(),
+            },
         }
         let _ = connection.await;
     }

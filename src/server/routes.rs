@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::{Either, FutureExt};
 use http::header::{CONTENT_TYPE, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -16,43 +17,41 @@ use crate::mcp::headers::SESSION_ID;
 
 type Certificate = Option<Arc<CertificateDer<'static>>>;
 
-pub(crate) async fn route(
-    gateway: Arc<Gateway>,
+pub(crate) fn route(
+    gateway: &Arc<Gateway>,
     request: Request<Incoming>,
     certificate: Certificate,
-) -> Result<Response<Body>, Infallible> {
+) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
     if !request.headers().contains_key(ORIGIN) {
-        return respond(gateway, request, certificate).await;
+        return Either::Left(respond(gateway, request, certificate));
     }
-    let cors = cors(gateway.snapshot());
-    let service = tower::service_fn(move |request| respond(gateway.clone(), request, certificate.clone()));
-    Box::pin(cors.layer(service).oneshot(request)).await
+    let (cors, gateway) = (cors(gateway.snapshot()), gateway.clone());
+    let service = tower::service_fn(move |request| respond(&gateway, request, certificate.clone()));
+    Either::Right(Box::pin(cors.layer(service).oneshot(request)))
 }
 
-async fn respond(
-    gateway: Arc<Gateway>,
+fn respond(
+    gateway: &Arc<Gateway>,
     request: Request<Incoming>,
     certificate: Certificate,
-) -> Result<Response<Body>, Infallible> {
-    let not_found = || plain(StatusCode::NOT_FOUND, "text/plain", "Each upstream is served at /mcp/NAME.\n");
-    let (snapshot, uri) = (gateway.snapshot(), request.uri().clone());
-    let path = uri.path().trim_end_matches('/');
-    let Some((prefix, name)) = path.rsplit_once("/mcp/") else { return Ok(not_found()) };
+) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
+    let snapshot = gateway.snapshot();
+    let place = request.uri().path().trim_end_matches('/').rsplit_once('/');
+    let (prefix, name) =
+        place.and_then(|(folder, name)| Some((folder.strip_suffix("/mcp")?, name))).unwrap_or_default();
     // A proxy in front may or may not take off the path that `public_url` has.
     let is_ours = |prefix: &str| prefix.is_empty() || prefix == snapshot.public_path();
-    Ok(match prefix.strip_prefix(Snapshot::METADATA_PATH) {
-        Some(prefix) => match snapshot.resource_metadata(name).filter(|_| is_ours(prefix)) {
-            Some(metadata) => plain(StatusCode::OK, "application/json", metadata.to_string()),
-            None => not_found(),
-        },
-        None => match is_ours(prefix).then(|| gateway.serve(snapshot, name, request, certificate)).flatten() {
-            Some(response) => {
-                let failed = || plain(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", "The gateway failed.\n");
-                response.await.unwrap_or_else(failed)
-            }
-            None => not_found(),
-        },
-    })
+    if let Some(endpoint) = snapshot.endpoint(name).filter(|_| is_ours(prefix)).cloned() {
+        let failed = || plain(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", "The gateway failed.\n");
+        let response = gateway.serve(snapshot, endpoint, request, certificate);
+        return Either::Left(response.map(move |response| Ok(response.unwrap_or_else(failed))));
+    }
+    let asks_for_metadata = prefix.strip_prefix(Snapshot::METADATA_PATH).is_some_and(is_ours);
+    let response = match asks_for_metadata.then(|| snapshot.resource_metadata(name)).flatten() {
+        Some(metadata) => plain(StatusCode::OK, "application/json", metadata.to_string()),
+        None => plain(StatusCode::NOT_FOUND, "text/plain", "Each upstream is served at /mcp/NAME.\n"),
+    };
+    Either::Right(std::future::ready(Ok(response)))
 }
 
 /// Metadata is open to every origin. Credentials are never sent by the browser itself.

@@ -112,8 +112,8 @@ impl Link {
     pub(super) async fn call(&self, call: &Call, sink: Sink<'_>) -> Answer {
         let answer = match &self.wire {
             Wire::Streamable(endpoint) => web::streamable::call(self, endpoint, call, sink).await,
-            Wire::Legacy(_, stream) => self.call_on(&stream.board, call, sink).await.into(),
-            Wire::Stdio(process) => self.call_on(process.board(), call, sink).await.into(),
+            Wire::Legacy(_, stream) => Box::pin(self.call_on(&stream.board, call, sink)).await.into(),
+            Wire::Stdio(process) => Box::pin(self.call_on(process.board(), call, sink)).await.into(),
         };
         let kind = match &answer.ending {
             // Earlier revisions leave these codes to a server's own use.

@@ -3,6 +3,7 @@
 mod identities;
 mod load;
 mod proxy;
+mod relay;
 mod report;
 mod scenarios;
 mod upstream;
@@ -17,6 +18,9 @@ use load::Load;
 use proxy::Proxy;
 use report::Row;
 use scenarios::Work;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 struct Bench {
     identities: Arc<Identities>,
@@ -41,6 +45,8 @@ async fn main() {
     let has = |flag: &str| flags.iter().any(|given| given == flag);
     if has("--serve-stdio") {
         return upstream::serve_stdio();
+    } else if has("--relay") {
+        return tokio::spawn(relay::serve(wanted[0].parse().unwrap(), wanted[1].parse().unwrap())).await.unwrap();
     }
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
     let (quick, mut groups) = (has("--quick"), scenarios::groups());
@@ -74,7 +80,7 @@ impl Bench {
         let mut contestants = Vec::new();
         for (scenario, work) in group {
             let port = upstream::start(work).await;
-            let plain = ["nginx", "haproxy"].into_iter().filter(|_| work.compared);
+            let plain = ["nginx", "haproxy", "hyper"].into_iter().filter(|_| work.compared);
             for proxy in plain.chain(["toolgate"]).chain(self.others.iter().copied()) {
                 contestants.push(self.enter(Row { scenario, proxy, figures: Default::default() }, work, port).await);
             }
@@ -128,6 +134,7 @@ impl Contestant {
             self.row.note(report::TRIPS, (after - before) / calls);
         }
         if let Some(direct) = &self.direct {
+            let _awake = ["0", "1"].map(proxy::keep_awake);
             let (without, with) = (direct.pace(span).await, self.load.pace(span).await);
             for (figure, percent) in [(report::P50, 50), (report::P99, 99)] {
                 self.row.note(figure, with[with.len() * percent / 100] - without[without.len() * percent / 100]);

@@ -18,10 +18,16 @@ pub struct Proxy {
     folder: tempfile::TempDir,
 }
 
-struct Process(Child);
+pub struct Process(Child);
 
 pub fn toolgate() -> String {
     std::env::var("TOOLGATE_BINARY").expect("benches/run names the binary")
+}
+
+/// Spins at the lowest priority. A virtual core that has gone to sleep can take milliseconds to wake.
+pub fn keep_awake(core: &str) -> Process {
+    let spin = ["chrt", "--idle", "0", "sh", "-c", "while kill -0 $PPID; do :; done"];
+    Process(Command::new("taskset").args(["-c", core]).args(spin).spawn().unwrap())
 }
 
 fn free_port() -> u16 {
@@ -37,6 +43,7 @@ impl Proxy {
             (port, Process::start(&command, folder.path(), port))
         });
         let binary = if name == "toolgate" { toolgate() } else { name.to_owned() };
+        let own = std::env::current_exe().unwrap();
         let command: &[&str] = match name {
             "nginx" => {
                 write("nginx.conf", &format!(include_str!("nginx.conf"), port = port, upstream = upstream));
@@ -46,6 +53,7 @@ impl Proxy {
                 write("haproxy.cfg", &format!(include_str!("haproxy.cfg"), port = port, upstream = upstream));
                 &["0", "haproxy", "-f", "haproxy.cfg"]
             }
+            "hyper" => &["0", own.to_str().unwrap(), "--relay", &port.to_string(), &upstream.to_string()],
             _ => {
                 identities.files.iter().for_each(|(name, text)| write(name, text));
                 write("token", "sk-4f9a1c7e2b8d4e6f9a0b1c2d3e4f5a6b");

@@ -26,7 +26,14 @@ impl Row {
 
     fn cell(&self, figure: &str) -> String {
         let Some(values) = self.figures.get(figure) else { return String::new() };
-        let ([low, median, high], digits) = (quartiles(values), if [RATIO, TRIPS].contains(&figure) { 2 } else { 0 });
+        let ([low, median, high], digits) = (
+            quartiles(values),
+            match figure {
+                RATIO | TRIPS => 2,
+                IDLE => 1,
+                _ => 0,
+            },
+        );
         match values.len() == 1 || figure == TRIPS {
             true => format!("{median:.digits$}"),
             false => format!("{median:.digits$} ({low:.digits$}–{high:.digits$})"),
@@ -71,12 +78,12 @@ pub fn chart(rows: &[Row]) -> String {
         "<svg xmlns='http://www.w3.org/2000/svg' width='700' height='{}' font-family='sans-serif' font-size='12'>\n\
          <rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='20' font-weight='bold'>CPU for a call, as a multiple of nginx's (less is better)</text>\n",
-        40 + bars.len() / 3 * 60
+        40 + bars.len() / 4 * 76
     );
     for (index, (row, ratio)) in bars.into_iter().enumerate() {
         let (y, width, colour) =
-            (35 + index * 16 + index / 3 * 12, ratio * scale, ["#999", "#ccc", "#1f6feb"][index % 3]);
-        if index % 3 == 1 {
+            (35 + index * 16 + index / 4 * 12, ratio * scale, ["#999", "#bbb", "#ddd", "#1f6feb"][index % 4]);
+        if index % 4 == 0 {
             svg += &format!("<text x='10' y='{}'>{}</text>\n", y + 11, row.scenario);
         }
         svg += &format!("<rect x='170' y='{y}' width='{width:.0}' height='14' fill='{colour}'/>");

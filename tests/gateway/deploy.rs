@@ -20,6 +20,22 @@ async fn the_manifests_build_and_fit_the_kubernetes_schemas() {
 }
 
 #[tokio::test]
+async fn compose_and_systemd_take_their_files() {
+    let [compose, file] =
+        [tool("docker-compose"), repository("deploy/compose/compose.yaml")].map(|it| it.display().to_string());
+    let services = run_tool("env", &["API_KEY_SHA256=0", "REDIS_PASSWORD=0", &compose, "-f", &file, "config"]).await;
+    assert_has(services, "dockerfile: deploy/Dockerfile");
+
+    let unit = tempfile::NamedTempFile::with_suffix(".service").unwrap();
+    // Its programs must exist.
+    let text = source("deploy/systemd/toolgate.service").replace("/usr/local/bin/toolgate", "/bin/sh");
+    std::fs::write(&unit, text.replace("/bin/kill", "/bin/sh")).unwrap();
+    let ran = Ran::of(tokio::process::Command::new(tool("systemd-analyze")).arg("verify").arg(unit.path())).await;
+    // A key that systemd does not know is only a warning.
+    assert!(ran.status == 0 && !ran.err.contains(unit.path().to_str().unwrap()), "{}", ran.err);
+}
+
+#[tokio::test]
 async fn every_shipped_config_passes_check_and_every_ready_policy_its_tests() {
     let ready = Vec::from_iter(repository("policies").read_dir().unwrap().map(|entry| entry.unwrap().path()));
     let deployed = ["compose", "kubernetes/sidecar"].map(|folder| repository("deploy").join(folder));

@@ -56,6 +56,7 @@ pub(crate) fn tool(name: &str) -> PathBuf {
         "target/tools/node/bin",
         "target/tools/python/bin",
         "target/tools/kubectl/bin",
+        "target/tools/docker-compose/bin",
         "tests/tools/node_modules/.bin",
         "/usr/sbin",
     ];

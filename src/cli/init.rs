@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::files::replace;
 use super::output::{self, Format, GOOD, count};
-use super::pin::replace;
 use crate::catalog::pins::Lock;
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;

@@ -1,4 +1,4 @@
-//! The command line, with one file for each command.
+//! The command line, with one file for each command, and a few for what they share.
 
 mod access;
 mod api_key;
@@ -7,6 +7,7 @@ mod caller;
 mod check;
 mod demo;
 mod explain;
+mod files;
 mod init;
 mod order;
 mod output;

@@ -2,19 +2,31 @@
 
 use std::path::Path;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
 use super::order;
 use super::output::{self, Format, GOOD, STRONG};
 use crate::error::Error;
 use crate::operator::{Command, Resolution};
-use crate::store::{Filter, RecordId};
+use crate::store::{Filter, RecordId, State};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Writes {
     /// List write records, oldest first
     #[command(after_help = "Example:\n  toolgate writes list --state unknown")]
     List {
-        #[command(flatten)]
-        filter: Filter,
+        /// Only records in this state
+        #[arg(long, value_parser = state())]
+        state: Option<State>,
+        /// Only writes to this upstream
+        #[arg(long)]
+        upstream: Option<String>,
+        /// Only writes with this tool
+        #[arg(long)]
+        tool: Option<String>,
+        /// Only writes by this caller
+        #[arg(long)]
+        subject: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -63,12 +75,14 @@ impl Writes {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
         let config = order::config(config)?;
         match self {
-            Self::List { filter, format } => match order::give(&config, Command::List(filter)).await? {
-                serde_json::Value::Array(records) if !format.json => {
-                    output::table(&["id", "state", "claimed_at", "upstream", "tool", "subject"], &records)?;
+            Self::List { state, upstream, tool, subject, format } => {
+                match order::give(&config, Command::List(Filter { state, upstream, tool, subject })).await? {
+                    serde_json::Value::Array(records) if !format.json => {
+                        output::table(&["id", "state", "claimed_at", "upstream", "tool", "subject"], &records)?;
+                    }
+                    records => output::json(&records)?,
                 }
-                records => output::json(&records)?,
-            },
+            }
             Self::Show { id, format } => match order::give(&config, Command::Show(id)).await? {
                 serde_json::Value::Object(record) if !format.json => {
                     record.iter().try_for_each(|(key, value)| {
@@ -89,6 +103,11 @@ impl Writes {
         }
         Ok(())
     }
+}
+
+fn state() -> impl TypedValueParser<Value = State> {
+    PossibleValuesParser::new(["running", "waiting", "unknown", "done"])
+        .try_map(|name| serde_json::from_value(name.into()))
 }
 
 /// A keyed write's request id ends in its record's id.

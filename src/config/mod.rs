@@ -1,6 +1,8 @@
 //! `toolgate.yaml` into checked types. Nothing here opens a socket or reads a secret.
 
+mod address;
 pub(crate) mod auth;
+mod checker;
 mod environment;
 pub(crate) mod gateway;
 pub(crate) mod secret;
@@ -9,16 +11,17 @@ mod template;
 pub(crate) mod upstream;
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use url::Url;
 
 use crate::yaml::{At, Document, Problem, Problems, Shape, Version};
+pub(crate) use address::{address, http_url, provider_url};
+use checker::Checker;
 pub(crate) use environment::Environment;
 pub(crate) use template::{Part, Template};
 
@@ -150,77 +153,5 @@ impl Config {
     pub(crate) fn unknown_secret(&self, at: &At, template: &Template) -> Option<Problem> {
         let name = template.secrets().find(|name| !self.secrets.contains_key(*name))?;
         Some(at.error(format!("no secret is named `{name}`")).suggest(name, self.secrets.keys().map(String::as_str)))
-    }
-}
-
-/// Collects what is wrong in a config of the right shape.
-struct Checker<'a> {
-    config: &'a Config,
-    problems: &'a mut Problems,
-}
-
-impl Checker<'_> {
-    fn error(&mut self, at: &At, message: impl Into<String>) {
-        if !self.config.unfilled.contains(&at.pointer) {
-            self.problems.push(at.error(message));
-        }
-    }
-
-    fn value<T>(&mut self, at: &At, result: Result<T, String>) -> Option<T> {
-        result.map_err(|message| self.error(at, message)).ok()
-    }
-
-    fn template(&mut self, at: &At, template: &Template) {
-        if let Some(problem) = self.config.unknown_secret(at, template) {
-            self.problems.push(problem);
-        }
-    }
-
-    /// A credential of the gateway's own, which is needed before any caller is known.
-    fn own_credential(&mut self, at: &At, template: Option<&Template>) {
-        let Some(template) = template else { return };
-        self.template(at, template);
-        let stored =
-            |name| self.config.secrets.get(name).is_none_or(|secret| secret.env.is_some() || secret.file.is_some());
-        if template.reads_caller() || !template.secrets().all(stored) {
-            self.error(at, "only a secret from `env` or `file` can stand here");
-        }
-    }
-
-    fn positive(&mut self, at: &At, span: Option<crate::yaml::Span>) {
-        if span.is_some_and(|span| span.0.as_millis() == 0) {
-            self.error(at, "must be at least 1ms");
-        }
-    }
-}
-
-pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
-    let numeric = text.strip_prefix("localhost:").map_or(text.to_owned(), |port| format!("127.0.0.1:{port}"));
-    numeric.parse().map_err(|_| "must be an IP address and a port, such as 127.0.0.1:8080".to_owned())
-}
-
-pub(crate) fn http_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    match url.filter(|url| url.as_str().parse::<http::Uri>().is_ok()) {
-        None => Err("must be a URL that starts with http:// or https://".to_owned()),
-        Some(url) if !url.username().is_empty() || url.password().is_some() => {
-            Err("must not hold a user or a password; credentials come from `secrets`".to_owned())
-        }
-        Some(url) => Ok(url),
-    }
-}
-
-/// A URL that keys or tokens come from. Whoever can alter that traffic can become any caller.
-pub(crate) fn provider_url(text: &str) -> Result<Url, String> {
-    let url = http_url(text)?;
-    let loopback = match url.host() {
-        Some(url::Host::Ipv4(ip)) => IpAddr::from(ip).is_loopback(),
-        Some(url::Host::Ipv6(ip)) => IpAddr::from(ip).is_loopback(),
-        host => host == Some(url::Host::Domain("localhost")),
-    };
-    if url.scheme() == "https" || loopback {
-        Ok(url)
-    } else {
-        Err("must use https, unless it is on loopback".to_owned())
     }
 }

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use http::StatusCode;
 
 use super::context::Context;
-use super::entry::invalid;
 use super::refusal::{Outcome, Stop};
 use super::visit::Visit;
 use crate::caller::Caller;
@@ -61,7 +60,7 @@ impl Visit {
         let session = self.session(&caller, headers::revision(&self.headers, None)?).await?;
         match id.and_then(|id| session.take_question(id)) {
             Some(answer) => answer(Some(reply)),
-            None => return Err(invalid(StatusCode::BAD_REQUEST, "No open request has this id.")),
+            None => return Err(Stop::invalid_request(StatusCode::BAD_REQUEST, "No open request has this id.")),
         }
         self.accept(StatusCode::ACCEPTED)
     }

@@ -24,7 +24,7 @@ impl Context<'_> {
         let items = self.endpoint.upstream.list(&self.peer, self.method, key).await;
         let mut items = items.map_err(|failure| self.failed(&failure))?;
         items.retain(|item| {
-            member(item, name_key).is_some_and(|name| match self.method {
+            RawObject::text_in(item, name_key).is_some_and(|name| match self.method {
                 Method::ListPrompts => self.is_listed(Subject::Prompt(&name), &name),
                 _ => self.is_listed(Subject::Resource(&name), &name),
             })
@@ -45,11 +45,6 @@ impl Context<'_> {
             Signature { server: Some(checks::available(tool, self.endpoint.lock.as_ref()).ok()?), policy: &policy };
         Some(Value::Object(catalog::shown(tool, signature, self.caller(), self.revision)).to_string().into())
     }
-}
-
-/// A string member of a JSON object. An object that has a key twice has none.
-pub(super) fn member(object: &Bytes, key: &str) -> Option<String> {
-    serde_json::from_slice(RawObject::parse(object).ok()?.raw(key)?).ok()
 }
 
 fn first_page(params: &Object) -> Result<(), Stop> {

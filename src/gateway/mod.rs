@@ -1,6 +1,6 @@
 //! The gateway as an MCP server: the request path, and the one refusal type.
 //!
-//! A request is read in [`entry`], routed in [`dispatch`], and a tool call goes down [`call`].
+//! A request is admitted in [`entry`], read in [`intake`], routed in [`dispatch`], and a tool call goes down [`call`].
 
 mod admission;
 mod body;
@@ -14,6 +14,7 @@ mod entry;
 mod explain;
 mod forward;
 mod handshake;
+mod intake;
 mod lists;
 mod login;
 mod refusal;
@@ -25,6 +26,7 @@ mod seal;
 mod session;
 mod snapshot;
 mod streams;
+mod subscription;
 mod visit;
 mod write;
 

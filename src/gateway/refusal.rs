@@ -165,6 +165,10 @@ impl Stop {
         Self::Protocol(status, Box::new(RpcError::new(code, message)))
     }
 
+    pub(crate) fn invalid_request(status: StatusCode, message: &str) -> Self {
+        Self::protocol(status, RpcError::INVALID_REQUEST, message)
+    }
+
     /// A well-formed request whose parameters make no sense.
     pub(crate) fn invalid_params(message: impl Into<String>) -> Self {
         Self::protocol(StatusCode::OK, RpcError::INVALID_PARAMS, message)

@@ -7,7 +7,6 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::resources::may_read;
 use super::session::ClientSession;
 use super::visit::Visit;
 use crate::caller::Caller;
@@ -55,7 +54,7 @@ impl<'a> Relay<'a> {
             Event::Question(question) => self.ask(question),
             Event::Notification { method, mut params } => {
                 if self.admits(&method, &mut params) {
-                    send_redacted(self.visit, self.caller, mcp::encode_notification(&method, &params));
+                    self.visit.responder.event(&mcp::encode_notification(&method, &params));
                 }
             }
         }
@@ -109,7 +108,7 @@ impl<'a> Relay<'a> {
         if !session.add_question(id.clone(), Box::new(|reply| question.answer(reply.as_ref()))) {
             return;
         }
-        match send_redacted(self.visit, self.caller, request) {
+        match self.visit.responder.event(&request) {
             true if is_of_this_call => self.asked.lock().push(id),
             // It may be another call's, and so must outlive this one.
             true => {
@@ -131,12 +130,7 @@ impl Drop for Relay<'_> {
     }
 }
 
-/// A stream outlives the secrets that it was opened with.
-pub(super) fn send_redacted(visit: &Visit, caller: &Caller, message: bytes::Bytes) -> bool {
-    visit.responder.event(&visit.gateway.snapshot().secrets.redactor(Some(caller)).json(message))
-}
-
 /// A stream outlives the snapshot that it began under, so it asks the one in force.
 pub(crate) fn may_read_now(visit: &Visit, caller: &Caller, uri: &str) -> bool {
-    visit.gateway.snapshot().endpoint(&visit.endpoint.name).is_some_and(|now| may_read(&now.policy, caller, uri))
+    visit.gateway.snapshot().endpoint(&visit.endpoint.name).is_some_and(|now| now.policy.may_read(caller, uri))
 }

@@ -6,12 +6,10 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::context::{Context, text};
-use super::lists::member;
 use super::refusal::{Outcome, Stop};
 use super::{checks, explain};
-use crate::caller::Caller;
-use crate::mcp::{Object, Reply, json, lookalike};
-use crate::policy::{ArgumentUse, Facts, Listing, Policy, Subject};
+use crate::mcp::{Object, RawObject, Reply, json, lookalike};
+use crate::policy::{ArgumentUse, Facts, Listing, Subject};
 use crate::upstream::Outgoing;
 
 /// Of one that is subscribed to or completed.
@@ -26,8 +24,9 @@ impl Context<'_> {
             && result.raw("contents").is_some()
         {
             let mut contents = result.items("contents").unwrap_or_default();
-            contents
-                .retain(|content| member(content, "uri").is_some_and(|found| found == uri || self.may_read(&found)));
+            contents.retain(|content| {
+                RawObject::text_in(content, "uri").is_some_and(|found| found == uri || self.may_read(&found))
+            });
             result.set_items("contents", &contents);
         }
         Ok(reply)
@@ -110,7 +109,7 @@ impl Context<'_> {
     }
 
     pub(super) fn may_read(&self, uri: &str) -> bool {
-        may_read(&self.endpoint.policy, self.caller(), uri)
+        self.endpoint.policy.may_read(self.caller(), uri)
     }
 
     fn permit(&self, subject: Subject, facts: Facts) -> Result<(), Stop> {
@@ -118,10 +117,6 @@ impl Context<'_> {
         trail.rule = Some(checks::permit(&rules, facts, &mut trail.monitored)?.rule().id.clone());
         Ok(())
     }
-}
-
-pub(super) fn may_read(policy: &Policy, caller: &Caller, uri: &str) -> bool {
-    policy.rules_for(Subject::Resource(uri)).decide(Facts::new(caller, uri)).is_ok()
 }
 
 /// The URI that `value` would complete the template to. Variables without a value stay as they are.

@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::entry::invalid;
 use super::refusal::{Outcome, Stop};
 use super::visit::Visit;
 use crate::caller::Caller;
@@ -150,7 +149,8 @@ impl Visit {
             }
         };
         let session = session.filter(|session| !session.ended.is_cancelled());
-        session.ok_or_else(|| invalid(StatusCode::NOT_FOUND, "The session is not known. Start a new one."))
+        session
+            .ok_or_else(|| Stop::invalid_request(StatusCode::NOT_FOUND, "The session is not known. Start a new one."))
     }
 
     pub(super) async fn end_session(&self, caller: Arc<Caller>) -> Outcome {
@@ -170,7 +170,7 @@ impl Visit {
         let revision = headers::revision(&self.headers, None)?;
         if revision.is_stateless() || !self.headers.contains_key(headers::SESSION_ID) {
             self.responder.set_header(http::header::ALLOW, "POST");
-            return Err(invalid(StatusCode::METHOD_NOT_ALLOWED, "Without a session there is only POST."));
+            return Err(Stop::invalid_request(StatusCode::METHOD_NOT_ALLOWED, "Without a session there is only POST."));
         }
         self.session(caller, revision).await
     }

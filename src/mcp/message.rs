@@ -1,4 +1,4 @@
-//! JSON-RPC messages: reading a server's, and writing anyone's.
+//! The JSON-RPC messages that a server sends.
 
 use std::fmt;
 
@@ -98,7 +98,7 @@ impl Reply {
 
 impl Message {
     pub(crate) fn parse(bytes: &Bytes) -> Result<Self, serde_json::Error> {
-        let text = str::from_utf8(bytes).map_err(serde_json::Error::custom)?;
+        let text = simdutf8::basic::from_utf8(bytes).map_err(serde_json::Error::custom)?;
         let mut reader = serde_json::Deserializer::from_str(text);
         let message = reader.deserialize_map(Envelope(bytes))?;
         reader.end().map(|()| message)
@@ -163,69 +163,4 @@ impl<'de> Visitor<'de> for OrNull<'_> {
     fn visit_some<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
         self.0.deserialize(reader).map(Some)
     }
-}
-
-pub(crate) fn encode_request(id: &Value, method: &str, params: &impl Serialize) -> Bytes {
-    encode_call(Some(id), method, params)
-}
-
-pub(crate) fn encode_notification(method: &str, params: &Object) -> Bytes {
-    encode_call(None, method, params)
-}
-
-/// Without an `id`, the response is to a request whose id could not be read.
-pub(crate) fn encode_response(id: Option<&Value>, reply: &Reply) -> Bytes {
-    let mut out = open(id);
-    match reply {
-        Reply::Result(result) => {
-            out.reserve(result.size() + 16);
-            out.extend_from_slice(br#""result":"#);
-            result.write(&mut out);
-        }
-        Reply::Error(error) => {
-            out.extend_from_slice(br#""error":"#);
-            write(&mut out, error);
-        }
-    }
-    out.push(b'}');
-    out.into()
-}
-
-/// The same bytes as [`encode_response`], with a result's large members shared instead of copied.
-pub(crate) fn response_parts(id: Option<&Value>, reply: &Reply) -> Vec<Bytes> {
-    let Reply::Result(result) = reply else { return vec![encode_response(id, reply)] };
-    let (mut parts, mut out) = (Vec::new(), open(id));
-    out.extend_from_slice(br#""result":"#);
-    result.write_with(&mut out, |out, value| match value.len() > 4096 {
-        true => parts.extend([std::mem::take(out).into(), value.clone()]),
-        false => out.extend_from_slice(value),
-    });
-    out.push(b'}');
-    parts.push(out.into());
-    parts
-}
-
-fn encode_call(id: Option<&Value>, method: &str, params: &impl Serialize) -> Bytes {
-    let mut out = open(id);
-    out.extend_from_slice(br#""method":"#);
-    write(&mut out, method);
-    out.extend_from_slice(br#","params":"#);
-    write(&mut out, params);
-    out.push(b'}');
-    out.into()
-}
-
-fn open(id: Option<&Value>) -> Vec<u8> {
-    let mut out = Vec::with_capacity(512);
-    out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
-    if let Some(id) = id {
-        out.extend_from_slice(br#""id":"#);
-        write(&mut out, id);
-        out.push(b',');
-    }
-    out
-}
-
-pub(super) fn write<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
-    serde_json::to_writer(out, value).expect("JSON values can be written to memory");
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod canonical;
 pub(crate) mod capabilities;
+mod encode;
 pub(crate) mod framing;
 pub(crate) mod headers;
 pub(crate) mod json;
@@ -15,11 +16,10 @@ pub(crate) mod result;
 mod revision;
 pub(crate) mod sse;
 
+pub(crate) use encode::{encode_notification, encode_request, encode_response, response_parts};
 pub(crate) use json::Object;
 pub(crate) use lookup::Lookup;
-pub(crate) use message::{
-    Message, Reply, RpcError, encode_notification, encode_request, encode_response, response_parts,
-};
+pub(crate) use message::{Message, Reply, RpcError};
 pub(crate) use method::Method;
 pub(crate) use raw::RawObject;
 pub(crate) use request::{ClientMessage, Request};

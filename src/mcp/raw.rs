@@ -26,6 +26,11 @@ impl RawObject {
         reader.end().map(|()| object)
     }
 
+    /// A string member of a JSON object. An object that has a key twice has none.
+    pub(crate) fn text_in(object: &Bytes, key: &str) -> Option<String> {
+        serde_json::from_slice(Self::parse(object).ok()?.raw(key)?).ok()
+    }
+
     pub(crate) fn raw(&self, key: &str) -> Option<&Bytes> {
         self.members.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
@@ -75,7 +80,7 @@ impl RawObject {
             if index > 0 {
                 out.push(b',');
             }
-            super::message::write(out, key);
+            super::encode::write(out, key);
             out.push(b':');
             write_value(out, value);
         }

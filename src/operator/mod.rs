@@ -143,7 +143,7 @@ impl Desk<'_> {
         done: crate::store::Result<()>,
     ) -> Answer<()> {
         self.audit.write(&Entry {
-            request_id: &digest::random_hex::<8>(),
+            request_id: &digest::unique_hex(),
             issuer: Some("operator"),
             subject: Some(by),
             upstream,

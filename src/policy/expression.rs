@@ -68,7 +68,6 @@ impl Expression {
     }
 
     /// Whether one caller's calls to one tool can come out differently.
-
     pub(crate) fn varies_by_call(&self) -> bool {
         self.reads_arguments() || self.reads.contains_key("now")
     }

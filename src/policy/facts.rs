@@ -123,3 +123,33 @@ fn object(members: &Object) -> Box<dyn Val + '_> {
 fn map<'a>(members: impl Iterator<Item = (&'a str, Box<dyn Val + 'a>)>) -> Box<dyn Val + 'a> {
     Box::new(CelMap::from(HashMap::from_iter(members.map(|(name, value)| (name.into(), value)))))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::policy::Expression;
+    use crate::yaml::Document;
+
+    fn holds(source: &str, arguments: Value) -> Result<bool, String> {
+        let document = Document::parse("policy.yaml".as_ref(), "a: 1".to_owned()).ok().unwrap();
+        let expression = Expression::compile(source, &document.at("")).ok().unwrap();
+        expression.holds(Facts::new(&Caller::new("idp", "alice"), "tool").with(&json::into_object(arguments)))
+    }
+
+    #[test]
+    fn an_argument_with_a_dot_in_its_name_is_not_a_nested_one() {
+        let arguments = json!({ "a.b": 1, "a": { "b": 2 } });
+        assert_eq!(holds("args.a.b == 2 && args['a.b'] == 1", arguments), Ok(true));
+        assert!(holds("args.a.b == 1", json!({ "a.b": 1 })).is_err());
+    }
+
+    #[test]
+    fn every_way_to_an_argument_gives_the_same_value() {
+        let source = "args.n + 1 == 6 && args['n'] == 5 && has(args.n) && !has(args.m) && args.all(key, key == 'n')";
+        assert_eq!(holds(source, json!({ "n": 5.0 })), Ok(true));
+        assert_eq!(holds("[{'n': 1}].all(args, args.n == 1)", json!({ "n": 5 })), Ok(true));
+        assert!(holds("args.m == 1", json!({ "n": 1 })).unwrap_err().contains("No such key"));
+    }
+}

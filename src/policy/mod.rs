@@ -1,6 +1,7 @@
 //! Policy files into a compiled policy. After loading, every decision is a pure function.
 
 mod audience;
+mod conflicts;
 mod decide;
 mod expression;
 mod facts;
@@ -15,6 +16,7 @@ mod uri;
 
 use std::sync::Arc;
 
+use crate::caller::Caller;
 use crate::common::{BoundedMap, bounded_map};
 pub(crate) use decide::{Denial, Listing, Permitted, Rules};
 pub(crate) use expression::{ArgumentUse, Expression};
@@ -70,6 +72,10 @@ impl Policy {
 
     pub(crate) fn rules_for(&self, subject: Subject) -> Rules {
         Rules::select(&self.rules, subject)
+    }
+
+    pub(crate) fn may_read(&self, caller: &Caller, uri: &str) -> bool {
+        self.rules_for(Subject::Resource(uri)).decide(Facts::new(caller, uri)).is_ok()
     }
 
     fn gather(&self, name: &str) -> ToolPolicy {

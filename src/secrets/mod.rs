@@ -4,6 +4,7 @@ mod file;
 mod oauth;
 pub(crate) mod provider;
 mod redact;
+mod spelling;
 
 use foldhash::HashMap;
 use std::sync::Arc;

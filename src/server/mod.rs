@@ -1,6 +1,7 @@
 //! The process around the gateway: listeners, routes, reloads and shutdown.
 
 mod admin;
+mod changes;
 mod listener;
 mod reload;
 mod routes;
@@ -35,7 +36,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
 
     let mut problems = Problems::default();
     let Some(config) = Config::load(path, Environment::Required, &mut problems) else { return Err(problems.into()) };
-    let seen = reload::fingerprint(path, &config.policy_path());
+    let seen = changes::fingerprint(path, &config.policy_path());
     let Ok(address) = config.listen_address() else { return Err(problems.into()) };
     let mut snapshot = Snapshot::first(config, problems)?;
     let tls = Tls::load(&snapshot.config)?.map(Arc::new);

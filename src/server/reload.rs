@@ -3,18 +3,17 @@
 //! The files are polled through their paths. That follows a ConfigMap's swapped symlink, and works on
 //! file systems that send no events.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::Signal;
 
+use super::changes::fingerprint;
 use super::tls::Tls;
-use crate::common::digest::{Digest, Hasher};
+use crate::common::digest::Digest;
 use crate::config::{Config, Environment};
 use crate::gateway::{Gateway, Snapshot};
-use crate::policy::policy_files;
 use crate::yaml::Problems;
 
 /// A change is taken up once it has stood this long, because half a policy can be a valid one.
@@ -107,25 +106,4 @@ fn fixed_settings(config: &Config) -> Vec<(&'static str, String)> {
     ];
     let value = |pointer| config.source().value.pointer(pointer).map(ToString::to_string).unwrap_or_default();
     settings.into_iter().map(|pointer| (pointer, value(pointer))).collect()
-}
-
-/// Changes whenever the config, a policy or a lock file does.
-pub(crate) fn fingerprint(config: &Path, policies: &Path) -> Digest {
-    let folder = if policies.is_file() { policies.parent().unwrap_or(policies) } else { policies };
-    let entries =
-        std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> = entries.filter(|path| path.to_string_lossy().ends_with(".lock.json")).collect();
-    paths.sort();
-    paths.extend(policy_files(policies, false).unwrap_or_else(|_| vec![policies.to_owned()]));
-    paths.push(config.to_owned());
-    stamp(&paths)
-}
-
-pub(crate) fn stamp<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Digest {
-    let mut hasher = Hasher::new();
-    for path in paths {
-        let facts = path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
-        hasher.field(format!("{path:?} {facts:?}"));
-    }
-    hasher.finish()
 }

@@ -8,7 +8,7 @@ use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
 
-use super::reload::stamp;
+use super::changes::stamp;
 use crate::common::digest::Digest;
 use crate::common::tls;
 use crate::config::Config;

@@ -28,7 +28,7 @@ pub(crate) struct Record {
     pub seen_at: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum State {
     Running,
@@ -91,19 +91,12 @@ pub(crate) enum Settlement {
     NotRun,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+/// Picks records. `None` is any.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Filter {
-    /// Only records in this state
-    #[arg(long)]
     pub state: Option<State>,
-    /// Only writes to this upstream
-    #[arg(long)]
     pub upstream: Option<String>,
-    /// Only writes with this tool
-    #[arg(long)]
     pub tool: Option<String>,
-    /// Only writes by this caller
-    #[arg(long)]
     pub subject: Option<String>,
 }
 

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::breaker::Permit;
-use super::link::{Answer, Call, Link, Wire};
+use super::call::Call;
+use super::link::{Answer, Link, Wire};
 use super::{Ending, Failure, Kind, Peer, Sink, Upstream};
 use crate::mcp::headers::Headers;
 use crate::mcp::{self, Method, Object, Reply, json};
@@ -55,7 +56,7 @@ impl Upstream {
                 return Err(failure);
             }
         };
-        link.redactor.extend(&outgoing.redactor);
+        link.censor.given.extend(&outgoing.redactor);
         let mut call = Call::on_terms(outgoing.method, outgoing.params, &peer.terms);
         call.headers.extend(outgoing.headers);
         // A stream of notices has no end at which it could give a verdict.
@@ -146,7 +147,7 @@ impl Exchange<'_> {
             Ok(link) => link,
             Err(failure) => return Ending::NotRun(failure).into(),
         };
-        link.redactor.extend(&old.redactor);
+        link.censor.given.extend(&old.censor.given);
         *self.link.lock() = link.clone();
         link.call(&self.call, sink).await
     }

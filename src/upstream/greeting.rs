@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::link::{Call, Link};
+use super::call::Call;
+use super::link::Link;
 use super::{Failure, Kind, Peer, Terms, Upstream};
 use crate::common::digest::Digest;
 use crate::common::text::quoted;

@@ -1,20 +1,17 @@
 //! One way to a server, over any transport: sends a message, and hears what comes back.
 
-use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::HeaderValue;
 use serde_json::Value;
 
+use super::call::Call;
+use super::censor::Censor;
 use super::inbound::Inbound;
 use super::switchboard::{Delivery, Switchboard};
-use super::{Ending, Failure, Kind, Terms, http as web, stdio};
+use super::{Ending, Failure, Kind, http as web, stdio};
 use crate::common::digest;
-use crate::mcp::headers::{self, Headers};
-use crate::mcp::{self, Lookup, Message, Method, Object, Reply, Revision, RpcError, meta};
-use crate::secrets::Redactor;
+use crate::mcp::{self, Message, Method, Object, Reply, Revision, RpcError};
 
 /// What a server sends besides its answer, already redacted.
 pub(crate) enum Event {
@@ -40,7 +37,7 @@ pub(super) struct Link {
     pub revision: Revision,
     /// Tells this session or process from the one before it.
     pub epoch: u64,
-    pub redactor: Redactor,
+    pub censor: Censor,
 }
 
 #[derive(Clone)]
@@ -51,55 +48,12 @@ pub(super) enum Wire {
     Stdio(stdio::Lease),
 }
 
-/// A request under an id of the gateway's own.
-pub(super) struct Call {
-    pub id: u64,
-    pub method: Method,
-    pub body: Bytes,
-    pub headers: Headers,
-}
-
 pub(super) struct Answer {
     pub ending: Ending,
     /// It came with a 5xx status, which counts for the breaker even beside a JSON-RPC error.
     pub faulty: bool,
     /// The next request needs a new session, though this one may have run.
     pub session_lost: bool,
-}
-
-/// Ids start anywhere, so that replicas which share an upstream session do not collide.
-pub(super) fn next_id() -> u64 {
-    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(u64::from_be_bytes(digest::random()) >> 14));
-    NEXT.fetch_add(1, Relaxed)
-}
-
-impl Call {
-    /// Under the stateless revision a request carries its `terms`, and repeats its name in headers.
-    pub(super) fn on_terms(method: Method, mut params: Object, terms: &Terms) -> Self {
-        if !terms.revision.is_stateless() {
-            return Self::new(method, params);
-        }
-        let id = own_id(&mut params);
-        let name = method.name_key().and_then(|key| params.member(key)?.as_str());
-        let mut headers = vec![(headers::METHOD, HeaderValue::from_static(method.as_str()))];
-        headers.extend(name.map(|name| (headers::NAME, headers::encode(name))));
-        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &terms.stamp(params)), headers }
-    }
-
-    /// For a handshake revision.
-    pub(super) fn new(method: Method, mut params: Object) -> Self {
-        let id = own_id(&mut params);
-        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &params), headers: Headers::new() }
-    }
-}
-
-/// A call's progress token is its id.
-fn own_id(params: &mut Object) -> u64 {
-    let id = next_id();
-    if let Some(token) = params.member_mut("_meta").and_then(|own| own.member_mut(meta::PROGRESS_TOKEN)) {
-        *token = id.into();
-    }
-    id
 }
 
 impl From<Ending> for Answer {
@@ -165,7 +119,7 @@ impl Link {
     /// server that counts the ids of its questions anew on each.
     pub(super) fn hear(&self, inbound: Inbound, stream: u64, sink: Sink) {
         let key = |id: &Value| digest::short(&digest::of_fields([format!("{} {stream} {id}", self.epoch)]));
-        match inbound.redacted(&self.redactor) {
+        match inbound.redacted(&self.censor.current()) {
             Ok(Message::Request { id, method, .. }) if method == "ping" => {
                 self.clone().post_in_background(mcp::encode_response(Some(&id), &Reply::empty()));
             }
@@ -183,7 +137,7 @@ impl Link {
     }
 
     pub(super) fn ending(&self, response: Inbound) -> Ending {
-        match response.redacted(&self.redactor) {
+        match response.redacted(&self.censor.given) {
             Ok(Message::Response { reply, .. }) => Ending::Reply(reply),
             Ok(_) => Ending::Unknown(Failure::unusable("redaction left no response")),
             Err(failure) => Ending::Unknown(failure),

@@ -2,6 +2,8 @@
 //! [`Upstream::prepare`] fails with nothing sent, or gives an [`Exchange`] that has one [`Ending`].
 
 mod breaker;
+mod call;
+mod censor;
 mod exchange;
 mod failure;
 mod greeting;
@@ -24,9 +26,10 @@ use crate::common::allowance::Allowance;
 use crate::common::digest::Hasher;
 use crate::config::{self, Config};
 use crate::mcp::RawObject;
-use crate::secrets::{Redactor, Secrets};
+use crate::secrets::Secrets;
 use crate::yaml::Problem;
 pub(crate) use breaker::Breakers;
+use censor::Censor;
 pub(crate) use exchange::{Exchange, Outgoing};
 pub(crate) use failure::{Ending, Failure, Kind};
 use link::Link;
@@ -39,8 +42,7 @@ pub(crate) struct Upstream {
     pub name: String,
     pub settings: config::upstream::Upstream,
     pub breakers: Breakers,
-    /// A reload brings new secrets without disturbing connections and processes.
-    secrets: RwLock<Arc<Secrets>>,
+
     transport: Transport,
     greetings: greeting::Greetings,
     shared: Arc<Shared>,
@@ -54,6 +56,8 @@ enum Transport {
 /// What all readers of one upstream share.
 struct Shared {
     name: String,
+    /// A reload brings new secrets without disturbing connections and processes.
+    secrets: RwLock<Arc<Secrets>>,
     allowance: Allowance,
     tool_changes: AtomicU64,
 }
@@ -61,7 +65,7 @@ struct Shared {
 /// The upstream's templates, filled in for one caller, in the order of `settings.templates()`.
 struct Credentials {
     values: Vec<String>,
-    redactor: Redactor,
+    censor: Censor,
 }
 
 impl Upstream {
@@ -75,7 +79,8 @@ impl Upstream {
         let at = config.at("/upstreams").key(name);
         let settings = config.upstreams.get(name).ok_or_else(|| at.error("there is no such upstream"))?.clone();
         let allowance = Allowance::new(config.limits.buffered());
-        let shared = Arc::new(Shared { name: name.to_owned(), allowance, tool_changes: AtomicU64::new(0) });
+        let (secrets, tool_changes) = (RwLock::new(secrets), AtomicU64::new(0));
+        let shared = Arc::new(Shared { name: name.to_owned(), secrets, allowance, tool_changes });
         let transport = match settings.command {
             Some(_) => Transport::Stdio(Box::new(stdio::Pool::new(config, &settings, shared.clone(), children))),
             None => Transport::Http(Box::new(
@@ -85,7 +90,7 @@ impl Upstream {
         Ok(Self {
             name: name.to_owned(),
             breakers: Breakers::new(settings.breaker, settings.command.is_none() || settings.is_shared_process()),
-            secrets: RwLock::new(secrets),
+
             greetings: greeting::Greetings::default(),
             settings,
             transport,
@@ -94,7 +99,7 @@ impl Upstream {
     }
 
     pub(crate) fn use_secrets(&self, secrets: Arc<Secrets>) {
-        *self.secrets.write() = secrets;
+        *self.shared.secrets.write() = secrets;
     }
 
     /// How many times the server has said that its tools changed, or has been started anew.
@@ -117,7 +122,7 @@ impl Upstream {
     pub(crate) fn peer(&self, caller: Arc<Caller>, terms: Arc<Terms>, session: Option<Arc<Session>>) -> Peer {
         let mut profile = Hasher::new();
         terms.distinguish(&mut profile);
-        let secrets = self.secrets.read();
+        let secrets = self.shared.secrets.read();
         self.settings.templates().for_each(|template| secrets.distinguish(template, &caller, &mut profile));
         if self.pools_sessions() && !self.settings.is_shared_process() {
             profile.field(caller.identity);
@@ -141,17 +146,21 @@ impl Upstream {
         }
     }
 
-    async fn credentials(&self, caller: &Caller) -> Result<Credentials, Failure> {
-        let secrets = self.secrets.read().clone();
-        let mut credentials = Credentials { values: Vec::new(), redactor: secrets.redactor(Some(caller)) };
+    async fn credentials(&self, caller: &Arc<Caller>) -> Result<Credentials, Failure> {
+        let secrets = self.shared.secrets();
+        let (mut values, mut given) = (Vec::new(), secrets.redactor(Some(caller)));
         for template in self.settings.templates() {
-            credentials.values.push(secrets.render(template, caller, &mut credentials.redactor).await?);
+            values.push(secrets.render(template, caller, &mut given).await?);
         }
-        Ok(credentials)
+        Ok(Credentials { values, censor: Censor::new(given, caller.clone(), self.shared.clone()) })
     }
 }
 
 impl Shared {
+    fn secrets(&self) -> Arc<Secrets> {
+        self.secrets.read().clone()
+    }
+
     fn tools_changed(&self) {
         self.tool_changes.fetch_add(1, Relaxed);
     }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::Failure;
+use super::call::next_id;
 use super::inbound::Inbound;
-use super::link::next_id;
 use crate::mcp::{Message, meta};
 
 /// Asides beyond this are dropped, so that there is always room for the response.

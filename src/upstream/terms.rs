@@ -66,3 +66,29 @@ impl Serialize for Meta<'_> {
         members.end()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_gateways_terms_replace_the_clients_and_all_else_stays() {
+        let terms = Terms::new(Revision::STATELESS, Object::new(), Some(&json!({ "name": "a\"", "version": "1" })));
+        let declared = json!({ meta::CLIENT_CAPABILITIES: { "roots": {} }, meta::CLIENT_INFO: 1, "trace": "t" });
+        let stamped = json!({
+            meta::PROTOCOL_VERSION: "2026-07-28",
+            meta::CLIENT_CAPABILITIES: {},
+            meta::CLIENT_INFO: { "name": "a\"", "version": "1" },
+            "trace": "t",
+        });
+        for others in [1, 100] {
+            let with = |own: &Value| {
+                Object::from_iter((0..others).map(|n| (n.to_string(), json!(n))).chain([("_meta".into(), own.clone())]))
+            };
+            let written = serde_json::to_vec(&terms.stamp(with(&declared))).unwrap();
+            assert_eq!(json::parse(&written).unwrap(), Value::Object(with(&stamped)));
+        }
+    }
+}

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::trial::Decision;
+use super::report::{Ran, Report, Unexercised};
 use super::{Answer, Kind, Person, Trial, Workbench};
-use crate::common::text::visible;
 use crate::gateway::Code;
 use crate::mcp::Object;
 use crate::policy::{Policy, policy_files};
@@ -49,30 +48,6 @@ struct Case {
     expect: String,
     /// The rule or limit that must have decided.
     rule: Option<String>,
-}
-
-#[derive(Default, Serialize)]
-pub(crate) struct Report {
-    pub tests: Vec<Ran>,
-    /// The rules that took effect in no test, each as its upstream, its id and where it stands.
-    pub unexercised: Vec<Unexercised>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Ran {
-    pub name: String,
-    pub upstream: String,
-    pub source: String,
-    pub passed: bool,
-    pub expected: String,
-    pub expected_rule: Option<String>,
-    pub actual: Decision,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Unexercised {
-    pub rule: String,
-    pub source: String,
 }
 
 fn outcomes(_: &mut SchemaGenerator) -> Schema {
@@ -172,46 +147,5 @@ impl Workbench {
             spent: case.spent.clone(),
             answer: case.confirm,
         })
-    }
-}
-
-impl Ran {
-    pub(crate) fn expectation(&self) -> String {
-        self.expected.clone() + &self.expected_rule.as_ref().map(|rule| format!(" by `{rule}`")).unwrap_or_default()
-    }
-}
-
-impl std::fmt::Display for Decision {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match &self.rule {
-            Some(rule) => write!(f, "{} by `{rule}`", self.outcome),
-            None if self.outcome == Code::Forbidden.as_str() && self.arguments.is_none() => {
-                write!(f, "{}, since no rule allows it", self.outcome)
-            }
-            None => f.write_str(self.outcome),
-        }?;
-        self.hint.iter().try_for_each(|hint| write!(f, ": {hint}"))
-    }
-}
-
-impl Report {
-    pub(crate) fn failures(&self) -> usize {
-        self.tests.iter().filter(|test| !test.passed).count()
-    }
-
-    pub(crate) fn junit(&self) -> String {
-        let escape = |text: &str| quick_xml::escape::escape(visible(text)).into_owned();
-        let counts = format!("tests=\"{}\" failures=\"{}\"", self.tests.len(), self.failures());
-        let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n");
-        xml += &format!("  <testsuite name=\"toolgate\" {counts}>\n");
-        for test in &self.tests {
-            xml += &format!("    <testcase classname=\"{}\" name=\"{}\">", escape(&test.upstream), escape(&test.name));
-            if !test.passed {
-                let message = escape(&format!("expected {}, got {}", test.expectation(), test.actual));
-                xml += &format!("<failure message=\"{message}\">{}</failure>", escape(&test.source));
-            }
-            xml += "</testcase>\n";
-        }
-        xml + "  </testsuite>\n</testsuites>\n"
     }
 }

@@ -32,10 +32,11 @@ impl Workbench {
                 ))
             })
             .collect();
+        let rules = Vec::from_iter(self.scoped(&known, |policy| &policy.rules));
+        self.lint_callers(rules.iter().map(|(rule, _)| *rule), problems);
         let mut lint = Lint { problems };
-        for (rule, scope) in self.scoped(&known, |policy| &policy.rules) {
+        for (rule, scope) in rules {
             let at = rule.source.at();
-            self.lint_callers(rule, lint.problems);
             let covered = lint.names(&rule.tools, &at.key(rule.effect.key()), &scope);
             lint.expression(rule.when.as_ref(), &at.key("when"), if rule.names_only_tools() { &covered } else { &[] });
         }

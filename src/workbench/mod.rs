@@ -2,8 +2,10 @@
 
 mod access;
 mod cases;
+mod gaps;
 mod lint;
 mod probe;
+mod report;
 mod review;
 mod simulate;
 mod starter;
@@ -16,8 +18,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-pub(crate) use self::cases::{Report, TestFile};
+pub(crate) use self::cases::TestFile;
 pub(crate) use self::probe::read_tools;
+pub(crate) use self::report::Report;
 pub(crate) use self::review::{Change, changes};
 pub(crate) use self::simulate::Simulation;
 pub(crate) use self::starter::{Server, Starter};

@@ -8,16 +8,18 @@ use crate::yaml::{Problem, Problems};
 
 impl Workbench {
     /// Where API keys are the only callers, a name that is nearly one of theirs is a typo.
-    pub(super) fn lint_callers(&self, rule: &Rule, problems: &mut Problems) {
+    pub(super) fn lint_callers<'a>(&self, rules: impl Iterator<Item = &'a Rule>, problems: &mut Problems) {
         let auth = &self.config.auth;
         if !auth.providers().is_empty() || auth.client_certificates.is_some() {
             return;
         }
         let roles: Vec<_> = auth.api_keys.iter().flat_map(|key| &key.roles).map(String::as_str).collect();
         let subjects: Vec<_> = auth.api_keys.iter().map(|key| key.subject.as_str()).collect();
-        for (key, named, known) in
-            [("roles", &rule.audience.0.roles, roles), ("subjects", &rule.audience.0.subjects, subjects)]
-        {
+        let lists = rules.flat_map(|rule| {
+            let to = &rule.audience.0;
+            [(rule, "roles", &to.roles, &roles), (rule, "subjects", &to.subjects, &subjects)]
+        });
+        for (rule, key, named, known) in lists {
             for (index, name) in named.iter().enumerate().filter(|(_, name)| !known.contains(&name.as_str())) {
                 if closest(name, known.iter().copied())
                     .is_some_and(|meant| strsim::damerau_levenshtein(name, meant) <= 2)

@@ -81,6 +81,19 @@ impl Person {
     }
 }
 
+impl std::fmt::Display for Decision {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match &self.rule {
+            Some(rule) => write!(f, "{} by `{rule}`", self.outcome),
+            None if self.outcome == Code::Forbidden.as_str() && self.arguments.is_none() => {
+                write!(f, "{}, since no rule allows it", self.outcome)
+            }
+            None => f.write_str(self.outcome),
+        }?;
+        self.hint.iter().try_for_each(|hint| write!(f, ": {hint}"))
+    }
+}
+
 impl Trial {
     pub(super) fn facts<'a>(&'a self, arguments: Option<&'a Object>) -> Facts<'a> {
         let arguments = arguments.filter(|_| self.kind != Kind::Resource);

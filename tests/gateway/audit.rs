@@ -1,7 +1,5 @@
 //! The audit log.
 
-use rustix::process::{Resource, Rlimit, prlimit};
-
 use crate::support::*;
 
 #[tokio::test]
@@ -69,13 +67,12 @@ async fn while_the_log_cannot_be_written_calls_are_refused_unless_the_operator_c
             .config(json!({ "audit": { "on_failure": on_failure } }))
             .prelude("trap '' XFSZ");
         let gateway = setup.start().await;
-        let limit = |current| prlimit(Some(gateway.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
-        limit(Some(10));
+        gateway.limit_files(Some(10));
         gateway.alice().tools().await;
         eventually("the failure", async || gateway.metric(&["toolgate_audit_failing"]).await == 1.0).await;
         gateway.alice().call("read", json!({})).await.is(outcome);
         assert_eq!(mock.calls(), calls);
-        limit(None);
+        gateway.limit_files(None);
         gateway.audited(json!({ "name": "read", "outcome": outcome })).await;
         assert_eq!(gateway.audit().len(), 2);
     }

@@ -26,6 +26,15 @@ async fn keys_that_another_parser_could_confuse_are_refused() {
     for params in [r#"{"name":"read","name":"write"}"#, r#"{"name":"read","arguments":{"a":[{"b":1,"\u0062":2}]}}"#] {
         assert_has(&gateway.alice().raw(call(params)).await.with_status(400).is("-32700").text, "duplicate key");
     }
+    for (member, code) in [
+        (r#""m\u0065thod":"ping""#, "-32700"),
+        (r#""id":null"#, "-32700"),
+        (r#""x":1,"x":2"#, "-32700"),
+        (r#""Params":{}"#, "-32600"),
+    ] {
+        let body = call(&format!(r#"{{"name":"read"}},{member}"#));
+        gateway.alice().raw(body).await.with_status(400).is(code);
+    }
     assert!(mock.seen("").is_empty());
 }
 

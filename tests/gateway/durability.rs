@@ -3,8 +3,6 @@
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, prlimit};
-
 use crate::support::pki::Authority;
 use crate::support::proxy::Link;
 use crate::support::*;
@@ -69,13 +67,12 @@ async fn a_full_disk_refuses_writes_until_there_is_room() {
     let mock = Mock::start().await;
     let setup = Setup::new(&mock).config(json!({ "audit": { "file": "/dev/null" } })).prelude("trap '' XFSZ");
     let gateway = setup.start().await;
-    let limit = |current| prlimit(Some(gateway.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
     gateway.alice().write("before", json!({})).await.is("ok");
-    limit(Some(4096));
+    gateway.limit_files(Some(4096));
     gateway.alice().write("during", json!({})).await.is("STORE_UNAVAILABLE");
     gateway.alice().call("read", json!({})).await.is("ok");
     assert_eq!((mock.calls(), gateway.metric(&["toolgate_store_up"]).await), (2, 0.0));
-    limit(None);
+    gateway.limit_files(None);
     settles(&gateway.alice(), "during", json!({})).await.is("ok");
     gateway.alice().write("before", json!({})).await.is("replayed");
 }
@@ -211,12 +208,11 @@ async fn a_store_file_that_goes_missing_is_not_replaced_by_an_empty_one() {
     let mock = Mock::start().await;
     let setup = Setup::new(&mock).config(json!({ "audit": { "file": "/dev/null" } })).prelude("trap '' XFSZ");
     let gateway = setup.start().await;
-    let limit = |current| prlimit(Some(gateway.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
     gateway.alice().write("k", json!({})).await.is("ok");
     std::fs::rename(setup.path("toolgate.db"), setup.path("moved")).unwrap();
-    limit(Some(4096));
+    gateway.limit_files(Some(4096));
     gateway.alice().write("other", json!({})).await.is("STORE_UNAVAILABLE");
-    limit(None);
+    gateway.limit_files(None);
     sleep(2500).await;
     gateway.alice().write("k", json!({})).await.is("STORE_UNAVAILABLE");
     std::fs::rename(setup.path("moved"), setup.path("toolgate.db")).unwrap();

@@ -250,3 +250,22 @@ async fn a_key_of_several_lines_that_a_child_prints_stays_out_of_the_log() {
     eventually("its output", async || gateway.log().matches("[REDACTED]").count() == 4).await;
     assert!(!gateway.log().contains("canary"));
 }
+
+#[tokio::test]
+async fn a_process_that_is_older_than_a_secret_does_not_log_it() {
+    let script = "touch started; for _ in $(seq 600); do [ -e print ] && break; sleep 0.1; done; cat key >&2";
+    let setup = Setup::of(json!({ "command": ["sh", "-c", script] }));
+    let setup = setup.config(json!({ "secrets": { "key": { "file": "key" } } }));
+    setup.write("key", "canary-old\n");
+    let gateway = setup.start().await;
+    let rotating = async {
+        eventually("the process", async || setup.path("started").exists()).await;
+        setup.write("key", "canary-new\n");
+        gateway.reload().await;
+        setup.write("print", "");
+    };
+    let alice = gateway.alice().speaking(HANDSHAKE);
+    tokio::join!(alice.offer(), rotating);
+    gateway.logs("[REDACTED]").await;
+    assert!(!gateway.log().contains("canary"));
+}

@@ -78,3 +78,6 @@ pub(crate) fn has_media_type(headers: &http::HeaderMap, media_type: &str) -> boo
     let found = headers.get(http::header::CONTENT_TYPE).and_then(|it| it.as_bytes().split(|byte| *byte == b';').next());
     found.is_some_and(|found| found.trim_ascii().eq_ignore_ascii_case(media_type.as_bytes()))
 }
+
+#[cfg(test)]
+mod tests;

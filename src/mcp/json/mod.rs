@@ -3,17 +3,18 @@
 //! A request is read once, here, and what goes upstream is written from the value that was checked.
 //! Anything that the value could not hold faithfully is therefore refused.
 
+mod strict;
+
 use std::borrow::Cow;
-use std::cell::Cell;
-use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error};
 use serde_json::de::StrRead;
-use serde_json::map::Entry;
 use serde_json::{Map, Value};
+
+use self::strict::{Named, Strict, Tally};
 
 pub(crate) type Object = Map<String, Value>;
 
@@ -95,7 +96,7 @@ fn read_exact<T>(
 ) -> Result<T, serde_json::Error> {
     let text = str::from_utf8(bytes).map_err(serde_json::Error::custom)?;
     let (tally, mut reader) = (Tally::default(), serde_json::Deserializer::from_str(text));
-    let value = read(Strict { depth: 0, tally: &tally }, &mut reader)?;
+    let value = read(Strict::new(&tally), &mut reader)?;
     reader.end()?;
     if tally.past_64_bits.get() && SCALARS.find_iter(text).any(|scalar| is_rounded_integer(scalar.as_str())) {
         return Err(serde_json::Error::custom("an integer does not fit in 64 bits; send it as a string"));
@@ -108,133 +109,6 @@ fn is_rounded_integer(scalar: &str) -> bool {
         && scalar.parse::<i64>().is_err()
         && scalar.parse::<u64>().is_err()
         && scalar.parse::<f64>().is_ok_and(|float| float.to_string() != scalar)
-}
-
-#[derive(Clone, Copy)]
-struct Strict<'a> {
-    depth: usize,
-    tally: &'a Tally,
-}
-
-#[derive(Default)]
-struct Tally {
-    values: Cell<usize>,
-    past_64_bits: Cell<bool>,
-}
-
-impl Strict<'_> {
-    fn read_member<'de, A: MapAccess<'de>>(
-        self,
-        access: &mut A,
-        key: String,
-        object: &mut Object,
-    ) -> Result<(), A::Error> {
-        match object.entry(key) {
-            Entry::Vacant(entry) => access.next_value_seed(self).map(|value| _ = entry.insert(value)),
-            Entry::Occupied(entry) => Err(duplicate(entry.key())),
-        }
-    }
-
-    fn deeper<E: Error>(self) -> Result<Self, E> {
-        match self.depth < MAX_DEPTH {
-            true => Ok(Self { depth: self.depth + 1, ..self }),
-            false => Err(E::custom(format_args!("nested deeper than {MAX_DEPTH} levels"))),
-        }
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Strict<'_> {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
-        if self.tally.values.replace(self.tally.values.get() + 1) == MAX_VALUES {
-            return Err(D::Error::custom(format_args!("more than {MAX_VALUES} values")));
-        }
-        reader.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Strict<'_> {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
-        self.tally.past_64_bits.update(|seen| seen || value.abs() >= 2f64.powi(63));
-        Ok(value.into())
-    }
-
-    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
-        Ok(value.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let inner = self.deeper()?;
-        let mut items = Vec::new();
-        while let Some(item) = access.next_element_seed(inner)? {
-            items.push(item);
-        }
-        Ok(Value::Array(items))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
-        let inner = self.deeper()?;
-        let mut object = Object::new();
-        while let Some(key) = access.next_key()? {
-            inner.read_member(&mut access, key, &mut object)?;
-        }
-        Ok(Value::Object(object))
-    }
-}
-
-impl<'de> Deserialize<'de> for Rounded {
-    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        Strict { depth: 0, tally: &Tally::default() }.deserialize(reader).map(Self)
-    }
-}
-
-struct Named<'a, const N: usize>(Strict<'a>, [&'a str; N]);
-
-impl<'de, const N: usize> Visitor<'de> for Named<'_, N> {
-    type Value = Fields<N>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Fields<N>, A::Error> {
-        let (inner, mut fields) = (self.0.deeper()?, Fields { known: [const { None }; N], others: Object::new() });
-        while let Some(Key(key)) = access.next_key()? {
-            match self.1.iter().zip(&mut fields.known).find(|(name, _)| **name == key) {
-                Some((_, Some(_))) => return Err(duplicate(&key)),
-                Some((_, slot)) => *slot = Some(access.next_value_seed(inner)?),
-                None => inner.read_member(&mut access, key.into_owned(), &mut fields.others)?,
-            }
-        }
-        Ok(fields)
-    }
-}
-
-fn duplicate<E: Error>(key: &str) -> E {
-    E::custom(format_args!("duplicate key {:?}", String::from_iter(key.chars().take(100))))
 }
 
 #[cfg(test)]

@@ -10,13 +10,14 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, Uri};
 use url::Url;
 
-use super::link::{Link, Wire, next_id};
+use super::call::next_id;
+use super::censor::Censor;
+use super::link::{Link, Wire};
 use super::{Credentials, Failure, Kind, Peer, Remote, Shared, greeting};
 use crate::common::http_client::HttpClient;
 use crate::common::tls;
 use crate::config::{self, Config};
 use crate::mcp::{RawObject, Revision, headers};
-use crate::secrets::Redactor;
 pub(super) use endpoint::Endpoint;
 
 pub(super) struct Transport {
@@ -68,7 +69,7 @@ impl Transport {
         let endpoint = self.endpoint(&credentials.values)?;
         let Some(session) = &peer.session else {
             let remote = Remote { epoch: 0, revision: peer.terms.revision, id: None, stream: None };
-            return Ok((link(endpoint, &remote, credentials.redactor), None));
+            return Ok((link(endpoint, &remote, credentials.censor), None));
         };
         let live = || {
             session
@@ -79,24 +80,24 @@ impl Transport {
                 .filter(|remote| remote.stream.as_ref().is_none_or(|stream| !stream.board.is_closed()))
         };
         let _opening = match live() {
-            Some(remote) => return Ok((link(endpoint, &remote, credentials.redactor), None)),
+            Some(remote) => return Ok((link(endpoint, &remote, credentials.censor), None)),
             None => session.opening.lock().await,
         };
         let (remote, hello) = match live() {
             Some(remote) => (remote, None),
-            None => Box::pin(handshake(peer, &endpoint, &credentials.redactor))
+            None => Box::pin(handshake(peer, &endpoint, &credentials.censor))
                 .await
                 .map(|(remote, hello)| (remote, Some(hello)))?,
         };
         session.state.lock().remote = Some(remote.clone());
-        Ok((link(endpoint, &remote, credentials.redactor), hello))
+        Ok((link(endpoint, &remote, credentials.censor), hello))
     }
 
     pub(super) async fn close(&self, peer: &Peer, credentials: Credentials) {
         let remote = peer.session.as_ref().and_then(|session| session.state.lock().remote.take());
         if let (Some(remote), Ok(endpoint)) =
             (remote.filter(|remote| remote.id.is_some()), self.endpoint(&credentials.values))
-            && let Wire::Streamable(endpoint) = link(endpoint, &remote, credentials.redactor).wire
+            && let Wire::Streamable(endpoint) = link(endpoint, &remote, credentials.censor).wire
         {
             endpoint.delete().await;
         }
@@ -125,7 +126,7 @@ impl Transport {
     }
 }
 
-fn link(endpoint: Endpoint, remote: &Remote, redactor: Redactor) -> Link {
+fn link(endpoint: Endpoint, remote: &Remote, censor: Censor) -> Link {
     let wire = match &remote.stream {
         Some(stream) => Wire::Legacy(endpoint.at(stream.post_to.clone()), stream.clone()),
         None => {
@@ -133,7 +134,7 @@ fn link(endpoint: Endpoint, remote: &Remote, redactor: Redactor) -> Link {
             Wire::Streamable(endpoint.with(session.into_iter().chain([revision_header(remote.revision)])))
         }
     };
-    Link { wire, revision: remote.revision, epoch: remote.epoch, redactor }
+    Link { wire, revision: remote.revision, epoch: remote.epoch, censor }
 }
 
 fn revision_header(revision: Revision) -> (HeaderName, HeaderValue) {
@@ -141,26 +142,25 @@ fn revision_header(revision: Revision) -> (HeaderName, HeaderValue) {
 }
 
 /// Opens a session over Streamable HTTP or, where the server refuses the POST, over HTTP+SSE.
-async fn handshake(peer: &Peer, endpoint: &Endpoint, redactor: &Redactor) -> Result<(Remote, RawObject), Failure> {
+async fn handshake(peer: &Peer, endpoint: &Endpoint, censor: &Censor) -> Result<(Remote, RawObject), Failure> {
     let mut remote = Remote { epoch: next_id(), revision: peer.terms.revision, id: None, stream: None };
     let unnamed = Link {
         wire: Wire::Streamable(endpoint.clone()),
         revision: remote.revision,
         epoch: remote.epoch,
-        redactor: redactor.clone(),
+        censor: censor.clone(),
     };
     let (opened, may_be_legacy) = streamable::initialize(&unnamed, endpoint, &peer.terms).await;
     let failure = match opened {
         Ok((hello, revision, id)) => {
             let remote = Remote { revision, id, ..remote };
-            greeting::confirm(&link(endpoint.clone(), &remote, redactor.clone())).await?;
+            greeting::confirm(&link(endpoint.clone(), &remote, censor.clone())).await?;
             return Ok((remote, hello));
         }
         Err(failure) if may_be_legacy => failure,
         Err(failure) => return Err(failure),
     };
     remote.stream = Some(legacy::EventStream::open(endpoint).await?.ok_or(failure)?);
-    let (hello, revision) =
-        greeting::initialize(&link(endpoint.clone(), &remote, redactor.clone()), &peer.terms).await?;
+    let (hello, revision) = greeting::initialize(&link(endpoint.clone(), &remote, censor.clone()), &peer.terms).await?;
     Ok((Remote { revision, ..remote }, hello))
 }

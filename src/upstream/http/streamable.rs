@@ -9,7 +9,8 @@ use http::{Response, StatusCode};
 use super::endpoint::{Endpoint, bare, turned_away};
 use super::reader::Reader;
 use crate::mcp::{Message, Method, Object, RawObject, Reply, Revision, headers};
-use crate::upstream::link::{Answer, Call, Link};
+use crate::upstream::call::Call;
+use crate::upstream::link::{Answer, Link};
 use crate::upstream::{Ending, Failure, Kind, Sink, Terms, greeting};
 
 /// Attempts in a row to take a broken stream up again that may fail.

@@ -1,5 +1,6 @@
 //! Servers that the gateway starts as commands: which process serves whom, and how many there are.
 
+mod child;
 mod process;
 
 use std::collections::HashMap;
@@ -18,8 +19,9 @@ use super::{Credentials, Failure, Kind, Peer, Shared};
 use crate::common::digest::{Digest, Hasher};
 use crate::config::{self, Config};
 use crate::mcp::RawObject;
+use child::Launch;
 pub(super) use process::Lease;
-use process::{Launch, Process};
+use process::Process;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -90,7 +92,7 @@ impl Pool {
     ) -> Result<(Link, Option<RawObject>), Failure> {
         let lease = self.lease(peer, &credentials)?;
         let (hello, revision) = lease.greeted().await?;
-        Ok((lease.into_link(revision, credentials.redactor), Some(hello)))
+        Ok((lease.into_link(revision, credentials.censor), Some(hello)))
     }
 
     fn lease(&self, peer: &Peer, credentials: &Credentials) -> Result<Lease, Failure> {
@@ -123,7 +125,7 @@ impl Pool {
             env: self.settings.env.keys().cloned().zip(env.iter().cloned()).collect(),
             folder: self.folder.clone(),
             terms: peer.terms.clone(),
-            redactor: credentials.redactor.clone(),
+            censor: credentials.censor.clone(),
             is_shared: self.settings.is_shared_process(),
             idle_timeout: self.settings.idle_timeout(),
             start_timeout: self.settings.max_duration(),

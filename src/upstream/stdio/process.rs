@@ -1,46 +1,26 @@
-//! One child process, from its start to the reaping of its group.
+//! One child process as an MCP server: its greeting, its messages, its users and its end.
 
-use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use rustix::process::Pid;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::ChildStdout;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout};
-use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::sync::CancellationToken;
 
 use super::Children;
-use crate::common::text::{clip, visible};
+use super::child::{Launch, log, log_line, reap, spawn, write};
 use crate::mcp::{self, Message, RawObject, Reply, Revision};
-use crate::secrets::Redactor;
+use crate::upstream::call::next_id;
+use crate::upstream::censor::Censor;
 use crate::upstream::inbound::Meter;
-use crate::upstream::link::{Link, Wire, next_id};
+use crate::upstream::link::{Link, Wire};
 use crate::upstream::switchboard::Switchboard;
-use crate::upstream::{Failure, Kind, Shared, Terms, greeting};
-
-/// All that a child gets of the gateway's environment.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "TMPDIR"];
-/// How long a process gets after its input is closed, and again after SIGTERM.
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
-
-pub(super) struct Launch {
-    pub command: Vec<String>,
-    pub env: Vec<(String, String)>,
-    pub folder: PathBuf,
-    pub terms: Arc<Terms>,
-    pub redactor: Redactor,
-    pub is_shared: bool,
-    pub idle_timeout: Duration,
-    pub start_timeout: Duration,
-    pub shared: Arc<Shared>,
-}
+use crate::upstream::{Failure, Kind, greeting};
 
 type Greeted = Result<(RawObject, Revision), Failure>;
 
@@ -109,13 +89,13 @@ impl Process {
         let mut child = match spawn(launch) {
             Ok(child) => child,
             Err(error) => {
-                let program = launch.redactor.text(launch.command.first().map_or("", String::as_str)).into_owned();
+                let program = launch.censor.given.text(launch.command.first().map_or("", String::as_str)).into_owned();
                 return self.end(Failure::unreachable(format!("cannot start {program}: {error}")), Some(started));
             }
         };
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         tracing::debug!(upstream, pid = child.id(), "started a process");
-        let logging = tokio::spawn(log(child.stderr.take(), upstream.to_owned(), launch.redactor.by_line()));
+        let logging = tokio::spawn(log(child.stderr.take(), upstream.to_owned(), launch.censor.clone()));
         let (stdin, stdout) = (child.stdin.take(), child.stdout.take());
         // What it wrote before it exited is still read. A grandchild may keep the pipe open for ever.
         let exited = async {
@@ -155,7 +135,7 @@ impl Process {
 
     /// Returns only if the greeting fails.
     async fn greet(self: &Arc<Self>, launch: &Launch) -> Failure {
-        let (terms, link) = (&launch.terms, self.lease().into_link(launch.terms.revision, launch.redactor.clone()));
+        let (terms, link) = (&launch.terms, self.lease().into_link(launch.terms.revision, launch.censor.clone()));
         let greeted = match terms.revision.is_stateless() {
             true => greeting::discover(&link, terms).await.map(|hello| (hello, terms.revision)),
             false => timeout(launch.start_timeout, greeting::initialize(&link, terms))
@@ -200,7 +180,7 @@ impl Process {
                 _ if self.board.route(inbound.clone()) => return,
                 _ => {}
             },
-            Err(_) => log_line(&launch.shared.name, "stdout", &line, &launch.redactor.by_line()),
+            Err(_) => log_line(&launch.shared.name, "stdout", &line, &launch.censor),
         }
         meter.pace(line.len()).await;
     }
@@ -213,73 +193,6 @@ impl Process {
             }
         }
     }
-}
-
-fn spawn(launch: &Launch) -> std::io::Result<Child> {
-    let (program, arguments) = launch.command.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
-    let program = if program.contains('/') { launch.folder.join(program) } else { program.into() };
-    let inherited = INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(inherited).envs(launch.env.iter().cloned()).current_dir(&launch.folder);
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .kill_on_drop(true)
-        .spawn()
-}
-
-/// Never returns: a process that closes its input is found out by its output.
-async fn write(mut stdin: Option<ChildStdin>, mut queued: mpsc::Receiver<Bytes>) {
-    while let (Some(stdin), Some(message)) = (&mut stdin, queued.recv().await) {
-        // A client's answer is handed on as it was written, line breaks and all.
-        let mut line: Vec<u8> = message.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect();
-        line.push(b'\n');
-        if stdin.write_all(&line).await.is_err() {
-            break;
-        }
-    }
-    queued.close();
-    std::future::pending().await
-}
-
-/// Keeps reading whatever happens, because a full pipe would stall the server.
-async fn log(stderr: Option<ChildStderr>, upstream: String, redactor: Redactor) {
-    let Some(stderr) = stderr else { return };
-    let mut lines =
-        FramedRead::new(stderr, AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), 64 << 10));
-    let (mut count, mut after_error) = (0u32, false);
-    loop {
-        match lines.next().await {
-            Some(Ok(line)) => log_line(&upstream, "stderr", &line, &redactor),
-            // The stream pauses once after a line that was too long.
-            Some(Err(_)) => after_error = true,
-            None if std::mem::take(&mut after_error) => {}
-            None => return,
-        }
-        count += 1;
-        if count % 100 == 0 {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    }
-}
-
-fn log_line(upstream: &str, stream: &str, line: &[u8], redactor: &Redactor) {
-    let line = String::from_utf8_lossy(line);
-    if !line.trim().is_empty() {
-        tracing::info!(upstream, stream, "{}", visible(&clip(&redactor.text(line.trim()), 2000)));
-    }
-}
-
-/// Its input is closed by now. Launchers such as `npx` leave the real server as a grandchild, so
-/// the signals go to the whole group.
-async fn reap(child: &mut Child, group: Option<Pid>) {
-    for signal in [Signal::TERM, Signal::KILL] {
-        let _ = timeout(EXIT_PATIENCE, child.wait()).await;
-        let _ = group.map(|group| kill_process_group(group, signal));
-    }
-    let _ = child.wait().await;
 }
 
 impl Lease {
@@ -297,8 +210,8 @@ impl Lease {
         greeted.unwrap_or_else(|| Err(Failure::unreachable("its process was stopped")))
     }
 
-    pub(super) fn into_link(self, revision: Revision, redactor: Redactor) -> Link {
-        Link { epoch: self.0.epoch, wire: Wire::Stdio(self), revision, redactor }
+    pub(super) fn into_link(self, revision: Revision, censor: Censor) -> Link {
+        Link { epoch: self.0.epoch, wire: Wire::Stdio(self), revision, censor }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Arc;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 
 use super::tokens::{AUDIENCE, ISSUER, Signer};
 use super::{Client, Mock, Redis, Value, eventually, json, merge, until};
@@ -239,6 +239,11 @@ impl Gateway {
 
     pub(crate) fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
+    }
+
+    /// Stands in for a full disk. The gateway must have been started with XFSZ ignored.
+    pub(crate) fn limit_files(&self, bytes: Option<u64>) {
+        prlimit(Some(self.pid()), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

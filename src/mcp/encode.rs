@@ -1,0 +1,72 @@
+//! Writes JSON-RPC messages.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Object, Reply};
+
+pub(crate) fn encode_request(id: &Value, method: &str, params: &impl Serialize) -> Bytes {
+    encode_call(Some(id), method, params)
+}
+
+pub(crate) fn encode_notification(method: &str, params: &Object) -> Bytes {
+    encode_call(None, method, params)
+}
+
+/// Without an `id`, the response is to a request whose id could not be read.
+pub(crate) fn encode_response(id: Option<&Value>, reply: &Reply) -> Bytes {
+    let mut out = open(id);
+    match reply {
+        Reply::Result(result) => {
+            out.reserve(result.size() + 16);
+            out.extend_from_slice(br#""result":"#);
+            result.write(&mut out);
+        }
+        Reply::Error(error) => {
+            out.extend_from_slice(br#""error":"#);
+            write(&mut out, error);
+        }
+    }
+    out.push(b'}');
+    out.into()
+}
+
+/// The same bytes as [`encode_response`], with a result's large members shared instead of copied.
+pub(crate) fn response_parts(id: Option<&Value>, reply: &Reply) -> Vec<Bytes> {
+    let Reply::Result(result) = reply else { return vec![encode_response(id, reply)] };
+    let (mut parts, mut out) = (Vec::new(), open(id));
+    out.extend_from_slice(br#""result":"#);
+    result.write_with(&mut out, |out, value| match value.len() > 4096 {
+        true => parts.extend([std::mem::take(out).into(), value.clone()]),
+        false => out.extend_from_slice(value),
+    });
+    out.push(b'}');
+    parts.push(out.into());
+    parts
+}
+
+fn encode_call(id: Option<&Value>, method: &str, params: &impl Serialize) -> Bytes {
+    let mut out = open(id);
+    out.extend_from_slice(br#""method":"#);
+    write(&mut out, method);
+    out.extend_from_slice(br#","params":"#);
+    write(&mut out, params);
+    out.push(b'}');
+    out.into()
+}
+
+fn open(id: Option<&Value>) -> Vec<u8> {
+    let mut out = Vec::with_capacity(512);
+    out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
+    if let Some(id) = id {
+        out.extend_from_slice(br#""id":"#);
+        write(&mut out, id);
+        out.push(b',');
+    }
+    out
+}
+
+pub(super) fn write<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
+    serde_json::to_writer(out, value).expect("JSON values can be written to memory");
+}

@@ -34,7 +34,7 @@ impl Visit {
         self.start_span(method, &request, revision);
         let context = Context::new(self, caller, method, revision, &request).await?;
         match method {
-            Method::CallTool => context.call_tool(request).await,
+            Method::CallTool => Box::pin(context.call_tool(request)).await,
             Method::Listen => Box::pin(context.listen(request.params)).await,
             _ => Box::pin(context.other(request.params)).await,
         }
@@ -113,7 +113,7 @@ impl Context<'_> {
             Method::Unsubscribe => self.unsubscribe(params).await,
             Method::GetPrompt => self.get_prompt(params).await,
             Method::Complete => self.complete(params).await,
-            Method::CallTool | Method::Listen => unreachable!("they do not share this large future"),
+            Method::CallTool | Method::Listen => unreachable!("they are boxed apart, which keeps a stream small"),
         }
     }
 }

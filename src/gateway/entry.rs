@@ -54,9 +54,8 @@ impl Gateway {
             span: OnceLock::new(),
             trail: Mutex::new(trail),
         };
-        // Its room is allocated first, so that the future's kilobytes are made in place and never copied.
-        let work = Box::write(Box::new_uninit(), async move { visit.conclude(visit.enter(head.method, body).await) });
-        self.requests.spawn(Box::into_pin(work));
+        // Boxed, because spawning would copy it several times over.
+        self.requests.spawn(Box::pin(async move { visit.conclude(visit.enter(head.method, body).await) }));
         response
     }
 }

@@ -7,13 +7,15 @@ mod jwks;
 mod jwt;
 mod keys;
 
-use foldhash::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use rustls::pki_types::CertificateDer;
 
+use self::introspection::Introspector;
+use self::jwt::Verifier;
 use crate::caller::Caller;
 use crate::common::clock::now_ms;
 use crate::common::digest::{self, Digest};
@@ -21,8 +23,6 @@ use crate::config::Config;
 use crate::config::auth::{API_KEY_ISSUER, ApiKey, ClientCertificates};
 use crate::secrets::Secrets;
 use crate::yaml::Problems;
-use introspection::Introspector;
-use jwt::Verifier;
 
 /// Entra's tokens, with many groups, are the largest in use at about half of this.
 const MAX_TOKEN: usize = 16 * 1024;

@@ -16,11 +16,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use indexmap::IndexMap;
 
+pub(crate) use self::arguments::{CONFIRM, Checked, Invalid, Signature};
+pub(crate) use self::cache::{Catalogs, Freshness};
+pub(crate) use self::tighten::shown;
+pub(crate) use self::tool::{Schema, Tool};
 use crate::common::digest::{self, Digest};
-pub(crate) use arguments::{CONFIRM, Checked, Invalid, Signature};
-pub(crate) use cache::{Catalogs, Freshness};
-pub(crate) use tighten::shown;
-pub(crate) use tool::{Schema, Tool};
 
 pub(crate) struct Catalog {
     tools: IndexMap<String, Arc<Tool>, foldhash::fast::RandomState>,

@@ -19,11 +19,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use self::address::{address, http_url, provider_url};
+use self::checker::Checker;
+pub(crate) use self::environment::Environment;
+pub(crate) use self::template::{Part, Template};
 use crate::yaml::{At, Document, Problem, Problems, Shape, Version};
-pub(crate) use address::{address, http_url, provider_url};
-use checker::Checker;
-pub(crate) use environment::Environment;
-pub(crate) use template::{Part, Template};
 
 /// The configuration of a toolgate gateway.
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -1,8 +1,8 @@
 //! Bounds on the work in hand: in all, for each upstream and for each caller.
 
-use foldhash::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use crate::common::digest::Digest;

@@ -3,6 +3,7 @@
 use http::StatusCode;
 
 use super::explain;
+pub(crate) use super::explain::breach;
 use super::refusal::{Code, Refusal};
 use crate::catalog::pins::Lock;
 use crate::catalog::{CONFIRM, Checked, Schema, Signature, Tool};
@@ -10,8 +11,6 @@ use crate::limits::{Charge, Monitored};
 use crate::mcp::Object;
 use crate::policy::spec::Confirmation;
 use crate::policy::{Facts, Listing, Permitted, Rule, Rules, ToolPolicy};
-
-pub(crate) use super::explain::breach;
 
 pub(crate) type Verdict<T> = Result<T, Box<Refusal>>;
 

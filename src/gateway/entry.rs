@@ -14,7 +14,6 @@ use super::refusal::{Code, Outcome, Refusal, Stop};
 use super::responder::Responder;
 use super::snapshot::Endpoint;
 use super::visit::{Trail, Visit};
-
 use super::{Body, Gateway, Snapshot, explain};
 use crate::auth::Rejection;
 use crate::caller::Caller;

@@ -17,7 +17,6 @@ use super::refusal::{Outcome, Stop};
 use super::visit::Visit;
 use crate::caller::Caller;
 use crate::common::digest::{self, Digest};
-
 use crate::mcp::capabilities::{self, ClientFeature};
 use crate::mcp::{Object, Reply, Revision, headers};
 use crate::upstream::{self, Peer, Remote, Terms};

@@ -1,8 +1,8 @@
 //! Config, policies and lock files, compiled into one value that a reload swaps whole.
 
-use foldhash::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use url::Url;
 
 use crate::auth::Authenticator;

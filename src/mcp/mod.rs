@@ -16,14 +16,14 @@ pub(crate) mod result;
 mod revision;
 pub(crate) mod sse;
 
-pub(crate) use encode::{encode_notification, encode_request, encode_response, response_parts};
-pub(crate) use json::Object;
-pub(crate) use lookup::Lookup;
-pub(crate) use message::{Message, Reply, RpcError};
-pub(crate) use method::Method;
-pub(crate) use raw::RawObject;
-pub(crate) use request::{ClientMessage, Request};
-pub(crate) use revision::Revision;
+pub(crate) use self::encode::{encode_notification, encode_request, encode_response, response_parts};
+pub(crate) use self::json::Object;
+pub(crate) use self::lookup::Lookup;
+pub(crate) use self::message::{Message, Reply, RpcError};
+pub(crate) use self::method::Method;
+pub(crate) use self::raw::RawObject;
+pub(crate) use self::request::{ClientMessage, Request};
+pub(crate) use self::revision::Revision;
 
 /// Keys of `_meta` that the protocol defines.
 pub(crate) mod meta {

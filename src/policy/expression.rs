@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
+use cel::{IdedExpr, Value as Cel};
+
 use super::facts::{Facts, Reads, Variables};
 use super::functions;
 use crate::caller::Caller;
 use crate::yaml::{At, Problem};
-use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
-use cel::{IdedExpr, Value as Cel};
 
 const VARIABLES: [&str; 4] = ["caller", "tool", "args", "now"];
 const TYPE_NAMES: [&str; 11] =

@@ -16,15 +16,15 @@ mod uri;
 
 use std::sync::Arc;
 
+pub(crate) use self::decide::{Denial, Listing, Permitted, Rules};
+pub(crate) use self::expression::{ArgumentUse, Expression};
+pub(crate) use self::facts::Facts;
+pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
+pub(crate) use self::load::{Policies, policy_files};
+pub(crate) use self::rule::{Effect, Finding, Names, Rule, Subject};
+pub(crate) use self::settings::{KeySettings, KeySource, Settings, ToolEntry};
 use crate::caller::Caller;
 use crate::common::{BoundedMap, bounded_map};
-pub(crate) use decide::{Denial, Listing, Permitted, Rules};
-pub(crate) use expression::{ArgumentUse, Expression};
-pub(crate) use facts::Facts;
-pub(crate) use limit::{Budget, Holder, Limit, RateLimit};
-pub(crate) use load::{Policies, policy_files};
-pub(crate) use rule::{Effect, Finding, Names, Rule, Subject};
-pub(crate) use settings::{KeySettings, KeySource, Settings, ToolEntry};
 
 /// Everything that governs one upstream.
 pub(crate) struct Policy {

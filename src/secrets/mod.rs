@@ -6,19 +6,19 @@ pub(crate) mod provider;
 mod redact;
 mod spelling;
 
-use foldhash::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use secrecy::{ExposeSecret, SecretString};
 
+use self::file::{SecretDir, SecretFile};
+use self::oauth::TokenSource;
+pub(crate) use self::redact::Redactor;
 use crate::caller::Caller;
 use crate::common::digest::Hasher;
 use crate::config::secret::Secret;
 use crate::config::{Config, Part, Template};
 use crate::yaml::{At, Problem, Problems};
-use file::{SecretDir, SecretFile};
-use oauth::TokenSource;
-pub(crate) use redact::Redactor;
 
 pub(crate) struct Secrets {
     sources: HashMap<String, Source>,

@@ -16,6 +16,7 @@ use crate::mcp::json::SCALARS;
 /// A shorter value turns up in ordinary text all the time.
 pub(super) const MIN_LENGTH: usize = 6;
 const MASK: &str = "[REDACTED]";
+
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
     secrets: Vec<Arc<SecretString>>,

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::Entry;
-
 use crate::common::clock::now_ms;
 
 const GATHER: Duration = Duration::from_millis(10);

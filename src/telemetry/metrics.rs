@@ -1,9 +1,9 @@
 //! Prometheus metrics. Every label comes from the config, from a fixed list or from a server's tool list.
 
-use foldhash::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use parking_lot::RwLock;
 use prometheus_client::encoding::{EncodeLabelSet, prometheus_text};
 use prometheus_client::metrics::counter::{ConstCounter, Counter};

@@ -21,6 +21,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
+pub(crate) use self::breaker::Breakers;
+use self::censor::Censor;
+pub(crate) use self::exchange::{Exchange, Outgoing};
+pub(crate) use self::failure::{Ending, Failure, Kind};
+use self::link::Link;
+pub(crate) use self::link::{Event, Question, Sink};
+pub(crate) use self::peer::{Peer, Remote, Session};
+pub(crate) use self::stdio::Children;
+pub(crate) use self::terms::Terms;
 use crate::caller::Caller;
 use crate::common::allowance::Allowance;
 use crate::common::digest::Hasher;
@@ -28,21 +37,11 @@ use crate::config::{self, Config};
 use crate::mcp::RawObject;
 use crate::secrets::Secrets;
 use crate::yaml::Problem;
-pub(crate) use breaker::Breakers;
-use censor::Censor;
-pub(crate) use exchange::{Exchange, Outgoing};
-pub(crate) use failure::{Ending, Failure, Kind};
-use link::Link;
-pub(crate) use link::{Event, Question, Sink};
-pub(crate) use peer::{Peer, Remote, Session};
-pub(crate) use stdio::Children;
-pub(crate) use terms::Terms;
 
 pub(crate) struct Upstream {
     pub name: String,
     pub settings: config::upstream::Upstream,
     pub breakers: Breakers,
-
     transport: Transport,
     greetings: greeting::Greetings,
     shared: Arc<Shared>,

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
 use super::Terms;
 use super::http::legacy::EventStream;
 use crate::caller::Caller;
 use crate::common::digest::{self, Digest};
 use crate::mcp::Revision;
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 #[derive(Clone)]
 pub(crate) struct Peer {

@@ -16,12 +16,12 @@ use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
+use self::node::Node;
+use self::problem::{Position, Source};
+pub(crate) use self::problem::{Problem, Problems};
+pub(crate) use self::scalar::{Bytes, Span, Time, Version};
+pub(crate) use self::shape::{Shape, schema_of};
 use crate::common::{text, violation};
-use node::Node;
-use problem::{Position, Source};
-pub(crate) use problem::{Problem, Problems};
-pub(crate) use scalar::{Bytes, Span, Time, Version};
-pub(crate) use shape::{Shape, schema_of};
 
 pub(crate) struct Document {
     source: Arc<Source>,

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::common::http_client::{HttpClient, ResponseBody, SendError};
-use crate::common::text;
-use crate::mcp::headers::{self, Headers};
-use crate::upstream::{Ending, Failure, Kind, Shared};
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
+
+use crate::common::http_client::{HttpClient, ResponseBody, SendError};
+use crate::common::text;
+use crate::mcp::headers::{self, Headers};
+use crate::upstream::{Ending, Failure, Kind, Shared};
 
 #[derive(Clone)]
 pub(in crate::upstream) struct Endpoint(Arc<Parts>);

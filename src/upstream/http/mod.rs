@@ -10,6 +10,7 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue, Uri};
 use url::Url;
 
+pub(super) use self::endpoint::Endpoint;
 use super::call::next_id;
 use super::censor::Censor;
 use super::link::{Link, Wire};
@@ -18,7 +19,6 @@ use crate::common::http_client::HttpClient;
 use crate::common::tls;
 use crate::config::{self, Config};
 use crate::mcp::{RawObject, Revision, headers};
-pub(super) use endpoint::Endpoint;
 
 pub(super) struct Transport {
     client: HttpClient,

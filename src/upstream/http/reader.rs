@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use http_body_util::BodyExt;
+
 use crate::common::http_client::{ResponseBody, has_media_type};
 use crate::common::text;
 use crate::mcp::framing::Splitter;
 use crate::mcp::sse;
 use crate::upstream::inbound::{Inbound, MAX_MESSAGE, Meter, too_large};
 use crate::upstream::{Failure, Shared};
-use bytes::Bytes;
-use http_body_util::BodyExt;
 
 pub(super) struct Reader {
     body: ResponseBody,

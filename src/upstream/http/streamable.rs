@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::common::http_client::ResponseBody;
 use bytes::Bytes;
 use http::{Response, StatusCode};
 
 use super::endpoint::{Endpoint, bare, turned_away};
 use super::reader::Reader;
+use crate::common::http_client::ResponseBody;
 use crate::mcp::{Message, Method, Object, RawObject, Reply, Revision, headers};
 use crate::upstream::call::Call;
 use crate::upstream::link::{Answer, Link};

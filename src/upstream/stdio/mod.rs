@@ -14,14 +14,14 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
+use self::child::Launch;
+pub(super) use self::process::Lease;
+use self::process::Process;
 use super::link::Link;
 use super::{Credentials, Failure, Kind, Peer, Shared};
 use crate::common::digest::{Digest, Hasher};
 use crate::config::{self, Config};
 use crate::mcp::RawObject;
-use child::Launch;
-pub(super) use process::Lease;
-use process::Process;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

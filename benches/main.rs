@@ -85,8 +85,12 @@ impl Bench {
                 contestants.push(self.enter(Row { scenario, proxy, figures: Default::default() }, work, port).await);
             }
         }
-        for _ in 0..self.rounds {
-            for contestant in &mut contestants {
+        for round in 0..self.rounds {
+            let mut turns = Vec::from_iter(&mut contestants);
+            if round % 2 == 1 {
+                turns.reverse();
+            }
+            for contestant in turns {
                 contestant.round(self.span).await;
             }
         }
@@ -129,7 +133,7 @@ impl Contestant {
         self.row.note(report::RATE, calls / started.elapsed().as_secs_f64());
         // The audit log's last batch belongs to this round.
         tokio::time::sleep(Duration::from_millis(30)).await;
-        self.row.note(report::CPU, self.proxy.cpu().saturating_sub(cpu).as_secs_f64() * 1e6 / calls);
+        self.row.note(report::CPU, (self.proxy.cpu() - cpu).as_secs_f64() * 1e6 / calls);
         if let Some((before, after)) = scripts.zip(self.proxy.scripts_run()) {
             self.row.note(report::TRIPS, (after - before) / calls);
         }

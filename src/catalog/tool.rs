@@ -94,7 +94,7 @@ impl Schema {
         }
         let (mut input, validator) =
             dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
-        let has_slow_pattern = subschema::has_slow_pattern(&mut input);
+        let has_slow_pattern = subschema::has_slow_pattern(&input);
         Ok(Self { headers: mirror::param_headers(&mut input)?, input, validator, has_slow_pattern })
     }
 }

@@ -51,10 +51,15 @@ pub(crate) fn is_slow(pattern: &str) -> bool {
     !pattern.starts_with('^') && ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|start| pattern.contains(start))
 }
 
-pub(crate) fn has_slow_pattern(schema: &mut Value) -> bool {
-    let mut found = false;
-    walk(schema, "", &mut |schema, _| found |= schema.get("pattern").and_then(Value::as_str).is_some_and(is_slow));
-    found
+/// Looks everywhere, since a `$ref` may lead anywhere.
+pub(crate) fn has_slow_pattern(schema: &Value) -> bool {
+    match schema {
+        Value::Object(members) => {
+            schema["pattern"].as_str().is_some_and(is_slow) || members.values().any(has_slow_pattern)
+        }
+        Value::Array(items) => items.iter().any(has_slow_pattern),
+        _ => false,
+    }
 }
 
 /// Options for a schema that someone else wrote: nothing is fetched, and no pattern runs for long.

@@ -97,7 +97,7 @@ impl Fragment {
         let validator = options.build(&schema).map_err(|error| {
             within(error.instance_path().as_str()).error(format!("this is not a valid JSON Schema: {error}"))
         })?;
-        let mut schema = options.dereference(&schema).unwrap_or(schema);
-        Ok(Self { has_slow_pattern: subschema::has_slow_pattern(&mut schema), schema, validator })
+        let schema = options.dereference(&schema).unwrap_or(schema);
+        Ok(Self { has_slow_pattern: subschema::has_slow_pattern(&schema), schema, validator })
     }
 }

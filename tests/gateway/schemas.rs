@@ -214,6 +214,19 @@ async fn a_small_request_cannot_make_validation_explode() {
 }
 
 #[tokio::test]
+async fn a_slow_pattern_is_bounded_wherever_it_stands() {
+    let slow = json!({ "pattern": "(?=.*[0-9])[a-z]" });
+    let referring = json!({ "properties": { "q": { "$ref": "#/components/q" } }, "components": { "q": slow } });
+    let tightened = format!("{{ effect: read, schema: {{ properties: {{ q: {slow} }} }} }}");
+    for (schema, settings) in [(referring, "{ effect: read }"), (json!({ "properties": { "q": {} } }), &tightened)] {
+        let (mock, gateway) = start(schema, settings).await;
+        let answer = gateway.alice().call("t", json!({ "q": "a".repeat(5000) })).await;
+        assert_has(answer.is("VALIDATION_ERROR").said(), "q is too long");
+        assert_eq!(mock.calls(), 0);
+    }
+}
+
+#[tokio::test]
 async fn what_one_callers_session_was_shown_is_no_fallback_for_another() {
     let mock = Mock::start().await;
     mock.on("tools/list", |seen| match seen.header("mcp-session-id") {

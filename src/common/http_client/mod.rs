@@ -1,7 +1,7 @@
 //! A pooled HTTP/1.1 client. It follows no redirect, so a credential goes only where it was aimed.
 //!
 //! The pool is ours because a write's record depends on knowing, of every failure, whether any of the
-//! request has left.
+//! request has left. hyper-util's does not always tell.
 
 mod dial;
 mod pool;
@@ -13,11 +13,11 @@ use bytes::Bytes;
 use http::header::HOST;
 use http::{Request, Response, Uri};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use tower::BoxError;
 
-use self::dial::Dialer;
+use self::dial::{Connection, Dialer};
 use self::pool::Pool;
-pub(crate) use self::pool::ResponseBody;
 
 #[derive(Clone)]
 pub(crate) struct HttpClient(Arc<Parts>);
@@ -50,18 +50,20 @@ impl HttpClient {
     }
 
     /// A request that an idle connection hands back unwritten goes to another. No other is ever sent again.
-    pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<ResponseBody>, SendError> {
-        let Parts { dialer, pool } = &*self.0;
+    pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {
         let path = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         let url = std::mem::replace(request.uri_mut(), path);
         loop {
-            let (mut connection, is_new) = match pool.take(&url) {
+            let (mut connection, is_new) = match self.0.pool.take(&url) {
                 Some(connection) => (connection, false),
-                None => (Box::pin(dialer.connect(&url)).await.map_err(SendError::NotSent)?, true),
+                None => Box::pin(self.connect(&url)).await.map_err(SendError::NotSent)?,
             };
             request.headers_mut().entry(HOST).or_insert_with(|| connection.host.clone());
             let mut error = match connection.sender.try_send_request(request).await {
-                Ok(response) => return Ok(response.map(|body| pool.lend(connection, body))),
+                Ok(response) => {
+                    self.0.pool.give_back(connection);
+                    return Ok(response);
+                }
                 Err(error) => error,
             };
             request = match error.take_message() {
@@ -70,6 +72,19 @@ impl HttpClient {
                 None => return Err(SendError::Broken(error.into_error())),
             };
         }
+    }
+
+    /// A connection, and whether it is new. If one falls free first, the new one is left to the pool.
+    async fn connect(&self, url: &Uri) -> Result<(Box<Connection>, bool), BoxError> {
+        let (parts, target) = (self.0.clone(), url.clone());
+        let mut dialing = Box::pin(async move { parts.dialer.connect(&target).await });
+        let freed = tokio::select! {
+            new = &mut dialing => return Ok((new?, true)),
+            freed = self.0.pool.wait_for(url) => freed,
+        };
+        let pool = self.0.pool.clone();
+        tokio::spawn(async move { dialing.await.map(|new| pool.give_back(new)) });
+        Ok((freed, false))
     }
 }
 

@@ -18,7 +18,7 @@ impl Server {
     }
 
     /// One request that must come on `open`, or else on a new connection.
-    async fn serve(&self, client: &HttpClient, open: Option<TcpStream>, answer: &str) -> (TcpStream, ResponseBody) {
+    async fn serve(&self, client: &HttpClient, open: Option<TcpStream>, answer: &str) -> (TcpStream, Incoming) {
         let serving = async {
             let mut stream = match open {
                 Some(stream) => stream,
@@ -65,7 +65,24 @@ async fn no_connection_is_used_that_is_in_mid_answer_or_closed_or_another_server
 
     let (_idle, body) = server.serve(&client, None, WHOLE).await;
     body.collect().await.unwrap();
-    other.serve(&client, None, WHOLE).await;
+    drop(other.serve(&client, None, WHOLE).await);
+}
+
+#[tokio::test]
+async fn a_request_takes_a_connection_that_falls_free_while_no_new_one_opens() {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let (server, client) = (Server(socket.listen(0).unwrap()), HttpClient::tcp(None));
+    let (mut stream, body) = server.serve(&client, None, &WHOLE[..WHOLE.len() - 1]).await;
+    let _filling_the_backlog = TcpStream::connect(server.0.local_addr().unwrap()).await.unwrap();
+    let freeing = async {
+        stream.write_all(b"k").await.unwrap();
+        body.collect().await.unwrap();
+        stream.read_exact(&mut [0]).await.unwrap();
+        stream.write_all(WHOLE.as_bytes()).await.unwrap();
+    };
+    let (response, ()) = tokio::join!(async { client.send(server.request()).await.unwrap() }, freeing);
+    assert!(response.status().is_success());
 }
 
 #[tokio::test]

@@ -8,8 +8,9 @@ use futures_util::TryFutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 
-use crate::common::http_client::{HttpClient, ResponseBody, SendError};
+use crate::common::http_client::{HttpClient, SendError};
 use crate::common::text;
 use crate::mcp::headers::{self, Headers};
 use crate::upstream::{Ending, Failure, Kind, Shared};
@@ -52,12 +53,12 @@ impl Endpoint {
         self.0.headers.iter().any(|(name, _)| name == headers::SESSION_ID)
     }
 
-    pub(super) async fn post(&self, body: Bytes, extra: &Headers) -> Result<Response<ResponseBody>, Ending> {
+    pub(super) async fn post(&self, body: Bytes, extra: &Headers) -> Result<Response<Incoming>, Ending> {
         self.send(self.request(Method::POST, extra, body)).await
     }
 
     /// Opens an event stream, or takes one up after the event `resume_after`.
-    pub(super) async fn get(&self, resume_after: Option<&Bytes>) -> Result<Response<ResponseBody>, Failure> {
+    pub(super) async fn get(&self, resume_after: Option<&Bytes>) -> Result<Response<Incoming>, Failure> {
         let mut extra = vec![(ACCEPT, HeaderValue::from_static("text/event-stream"))];
         extra.extend(resume_after.and_then(|id| Some((headers::LAST_EVENT_ID, HeaderValue::from_bytes(id).ok()?))));
         let mut request = self.request(Method::GET, &extra, Bytes::new());
@@ -94,7 +95,7 @@ impl Endpoint {
         request
     }
 
-    fn send(&self, request: Request<Full<Bytes>>) -> impl Future<Output = Result<Response<ResponseBody>, Ending>> {
+    fn send(&self, request: Request<Full<Bytes>>) -> impl Future<Output = Result<Response<Incoming>, Ending>> {
         self.0.client.send(request).map_err(|error| {
             let failure = Failure::unreachable(text::causes(&error));
             match error {
@@ -128,7 +129,7 @@ pub(super) fn bare(status: StatusCode) -> Failure {
 }
 
 /// Reads the little that is left of a body, so that its connection can be used again.
-pub(super) fn drain(body: ResponseBody) {
+pub(super) fn drain(body: Incoming) {
     if !hyper::body::Body::is_end_stream(&body) {
         tokio::spawn(tokio::time::timeout(Duration::from_secs(1), Limited::new(body, 4096).collect()));
     }

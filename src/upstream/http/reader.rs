@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
+use hyper::body::Incoming;
 
-use crate::common::http_client::{ResponseBody, has_media_type};
+use crate::common::http_client::has_media_type;
 use crate::common::text;
 use crate::mcp::framing::Splitter;
 use crate::mcp::sse;
@@ -14,7 +15,7 @@ use crate::upstream::inbound::{Inbound, MAX_MESSAGE, Meter, too_large};
 use crate::upstream::{Failure, Shared};
 
 pub(super) struct Reader {
-    body: ResponseBody,
+    body: Incoming,
     format: Format,
     meter: Meter,
     shared: Arc<Shared>,
@@ -27,7 +28,7 @@ enum Format {
 
 impl Reader {
     /// `None` for a body of any other type.
-    pub(super) fn new(headers: &http::HeaderMap, body: ResponseBody, shared: &Arc<Shared>) -> Option<Self> {
+    pub(super) fn new(headers: &http::HeaderMap, body: Incoming, shared: &Arc<Shared>) -> Option<Self> {
         let format = if has_media_type(headers, "application/json") {
             // The length is only the server's word, so it sets aside no more than a small answer needs.
             Format::Json(Splitter::with_capacity(hyper::body::Body::size_hint(&body).lower().min(128 << 10) as usize))

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};
+use hyper::body::Incoming;
 
 use super::endpoint::{Endpoint, bare, turned_away};
 use super::reader::Reader;
-use crate::common::http_client::ResponseBody;
 use crate::mcp::{Message, Method, Object, RawObject, Reply, Revision, headers};
 use crate::upstream::call::Call;
 use crate::upstream::link::{Answer, Link};
@@ -30,7 +30,7 @@ pub(in crate::upstream) async fn call(link: &Link, endpoint: &Endpoint, call: &C
 
 /// A server that has forgotten a session answers 404, or 400 if it follows the SDKs' examples. But
 /// an error under a tool call's own id may be its handler's, and that call is never sent again.
-async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<ResponseBody>, call: &Call) -> Answer {
+async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, call: &Call) -> Answer {
     let (head, body) = response.into_parts();
     let first = match Reader::new(&head.headers, body, endpoint.shared()) {
         Some(mut reader) => {
@@ -86,7 +86,7 @@ pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: 
     Err(Failure::unreachable("the stream ended"))
 }
 
-async fn read(link: &Link, endpoint: &Endpoint, response: Response<ResponseBody>, id: u64, sink: Sink<'_>) -> Ending {
+async fn read(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, id: u64, sink: Sink<'_>) -> Ending {
     let (head, body) = response.into_parts();
     if let Some(failure) = turned_away(&head, false) {
         let no_such_method = head.status == StatusCode::METHOD_NOT_ALLOWED && link.revision.is_stateless();

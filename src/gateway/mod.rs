@@ -107,6 +107,7 @@ impl Gateway {
     /// Requests in flight keep the snapshot that they started with.
     pub(crate) fn adopt(&self, snapshot: Snapshot) {
         snapshot.auth.warm_up();
+        snapshot.in_force.replace(snapshot.secrets.clone());
         snapshot.endpoints().for_each(|endpoint| endpoint.upstream.use_secrets(snapshot.secrets.clone()));
         self.snapshot.send_replace(Arc::new(snapshot));
     }

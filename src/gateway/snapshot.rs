@@ -12,7 +12,7 @@ use crate::common::digest;
 use crate::common::pattern::Pattern;
 use crate::config::Config;
 use crate::policy::{Policies, Policy};
-use crate::secrets::Secrets;
+use crate::secrets::{InForce, Secrets};
 use crate::upstream::{Children, Upstream};
 use crate::yaml::Problems;
 
@@ -26,7 +26,9 @@ pub(crate) struct Snapshot {
     origins: Vec<String>,
     pub(super) auth: Authenticator,
     pub(super) mask: Vec<Pattern>,
+    /// These two are the same in every snapshot.
     pub(super) children: Children,
+    pub(super) in_force: InForce,
     endpoints: HashMap<String, Arc<Endpoint>>,
 }
 
@@ -87,6 +89,7 @@ impl Snapshot {
         let auth = Authenticator::new(&config, &secrets, &mut problems);
         old.inspect(|old| auth.inherit(&old.auth));
         let children = old.map(|old| old.children.clone()).unwrap_or_default();
+        let in_force = old.map_or_else(|| InForce::new(secrets.clone()), |old| old.in_force.clone());
         let mut endpoints = HashMap::default();
         for (name, policy) in policies.by_upstream {
             let lock = problems.note(Lock::read(&Lock::path(&config, &name))).flatten();
@@ -94,8 +97,8 @@ impl Snapshot {
             let (upstream, catalogs) = match kept.filter(|kept| kept.upstream.settings == config.upstreams[&name]) {
                 Some(kept) => (kept.upstream.clone(), kept.catalogs.clone()),
                 None => {
-                    let upstream = problems.note(Upstream::new(&config, &name, secrets.clone(), &children));
-                    let Some(upstream) = upstream.map(Arc::new) else { continue };
+                    let upstream = Upstream::new(&config, &name, secrets.clone(), in_force.clone(), &children);
+                    let Some(upstream) = problems.note(upstream).map(Arc::new) else { continue };
                     (upstream.clone(), Arc::new(Catalogs::new(upstream)))
                 }
             };
@@ -105,7 +108,8 @@ impl Snapshot {
         }
         let mask = config.audit.mask.iter().map(|name| Pattern::new(&name.to_lowercase())).collect();
         let (public_url, local_url, origins) = Default::default();
-        let snapshot = Self { config, secrets, public_url, local_url, origins, auth, mask, children, endpoints };
+        let snapshot =
+            Self { config, secrets, public_url, local_url, origins, auth, mask, children, in_force, endpoints };
         problems.or_fail(Some(snapshot))
     }
 }

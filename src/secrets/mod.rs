@@ -9,6 +9,7 @@ mod spelling;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 
 use self::file::{SecretDir, SecretFile};
@@ -23,6 +24,11 @@ use crate::yaml::{At, Problem, Problems};
 pub(crate) struct Secrets {
     sources: HashMap<String, Source>,
 }
+
+/// The secrets of the latest config, for whatever outlives a reload. They are only for redacting: what
+/// a name now stands for may be meant for another server.
+#[derive(Clone)]
+pub(crate) struct InForce(Arc<RwLock<Arc<Secrets>>>);
 
 enum Source {
     Env(Arc<SecretString>),
@@ -119,6 +125,20 @@ impl Secrets {
 
     fn source(&self, name: &str) -> Result<&Source, Missing> {
         self.sources.get(name).ok_or_else(|| Missing::Unavailable(format!("the secret `{name}` could not be read")))
+    }
+}
+
+impl InForce {
+    pub(crate) fn new(secrets: Arc<Secrets>) -> Self {
+        Self(Arc::new(RwLock::new(secrets)))
+    }
+
+    pub(crate) fn replace(&self, secrets: Arc<Secrets>) {
+        *self.0.write() = secrets;
+    }
+
+    pub(crate) fn redactor(&self, caller: &Caller) -> Redactor {
+        self.0.read().redactor(Some(caller))
     }
 }
 

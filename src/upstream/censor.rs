@@ -2,26 +2,25 @@
 
 use std::sync::Arc;
 
-use super::Shared;
 use crate::caller::Caller;
-use crate::secrets::Redactor;
+use crate::secrets::{InForce, Redactor};
 
 #[derive(Clone)]
 pub(super) struct Censor {
     /// Those that were in force, or were sent, when the request or the process began.
     pub given: Redactor,
     caller: Arc<Caller>,
-    shared: Arc<Shared>,
+    in_force: InForce,
 }
 
 impl Censor {
-    pub(super) fn new(given: Redactor, caller: Arc<Caller>, shared: Arc<Shared>) -> Self {
-        Self { given, caller, shared }
+    pub(super) fn new(given: Redactor, caller: Arc<Caller>, in_force: InForce) -> Self {
+        Self { given, caller, in_force }
     }
 
     /// For a stream or a process, which outlives the secrets that it began with.
     pub(super) fn current(&self) -> Redactor {
-        let mut redactor = self.shared.secrets().redactor(Some(&self.caller));
+        let mut redactor = self.in_force.redactor(&self.caller);
         redactor.extend(&self.given);
         redactor
     }

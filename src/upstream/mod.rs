@@ -35,13 +35,16 @@ use crate::common::allowance::Allowance;
 use crate::common::digest::Hasher;
 use crate::config::{self, Config};
 use crate::mcp::RawObject;
-use crate::secrets::Secrets;
+use crate::secrets::{InForce, Secrets};
 use crate::yaml::Problem;
 
 pub(crate) struct Upstream {
     pub name: String,
     pub settings: config::upstream::Upstream,
     pub breakers: Breakers,
+    /// A reload brings new secrets without disturbing connections and processes.
+    secrets: RwLock<Arc<Secrets>>,
+    in_force: InForce,
     transport: Transport,
     greetings: greeting::Greetings,
     shared: Arc<Shared>,
@@ -55,8 +58,6 @@ enum Transport {
 /// What all readers of one upstream share.
 struct Shared {
     name: String,
-    /// A reload brings new secrets without disturbing connections and processes.
-    secrets: RwLock<Arc<Secrets>>,
     allowance: Allowance,
     tool_changes: AtomicU64,
 }
@@ -73,13 +74,13 @@ impl Upstream {
         config: &Config,
         name: &str,
         secrets: Arc<Secrets>,
+        in_force: InForce,
         children: &Children,
     ) -> Result<Self, Problem> {
         let at = config.at("/upstreams").key(name);
         let settings = config.upstreams.get(name).ok_or_else(|| at.error("there is no such upstream"))?.clone();
         let allowance = Allowance::new(config.limits.buffered());
-        let (secrets, tool_changes) = (RwLock::new(secrets), AtomicU64::new(0));
-        let shared = Arc::new(Shared { name: name.to_owned(), secrets, allowance, tool_changes });
+        let shared = Arc::new(Shared { name: name.to_owned(), allowance, tool_changes: AtomicU64::new(0) });
         let transport = match settings.command {
             Some(_) => Transport::Stdio(Box::new(stdio::Pool::new(config, &settings, shared.clone(), children))),
             None => Transport::Http(Box::new(
@@ -90,6 +91,8 @@ impl Upstream {
             name: name.to_owned(),
             breakers: Breakers::new(settings.breaker, settings.command.is_none() || settings.is_shared_process()),
 
+            secrets: RwLock::new(secrets),
+            in_force,
             greetings: greeting::Greetings::default(),
             settings,
             transport,
@@ -98,7 +101,7 @@ impl Upstream {
     }
 
     pub(crate) fn use_secrets(&self, secrets: Arc<Secrets>) {
-        *self.shared.secrets.write() = secrets;
+        *self.secrets.write() = secrets;
     }
 
     /// How many times the server has said that its tools changed, or has been started anew.
@@ -121,7 +124,7 @@ impl Upstream {
     pub(crate) fn peer(&self, caller: Arc<Caller>, terms: Arc<Terms>, session: Option<Arc<Session>>) -> Peer {
         let mut profile = Hasher::new();
         terms.distinguish(&mut profile);
-        let secrets = self.shared.secrets.read();
+        let secrets = self.secrets.read();
         self.settings.templates().for_each(|template| secrets.distinguish(template, &caller, &mut profile));
         if self.pools_sessions() && !self.settings.is_shared_process() {
             profile.field(caller.identity);
@@ -146,20 +149,16 @@ impl Upstream {
     }
 
     async fn credentials(&self, caller: &Arc<Caller>) -> Result<Credentials, Failure> {
-        let secrets = self.shared.secrets();
+        let secrets = self.secrets.read().clone();
         let (mut values, mut given) = (Vec::new(), secrets.redactor(Some(caller)));
         for template in self.settings.templates() {
             values.push(secrets.render(template, caller, &mut given).await?);
         }
-        Ok(Credentials { values, censor: Censor::new(given, caller.clone(), self.shared.clone()) })
+        Ok(Credentials { values, censor: Censor::new(given, caller.clone(), self.in_force.clone()) })
     }
 }
 
 impl Shared {
-    fn secrets(&self) -> Arc<Secrets> {
-        self.secrets.read().clone()
-    }
-
     fn tools_changed(&self) {
         self.tool_changes.fetch_add(1, Relaxed);
     }

@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Tool};
 use crate::config::Config;
 use crate::error::Error;
 use crate::mcp::{Method, Revision, capabilities};
-use crate::secrets::Secrets;
+use crate::secrets::{InForce, Secrets};
 use crate::upstream::{Children, Failure, Kind, Session, Terms, Upstream};
 use crate::yaml::Problems;
 
@@ -30,7 +30,7 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
     let secrets = Secrets::load(config, needed, &mut problems);
     let (secrets, children, caller) =
         (Arc::new(problems.or_fail(Some(secrets))?), Children::default(), Arc::new(caller));
-    let upstream = Upstream::new(config, name, secrets.clone(), &children)?;
+    let upstream = Upstream::new(config, name, secrets.clone(), InForce::new(secrets.clone()), &children)?;
 
     let (mut tools, mut failures) = (IndexMap::<String, Arc<Tool>>::new(), Vec::new());
     for revision in [Revision::LAST_HANDSHAKE, Revision::STATELESS] {

@@ -269,3 +269,21 @@ async fn a_process_that_is_older_than_a_secret_does_not_log_it() {
     gateway.logs("[REDACTED]").await;
     assert!(!gateway.log().contains("canary"));
 }
+
+#[tokio::test]
+async fn a_call_that_outlives_its_upstreams_settings_does_not_show_the_new_secret() {
+    let mock = Mock::start().await;
+    let setup = bearing(&mock, json!({ "env": "OLD" })).env("OLD", "canary-old").env("NEW", "canary-new");
+    let (gateway, mut opened) = (setup.start().await, mock::streams(&mock, "tools/call"));
+    let serving = async {
+        let (seen, events) = opened.recv().await.unwrap();
+        let setup = setup.clone().config(json!({ "secrets": { "next": { "env": "NEW" } } }));
+        setup.upstream(json!({ "headers": { "X-Key": "${secrets.next}" } }));
+        gateway.reload().await;
+        events.send(notice("message", json!({ "level": "error", "data": "canary-old canary-new" }))).unwrap();
+        events.send(event(seen.reply(json!({ "content": [] })))).unwrap();
+    };
+    let alice = gateway.alice().initialize().await;
+    let (answer, ()) = tokio::join!(alice.call("read", json!({})), serving);
+    assert_has(format!("{answer:?}"), "[REDACTED] [REDACTED]");
+}

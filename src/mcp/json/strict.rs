@@ -38,6 +38,13 @@ impl<'a> Strict<'a> {
         }
     }
 
+    fn count<E: Error>(self) -> Result<(), E> {
+        match self.tally.values.replace(self.tally.values.get() + 1) < MAX_VALUES {
+            true => Ok(()),
+            false => Err(E::custom(format_args!("more than {MAX_VALUES} values"))),
+        }
+    }
+
     fn deeper<E: Error>(self) -> Result<Self, E> {
         match self.depth < MAX_DEPTH {
             true => Ok(Self { depth: self.depth + 1, ..self }),
@@ -50,9 +57,7 @@ impl<'de> DeserializeSeed<'de> for Strict<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
-        if self.tally.values.replace(self.tally.values.get() + 1) == MAX_VALUES {
-            return Err(D::Error::custom(format_args!("more than {MAX_VALUES} values")));
-        }
+        self.count()?;
         reader.deserialize_any(self)
     }
 }
@@ -124,6 +129,7 @@ impl<'de, const N: usize> Visitor<'de> for Named<'_, N> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Fields<N>, A::Error> {
+        self.0.count()?;
         let (inner, mut fields) = (self.0.deeper()?, Fields { known: [const { None }; N], others: Object::new() });
         while let Some(Key(key)) = access.next_key()? {
             match self.1.iter().zip(&mut fields.known).find(|(name, _)| **name == key) {

@@ -71,6 +71,7 @@ proptest! {
         let mut text = value.to_string().into_bytes();
         let at = at % text.len();
         text[at] = byte;
+        prop_assert_eq!(parse_fields(&text, [""]).is_ok(), parse(&text).is_ok());
         if let Ok(strict) = parse(&text) {
             prop_assert_eq!(strict, serde_json::from_slice::<Value>(&text).unwrap());
         }

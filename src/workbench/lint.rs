@@ -18,18 +18,17 @@ struct Known<'a> {
     policy: Arc<ToolPolicy>,
 }
 
-/// The tools of all the upstreams that one file governs. `None` where one of them has no lock file.
-type Scope<'a> = Option<Vec<&'a Known<'a>>>;
+/// The tools of each upstream that one file governs, by name. `None` where one of them has no lock file.
+type Scope<'a> = Option<Vec<&'a Tools<'a>>>;
+type Tools<'a> = IndexMap<&'a str, Known<'a>>;
 
 impl Workbench {
     pub(crate) fn lint(&self, problems: &mut Problems) {
-        let known: HashMap<&str, Vec<Known>> = (self.pinned.iter())
+        let known: HashMap<&str, Tools> = (self.pinned.iter())
             .filter_map(|(name, tools)| {
                 let policy = self.policies.by_upstream.get(name)?;
-                Some((
-                    name.as_str(),
-                    tools.values().map(|tool| Known { tool, policy: policy.tool(&tool.name) }).collect(),
-                ))
+                let tools = tools.iter().map(|(name, tool)| (name.as_str(), Known { tool, policy: policy.tool(name) }));
+                Some((name.as_str(), tools.collect()))
             })
             .collect();
         let rules = Vec::from_iter(self.scoped(&known, |policy| &policy.rules));
@@ -71,7 +70,7 @@ impl Workbench {
     /// Each entry once, however many upstreams share it.
     fn scoped<'a, T: 'a>(
         &'a self,
-        known: &'a HashMap<&str, Vec<Known<'a>>>,
+        known: &'a HashMap<&str, Tools<'a>>,
         entries: impl Fn(&'a Policy) -> &'a Vec<Arc<T>>,
     ) -> impl Iterator<Item = (&'a T, Scope<'a>)> {
         let mut governed = IndexMap::<*const T, (&T, Vec<&str>)>::new();
@@ -80,10 +79,7 @@ impl Workbench {
                 governed.entry(Arc::as_ptr(entry)).or_insert((entry, Vec::new())).1.push(upstream);
             }
         }
-        governed.into_values().map(|(entry, upstreams)| {
-            let tools = upstreams.into_iter().map(|upstream| known.get(upstream)).collect::<Option<Vec<_>>>();
-            (entry, tools.map(|tools| tools.into_iter().flatten().collect()))
-        })
+        governed.into_values().map(|(entry, upstreams)| (entry, upstreams.iter().map(|it| known.get(it)).collect()))
     }
 }
 
@@ -98,16 +94,17 @@ impl Lint<'_> {
         let only_tools = ["resources", "prompts"].iter().all(|key| at.key(key).value().is_none());
         let except = names.except.iter().enumerate().filter(|_| only_tools).map(|found| ("except", found));
         for (key, (index, pattern)) in names.listed.iter().enumerate().map(|found| ("tools", found)).chain(except) {
-            if !tools.iter().any(|known| pattern.matches(&known.tool.name)) {
+            if matching(pattern, tools).is_empty() {
                 self.no_such_tool(at.key(key).key(index).error(missing(pattern)), pattern, tools);
             }
         }
-        tools.iter().copied().filter(|known| names.contains(&known.tool.name)).collect()
+        let listed = names.listed.iter().flat_map(|pattern| matching(pattern, tools));
+        listed.filter(|known| names.contains(&known.tool.name)).collect()
     }
 
-    fn no_such_tool(&mut self, problem: crate::yaml::Problem, pattern: &Pattern, tools: &[&Known]) {
+    fn no_such_tool(&mut self, problem: crate::yaml::Problem, pattern: &Pattern, tools: &[&Tools]) {
         let problem = problem.help("if the server has changed, run `toolgate pin`");
-        self.problems.push(problem.suggest(pattern.as_str(), tools.iter().map(|known| known.tool.name.as_str())));
+        self.problems.push(problem.suggest(pattern.as_str(), tools.iter().flat_map(|tools| tools.keys().copied())));
     }
 
     fn expression(&mut self, expression: Option<&Expression>, at: &At, tools: &[&Known]) {
@@ -150,9 +147,9 @@ impl Lint<'_> {
         self.problems.push(problem.help(format!("use `{function}(args.{name}, [...])`")).warning());
     }
 
-    fn entry(&mut self, entry: &ToolEntry, tools: &[&Known]) {
+    fn entry(&mut self, entry: &ToolEntry, tools: &[&Tools]) {
         let at = entry.source.at();
-        let covered: Vec<_> = tools.iter().filter(|known| entry.pattern.matches(&known.tool.name)).collect();
+        let covered = matching(&entry.pattern, tools);
         let Some(first) = covered.first() else {
             return self.no_such_tool(at.key_error(missing(&entry.pattern)), &entry.pattern, tools);
         };
@@ -222,6 +219,13 @@ impl Known<'_> {
         self.tool.schema.is_err()
             || self.signature().outline().requires(name)
             || self.policy.settings.inject.contains_key(name)
+    }
+}
+
+fn matching<'a>(pattern: &Pattern, scope: &[&'a Tools<'a>]) -> Vec<&'a Known<'a>> {
+    match pattern.is_exact() {
+        true => scope.iter().filter_map(|tools| tools.get(pattern.as_str())).collect(),
+        false => scope.iter().flat_map(|tools| tools.values()).filter(|it| pattern.matches(&it.tool.name)).collect(),
     }
 }
 

@@ -25,6 +25,10 @@ impl Hasher {
         self
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub(crate) fn finish(&self) -> Digest {
         sha256(&self.0)
     }

@@ -50,10 +50,14 @@ pub(crate) struct Round {
     pub answers: Object,
 }
 
-/// What ties a seal to its call. Most calls take one round, so it is hashed only when needed.
-struct Binding {
-    call: Hasher,
-    arguments: Hasher,
+/// What ties a seal to its call.
+enum Binding {
+    /// Most calls take one round, and so never need the digest.
+    Deferred {
+        call: Hasher,
+        arguments: Hasher,
+    },
+    Hashed(Digest),
 }
 
 impl Context<'_> {
@@ -63,8 +67,9 @@ impl Context<'_> {
         if !self.revision.is_stateless() {
             return Ok(Round::default());
         }
-        let mut call = Binding { call: Hasher::new(), arguments: canonical::hasher(arguments) };
-        call.call.field(self.caller().identity).field(&*self.endpoint.name).field(self.method.as_str()).field(name);
+        let mut call = Hasher::new();
+        call.field(self.caller().identity).field(&*self.endpoint.name).field(self.method.as_str()).field(name);
+        let call = Binding::new(call, canonical::hasher(arguments));
         let Some(sealed) = sealed.filter(|sealed| !sealed.is_null()) else {
             return Ok(Round { call: Some(call), ..Round::default() });
         };
@@ -135,8 +140,17 @@ impl State {
 }
 
 impl Binding {
+    /// Large arguments are hashed at once, or a call would hold a second copy of them until it ends.
+    fn new(call: Hasher, arguments: Hasher) -> Self {
+        let (is_large, deferred) = (arguments.size() > 4096, Self::Deferred { call, arguments });
+        if is_large { Self::Hashed(deferred.digest()) } else { deferred }
+    }
+
     fn digest(&self) -> Digest {
-        self.call.clone().field(self.arguments.finish()).finish()
+        match self {
+            Self::Deferred { call, arguments } => call.clone().field(arguments.finish()).finish(),
+            Self::Hashed(digest) => *digest,
+        }
     }
 }
 

@@ -45,6 +45,18 @@ async fn request_state_is_sealed_over_the_caller_and_the_call() {
 }
 
 #[tokio::test]
+async fn request_state_is_sealed_over_large_arguments_too() {
+    let mock = Mock::start().await;
+    asks(&mock, "elicitation/create");
+    let gateway = Setup::new(&mock).start().await;
+    let (alice, ending_in) = (gateway.alice(), |end: &str| json!({ "text": "a".repeat(100_000) + end }));
+    let asked = alice.call("read", ending_in("x")).await;
+    alice.request("tools/call", reply("read", ending_in("y"), &asked)).await.is("-32602");
+    alice.request("tools/call", reply("read", ending_in("x"), &asked)).await.is("ok");
+    assert_eq!(mock.calls(), 2);
+}
+
+#[tokio::test]
 async fn a_keyed_write_that_asks_for_input_runs_each_round_once_and_is_paid_for_once() {
     let redis = Redis::start("");
     for on_redis in [false, true] {

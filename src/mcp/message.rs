@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use serde::Serialize;
-use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 
 use super::json::{self, Key, Object, Rounded};
@@ -124,7 +124,7 @@ impl<'de> Visitor<'de> for Envelope<'_> {
                 "params" => Rounded(params) = access.next_value()?,
                 "error" => Rounded(error) = access.next_value()?,
                 "result" => result = access.next_value_seed(OrNull(Members(self.0)))?,
-                _ => IgnoredAny = access.next_value()?,
+                _ => Rounded(_) = access.next_value()?,
             }
         }
         let params = json::into_object(params);
@@ -162,5 +162,19 @@ impl<'de> Visitor<'de> for OrNull<'_> {
 
     fn visit_some<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
         self.0.deserialize(reader).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_that_is_not_used_is_read_as_strictly_as_the_others() {
+        let parse = |extra: &str| Message::parse(&format!(r#"{{"id":1,"result":{{}},"extra":{extra}}}"#).into());
+        assert!(parse(r#"{"a":1}"#).is_ok());
+        for extra in [r#"{"a":1,"a":2}"#, "1e999", &("[".repeat(65) + &"]".repeat(65))] {
+            assert!(parse(extra).is_err(), "{extra}");
+        }
     }
 }

@@ -106,7 +106,7 @@ impl Writes {
 }
 
 fn state() -> impl TypedValueParser<Value = State> {
-    PossibleValuesParser::new(["running", "waiting", "unknown", "done"])
+    PossibleValuesParser::new([State::Running, State::Waiting, State::Unknown, State::Done].map(State::as_str))
         .try_map(|name| serde_json::from_value(name.into()))
 }
 

@@ -3,7 +3,9 @@
 use secrecy::SecretString;
 use serde_json::{Map, Value, json};
 
-use crate::common::digest::{self, Digest};
+use crate::crypto::digest::{
+    Digest, {self},
+};
 
 #[derive(Debug)]
 pub(crate) struct Caller {

@@ -3,26 +3,35 @@
 //! It is a program, and this library is only its body. The README says how to use it, and
 //! CONTRIBUTING.md how it is built.
 
+mod admin;
 mod auth;
+mod cache;
 mod caller;
 mod catalog;
 mod cli;
-mod common;
+mod clock;
 mod config;
+mod credentials;
+mod crypto;
 mod demo;
 mod error;
 mod gateway;
 mod idempotency;
+mod json;
 mod limits;
 mod mcp;
-mod operator;
+mod net;
+mod offline;
 mod policy;
-mod secrets;
+mod redact;
+mod schema;
 mod server;
 mod store;
 mod telemetry;
+#[cfg(test)]
+mod testing;
+mod text;
 mod upstream;
-mod workbench;
 mod yaml;
 
 const USER_AGENT: &str = concat!("toolgate/", env!("CARGO_PKG_VERSION"));

@@ -8,7 +8,7 @@ use x509_cert::ext::pkix::name::GeneralName;
 
 use super::Rejection;
 use crate::caller::Caller;
-use crate::common::clock::millis;
+use crate::clock::millis;
 use crate::config::auth::{CERTIFICATE_ISSUER, ClientCertificates, San};
 
 pub(super) fn caller(der: &CertificateDer, settings: &ClientCertificates) -> Result<Caller, Rejection> {

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::Rejection;
 use crate::caller::Caller;
-use crate::common::clock::now_ms;
-use crate::common::text::quoted;
+use crate::clock::now_ms;
 use crate::config::Config;
 use crate::config::auth::ClaimPath;
-use crate::mcp::Object;
+use crate::json::Object;
+use crate::text::quoted;
 
 /// How far the issuer's clock may be ahead of ours. Expiry gets no such allowance.
 const SKEW_MS: u64 = 60_000;

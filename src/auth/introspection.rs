@@ -10,14 +10,14 @@ use tokio::sync::OnceCell;
 
 use super::Rejection;
 use super::claims::{Expectations, Grant};
-use crate::common::digest::Digest;
-use crate::common::{BoundedMap, bounded_map};
+use crate::cache::{BoundedMap, bounded_map};
 use crate::config::Config;
 use crate::config::auth::Introspection;
 use crate::config::secret::ClientAuth;
-use crate::mcp::json;
-use crate::secrets::Secrets;
-use crate::secrets::provider::{Client, Provider};
+use crate::credentials::Secrets;
+use crate::credentials::provider::{Client, Provider};
+use crate::crypto::digest::Digest;
+use crate::json;
 use crate::yaml::{Problem, Span};
 
 /// How many tokens that were never seen to be good may be put to the provider each second.

@@ -12,12 +12,13 @@ use super::Rejection;
 use super::claims::{Expectations, Grant};
 use super::jwks::KeySet;
 use super::keys::Keys;
-use crate::common::digest::Digest;
-use crate::common::text::quoted;
-use crate::common::{BoundedMap, bounded_map, forget_stale};
+use crate::cache::{BoundedMap, bounded_map, forget_stale};
 use crate::config::Config;
-use crate::mcp::{Object, json};
-use crate::secrets::Secrets;
+use crate::credentials::Secrets;
+use crate::crypto::digest::Digest;
+use crate::json;
+use crate::json::Object;
+use crate::text::quoted;
 use crate::yaml::Problems;
 
 /// After this, a token may be forgotten when a new one comes. One still in use is then verified again.

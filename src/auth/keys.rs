@@ -9,13 +9,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::jwks::KeySet;
-use crate::common::text;
 use crate::config::auth::Jwt;
 use crate::config::{Config, Template, provider_url};
-use crate::mcp::json;
-use crate::secrets::Secrets;
-use crate::secrets::provider::Provider;
+use crate::credentials::Secrets;
+use crate::credentials::provider::Provider;
 use crate::yaml::{At, Problem};
+use crate::{json, text};
 
 pub(super) struct Keys {
     origin: Origin,

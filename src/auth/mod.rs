@@ -17,11 +17,14 @@ use rustls::pki_types::CertificateDer;
 use self::introspection::Introspector;
 use self::jwt::Verifier;
 use crate::caller::Caller;
-use crate::common::clock::now_ms;
-use crate::common::digest::{self, Digest};
+use crate::clock::now_ms;
 use crate::config::Config;
 use crate::config::auth::{API_KEY_ISSUER, ApiKey, ClientCertificates};
-use crate::secrets::Secrets;
+use crate::credentials::Secrets;
+use crate::crypto::digest::{
+    Digest, {self},
+};
+use crate::crypto::random;
 use crate::yaml::Problems;
 
 /// Entra's tokens, with many groups, are the largest in use at about half of this.
@@ -54,7 +57,7 @@ pub(crate) struct NewKey {
 
 impl NewKey {
     pub(crate) fn new(subject: &str, roles: &[String], scopes: &[String]) -> Self {
-        let key = format!("{API_KEY_PREFIX}{}", digest::random_hex::<24>());
+        let key = format!("{API_KEY_PREFIX}{}", random::hex::<24>());
         let mut entry =
             serde_json::json!({ "subject": subject, "sha256": const_hex::encode(digest::sha256(key.as_bytes())) });
         for (name, list) in [("roles", roles), ("scopes", scopes)].into_iter().filter(|(_, list)| !list.is_empty()) {

@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Catalog;
-use crate::common::digest::{self, Digest};
-use crate::common::{BoundedMap, bounded_map, forget_stale};
+use crate::cache::{BoundedMap, bounded_map, forget_stale};
+use crate::crypto::digest::{
+    Digest, {self},
+};
 use crate::mcp::Method;
 use crate::upstream::{Failure, Peer, Upstream};
 

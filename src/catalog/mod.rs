@@ -1,14 +1,7 @@
-//! An upstream's tools: their compiled schemas, what the model is shown of them, and their pins.
+//! An upstream's tools: their definitions, a cache of them, and their pins.
 
-mod arguments;
 mod cache;
-mod coerce;
-mod dialect;
-mod mirror;
-mod misfits;
-mod outline;
 pub(crate) mod pins;
-mod tighten;
 mod tool;
 
 use std::sync::Arc;
@@ -16,11 +9,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use indexmap::IndexMap;
 
-pub(crate) use self::arguments::{CONFIRM, Checked, Invalid, Signature};
 pub(crate) use self::cache::{Catalogs, Freshness};
-pub(crate) use self::tighten::shown;
-pub(crate) use self::tool::{Schema, Tool};
-use crate::common::digest::{self, Digest};
+pub(crate) use self::tool::Tool;
+use crate::crypto::digest::{
+    Digest, {self},
+};
 
 pub(crate) struct Catalog {
     tools: IndexMap<String, Arc<Tool>, foldhash::fast::RandomState>,

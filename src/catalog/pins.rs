@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Tool;
-use crate::common::digest::{self, Digest};
-use crate::common::text;
 use crate::config::Config;
-use crate::mcp::{Object, json};
+use crate::crypto::digest::{
+    Digest, {self},
+};
+use crate::json::Object;
 use crate::yaml::Problem;
+use crate::{json, text};
 
 /// What a model reads or a client acts on. Icons and `_meta` change without changing the tool.
 const PINNED: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
@@ -86,5 +88,5 @@ fn pinned(definition: &Object) -> Object {
 }
 
 pub(super) fn digest_of(definition: &Object) -> Digest {
-    crate::mcp::canonical::digest(&pinned(definition))
+    crate::json::canonical::digest(&pinned(definition))
 }

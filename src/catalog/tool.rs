@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Weak};
 
 use bytes::Bytes;
-use jsonschema::Validator;
 use parking_lot::Mutex;
-use serde_json::Value;
 
-use super::{dialect, mirror, pins};
-use crate::common::digest::{self, Digest};
-use crate::common::subschema;
-use crate::common::text::clip;
-use crate::mcp::headers::ParamHeader;
-use crate::mcp::{Object, json};
+use super::pins;
+use crate::crypto::digest::{
+    Digest, {self},
+};
+use crate::json;
+use crate::json::Object;
+use crate::schema::Schema;
+use crate::text::clip;
 
 pub(crate) struct Tool {
     pub name: String,
@@ -22,14 +22,6 @@ pub(crate) struct Tool {
     pub pin: Digest,
     /// The error says why the tool cannot be offered. One such tool spoils no other.
     pub schema: Result<Schema, String>,
-}
-
-pub(crate) struct Schema {
-    /// The input schema in standard spelling.
-    pub input: Value,
-    pub validator: Validator,
-    pub headers: Vec<ParamHeader>,
-    pub has_slow_pattern: bool,
 }
 
 impl Tool {
@@ -76,25 +68,5 @@ impl Tool {
                 "a tool is unavailable"
             );
         }
-    }
-}
-
-impl Schema {
-    fn compile(definition: &Object) -> Result<Self, String> {
-        if definition.get("execution").is_some_and(|execution| execution["taskSupport"] == "required") {
-            return Err("it runs only as a task, and tasks are not carried".to_owned());
-        }
-        // Clients compile the output schema, and some drop every tool when one fails.
-        if let Some(output) = definition.get("outputSchema").filter(|schema| !schema.is_null()) {
-            dialect::compile(output.clone()).map_err(|cause| format!("its outputSchema {cause}"))?;
-        }
-        let input = definition.get("inputSchema").filter(|schema| schema.is_object()).ok_or("it has no inputSchema")?;
-        if input.get("type").is_some_and(|kind| kind != "object") {
-            return Err("its inputSchema is not of an object".to_owned());
-        }
-        let (mut input, validator) =
-            dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
-        let has_slow_pattern = subschema::has_slow_pattern(&input);
-        Ok(Self { headers: mirror::param_headers(&mut input)?, input, validator, has_slow_pattern })
     }
 }

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use super::caller::CallerFlags;
-use super::output::{self, Format};
+use super::output::{
+    Format, {self},
+};
 use crate::error::Error;
-use crate::workbench::Workbench;
+use crate::offline::Workbench;
 
 /// Print who may call what
 #[derive(clap::Args)]

@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use super::output::{self, Format};
+use super::output::{
+    Format, {self},
+};
 use crate::auth::NewKey;
 use crate::error::Error;
 use crate::yaml::splice::flow;

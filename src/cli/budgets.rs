@@ -5,9 +5,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::order;
-use super::output::{self, Format, GOOD};
+use super::output::{
+    Format, GOOD, {self},
+};
+use crate::admin::{Command, Counters};
 use crate::error::Error;
-use crate::operator::{Command, Counters};
 use crate::policy::Policies;
 use crate::yaml::Problems;
 

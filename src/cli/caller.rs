@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::mcp::json;
-use crate::workbench::Person;
+use crate::json;
+use crate::offline::Person;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Caller")]

@@ -4,9 +4,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::output::{self, BAD, Format, GOOD, NOTE, count};
+use super::output::{
+    BAD, Format, GOOD, NOTE, count, {self},
+};
 use crate::error::Error;
-use crate::workbench::Workbench;
+use crate::offline::Workbench;
 use crate::yaml::Problems;
 
 /// Check the config and the policies, without a network or a secret

@@ -1,6 +1,8 @@
 //! `toolgate demo`.
 
-use super::output::{self, BAD, GOOD, STRONG};
+use super::output::{
+    BAD, GOOD, STRONG, {self},
+};
 use crate::demo::{Stage, TOUR};
 use crate::error::Error;
 

@@ -5,10 +5,13 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::caller::{CallerFlags, pair};
-use super::output::{self, BAD, Format, GOOD};
+use super::output::{
+    BAD, Format, GOOD, {self},
+};
 use crate::error::Error;
-use crate::mcp::{Object, json};
-use crate::workbench::{Answer, Kind, Trial, Workbench};
+use crate::json;
+use crate::json::Object;
+use crate::offline::{Answer, Kind, Trial, Workbench};
 
 /// Show how each rule decides one call, and why
 #[derive(clap::Args)]

@@ -5,11 +5,15 @@ use std::path::Path;
 use serde_json::json;
 
 use super::files::replace;
-use super::output::{self, Format, GOOD, count};
+use super::output::{
+    Format, GOOD, count, {self},
+};
 use crate::catalog::pins::Lock;
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
-use crate::workbench::{self, Person, Server, Starter};
+use crate::offline::{
+    Person, Server, Starter, {self},
+};
 
 /// Read a server's tools, and write a config, a policy, its tests and a lock file
 ///
@@ -53,7 +57,7 @@ impl Init {
             return Err(format!("{} exists, and is not overwritten", taken.display()).into());
         }
         std::fs::create_dir_all(config.path("."))?;
-        let lock = workbench::read_tools(config, &name, Person::default().into_caller(config)).await?;
+        let lock = offline::read_tools(config, &name, Person::default().into_caller(config)).await?;
         let texts = [starter.policy(&lock), starter.tests(&lock), lock.to_text()];
         paths.iter().zip(&texts).try_for_each(|(path, text)| replace(path, text))?;
         replace(path, config.source().text())?;

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::admin::{
+    Command, Desk, Order, {self},
+};
 use crate::config::{Config, Environment};
+use crate::credentials::Secrets;
 use crate::error::Error;
-use crate::operator::{self, Command, Desk, Order};
-use crate::secrets::Secrets;
 use crate::store;
 use crate::telemetry::{AuditLog, Stream};
 use crate::yaml::Problems;
@@ -25,7 +27,7 @@ pub(crate) async fn give(config: &Config, command: Command) -> Result<Value, Err
     let changes = matches!(command, Command::Resolve { .. } | Command::Reset(_));
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
     let order = Order { by: user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw())), command };
-    if let Some(answer) = operator::ask_gateway(config, &order).await {
+    if let Some(answer) = admin::ask_gateway(config, &order).await {
         return Ok(answer?);
     } else if config.store.redis.is_none() && !store::file(config).exists() {
         return Err(format!("there is no store at {}; the gateway makes it", store::file(config).display()).into());

@@ -1,11 +1,13 @@
 //! What commands print. Colour shows only on a terminal, and other people's text stays text.
 
-use std::io::{self, Write};
+use std::io::{
+    Write, {self},
+};
 
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
-use crate::common::text::visible;
+use crate::text::visible;
 use crate::yaml::Problems;
 
 pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();

@@ -6,11 +6,15 @@ use serde_json::json;
 
 use super::caller::CallerFlags;
 use super::files::replace;
-use super::output::{self, BAD, Format, GOOD, NOTE, PLAIN, STRONG, count};
+use super::output::{
+    BAD, Format, GOOD, NOTE, PLAIN, STRONG, count, {self},
+};
 use crate::catalog::pins::Lock;
 use crate::config::{Config, Environment};
 use crate::error::Error;
-use crate::workbench::{self, Change};
+use crate::offline::{
+    Change, {self},
+};
 use crate::yaml::Problems;
 
 /// Record a server's tool definitions as reviewed, or show how they have changed
@@ -38,14 +42,14 @@ impl Pin {
         let config = Config::load(config, Environment::Optional, &mut problems);
         let (config, person) = (problems.or_fail(config)?, self.caller.person());
         if let Some(name) = self.name.as_ref().filter(|name| !config.upstreams.contains_key(*name)) {
-            return Err(workbench::unknown_upstream(&config, name).into());
+            return Err(offline::unknown_upstream(&config, name).into());
         }
         let (mut report, mut is_current) = (Vec::new(), true);
         for name in config.upstreams.keys().filter(|name| self.name.as_ref().is_none_or(|only| only == *name)) {
             let path = Lock::path(&config, name);
             let old = Lock::read(&path)?;
-            let new = workbench::read_tools(&config, name, person.clone().into_caller(&config)).await?;
-            let changes = workbench::changes(old.as_ref(), &new);
+            let new = offline::read_tools(&config, name, person.clone().into_caller(&config)).await?;
+            let changes = offline::changes(old.as_ref(), &new);
             let differs = old.is_none() || !changes.is_empty();
             if differs && !self.check {
                 replace(&path, &new.to_text())?;

@@ -3,7 +3,7 @@
 use super::output;
 use crate::error::Error;
 use crate::yaml::schema_of;
-use crate::{config, policy, workbench};
+use crate::{config, offline, policy};
 
 /// Print the JSON Schema of a kind of file, for an editor
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ impl Schema {
         Ok(output::json(&match self.of {
             Kind::Config => schema_of::<config::File>(),
             Kind::Policy => schema_of::<policy::spec::File>(),
-            Kind::Test => schema_of::<workbench::TestFile>(),
+            Kind::Test => schema_of::<offline::TestFile>(),
         })?)
     }
 }

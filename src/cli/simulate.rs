@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::output::{self, Format, STRONG};
+use super::output::{
+    Format, STRONG, {self},
+};
 use crate::error::Error;
-use crate::workbench::{Simulation, Workbench};
+use crate::offline::{Simulation, Workbench};
 
 /// Replay an audit log against the policies as they are now
 #[derive(clap::Args)]

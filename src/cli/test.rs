@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::output::{self, BAD, Format, GOOD, NOTE};
+use super::output::{
+    BAD, Format, GOOD, NOTE, {self},
+};
 use crate::error::Error;
-use crate::workbench::{Report, Workbench};
+use crate::offline::{Report, Workbench};
 use crate::yaml::Problems;
 
 /// Run the policy tests, without a network or a secret

@@ -5,9 +5,11 @@ use std::path::Path;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::order;
-use super::output::{self, Format, GOOD, STRONG};
+use super::output::{
+    Format, GOOD, STRONG, {self},
+};
+use crate::admin::{Command, Resolution};
 use crate::error::Error;
-use crate::operator::{Command, Resolution};
 use crate::store::{Filter, RecordId, State};
 
 #[derive(clap::Subcommand)]

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{Part, Template};
-use crate::common::violation;
+use crate::json::schema::violation;
 use crate::yaml::{Document, Problems};
 
 #[derive(Clone, Copy, PartialEq)]

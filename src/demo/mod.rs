@@ -14,9 +14,9 @@ use tokio::process::{Child, Command};
 use self::orders::Orders;
 pub(crate) use self::tour::TOUR;
 use crate::auth::NewKey;
-use crate::common::digest;
-use crate::common::http_client::HttpClient;
+use crate::crypto::random;
 use crate::error::Error;
+use crate::net::http_client::HttpClient;
 use crate::yaml::splice::flow;
 
 const POLICY: [(&str, &str); 3] = [
@@ -38,7 +38,7 @@ pub(crate) struct Stage {
 
 impl Stage {
     pub(crate) async fn set_up() -> Result<Self, Error> {
-        let token = digest::random_hex::<16>();
+        let token = random::hex::<16>();
         let (orders, address) = Orders::start(&token).await?;
         let keys = ["reporting", "support"].map(|role| NewKey::new(&format!("{role}-agent"), &[role.to_owned()], &[]));
         let [reporting, support] = [flow(&keys[0].entry), flow(&keys[1].entry)];

@@ -5,8 +5,8 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use super::Stage;
-use crate::common::text::causes;
 use crate::mcp::{Revision, headers, meta};
+use crate::text::causes;
 
 pub(crate) struct Scene {
     pub title: &'static str,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::common::digest::Digest;
 use crate::config::gateway::Limits;
+use crate::crypto::digest::Digest;
 
 #[derive(Clone, Default)]
 pub(crate) struct Admission(Arc<Mutex<Loads>>);

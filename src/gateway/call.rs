@@ -8,15 +8,19 @@ use super::context::{Context, text};
 use super::continuation::{Consent, Round, State};
 use super::refusal::{Outcome, Stop};
 use super::{checks, explain};
-use crate::catalog::{Checked, Freshness, Schema, Signature, Tool};
-use crate::common::digest;
-use crate::common::text::quoted;
+use crate::catalog::{Freshness, Tool};
+use crate::crypto::random;
 use crate::idempotency::{Key, META_KEY};
-use crate::limits::{self, Charge, Spending};
-use crate::mcp::{Lookup, Method, Object, Request};
+use crate::json::{Lookup, Object};
+use crate::limits::{
+    Charge, Spending, {self},
+};
+use crate::mcp::{Method, Request};
 use crate::policy::spec::Confirmation;
 use crate::policy::{Facts, Permitted, RateLimit, ToolPolicy};
-use crate::secrets::Redactor;
+use crate::redact::Redactor;
+use crate::schema::{Checked, Schema, Signature};
+use crate::text::quoted;
 use crate::upstream::{Failure, Outgoing};
 
 /// A call that has passed every check that needs no store. Only those checks can make its parts.
@@ -71,7 +75,7 @@ impl Context<'_> {
         let spending = self.reserve(&call.charges).await?;
         let (round, patience) = (std::mem::take(&mut call.round), self.patience(call.policy));
         let asks_user = call.permitted.confirmation().is_some_and(|(_, with)| with == Confirmation::User);
-        let next = || State::new(None, 0, asks_user.then(|| Consent::Given(digest::random_hex::<16>())));
+        let next = || State::new(None, 0, asks_user.then(|| Consent::Given(random::hex::<16>())));
         let is_read = call.policy.settings.is_read();
 
         let ending = self.send_attached(self.outgoing(call, &round), patience).await;

@@ -5,12 +5,13 @@ use http::StatusCode;
 use super::explain;
 pub(crate) use super::explain::breach;
 use super::refusal::{Code, Refusal};
+use crate::catalog::Tool;
 use crate::catalog::pins::Lock;
-use crate::catalog::{CONFIRM, Checked, Schema, Signature, Tool};
+use crate::json::Object;
 use crate::limits::{Charge, Monitored};
-use crate::mcp::Object;
 use crate::policy::spec::Confirmation;
 use crate::policy::{Facts, Listing, Permitted, Rule, Rules, ToolPolicy};
+use crate::schema::{CONFIRM, Checked, Schema, Signature};
 
 pub(crate) type Verdict<T> = Result<T, Box<Refusal>>;
 

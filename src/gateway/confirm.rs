@@ -7,16 +7,22 @@ use tokio::sync::oneshot;
 
 use super::call::Call;
 use super::context::Context;
-use super::continuation::{self, Consent, State};
+use super::continuation::{
+    Consent, State, {self},
+};
 use super::refusal::Stop;
 use super::session::ClientSession;
 use super::{checks, explain};
-use crate::common::digest;
-use crate::common::text::visible;
-use crate::mcp::{self, Object, RawObject, Reply, json};
+use crate::crypto::random;
+use crate::json;
+use crate::json::{Object, RawObject};
+use crate::mcp::{
+    Reply, {self},
+};
 use crate::policy::Rule;
 use crate::policy::spec::Confirmation;
 use crate::store::{Counter, Reservation, Reserved, Token};
+use crate::text::visible;
 
 const QUESTION: &str = "toolgate/confirm";
 /// How long a handshake client's call is held open for the answer.
@@ -56,7 +62,7 @@ impl Context<'_> {
             return Ok(self.confirmed());
         }
         let question = json!({ "method": "elicitation/create", "params": self.question(call, rule) });
-        let state = State::new(None, 0, Some(Consent::Asked(digest::random_hex::<16>())));
+        let state = State::new(None, 0, Some(Consent::Asked(random::hex::<16>())));
         let questions = Object::from_iter([(QUESTION.to_owned(), question)]);
         let mut trail = self.trail.lock();
         (trail.rule, trail.asks_to_confirm) = (Some(rule.id.clone()), true);
@@ -83,7 +89,7 @@ impl Context<'_> {
 
     /// `None` if no answer comes.
     async fn ask_now(&self, session: &ClientSession, question: Object) -> Result<Option<Reply>, Stop> {
-        let ((answer, answered), id, asked) = (oneshot::channel(), digest::random_hex::<16>(), Instant::now());
+        let ((answer, answered), id, asked) = (oneshot::channel(), random::hex::<16>(), Instant::now());
         if !session.add_question(id.clone(), Box::new(|reply| drop(answer.send(reply)))) {
             return Err(explain::overloaded().into());
         }

@@ -12,7 +12,8 @@ use super::refusal::Stop;
 use super::session::{ClientSession, OpenCall};
 use super::visit::Visit;
 use crate::caller::Caller;
-use crate::mcp::{Lookup, Method, Object, Request, Revision, RpcError, capabilities, meta};
+use crate::json::{Lookup, Object};
+use crate::mcp::{Method, Request, Revision, RpcError, capabilities, meta};
 use crate::policy::Facts;
 use crate::upstream::{Failure, Kind, Peer, Terms};
 

@@ -10,10 +10,12 @@ use serde_json::Value;
 
 use super::context::Context;
 use super::refusal::{Outcome, Stop};
-use crate::common::clock::{millis, now_ms};
-use crate::common::digest::{Digest, Hasher};
+use crate::clock::{millis, now_ms};
+use crate::crypto::digest::{Digest, Hasher};
+use crate::json;
+use crate::json::{Object, RawObject, canonical, lookup};
+use crate::mcp::Reply;
 use crate::mcp::capabilities::ClientFeature;
-use crate::mcp::{Object, RawObject, Reply, canonical, json, lookup};
 use crate::store::Token;
 use crate::upstream::{Failure, Outgoing};
 

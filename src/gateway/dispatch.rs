@@ -9,8 +9,9 @@ use super::context::Context;
 use super::refusal::{Outcome, Stop};
 use super::visit::Visit;
 use crate::caller::Caller;
-use crate::common::text::{clip, quoted};
-use crate::mcp::{ClientMessage, Method, Object, Reply, Request, Revision, RpcError, headers};
+use crate::json::Object;
+use crate::mcp::{ClientMessage, Method, Reply, Request, Revision, RpcError, headers};
+use crate::text::{clip, quoted};
 
 impl Visit {
     pub(super) async fn dispatch(&self, caller: Arc<Caller>, message: ClientMessage) -> Outcome {

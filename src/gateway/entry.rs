@@ -17,8 +17,8 @@ use super::visit::{Trail, Visit};
 use super::{Body, Gateway, Snapshot, explain};
 use crate::auth::Rejection;
 use crate::caller::Caller;
-use crate::common::digest;
 use crate::config::gateway::OnFailure;
+use crate::crypto::random;
 use crate::mcp::headers;
 
 impl Gateway {
@@ -41,7 +41,7 @@ impl Gateway {
         }
         let (responder, response) = Responder::new(accepts_events(&head.headers));
         let mut trail = Trail::default();
-        trail.request_id = digest::unique_hex();
+        trail.request_id = random::unique_hex();
         let visit = Visit {
             gateway: self.clone(),
             snapshot,

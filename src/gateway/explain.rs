@@ -2,12 +2,12 @@
 //! gets into them: those go to the log.
 
 use super::refusal::{Code, Refusal};
-use crate::catalog::Invalid;
-use crate::common::clock::rfc3339;
-use crate::common::violation::Violation;
+use crate::clock::rfc3339;
 use crate::idempotency::Obstacle;
+use crate::json::schema::violation::Violation;
 use crate::limits::{Breach, Cause};
 use crate::policy::Denial;
+use crate::schema::Invalid;
 use crate::store::Unavailable;
 use crate::upstream::{Failure, Kind};
 

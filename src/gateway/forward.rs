@@ -11,8 +11,9 @@ use super::continuation::{Round, State};
 use super::explain;
 use super::refusal::{Code, Outcome, Stop};
 use super::relay::Relay;
+use crate::json::{Lookup, Object, lookup};
 use crate::limits::Spending;
-use crate::mcp::{Lookup, Method, Object, Reply, RpcError, lookup, meta};
+use crate::mcp::{Method, Reply, RpcError, meta};
 use crate::upstream::{Ending, Exchange, Failure, Kind, Outgoing};
 
 /// What becomes of a request that its client no longer waits for.

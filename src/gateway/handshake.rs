@@ -4,7 +4,11 @@ use serde_json::json;
 
 use super::context::{Context, text};
 use super::refusal::{Outcome, Stop};
-use crate::mcp::{self, RawObject, Reply, Revision, capabilities, headers, json};
+use crate::json;
+use crate::json::RawObject;
+use crate::mcp::{
+    Reply, Revision, capabilities, headers, {self},
+};
 use crate::upstream::Outgoing;
 
 impl Context<'_> {
@@ -24,7 +28,7 @@ impl Context<'_> {
         Ok(Reply::Result(hello))
     }
 
-    pub(super) async fn set_log_level(&self, params: &mcp::Object) -> Outcome {
+    pub(super) async fn set_log_level(&self, params: &crate::json::Object) -> Outcome {
         let level = text(params, "level")?;
         mcp::severity(level).ok_or_else(|| Stop::invalid_params("`level` is not a log level."))?;
         let asked = json::into_object(json!({ "level": self.endpoint.upstream.level_to_ask(level) }));

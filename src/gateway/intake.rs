@@ -11,8 +11,9 @@ use super::admission::{Load, Permit};
 use super::explain;
 use super::refusal::{Refusal, Stop};
 use super::visit::Visit;
-use crate::common::http_client::has_media_type;
-use crate::mcp::{ClientMessage, headers, json};
+use crate::json;
+use crate::mcp::{ClientMessage, headers};
+use crate::net::http_client::has_media_type;
 
 const MAX_BODY: usize = 8 << 20;
 /// Bodies up to this size count against no bound but that on calls. Of a request that is refused

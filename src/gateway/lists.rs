@@ -6,9 +6,11 @@ use serde_json::Value;
 use super::checks;
 use super::context::Context;
 use super::refusal::{Outcome, Stop};
-use crate::catalog::{self, Freshness, Signature, Tool};
-use crate::mcp::{Method, Object, RawObject, Reply};
+use crate::catalog::{Freshness, Tool};
+use crate::json::{Object, RawObject};
+use crate::mcp::{Method, Reply};
 use crate::policy::{Listing, Subject};
+use crate::schema::Signature;
 
 impl Context<'_> {
     pub(super) async fn list_tools(&self, params: &Object) -> Outcome {
@@ -43,7 +45,11 @@ impl Context<'_> {
         }
         let signature =
             Signature { server: Some(checks::available(tool, self.endpoint.lock.as_ref()).ok()?), policy: &policy };
-        Some(Value::Object(catalog::shown(tool, signature, self.caller(), self.revision)).to_string().into())
+        Some(
+            Value::Object(crate::schema::shown(&tool.definition, signature, self.caller(), self.revision))
+                .to_string()
+                .into(),
+        )
     }
 }
 

@@ -44,7 +44,9 @@ use self::roster::Roster;
 use self::seal::Seals;
 pub(crate) use self::snapshot::Snapshot;
 use crate::limits::Rates;
-use crate::store::{self, Ledger};
+use crate::store::{
+    Ledger, {self},
+};
 use crate::telemetry::{AuditLog, Gauges, Metrics, Stream, Traces};
 
 const HOUSEKEEPING: Duration = Duration::from_secs(5);

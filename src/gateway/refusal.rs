@@ -5,8 +5,9 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::common::violation::Violation;
-use crate::mcp::{Reply, RpcError, json};
+use crate::json;
+use crate::json::schema::violation::Violation;
+use crate::mcp::{Reply, RpcError};
 
 /// The JSON-RPC code of a refusal that is not a tool result.
 const REFUSED: i64 = -31000;

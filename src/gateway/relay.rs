@@ -10,8 +10,11 @@ use super::context::Context;
 use super::session::ClientSession;
 use super::visit::Visit;
 use crate::caller::Caller;
+use crate::json::{Lookup, Object};
 use crate::mcp::capabilities::ClientFeature;
-use crate::mcp::{self, Lookup, Object, meta};
+use crate::mcp::{
+    meta, {self},
+};
 use crate::upstream::{Event, Question};
 
 pub(crate) const LIST_CHANGES: [&str; 3] =

@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::context::{Context, text};
 use super::refusal::{Outcome, Stop};
 use super::{checks, explain};
-use crate::mcp::{Object, RawObject, Reply, json, lookalike};
+use crate::json;
+use crate::json::{Object, RawObject, lookalike};
+use crate::mcp::Reply;
 use crate::policy::{ArgumentUse, Facts, Listing, Subject};
 use crate::upstream::Outgoing;
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::session::ClientSession;
+use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
-use crate::common::digest::Digest;
-use crate::common::{BoundedMap, bounded_map};
+use crate::crypto::digest::Digest;
 
 /// Many clients never end a session, and one may hold a connection to its upstream.
 const MAX_IDLE: Duration = Duration::from_secs(30 * 60);

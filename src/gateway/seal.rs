@@ -9,7 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::snapshot::Snapshot;
-use crate::common::digest::{self, Digest};
+use crate::crypto::digest::{
+    Digest, {self},
+};
+use crate::crypto::random;
 use crate::store::Ledger;
 
 /// Seals made under a key that has been replaced stay good for this many replacements.
@@ -25,7 +28,7 @@ struct Key {
 
 impl Default for Seals {
     fn default() -> Self {
-        Self(RwLock::new(vec![Key::new(digest::random_hex::<32>())]))
+        Self(RwLock::new(vec![Key::new(random::hex::<32>())]))
     }
 }
 
@@ -33,7 +36,7 @@ impl Seals {
     /// `binding` stands for everything that must be the same when the seal is opened.
     pub(crate) fn seal(&self, binding: &Digest, content: &impl Serialize) -> String {
         let mut bytes = serde_json::to_vec(content).expect("sealed values are plain data");
-        let nonce = digest::random::<NONCE_LEN>();
+        let nonce = random::bytes::<NONCE_LEN>();
         let cipher = &self.0.read()[0].cipher;
         let sealed =
             cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(binding), &mut bytes);

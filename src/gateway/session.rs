@@ -16,10 +16,17 @@ use tokio_util::sync::CancellationToken;
 use super::refusal::{Outcome, Stop};
 use super::visit::Visit;
 use crate::caller::Caller;
-use crate::common::digest::{self, Digest};
-use crate::mcp::capabilities::{self, ClientFeature};
-use crate::mcp::{Object, Reply, Revision, headers};
-use crate::upstream::{self, Peer, Remote, Terms};
+use crate::crypto::digest::{
+    Digest, {self},
+};
+use crate::json::Object;
+use crate::mcp::capabilities::{
+    ClientFeature, {self},
+};
+use crate::mcp::{Reply, Revision, headers};
+use crate::upstream::{
+    Peer, Remote, Terms, {self},
+};
 
 const MAX_QUESTIONS: usize = 256;
 

@@ -8,11 +8,11 @@ use url::Url;
 use crate::auth::Authenticator;
 use crate::catalog::Catalogs;
 use crate::catalog::pins::Lock;
-use crate::common::digest;
-use crate::common::pattern::Pattern;
 use crate::config::Config;
+use crate::credentials::{InForce, Secrets};
+use crate::crypto::digest;
 use crate::policy::{Policies, Policy};
-use crate::secrets::{InForce, Secrets};
+use crate::text::Pattern;
 use crate::upstream::{Children, Upstream};
 use crate::yaml::Problems;
 

@@ -13,8 +13,9 @@ use super::refusal::{Outcome, Stop};
 use super::relay::{LIST_CHANGES, Relay};
 use super::visit::Visit;
 use crate::caller::Caller;
-use crate::common::clock::{Backoff, now_ms};
-use crate::mcp::{self, Object};
+use crate::clock::{Backoff, now_ms};
+use crate::json::Object;
+use crate::mcp::{self};
 use crate::upstream::Failure;
 
 impl Visit {

@@ -1,7 +1,8 @@
 //! `subscriptions/listen`: the stream of change notices under the stateless revision.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -13,7 +14,11 @@ use super::refusal::{Outcome, Stop};
 use super::relay::{LIST_CHANGES, may_read_now};
 use super::resources::MAX_URI;
 use super::streams::keep_listening;
-use crate::mcp::{self, Method, Object, Reply, json, meta};
+use crate::json;
+use crate::json::Object;
+use crate::mcp::{
+    Method, Reply, meta, {self},
+};
 use crate::upstream::{Ending, Event, Failure, Outgoing};
 
 /// What a `subscriptions/listen` calls each of [`LIST_CHANGES`].

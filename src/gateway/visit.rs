@@ -14,10 +14,16 @@ use super::responder::Responder;
 use super::snapshot::{Endpoint, Snapshot};
 use super::{Gateway, login};
 use crate::caller::Caller;
-use crate::common::text::clip;
+use crate::json;
+use crate::json::Object;
 use crate::limits::Monitored;
-use crate::mcp::{self, Method, Object, Reply, Revision, RpcError, json, result};
-use crate::telemetry::{self, Entry, Span};
+use crate::mcp::{
+    Method, Reply, Revision, RpcError, result, {self},
+};
+use crate::telemetry::{
+    Entry, Span, {self},
+};
+use crate::text::clip;
 
 pub(crate) struct Visit {
     pub gateway: Arc<Gateway>,

@@ -4,12 +4,16 @@
 use serde_json::Value;
 
 use crate::caller::Caller;
-use crate::catalog::{CONFIRM, Checked};
-use crate::common::digest::{self, Hasher};
-use crate::common::violation::{self, Violation};
-use crate::mcp::canonical;
+use crate::crypto::digest::{
+    Hasher, {self},
+};
+use crate::json::canonical;
+use crate::json::schema::violation::{
+    Violation, {self},
+};
 use crate::policy::spec::Scope;
 use crate::policy::{KeySource, ToolPolicy};
+use crate::schema::{CONFIRM, Checked};
 use crate::store::RecordId;
 
 /// Where in `_meta` a client can put the key.

@@ -15,7 +15,7 @@ pub(crate) use self::key::{Key, META_KEY};
 pub(crate) use self::stored::is_error;
 use self::verdict::Verdict;
 pub(crate) use self::verdict::{Earlier, Obstacle};
-use crate::common::clock::Backoff;
+use crate::clock::Backoff;
 use crate::mcp::Revision;
 use crate::policy::KeySettings;
 use crate::store::{Claim, Claimed, Ledger, Origin, Record, Token};

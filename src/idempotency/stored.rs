@@ -2,8 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::common::clock::rfc3339;
-use crate::mcp::{self, Message, RawObject, Reply, json, result};
+use crate::clock::rfc3339;
+use crate::json;
+use crate::json::RawObject;
+use crate::mcp::{
+    Message, Reply, result, {self},
+};
 
 /// A JSON-RPC response without an id.
 pub(crate) fn encode(reply: &Reply) -> Option<String> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub(crate) use self::budgets::{Charge, Spending, reserve};
 pub(crate) use self::rates::Rates;
-use crate::common::digest;
+use crate::crypto::digest;
 use crate::policy::{Holder, Limit};
 use crate::store::{Counter, Unavailable};
 

@@ -8,7 +8,7 @@ use governor::{Quota, RateLimiter};
 use parking_lot::Mutex;
 
 use super::{Breach, Cause, Monitored};
-use crate::common::digest::Digest;
+use crate::crypto::digest::Digest;
 use crate::policy::{Facts, RateLimit};
 use crate::store::{Ledger, Rate};
 

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Object, Reply};
+use super::Reply;
+use crate::json::Object;
 
 pub(crate) fn encode_request(id: &Value, method: &str, params: &impl Serialize) -> Bytes {
     encode_call(Some(id), method, params)

@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 
-use super::json::{self, Key, Object, Rounded};
-use super::raw::{Members, RawObject};
+use crate::json::{
+    Key, Members, Object, RawObject, Rounded, {self},
+};
 
 /// What a server sends.
 #[derive(Clone, Debug)]

@@ -1,27 +1,19 @@
-//! The wire: messages, strict JSON, event streams and protocol revisions. Knows nothing of policy.
+//! The wire: messages, event streams and protocol revisions. Knows nothing of policy.
 
-pub(crate) mod canonical;
 pub(crate) mod capabilities;
 mod encode;
 pub(crate) mod framing;
 pub(crate) mod headers;
-pub(crate) mod json;
-pub(crate) mod lookalike;
-pub(crate) mod lookup;
 mod message;
 mod method;
-mod raw;
 mod request;
 pub(crate) mod result;
 mod revision;
 pub(crate) mod sse;
 
 pub(crate) use self::encode::{encode_notification, encode_request, encode_response, response_parts};
-pub(crate) use self::json::Object;
-pub(crate) use self::lookup::Lookup;
 pub(crate) use self::message::{Message, Reply, RpcError};
 pub(crate) use self::method::Method;
-pub(crate) use self::raw::RawObject;
 pub(crate) use self::request::{ClientMessage, Request};
 pub(crate) use self::revision::Revision;
 
@@ -36,8 +28,8 @@ pub(crate) mod meta {
     pub(crate) const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 
     /// The `_meta` of `params`, made if it is missing.
-    pub(crate) fn of(params: &mut super::Object) -> &mut super::Object {
-        super::json::object_at(params, "_meta")
+    pub(crate) fn of(params: &mut crate::json::Object) -> &mut crate::json::Object {
+        crate::json::object_at(params, "_meta")
     }
 }
 

@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
-use super::json::{self, Fields, Object};
-use super::{Lookup, Method, Reply, RpcError, lookalike, meta};
-use crate::common::text::quoted;
+use super::{Method, Reply, RpcError, meta};
+use crate::json::{
+    Fields, Lookup, Object, lookalike, {self},
+};
+use crate::text::quoted;
 
 #[derive(Debug)]
 pub(crate) enum ClientMessage {

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Method, RawObject, Revision, json};
+use super::{Method, Revision};
+use crate::json;
+use crate::json::RawObject;
 
 /// Adds what the stateless revision requires. Whatever passes the gateway may depend on the caller,
 /// so nothing is cacheable in public.

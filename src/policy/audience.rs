@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::spec::{Callers, To};
 use crate::caller::Caller;
-use crate::mcp::json;
+use crate::json;
 
 /// With no key set, it is every authenticated caller.
 #[derive(Debug, Default, PartialEq)]

@@ -10,7 +10,8 @@ use chrono::{DateTime, FixedOffset};
 use serde_json::Value;
 
 use crate::caller::Caller;
-use crate::mcp::{Lookup, Object, json};
+use crate::json;
+use crate::json::{Lookup, Object};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Facts<'a> {

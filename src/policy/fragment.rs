@@ -4,7 +4,7 @@
 use jsonschema::{Draft, Validator};
 use serde_json::Value;
 
-use crate::common::{subschema, violation};
+use crate::json::schema::{subschema, violation};
 use crate::yaml::{At, Problem};
 
 pub(crate) struct Fragment {

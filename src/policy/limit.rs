@@ -9,10 +9,14 @@ use super::expression::Expression;
 use super::facts::Facts;
 use super::load::Source;
 use super::rule::Names;
-use super::spec::{self, Mode, Sum};
+use super::spec::{
+    Mode, Sum, {self},
+};
 use crate::caller::Caller;
-use crate::common::digest::{self, Digest};
-use crate::common::text::clip;
+use crate::crypto::digest::{
+    Digest, {self},
+};
+use crate::text::clip;
 use crate::yaml::Problem;
 
 pub(crate) struct RateLimit {

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::conflicts::{check_conflicts, check_issuers, known_issuers};
 use super::{Budget, Policy, RateLimit, Rule, ToolEntry, spec};
-use crate::common::digest;
 use crate::config::Config;
+use crate::crypto::digest;
 use crate::yaml::{At, Document, Problem, Problems, Shape};
 
 /// The policy of each upstream. One that no file names has an empty policy, which allows nothing.

@@ -23,8 +23,8 @@ pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
 pub(crate) use self::rule::{Effect, Finding, Names, Rule, Subject};
 pub(crate) use self::settings::{KeySettings, KeySource, Settings, ToolEntry};
+use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
-use crate::common::{BoundedMap, bounded_map};
 
 /// Everything that governs one upstream.
 pub(crate) struct Policy {

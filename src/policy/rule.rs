@@ -4,9 +4,11 @@ use super::audience::{Audience, Membership};
 use super::expression::Expression;
 use super::facts::Facts;
 use super::load::Source;
-use super::spec::{self, Confirmation, Mode};
+use super::spec::{
+    Confirmation, Mode, {self},
+};
 use super::uri::{Readings, UriPattern};
-use crate::common::pattern::Pattern;
+use crate::text::Pattern;
 use crate::yaml::{At, Problem};
 
 pub(crate) struct Rule {

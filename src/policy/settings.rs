@@ -7,9 +7,11 @@ use indexmap::IndexMap;
 
 use super::fragment::Fragment;
 use super::load::Source;
-use super::spec::{self, Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect};
-use crate::common::pattern::Pattern;
+use super::spec::{
+    Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect, {self},
+};
 use crate::config::{Config, Part, Template};
+use crate::text::Pattern;
 use crate::yaml::{Problem, Span};
 
 /// One entry under `tools`.

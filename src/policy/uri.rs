@@ -3,7 +3,7 @@
 
 use percent_encoding::percent_decode_str;
 
-use crate::common::pattern::Pattern;
+use crate::text::Pattern;
 
 /// As written; decoded and tidied; and that without query and fragment.
 pub(crate) struct Readings([String; 3]);

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::common::digest::{Digest, Hasher};
+use crate::crypto::digest::{Digest, Hasher};
 use crate::policy::policy_files;
 
 /// Changes whenever the config, a policy or a lock file does.

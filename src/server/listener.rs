@@ -3,7 +3,8 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
@@ -19,8 +20,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::routes;
-use super::stall::{self, Impatient};
 use super::tls::Tls;
+use super::write_timeout::{
+    WriteTimeout, {self},
+};
 use crate::gateway::Gateway;
 
 /// For the TLS handshake, and again for the first request's headers.
@@ -64,7 +67,7 @@ impl Listener {
     async fn connect(self: Arc<Self>, stream: TcpStream) {
         self.gateway.metrics.connections.inc();
         let _ = stream.set_nodelay(true);
-        let stream = Impatient::new(stream);
+        let stream = WriteTimeout::new(stream);
         match &self.tls {
             None => self.speak(stream, None).await,
             Some(tls) => Box::pin(self.speak_tls(tls, stream)).await,
@@ -72,7 +75,7 @@ impl Listener {
         self.gateway.metrics.connections.dec();
     }
 
-    async fn speak_tls(&self, tls: &Tls, stream: Impatient) {
+    async fn speak_tls(&self, tls: &Tls, stream: WriteTimeout) {
         match timeout(FIRST_WORDS, tls.acceptor().accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(stream) => {
                 let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
@@ -94,7 +97,7 @@ impl Listener {
             has_spoken.store(true, Relaxed);
             let version = request.version();
             routes::route(&self.gateway, request, certificate.clone())
-                .map_ok(move |response| response.map(|body| stall::watch(body, version)))
+                .map_ok(move |response| response.map(|body| write_timeout::watch(body, version)))
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let silent = async {

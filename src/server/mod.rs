@@ -1,12 +1,12 @@
 //! The process around the gateway: listeners, routes, reloads and shutdown.
 
-mod admin;
+mod admin_port;
 mod changes;
 mod listener;
 mod reload;
 mod routes;
-mod stall;
 mod tls;
+mod write_timeout;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,10 +20,12 @@ use tokio_util::task::AbortOnDropHandle;
 use self::listener::Listener;
 use self::reload::Reloader;
 use self::tls::Tls;
-use crate::config::{self, Config, Environment};
+use crate::admin;
+use crate::config::{
+    Config, Environment, {self},
+};
 use crate::error::Error;
 use crate::gateway::{Gateway, Snapshot};
-use crate::operator;
 use crate::yaml::Problems;
 
 /// Serves until SIGTERM or SIGINT.
@@ -47,9 +49,10 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
 
     let gateway = Gateway::start(snapshot).await?;
     let (unready, closed) = (CancellationToken::new(), CancellationToken::new());
-    let _operator = operator::listen(&gateway.snapshot().config, &gateway.ledger, &gateway.audit)?;
-    let _admin = admin_socket
-        .map(|socket| AbortOnDropHandle::new(tokio::spawn(admin::serve(socket, gateway.clone(), unready.clone()))));
+    let _operator = admin::listen(&gateway.snapshot().config, &gateway.ledger, &gateway.audit)?;
+    let _admin = admin_socket.map(|socket| {
+        AbortOnDropHandle::new(tokio::spawn(admin_port::serve(socket, gateway.clone(), unready.clone())))
+    });
     let reloader = Reloader::new(gateway.clone(), tls.clone(), seen);
     let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
     announce(&gateway.snapshot(), &socket)?;

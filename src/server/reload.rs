@@ -11,8 +11,8 @@ use tokio::signal::unix::Signal;
 
 use super::changes::fingerprint;
 use super::tls::Tls;
-use crate::common::digest::Digest;
 use crate::config::{Config, Environment};
+use crate::crypto::digest::Digest;
 use crate::gateway::{Gateway, Snapshot};
 use crate::yaml::Problems;
 

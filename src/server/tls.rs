@@ -9,9 +9,9 @@ use rustls::server::WebPkiClientVerifier;
 use tokio_rustls::TlsAcceptor;
 
 use super::changes::stamp;
-use crate::common::digest::Digest;
-use crate::common::tls;
 use crate::config::Config;
+use crate::crypto::digest::Digest;
+use crate::net::tls;
 
 pub(crate) struct Tls {
     files: Files,

@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Token;
-use crate::common::{clock, digest};
+use crate::clock;
+use crate::crypto::digest;
 
 /// One holder's count under one budget or rate limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,14 @@
 //! The store as calls use it: failures are counted, and what must get through is retried until it does.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
 use super::{Counter, Finish, RecordId, Result, Store, Token};
-use crate::common::clock::Backoff;
+use crate::clock::Backoff;
 
 /// Past this, an undo is dropped. That leaves a record unknown or an amount spent, never a second run.
 const MAX_RETRYING: usize = 16_384;

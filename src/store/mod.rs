@@ -22,9 +22,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::budget::{Counter, Reservation, Reserved, Usage};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::record::{Claim, Claimed, Filter, Finish, Origin, Record, RecordId, Settlement, State};
-use crate::common::digest;
 use crate::config::Config;
-use crate::secrets::Secrets;
+use crate::credentials::Secrets;
+use crate::crypto::random;
 
 /// Far longer than any command can be under way.
 const SPENT_FOR: Duration = Duration::from_secs(5 * 60);
@@ -109,7 +109,7 @@ pub(crate) struct Token(String);
 
 impl Token {
     pub(crate) fn fresh() -> Self {
-        Self(digest::random_hex::<16>())
+        Self(random::hex::<16>())
     }
 }
 

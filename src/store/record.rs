@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Result, Token, Unavailable};
-use crate::common::digest::{self, Digest};
+use crate::crypto::digest::{
+    Digest, {self},
+};
 
 /// Stored with every record. A later format gets a higher number, which this version refuses.
 pub(super) const FORMAT: u32 = 1;

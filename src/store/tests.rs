@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use self::server::Redis;
 use super::*;
 use crate::config::Environment;
+use crate::crypto::random;
 use crate::yaml::{Document, Problems};
 
 const LONG: Duration = Duration::from_secs(600);
@@ -31,7 +32,7 @@ fn urls(servers: &[Redis]) -> String {
 
 fn claim() -> Claim {
     let origin = Origin { tool: "refund \"é\"".to_owned(), ..Origin::default() };
-    let id = RecordId::new(&digest::random());
+    let id = RecordId::new(&random::bytes());
     Claim { id, token: Token::fresh(), fingerprint: "f".to_owned(), origin, lease: LONG, keep: LONG, takeover: None }
 }
 
@@ -180,7 +181,7 @@ impl Suite<'_> {
     }
 
     async fn a_listing_is_whole(&self) {
-        let origin = Origin { subject: digest::random_hex::<8>(), ..Origin::default() };
+        let origin = Origin { subject: random::hex::<8>(), ..Origin::default() };
         for _ in 0..60 {
             join_all((0..10).map(|_| self.won(Claim { origin: origin.clone(), ..claim() }))).await;
         }
@@ -190,13 +191,13 @@ impl Suite<'_> {
     }
 
     async fn a_budget_is_never_overspent(&self) {
-        let counter = Counter::own("race", digest::random_hex::<8>());
+        let counter = Counter::own("race", random::hex::<8>());
         let all = Vec::from_iter((0..32).map(|_| reservation(&counter, 1.5)));
         let outcomes = join_all(all.iter().map(|one| self.0.reserve(one))).await.into_iter().map(|it| it.unwrap());
         assert_eq!(outcomes.filter(|outcome| *outcome == Reserved::Granted).count(), 6);
         assert_eq!(self.0.reserve(&reservation(&counter, 1.1)).await.unwrap(), Reserved::Exceeded { spent: 9.0 });
 
-        let counter = Counter::own("window", digest::random_hex::<8>());
+        let counter = Counter::own("window", random::hex::<8>());
         for (amount, per) in [(4.0, LONG), (6.0, SHORT), (6.0, SHORT)] {
             assert_eq!(
                 self.0.reserve(&Reservation { per, ..reservation(&counter, amount) }).await.unwrap(),
@@ -208,7 +209,7 @@ impl Suite<'_> {
     }
 
     async fn reservations_may_be_repeated_and_reordered(&self) {
-        let counter = Counter::own("order", digest::random_hex::<8>());
+        let counter = Counter::own("order", random::hex::<8>());
         let [kept, returned, overtaken, refused] = [1.0, 8.0, 1.0, 5.0].map(|amount| reservation(&counter, amount));
         for repeated in [&kept, &kept, &returned, &returned] {
             assert_eq!(self.0.reserve(repeated).await.unwrap(), Reserved::Granted);
@@ -228,7 +229,7 @@ impl Suite<'_> {
     }
 
     async fn rates_are_shared(&self) {
-        let counter = Counter::own("rate", digest::random_hex::<8>());
+        let counter = Counter::own("rate", random::hex::<8>());
         let rates = self.0.shared_rates().unwrap();
         let outcomes = join_all((0..10).map(|_| rates.admit(&counter, LONG, 3))).await;
         let waits = outcomes.into_iter().filter_map(|outcome| match outcome.unwrap() {

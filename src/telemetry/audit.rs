@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::common::clock::{now_ms, rfc3339};
-use crate::common::pattern::Pattern;
+use crate::clock::{now_ms, rfc3339};
+use crate::text::Pattern;
 
 /// Stands in for a value that `audit.mask` leaves out.
 pub(crate) const MASKED: &str = "[masked]";
@@ -37,7 +37,7 @@ pub(crate) struct Entry<'a> {
     pub trace_id: Option<String>,
     /// What only some lines have, such as `arguments` and `claims`.
     #[serde(flatten)]
-    pub more: Option<&'a crate::mcp::Object>,
+    pub more: Option<&'a crate::json::Object>,
 }
 
 impl Entry<'_> {

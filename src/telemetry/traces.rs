@@ -16,11 +16,12 @@ use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use serde_json::Value;
 
-use crate::common::http_client::HttpClient;
-use crate::common::text::causes;
-use crate::common::tls;
+use crate::json::Object;
 use crate::mcp::headers::Headers;
-use crate::mcp::{Object, meta};
+use crate::mcp::meta;
+use crate::net::http_client::HttpClient;
+use crate::net::tls;
+use crate::text::causes;
 
 const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{Failure, Kind};
-use crate::common::{BoundedMap, bounded_map};
+use crate::cache::{BoundedMap, bounded_map};
 use crate::config::upstream::Breaker as Settings;
 
 pub(crate) struct Breakers {

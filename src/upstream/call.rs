@@ -1,15 +1,21 @@
 //! A request as it is written to a server, under an id of the gateway's own.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::HeaderValue;
 
 use super::Terms;
-use crate::common::digest;
-use crate::mcp::headers::{self, Headers};
-use crate::mcp::{self, Lookup, Method, Object, meta};
+use crate::crypto::random;
+use crate::json::{Lookup, Object};
+use crate::mcp::headers::{
+    Headers, {self},
+};
+use crate::mcp::{
+    Method, meta, {self},
+};
 
 pub(super) struct Call {
     pub id: u64,
@@ -49,6 +55,6 @@ fn own_id(params: &mut Object) -> u64 {
 
 /// Ids start anywhere, so that replicas which share an upstream session do not collide.
 pub(super) fn next_id() -> u64 {
-    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(u64::from_be_bytes(digest::random()) >> 14));
+    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(u64::from_be_bytes(random::bytes()) >> 14));
     NEXT.fetch_add(1, Relaxed)
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::caller::Caller;
-use crate::secrets::{InForce, Redactor};
+use crate::credentials::InForce;
+use crate::redact::Redactor;
 
 #[derive(Clone)]
 pub(super) struct Censor {

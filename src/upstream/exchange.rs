@@ -9,9 +9,13 @@ use super::breaker::Permit;
 use super::call::Call;
 use super::link::{Answer, Link, Wire};
 use super::{Ending, Failure, Kind, Peer, Sink, Upstream};
+use crate::json;
+use crate::json::Object;
 use crate::mcp::headers::Headers;
-use crate::mcp::{self, Method, Object, Reply, json};
-use crate::secrets::Redactor;
+use crate::mcp::{
+    Method, Reply, {self},
+};
+use crate::redact::Redactor;
 
 pub(crate) struct Outgoing<'a> {
     pub method: Method,

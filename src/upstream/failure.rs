@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::credentials::Missing;
 use crate::mcp::Reply;
-use crate::secrets::Missing;
 
 /// Whether the server may have acted is told by type, because a write's record depends on it.
 #[must_use]

@@ -9,10 +9,14 @@ use tokio::time::Instant;
 use super::call::Call;
 use super::link::Link;
 use super::{Failure, Kind, Peer, Terms, Upstream};
-use crate::common::digest::Digest;
-use crate::common::text::quoted;
-use crate::common::{BoundedMap, bounded_map};
-use crate::mcp::{self, Method, Object, RawObject, Reply, Revision, RpcError, json};
+use crate::cache::{BoundedMap, bounded_map};
+use crate::crypto::digest::Digest;
+use crate::json;
+use crate::json::{Object, RawObject};
+use crate::mcp::{
+    Method, Reply, Revision, RpcError, {self},
+};
+use crate::text::quoted;
 
 /// An older server may meet `server/discover` with silence.
 const DISCOVER_PATIENCE: Duration = Duration::from_secs(10);

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{Failure, Kind, Shared};
-use crate::common::allowance::Share;
 use crate::mcp::Message;
-use crate::secrets::Redactor;
+use crate::redact::Redactor;
+use crate::upstream::allowance::Share;
 
 pub(super) const MAX_MESSAGE: usize = 32 << 20;
 /// Smaller buffers are bounded well enough by the number of calls in flight.

@@ -10,8 +10,11 @@ use super::censor::Censor;
 use super::inbound::Inbound;
 use super::switchboard::{Delivery, Switchboard};
 use super::{Ending, Failure, Kind, http as web, stdio};
-use crate::common::digest;
-use crate::mcp::{self, Message, Method, Object, Reply, Revision, RpcError};
+use crate::crypto::digest;
+use crate::json::Object;
+use crate::mcp::{
+    Message, Method, Reply, Revision, RpcError, {self},
+};
 
 /// What a server sends besides its answer, already redacted.
 pub(crate) enum Event {

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 
 use super::{Failure, Kind, Peer, Upstream};
-use crate::common::text::quoted;
-use crate::mcp::{Method, Object, Reply, RpcError};
+use crate::json::Object;
+use crate::mcp::{Method, Reply, RpcError};
+use crate::text::quoted;
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;

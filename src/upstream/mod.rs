@@ -1,6 +1,7 @@
 //! The gateway as an MCP client. Whatever its transport and revision, an upstream is one interface:
 //! [`Upstream::prepare`] fails with nothing sent, or gives an [`Exchange`] that has one [`Ending`].
 
+mod allowance;
 mod breaker;
 mod call;
 mod censor;
@@ -17,7 +18,8 @@ mod switchboard;
 mod terms;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
@@ -31,11 +33,13 @@ pub(crate) use self::peer::{Peer, Remote, Session};
 pub(crate) use self::stdio::Children;
 pub(crate) use self::terms::Terms;
 use crate::caller::Caller;
-use crate::common::allowance::Allowance;
-use crate::common::digest::Hasher;
-use crate::config::{self, Config};
-use crate::mcp::RawObject;
-use crate::secrets::{InForce, Secrets};
+use crate::config::{
+    Config, {self},
+};
+use crate::credentials::{InForce, Secrets};
+use crate::crypto::digest::Hasher;
+use crate::json::RawObject;
+use crate::upstream::allowance::Allowance;
 use crate::yaml::Problem;
 
 pub(crate) struct Upstream {

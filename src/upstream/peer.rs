@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Terms;
 use super::http::legacy::EventStream;
 use crate::caller::Caller;
-use crate::common::digest::{self, Digest};
+use crate::crypto::digest::Digest;
+use crate::crypto::random;
 use crate::mcp::Revision;
 
 #[derive(Clone)]
@@ -64,7 +65,7 @@ impl Session {
     const MAX_SUBSCRIPTIONS: usize = 1000;
 
     pub(crate) fn new() -> Self {
-        Self::resume(digest::random_hex::<12>(), None)
+        Self::resume(random::hex::<12>(), None)
     }
 
     pub(crate) fn resume(id: String, remote: Option<Remote>) -> Self {

@@ -3,9 +3,11 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::common::digest::Hasher;
-use crate::common::text::clip;
-use crate::mcp::{Lookup, Object, Revision, json, meta};
+use crate::crypto::digest::Hasher;
+use crate::json;
+use crate::json::{Lookup, Object};
+use crate::mcp::{Revision, meta};
+use crate::text::clip;
 
 pub(crate) struct Terms {
     pub revision: Revision,

@@ -21,7 +21,8 @@ use self::problem::{Position, Source};
 pub(crate) use self::problem::{Problem, Problems};
 pub(crate) use self::scalar::{Bytes, Span, Time, Version};
 pub(crate) use self::shape::{Shape, schema_of};
-use crate::common::{text, violation};
+use crate::json::schema::violation;
+use crate::text;
 
 pub(crate) struct Document {
     source: Arc<Source>,

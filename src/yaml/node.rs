@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::problem::Position;
-use crate::common::violation;
+use crate::json::schema::violation;
 
 pub(super) enum Node {
     Scalar(Value),

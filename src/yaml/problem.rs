@@ -7,7 +7,7 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::{Value, json};
 
-use crate::common::text::{closest, visible};
+use crate::text::{closest, visible};
 
 #[derive(Debug)]
 pub(super) struct Source {

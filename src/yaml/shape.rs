@@ -8,7 +8,9 @@ use schemars::{JsonSchema, Schema};
 use serde_json::Value;
 
 use super::{Document, Problem, scalar};
-use crate::common::violation::{self, Violation};
+use crate::json::schema::violation::{
+    Violation, {self},
+};
 
 pub(crate) struct Shape {
     schema: Value,

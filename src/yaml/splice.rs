@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::common::text::visible;
+use crate::text::visible;
 
 /// A value on one line. `${` is escaped, so that text from elsewhere cannot name a variable or a secret.
 pub(crate) fn flow(value: &Value) -> String {

@@ -1,7 +1,8 @@
 //! Stopping and restarting without losing a call.
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::common::seeded;
+use crate::testing::seeded;
 
 fn decode<'a>(
     limit: usize,

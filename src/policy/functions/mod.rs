@@ -10,7 +10,7 @@ use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use regex::Regex;
 
 use super::expression::literal;
-use crate::common::{BoundedMap, bounded_map};
+use crate::cache::{BoundedMap, bounded_map};
 use crate::yaml::{At, Problem};
 
 /// The library's `matches` compiles its regex on every call. This one stands in for it.

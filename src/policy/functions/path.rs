@@ -1,6 +1,6 @@
 //! `path_matches`: `*` stays within a segment, and `**` is any number of segments.
 
-use crate::common::pattern::Pattern;
+use crate::text::Pattern;
 
 pub(super) fn matches(path: &str, pattern: &str) -> Result<bool, String> {
     let pattern = pattern_segments(pattern).map_err(|fault| format!("the pattern `{pattern}` {fault}"))?;

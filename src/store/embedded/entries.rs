@@ -6,7 +6,7 @@ use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::common::clock;
+use crate::clock;
 use crate::store::{Result, SPENT_FOR, Token, Unavailable};
 
 /// Each key's time of expiry and its value.

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::connection::Connection;
 use super::script::Call;
 use super::target::{Primary, Target};
-use crate::common::clock::Backoff;
+use crate::clock::Backoff;
 use crate::store::{Result, Unavailable};
 
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -22,7 +22,7 @@ use super::{
     Claim, Claimed, Counter, Filter, Finish, RETURNABLE_FOR, Rate, Record, RecordId, Reservation, Reserved, Result,
     SPENT_FOR, Settlement, SharedRates, Store, Token, Unavailable, Usage,
 };
-use crate::common::clock::millis;
+use crate::clock::millis;
 
 /// A call would rather be counted in this process than wait long for its rate limit.
 const RATE_PATIENCE: Duration = Duration::from_millis(500);

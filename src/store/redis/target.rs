@@ -12,10 +12,10 @@ use redis::{
 use secrecy::ExposeSecret;
 
 use super::connection::Connection;
-use crate::common::tls;
 use crate::config::store::{Redis, Sentinel};
 use crate::config::{Config, Template};
-use crate::secrets::Secrets;
+use crate::credentials::Secrets;
+use crate::net::tls;
 use crate::store::{Result, Unavailable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

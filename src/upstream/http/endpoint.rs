@@ -10,9 +10,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, Status
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 
-use crate::common::http_client::{HttpClient, SendError};
-use crate::common::text;
-use crate::mcp::headers::{self, Headers};
+use crate::mcp::headers::{
+    Headers, {self},
+};
+use crate::net::http_client::{HttpClient, SendError};
+use crate::text;
 use crate::upstream::{Ending, Failure, Kind, Shared};
 
 #[derive(Clone)]

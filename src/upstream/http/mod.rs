@@ -15,10 +15,13 @@ use super::call::next_id;
 use super::censor::Censor;
 use super::link::{Link, Wire};
 use super::{Credentials, Failure, Kind, Peer, Remote, Shared, greeting};
-use crate::common::http_client::HttpClient;
-use crate::common::tls;
-use crate::config::{self, Config};
-use crate::mcp::{RawObject, Revision, headers};
+use crate::config::{
+    Config, {self},
+};
+use crate::json::RawObject;
+use crate::mcp::{Revision, headers};
+use crate::net::http_client::HttpClient;
+use crate::net::tls;
 
 pub(super) struct Transport {
     client: HttpClient,

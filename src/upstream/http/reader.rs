@@ -7,10 +7,10 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use crate::common::http_client::has_media_type;
-use crate::common::text;
 use crate::mcp::framing::Splitter;
 use crate::mcp::sse;
+use crate::net::http_client::has_media_type;
+use crate::text;
 use crate::upstream::inbound::{Inbound, MAX_MESSAGE, Meter, too_large};
 use crate::upstream::{Failure, Shared};
 

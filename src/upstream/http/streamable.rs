@@ -8,7 +8,8 @@ use hyper::body::Incoming;
 
 use super::endpoint::{Endpoint, bare, turned_away};
 use super::reader::Reader;
-use crate::mcp::{Message, Method, Object, RawObject, Reply, Revision, headers};
+use crate::json::{Object, RawObject};
+use crate::mcp::{Message, Method, Reply, Revision, headers};
 use crate::upstream::call::Call;
 use crate::upstream::link::{Answer, Link};
 use crate::upstream::{Ending, Failure, Kind, Sink, Terms, greeting};

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
-use crate::common::text::{clip, visible};
+use crate::text::{clip, visible};
 use crate::upstream::censor::Censor;
 use crate::upstream::{Shared, Terms};
 

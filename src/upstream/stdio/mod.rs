@@ -19,9 +19,11 @@ pub(super) use self::process::Lease;
 use self::process::Process;
 use super::link::Link;
 use super::{Credentials, Failure, Kind, Peer, Shared};
-use crate::common::digest::{Digest, Hasher};
-use crate::config::{self, Config};
-use crate::mcp::RawObject;
+use crate::config::{
+    Config, {self},
+};
+use crate::crypto::digest::{Digest, Hasher};
+use crate::json::RawObject;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);

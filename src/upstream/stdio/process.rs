@@ -14,7 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Children;
 use super::child::{Launch, log, log_line, reap, spawn, write};
-use crate::mcp::{self, Message, RawObject, Reply, Revision};
+use crate::json::RawObject;
+use crate::mcp::{
+    Message, Reply, Revision, {self},
+};
 use crate::upstream::call::next_id;
 use crate::upstream::censor::Censor;
 use crate::upstream::inbound::Meter;

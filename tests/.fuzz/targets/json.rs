@@ -3,7 +3,7 @@
 
 #[expect(dead_code, reason = "only the reader is fuzzed")]
 #[rustfmt::skip]
-#[path = "../../../src/mcp/json/mod.rs"]
+#[path = "../../../src/json/strict/mod.rs"]
 mod json;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,6 +1,7 @@
 //! An MCP client that can also get everything wrong.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, Request};

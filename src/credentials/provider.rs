@@ -1,0 +1,88 @@
+//! Short, bounded requests to an identity provider.
+
+use std::path::Path;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::request::Builder;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use url::form_urlencoded;
+
+use crate::config::Config;
+use crate::config::secret::ClientAuth;
+use crate::net::http_client::HttpClient;
+use crate::net::tls;
+use crate::{json, text};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_ANSWER: usize = 1 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Provider(HttpClient);
+
+/// The gateway as an OAuth client.
+pub(crate) struct Client<'a> {
+    pub id: &'a str,
+    pub secret: SecretString,
+    pub auth: ClientAuth,
+}
+
+impl Provider {
+    pub(crate) fn new(config: &Config, ca_file: Option<&Path>) -> Result<Self, String> {
+        let ca_file = ca_file.map(|path| config.path(path));
+        Ok(Self(HttpClient::tcp(Some(tls::client(ca_file.as_deref(), None)?))))
+    }
+
+    /// A JSON document. Anything but 200 is an error, a redirect included.
+    pub(crate) async fn get(&self, url: &str, bearer: Option<&SecretString>) -> Result<Value, String> {
+        let mut request = Request::get(url);
+        if let Some(token) = bearer {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+        }
+        match self.send(request, String::new()).await {
+            Ok((StatusCode::OK, document)) if document.is_object() => Ok(document),
+            Ok((StatusCode::OK, _)) => Err(format!("{url} is not a JSON object")),
+            Ok((status, _)) => Err(format!("{url} answered {status}")),
+            Err(cause) => Err(format!("{url}: {cause}")),
+        }
+    }
+
+    /// Posts a form. The answer is null where it is not JSON.
+    pub(crate) async fn post(
+        &self,
+        url: &str,
+        client: Client<'_>,
+        fields: &[(&str, &str)],
+    ) -> Result<(StatusCode, Value), String> {
+        let mut request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let mut fields = fields.to_vec();
+        match client.auth {
+            ClientAuth::Post => {
+                fields.extend([("client_id", client.id), ("client_secret", client.secret.expose_secret())])
+            }
+            ClientAuth::Basic => {
+                let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                let pair = format!("{}:{}", encoded(client.id), encoded(client.secret.expose_secret()));
+                request = request.header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(pair)));
+            }
+        }
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.send(request, form).await.map_err(|cause| format!("{url}: {cause}"))
+    }
+
+    async fn send(&self, request: Builder, body: String) -> Result<(StatusCode, Value), String> {
+        let request = request.header(ACCEPT, "application/json").header(USER_AGENT, crate::USER_AGENT);
+        let request = request.body(Full::new(Bytes::from(body))).map_err(|error| error.to_string())?;
+        let exchange = async {
+            let (head, body) = self.0.send(request).await.map_err(|error| text::causes(&error))?.into_parts();
+            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(|error| text::causes(&*error))?;
+            Ok((head.status, json::parse_rounding(&body.to_bytes()).unwrap_or_default()))
+        };
+        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("no answer in time".to_owned()))
+    }
+}

@@ -1,0 +1,126 @@
+//! An object whose members stay the bytes that they arrived as.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::strict;
+use super::strict::Object;
+
+/// Results have a handful of members. The bound keeps the search for a repeated one cheap.
+const MAX_MEMBERS: usize = 1024;
+
+/// A result is scanned once and handed on without becoming a tree, so its size costs little and its
+/// numbers keep their digits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RawObject {
+    members: Vec<(String, Bytes)>,
+}
+
+impl RawObject {
+    pub(crate) fn parse(bytes: &Bytes) -> Result<Self, serde_json::Error> {
+        let mut reader = serde_json::Deserializer::from_slice(bytes);
+        let object = Members(bytes).deserialize(&mut reader)?;
+        reader.end().map(|()| object)
+    }
+
+    /// A string member of a JSON object. An object that has a key twice has none.
+    pub(crate) fn text_in(object: &Bytes, key: &str) -> Option<String> {
+        serde_json::from_slice(Self::parse(object).ok()?.raw(key)?).ok()
+    }
+
+    pub(crate) fn raw(&self, key: &str) -> Option<&Bytes> {
+        self.members.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<Value> {
+        strict::parse_rounding(self.raw(key)?).ok()
+    }
+
+    /// The items of the array under `key`, each as its bytes.
+    pub(crate) fn items(&self, key: &str) -> Option<Vec<Bytes>> {
+        let array = self.raw(key)?;
+        let items: Vec<&RawValue> = serde_json::from_slice(array).ok()?;
+        Some(items.into_iter().map(|item| array.slice_ref(item.get().as_bytes())).collect())
+    }
+
+    pub(crate) fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.set_raw(key, value.into().to_string().into());
+    }
+
+    pub(crate) fn set_items(&mut self, key: &str, items: &[Bytes]) {
+        self.set_raw(key, [b"[", &items.join(&b","[..])[..], b"]"].concat().into());
+    }
+
+    fn set_raw(&mut self, key: &str, value: Bytes) {
+        match self.members.iter_mut().find(|(name, _)| name == key) {
+            Some((_, old)) => *old = value,
+            None => self.members.push((key.to_owned(), value)),
+        }
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) {
+        self.members.retain(|(name, _)| name != key);
+    }
+
+    /// Roughly its length as JSON.
+    pub(crate) fn size(&self) -> usize {
+        self.members.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>() + 2
+    }
+
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        self.write_with(out, |out, value| out.extend_from_slice(value));
+    }
+
+    pub(crate) fn write_with(&self, out: &mut Vec<u8>, mut write_value: impl FnMut(&mut Vec<u8>, &Bytes)) {
+        out.push(b'{');
+        for (index, (key, value)) in self.members.iter().enumerate() {
+            if index > 0 {
+                out.push(b',');
+            }
+            serde_json::to_writer(&mut *out, key).expect("a string can be written to memory");
+            out.push(b':');
+            write_value(out, value);
+        }
+        out.push(b'}');
+    }
+}
+
+impl From<Object> for RawObject {
+    fn from(object: Object) -> Self {
+        Self { members: object.into_iter().map(|(key, value)| (key, value.to_string().into())).collect() }
+    }
+}
+
+/// Reads an object out of the bytes that the deserializer is reading.
+pub(crate) struct Members<'a>(pub &'a Bytes);
+
+impl<'de> DeserializeSeed<'de> for Members<'_> {
+    type Value = RawObject;
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<RawObject, D::Error> {
+        reader.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'_> {
+    type Value = RawObject;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<RawObject, A::Error> {
+        let mut object = RawObject::default();
+        while let Some((key, value)) = access.next_entry::<String, &RawValue>()? {
+            if object.members.len() == MAX_MEMBERS || object.raw(&key).is_some() {
+                return Err(A::Error::custom("an object has a key twice, or too many keys"));
+            }
+            object.members.push((key, self.0.slice_ref(value.get().as_bytes())));
+        }
+        Ok(object)
+    }
+}

@@ -1,0 +1,58 @@
+//! What came of the policy tests.
+
+use serde::Serialize;
+
+use super::trial::Decision;
+use crate::text::visible;
+
+#[derive(Default, Serialize)]
+pub(crate) struct Report {
+    pub tests: Vec<Ran>,
+    /// The rules that took effect in no test.
+    pub unexercised: Vec<Unexercised>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Ran {
+    pub name: String,
+    pub upstream: String,
+    pub source: String,
+    pub passed: bool,
+    pub expected: String,
+    pub expected_rule: Option<String>,
+    pub actual: Decision,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Unexercised {
+    pub rule: String,
+    pub source: String,
+}
+
+impl Ran {
+    pub(crate) fn expectation(&self) -> String {
+        self.expected.clone() + &self.expected_rule.as_ref().map(|rule| format!(" by `{rule}`")).unwrap_or_default()
+    }
+}
+
+impl Report {
+    pub(crate) fn failures(&self) -> usize {
+        self.tests.iter().filter(|test| !test.passed).count()
+    }
+
+    pub(crate) fn junit(&self) -> String {
+        let escape = |text: &str| quick_xml::escape::escape(visible(text)).into_owned();
+        let counts = format!("tests=\"{}\" failures=\"{}\"", self.tests.len(), self.failures());
+        let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n");
+        xml += &format!("  <testsuite name=\"toolgate\" {counts}>\n");
+        for test in &self.tests {
+            xml += &format!("    <testcase classname=\"{}\" name=\"{}\">", escape(&test.upstream), escape(&test.name));
+            if !test.passed {
+                let message = escape(&format!("expected {}, got {}", test.expectation(), test.actual));
+                xml += &format!("<failure message=\"{message}\">{}</failure>", escape(&test.source));
+            }
+            xml += "</testcase>\n";
+        }
+        xml + "  </testsuite>\n</testsuites>\n"
+    }
+}

@@ -1,0 +1,6 @@
+//! Takes secrets out of text and JSON.
+
+mod redactor;
+mod spelling;
+
+pub(crate) use self::redactor::{MIN_LENGTH, Redactor};

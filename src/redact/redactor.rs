@@ -1,0 +1,148 @@
+//! Takes secrets out of text, however a server has escaped them.
+//!
+//! This stops accidents. A server that sets out to leak can use any other encoding.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use regex::Captures;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::spelling;
+use crate::json::SCALARS;
+
+/// A shorter value turns up in ordinary text all the time.
+pub(crate) const MIN_LENGTH: usize = 6;
+const MASK: &str = "[REDACTED]";
+
+#[derive(Clone, Default)]
+pub(crate) struct Redactor {
+    secrets: Vec<Arc<SecretString>>,
+}
+
+impl Redactor {
+    pub(crate) fn add(&mut self, secret: Arc<SecretString>) {
+        let text = secret.expose_secret();
+        if text.len() >= MIN_LENGTH && !self.secrets.iter().any(|known| known.expose_secret() == text) {
+            self.secrets.push(secret);
+        }
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        other.secrets.iter().for_each(|secret| self.add(secret.clone()));
+    }
+
+    /// For text that is redacted a line at a time, in which a key of several lines is never whole.
+    pub(crate) fn by_line(mut self) -> Self {
+        let long = self.secrets.iter().map(|secret| secret.expose_secret()).filter(|text| text.contains('\n'));
+        let lines: Vec<SecretString> = long.flat_map(str::lines).map(|line| line.trim().into()).collect();
+        lines.into_iter().for_each(|line| self.add(Arc::new(line)));
+        self
+    }
+
+    pub(crate) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut found: Vec<_> = self.find(text.as_bytes()).collect();
+        if found.is_empty() {
+            return text.into();
+        }
+        found.sort_by_key(|range| range.start);
+        let (mut clean, mut copied) = (String::new(), 0);
+        for range in found {
+            if let Some(before) = text.get(copied..range.start) {
+                clean.extend([before, MASK]);
+            }
+            copied = copied.max(range.end);
+        }
+        (clean + text.get(copied..).unwrap_or_default()).into()
+    }
+
+    /// Redacts string by string, so that valid JSON stays valid and all else stays as it was.
+    pub(crate) fn json(&self, json: Bytes) -> Bytes {
+        if self.find(&json).next().is_none() {
+            return json;
+        }
+        let text = String::from_utf8_lossy(&json);
+        let clean = SCALARS.replace_all(&text, |scalar: &Captures| {
+            let scalar = &scalar[0];
+            if self.find(scalar.as_bytes()).next().is_none() {
+                return scalar.to_owned();
+            }
+            // A number, or a string with half a surrogate pair, goes whole.
+            let clean =
+                serde_json::from_str::<String>(scalar).map_or(MASK.to_owned(), |text| self.text(&text).into_owned());
+            serde_json::Value::from(clean).to_string()
+        });
+        clean.into_owned().into()
+    }
+
+    fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
+        self.secrets.iter().flat_map(move |secret| spelling::find(secret.expose_secret(), text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn knowing(secrets: &[&str]) -> Redactor {
+        let mut redactor = Redactor::default();
+        secrets.iter().for_each(|secret| redactor.add(Arc::new((*secret).into())));
+        redactor
+    }
+
+    fn redacted(redactor: &Redactor, json: String) -> Value {
+        serde_json::from_slice(&redactor.json(json.into())).unwrap()
+    }
+
+    #[test]
+    fn each_encoders_spelling_is_found() {
+        let redactor = knowing(&["k/é &\"😀=x"]);
+        for spelling in
+            [r#"k\/\u00e9 \u0026\"\ud83d\uDE00=x"#, "k%2f%C3%A9+%26%22%F0%9F%98%80%3Dx", r#"\u006b/é &\\\"😀%253dx"#]
+        {
+            assert_eq!(
+                redacted(&redactor, format!(r#"{{"a":"<{spelling}>"}}"#)),
+                json!({ "a": "<[REDACTED]>" }),
+                "{spelling}"
+            );
+        }
+    }
+
+    #[test]
+    fn json_stays_valid_and_otherwise_untouched() {
+        let redactor = knowing(&["nation", "12345678"]);
+        let text = r#"{"a": "\nation", "b": 12345678, "nation": 0.10000000000000000001}"#;
+        assert_eq!(
+            redactor.json(text.into()),
+            r#"{"a": "\nation", "b": "[REDACTED]", "[REDACTED]": 0.10000000000000000001}"#
+        );
+    }
+
+    #[test]
+    fn overlapping_secrets_both_go() {
+        assert_eq!(knowing(&["abcdefgh", "efghijkl"]).text("<abcdefghijkl>"), "<[REDACTED]>");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_spelling_survives(secret in "[!-~é][ -~é\n]{4,20}[!-~]", around in "[a-z]{0,3}") {
+            let redactor = knowing(&[&secret]);
+            let nested = json!(secret).to_string();
+            let percent = utf8_percent_encode(&secret, NON_ALPHANUMERIC).to_string();
+            let both = utf8_percent_encode(&nested[1..nested.len() - 1], NON_ALPHANUMERIC).to_string();
+            for spelling in [&secret, &nested[1..nested.len() - 1], &percent, &both, &percent.replace("%20", "%2B")] {
+                let clean = redacted(&redactor, json!([format!("{around}{spelling}{around}")]).to_string());
+                let clean = clean[0].as_str().unwrap();
+                prop_assert!(clean.contains(MASK) && !clean.contains(spelling), "{clean}");
+            }
+        }
+    }
+}

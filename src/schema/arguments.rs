@@ -1,0 +1,187 @@
+//! Checks a call's arguments against the server's schema and the policy's.
+
+use serde_json::Value;
+
+use super::outline::Outline;
+use super::validation::{
+    MAX_VIOLATIONS, {self},
+};
+use super::{Schema, coerce};
+use crate::json::schema::violation::{
+    Violation, {self},
+};
+use crate::json::{Object, lookalike};
+use crate::policy::ToolPolicy;
+use crate::text::{clip, closest};
+
+pub(crate) const CONFIRM: &str = "confirm";
+
+/// Everything that a tool's arguments are held to.
+#[derive(Clone, Copy)]
+pub(crate) struct Signature<'a> {
+    /// `None` only offline, for a tool that no lock file describes.
+    pub server: Option<&'a Schema>,
+    pub policy: &'a ToolPolicy,
+}
+
+/// Arguments that have passed, exactly as they will be forwarded. Only [`Signature::check`] makes them.
+pub(crate) struct Checked {
+    arguments: Object,
+    /// What the caller put in the key's argument.
+    pub key: Option<Value>,
+    pub confirmed: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Invalid {
+    Arguments(Vec<Violation>),
+    /// A value that the gateway filled in does not fit. The caller can do nothing about it.
+    Injected(Violation),
+}
+
+impl Checked {
+    pub(crate) fn arguments(&self) -> &Object {
+        &self.arguments
+    }
+
+    pub(crate) fn into_arguments(self) -> Object {
+        self.arguments
+    }
+}
+
+impl<'a> Signature<'a> {
+    pub(crate) fn check(&self, mut arguments: Object, injected: Vec<(String, String)>) -> Result<Checked, Invalid> {
+        let settings = &self.policy.settings;
+        let (declared, outline) = (self.declared(), self.outline());
+        let mut violations = self.unwelcome(&arguments, &declared, &outline);
+        if settings.coerce {
+            coerce::members(&mut arguments, &outline, 0);
+        }
+        for (name, value) in &arguments {
+            nested_lookalikes(value, &|| violation::pointer("", name), &|| outline.property(name), &mut violations);
+        }
+
+        // The gateway's own arguments stay only where the server has one of the same name.
+        let mut take = |name: &str| {
+            if declared.declares(name) { arguments.get(name).cloned() } else { arguments.shift_remove(name) }
+        };
+        let key = settings.key_argument().and_then(&mut take).filter(|key| !key.is_null());
+        let confirmed = match self.policy.rules.have_flag().then(|| take(CONFIRM)).flatten() {
+            None | Some(Value::Null) => false,
+            Some(Value::Bool(flag)) => flag,
+            Some(Value::String(text)) if settings.coerce && (text == "true" || text == "false") => text == "true",
+            Some(_) => {
+                violations.push(Violation::new(violation::pointer("", CONFIRM), "must be a boolean"));
+                false
+            }
+        };
+        for (name, text) in injected {
+            let mut value = Value::String(text);
+            coerce::convert(&mut value, &outline.property(&name), 1);
+            arguments.insert(name, value);
+        }
+
+        let may_be_slow = self.server.is_some_and(|schema| schema.has_slow_pattern)
+            || settings.fragments.iter().any(|fragment| fragment.has_slow_pattern);
+        if let Some(violation) = may_be_slow.then(|| validation::too_slow(&arguments, &outline)).flatten() {
+            return Err(Invalid::Arguments(vec![violation]));
+        }
+        let instance = Value::Object(arguments);
+        let is_injected = |violation: &Violation| {
+            violation::segments(&violation.path).next().is_some_and(|name| settings.inject.contains_key(&name))
+        };
+        let validators = settings
+            .fragments
+            .iter()
+            .map(|fragment| (&fragment.schema, &fragment.validator))
+            .chain(self.server.map(|schema| (&schema.input, &schema.validator)));
+        let (of_injected, of_sent): (Vec<_>, Vec<_>) = validators
+            .flat_map(|(schema, validator)| validation::find(schema, validator, &instance))
+            .partition(is_injected);
+        for violation in of_sent {
+            // An argument that is refused outright needs no second verdict.
+            if !violations.iter().any(|known| {
+                *known == violation || known.path == violation.path && violation.message == "is not accepted"
+            }) {
+                violations.push(violation);
+            }
+        }
+        violations.truncate(MAX_VIOLATIONS);
+        violations.iter_mut().for_each(|violation| violation.path = clip(&violation.path, 200).into_owned());
+        match of_injected.into_iter().next() {
+            _ if !violations.is_empty() => Err(Invalid::Arguments(violations)),
+            Some(violation) => Err(Invalid::Injected(violation)),
+            None => Ok(Checked { arguments: crate::json::into_object(instance), key, confirmed }),
+        }
+    }
+
+    /// The arguments that the gateway adds to the listed schema.
+    pub(crate) fn own_arguments(&self) -> impl Iterator<Item = &'a str> + Clone {
+        self.policy.settings.key_argument().into_iter().chain(self.policy.rules.have_flag().then_some(CONFIRM))
+    }
+
+    /// What the server declares.
+    pub(crate) fn declared(&self) -> Outline<'a> {
+        Outline::of(self.server.map(|schema| &schema.input))
+    }
+
+    /// What the server or the policy declares.
+    pub(crate) fn outline(&self) -> Outline<'a> {
+        let fragments = self.policy.settings.fragments.iter().map(|fragment| &fragment.schema);
+        Outline::of(self.server.map(|schema| &schema.input).into_iter().chain(fragments))
+    }
+
+    /// Top-level arguments that may not be sent at all.
+    fn unwelcome(&self, arguments: &Object, declared: &Outline, outline: &Outline) -> Vec<Violation> {
+        let settings = &self.policy.settings;
+        let visible = declared.names().filter(|name| !settings.inject.contains_key(*name)).chain(self.own_arguments());
+        let guarded = outline.names().chain(self.own_arguments()).chain(settings.inject.keys().map(String::as_str));
+        let fault = |name: &String| {
+            if settings.inject.contains_key(name) {
+                return Some("is not accepted".to_owned());
+            }
+            if visible.clone().any(|known| known == name) {
+                return None;
+            }
+            let refused = settings.closed && self.server.is_some() || lookalike::find(name, guarded.clone()).is_some();
+            refused.then(|| not_accepted(name, visible.clone()))
+        };
+        let faults = arguments.keys().filter_map(|name| Some((name, fault(name)?))).take(MAX_VIOLATIONS);
+        faults.map(|(name, fault)| Violation::new(violation::pointer("", name), fault)).collect()
+    }
+}
+
+fn not_accepted<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    match closest(&clip(name, 200), known) {
+        Some(meant) => format!("is not accepted; the name is {meant}"),
+        None => "is not accepted".to_owned(),
+    }
+}
+
+/// The path and the outline are worked out only for values that can hold keys.
+fn nested_lookalikes<'a>(
+    value: &Value,
+    path: &dyn Fn() -> String,
+    outline: &dyn Fn() -> Outline<'a>,
+    found: &mut Vec<Violation>,
+) {
+    if !value.is_object() && !value.is_array() || found.len() >= MAX_VIOLATIONS {
+        return;
+    }
+    let outline = outline();
+    if outline.is_empty() {
+        return;
+    }
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        nested_lookalikes(item, &|| format!("{}/{index}", path()), &|| outline.item(index), found);
+    }
+    for (name, member) in value.as_object().into_iter().flatten() {
+        let path = || violation::pointer(&path(), name);
+        match lookalike::find(name, outline.names()) {
+            Some(meant) if found.len() < MAX_VIOLATIONS => {
+                found.push(Violation::new(path(), format!("is not accepted; the name is {meant}")))
+            }
+            _ => nested_lookalikes(member, &path, &|| outline.property(name), found),
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Tools' input schemas: compiling them, checking arguments against them, and tightening them by the policy.
+
+mod arguments;
+mod coerce;
+mod dialect;
+mod input;
+mod outline;
+mod param_headers;
+mod tighten;
+mod validation;
+
+pub(crate) use self::arguments::{CONFIRM, Checked, Invalid, Signature};
+pub(crate) use self::input::Schema;
+pub(crate) use self::tighten::shown;

@@ -1,0 +1,143 @@
+//! What the model is shown of a tool: the server's definition, tightened by the policy.
+//!
+//! Bounds are merged in place, because model APIs refuse a schema with a combinator at its top.
+//! What cannot be shown so is enforced all the same.
+
+use serde_json::{Value, json};
+
+use super::{CONFIRM, Signature, outline};
+use crate::caller::Caller;
+use crate::json;
+use crate::json::Object;
+use crate::mcp::Revision;
+use crate::policy::KeySource;
+
+const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a new unique value, such as a UUID, \
+    for each new action. When you retry the same action, send the same value again.";
+const CONFIRM_DESCRIPTION: &str = "Some calls are refused with CONFIRMATION_REQUIRED. Set this to true only after \
+    a person has approved this exact call.";
+
+pub(crate) fn shown(original: &Object, signature: Signature, caller: &Caller, revision: Revision) -> Object {
+    let settings = &signature.policy.settings;
+    let mut definition = original.clone();
+    definition.shift_remove("execution");
+    // Clients refuse the whole list over a null, or over an output schema that their revision lacks.
+    definition.retain(|key, value| {
+        !value.is_null() && (key != "outputSchema" || revision.is_stateless() || value["type"] == "object")
+    });
+
+    let original = &original["inputSchema"];
+    let declared = signature.declared();
+    let schema = json::object_at(&mut definition, "inputSchema");
+    schema.retain(|_, value| !value.is_null());
+    schema.entry("type").or_insert(json!("object"));
+    for fragment in settings.fragments.iter().filter_map(|fragment| fragment.schema.as_object()) {
+        merge(schema, fragment, original, true);
+    }
+    if settings.closed {
+        let properties = json::object_at(schema, "properties");
+        properties.retain(|name, _| declared.declares(name));
+        if declared.names().all(|name| properties.contains_key(name)) {
+            schema.insert("additionalProperties".to_owned(), json!(false));
+        }
+    }
+    for name in settings.inject.keys() {
+        json::object_at(schema, "properties").shift_remove(name);
+        set_required(schema, name, false);
+    }
+    if let Some(KeySource::Argument { name, required }) = settings.key.as_ref().map(|key| &key.source) {
+        let key = json!({ "type": "string", "minLength": 1, "maxLength": 255, "description": KEY_DESCRIPTION });
+        merge_property(schema, name, &key, original);
+        if *required {
+            set_required(schema, name, true);
+        }
+    }
+    if signature.policy.rules.may_ask_flag_of(caller) && !declared.declares(CONFIRM) {
+        merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), original);
+    }
+    definition
+}
+
+fn set_required(schema: &mut Object, name: &str, required: bool) {
+    match schema.get_mut("required") {
+        Some(Value::Array(names)) if !required => names.retain(|known| known != name),
+        Some(Value::Array(names)) if !names.iter().any(|known| known == name) => names.push(name.into()),
+        None if required => drop(schema.insert("required".to_owned(), json!([name]))),
+        _ => {}
+    }
+}
+
+fn merge_property(schema: &mut Object, name: &str, tighter: &Value, root: &Value) {
+    let properties = json::object_at(schema, "properties");
+    if tighter == false {
+        properties.shift_remove(name);
+    } else {
+        merge_nested(properties.entry(name).or_insert(json!({})), tighter, root);
+    }
+}
+
+fn merge_nested(schema: &mut Value, tighter: &Value, root: &Value) {
+    match (schema, tighter) {
+        (Value::Object(schema), Value::Object(tighter)) => {
+            // Older drafts ignore whatever stands beside a reference, so its target is written out.
+            if let Some(Value::Object(target)) =
+                schema.get("$ref").and_then(|reference| outline::resolve(root, reference))
+            {
+                schema.shift_remove("$ref");
+                for (keyword, value) in target {
+                    schema.entry(keyword).or_insert_with(|| value.clone());
+                }
+            }
+            merge(schema, tighter, root, false);
+        }
+        (schema, _) if *schema == true || tighter == false => *schema = tighter.clone(),
+        _ => {}
+    }
+}
+
+fn merge(schema: &mut Object, tighter: &Object, root: &Value, is_top: bool) {
+    for (keyword, new) in tighter {
+        match (keyword.as_str(), schema.get_mut(keyword)) {
+            ("$schema" | "$defs" | "$ref" | "$anchor" | "$comment", _) => {}
+            ("allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else", _) if is_top => {}
+            ("properties", _) => new
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(name, property)| merge_property(schema, name, property, root)),
+            ("required", _) => new
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .for_each(|name| set_required(schema, name, true)),
+            (_, None) => drop(schema.insert(keyword.clone(), new.clone())),
+            (_, Some(old)) if old == new => {}
+            ("items" | "additionalProperties", Some(old)) => merge_nested(old, new, root),
+            ("title" | "description" | "default" | "examples" | "format" | "const", Some(old)) => *old = new.clone(),
+            ("enum", Some(Value::Array(old))) => {
+                old.retain(|choice| new.as_array().is_some_and(|allowed| allowed.contains(choice)))
+            }
+            ("type", Some(old)) if old.is_array() || new == "integer" => *old = new.clone(),
+            ("type", Some(_)) => {}
+            (_, Some(old)) if old.is_number() && keyword != "multipleOf" => {
+                let is_upper = keyword.starts_with("max") || keyword.ends_with("Maximum");
+                if (new.as_f64() < old.as_f64()) == is_upper {
+                    *old = new.clone();
+                }
+            }
+            (_, Some(_)) if is_top => {}
+            (_, Some(_)) => {
+                if let Value::Array(all) = schema.entry("allOf").or_insert(json!([])) {
+                    all.push(json!({ keyword: new }));
+                }
+            }
+        }
+    }
+    let outside_enum = |default: &Value| {
+        schema.get("enum").and_then(Value::as_array).is_some_and(|choices| !choices.contains(default))
+    };
+    if schema.get("default").is_some_and(outside_enum) {
+        schema.shift_remove("default");
+    }
+}

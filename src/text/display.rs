@@ -1,0 +1,49 @@
+//! Text that came from someone else.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+/// Spells out whatever a terminal would act on or a reader would not see.
+pub(crate) fn visible(text: &str) -> Cow<'_, str> {
+    static UNSEEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}--\x20]").expect("a valid regex"));
+    UNSEEN.replace_all(text, |found: &Captures| {
+        found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>()
+    })
+}
+
+/// At most `limit` bytes of `text`, ending in an ellipsis where it was cut.
+pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+    match text.len() > limit {
+        true => format!("{}…", &text[..text.floor_char_boundary(limit)]).into(),
+        false => text.into(),
+    }
+}
+
+/// A name or a key that a peer chose, fit to stand in a message.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("`{}`", visible(&clip(text, 200)))
+}
+
+/// An error and all its causes on one line.
+pub(crate) fn causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_invisible_characters_are_spelled_out() {
+        assert_eq!(visible("a\x1b[2J\n\u{202e}é b\u{e0041}"), r"a\u001b[2J\u000a\u202eé b\udb40\udc41");
+    }
+
+    #[test]
+    fn clipping_keeps_whole_characters() {
+        assert_eq!(clip("aéé", 4), "aé…");
+    }
+}

@@ -1,0 +1,11 @@
+//! Text from files and from peers: reading it, matching it and showing it safely.
+
+mod display;
+mod file;
+mod pattern;
+mod suggest;
+
+pub(crate) use self::display::{causes, clip, quoted, visible};
+pub(crate) use self::file::read_file;
+pub(crate) use self::pattern::Pattern;
+pub(crate) use self::suggest::closest;

@@ -10,20 +10,20 @@ use serde_json::{Value, json};
 pub(crate) use self::socket::{ask_gateway, listen};
 use crate::clock::rfc3339;
 use crate::crypto::random;
-use crate::store::{Filter, Record, RecordId, Settlement, State, Store, Usage};
-use crate::telemetry::{AuditLog, Entry};
+use crate::store::{Record, RecordFilter, RecordId, RecordState, Settlement, Store, Usage};
+use crate::telemetry::{AuditEntry, AuditLog};
 use crate::{idempotency, json};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Order {
+pub(crate) struct AdminRequest {
     /// Who gives it, for the audit log.
     pub by: String,
-    pub command: Command,
+    pub command: AdminCommand,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Command {
-    List(Filter),
+pub(crate) enum AdminCommand {
+    List(RecordFilter),
     Show(RecordId),
     Resolve { id: RecordId, resolution: Resolution, owner: Option<String>, note: Option<String> },
     Budgets(Counters),
@@ -46,33 +46,35 @@ pub(crate) struct Counters {
     pub holder: Option<String>,
 }
 
-pub(crate) struct Desk<'a> {
+pub(crate) struct AdminService<'a> {
     pub store: &'a dyn Store,
     pub audit: &'a AuditLog,
 }
 
 type Answer<T = Value> = Result<T, String>;
 
-impl Desk<'_> {
-    pub(crate) async fn execute(&self, Order { by, command }: Order) -> Answer {
-        if matches!(command, Command::Resolve { .. } | Command::Reset(_)) && self.audit.is_failing() {
+impl AdminService<'_> {
+    pub(crate) async fn execute(&self, AdminRequest { by, command }: AdminRequest) -> Answer {
+        if matches!(command, AdminCommand::Resolve { .. } | AdminCommand::Reset(_)) && self.audit.is_failing() {
             return Err("the audit log cannot be written, so nothing is changed".to_owned());
         }
         match command {
-            Command::List(filter) => {
+            AdminCommand::List(filter) => {
                 let mut records = self.store.records(&filter).await.map_err(|error| error.cause)?;
                 records.sort_by_key(|record| record.claimed_at);
                 Ok(records.iter().map(describe).collect())
             }
-            Command::Show(id) => {
+            AdminCommand::Show(id) => {
                 let record = self.find(&id).await?;
                 let mut shown = describe(&record);
                 shown["result"] = record.result.and_then(|it| json::parse_rounding(it.as_bytes()).ok()).into();
                 Ok(shown)
             }
-            Command::Resolve { id, resolution, owner, note } => self.resolve(&by, &id, resolution, owner, note).await,
-            Command::Budgets(counters) => Ok(self.budgets(&counters).await?.iter().map(usage).collect()),
-            Command::Reset(counters) => {
+            AdminCommand::Resolve { id, resolution, owner, note } => {
+                self.resolve(&by, &id, resolution, owner, note).await
+            }
+            AdminCommand::Budgets(counters) => Ok(self.budgets(&counters).await?.iter().map(usage).collect()),
+            AdminCommand::Reset(counters) => {
                 let (started, found) = (Instant::now(), self.budgets(&counters).await?);
                 for one in &found {
                     let reset = self.store.reset(&one.counter).await;
@@ -141,7 +143,7 @@ impl Desk<'_> {
         details: Value,
         done: crate::store::Result<()>,
     ) -> Answer<()> {
-        self.audit.write(&Entry {
+        self.audit.write(&AuditEntry {
             request_id: &random::unique_hex(),
             issuer: Some("operator"),
             subject: Some(by),
@@ -150,7 +152,7 @@ impl Desk<'_> {
             name: Some(name),
             outcome: if done.is_ok() { "ok" } else { "STORE_UNAVAILABLE" },
             more: Some(&json::into_object(details)),
-            ..Entry::after(started.elapsed())
+            ..AuditEntry::after(started.elapsed())
         });
         done.map_err(|error| error.cause)
     }
@@ -159,15 +161,19 @@ impl Desk<'_> {
 fn settlement(record: &Record, resolution: Resolution) -> Answer<Settlement> {
     let wait = (record.claimed_at + record.origin.max_duration_ms).saturating_sub(record.seen_at);
     let refusal = match (record.state, resolution) {
-        (State::Done, Resolution::ClearError) if record.result.clone().is_some_and(idempotency::is_error) => {
+        (RecordState::Done, Resolution::ClearError) if record.result.clone().is_some_and(idempotency::is_error) => {
             return Ok(Settlement::NotRun);
         }
         (_, Resolution::ClearError) => "the record holds no error".to_owned(),
-        (State::Running, _) => "the write is still running".to_owned(),
-        (State::Done, _) => "the write is done; if it holds an error that had no effect, use --clear-error".to_owned(),
-        (State::Unknown | State::Waiting, Resolution::Done) => return Ok(Settlement::Done),
-        (State::Unknown | State::Waiting, Resolution::NotRun) if wait == 0 => return Ok(Settlement::NotRun),
-        (State::Unknown | State::Waiting, Resolution::NotRun) => {
+        (RecordState::Running, _) => "the write is still running".to_owned(),
+        (RecordState::Done, _) => {
+            "the write is done; if it holds an error that had no effect, use --clear-error".to_owned()
+        }
+        (RecordState::Unknown | RecordState::Waiting, Resolution::Done) => return Ok(Settlement::Done),
+        (RecordState::Unknown | RecordState::Waiting, Resolution::NotRun) if wait == 0 => {
+            return Ok(Settlement::NotRun);
+        }
+        (RecordState::Unknown | RecordState::Waiting, Resolution::NotRun) => {
             let wait = humantime::format_duration(Duration::from_secs(wait.div_ceil(1000)));
             format!("the write may yet run, because `max_duration` has not passed since its claim; try again in {wait}")
         }

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Answer, Desk, Order};
+use super::{AdminRequest, AdminService, Answer};
 use crate::config::Config;
 use crate::store::{
     Ledger, {self},
@@ -45,7 +45,7 @@ pub(crate) fn listen(config: &Config, ledger: &Ledger, audit: &AuditLog) -> Resu
             match socket.accept().await {
                 Ok((stream, _)) => {
                     let (store, audit) = (store.clone(), audit.clone());
-                    tokio::spawn(async move { answer(stream, Desk { store: &*store, audit: &audit }).await });
+                    tokio::spawn(async move { answer(stream, AdminService { store: &*store, audit: &audit }).await });
                 }
                 Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
             }
@@ -55,7 +55,7 @@ pub(crate) fn listen(config: &Config, ledger: &Ledger, audit: &AuditLog) -> Resu
 }
 
 /// `None` if no gateway holds an embedded store.
-pub(crate) async fn ask_gateway(config: &Config, order: &Order) -> Option<Answer> {
+pub(crate) async fn ask_gateway(config: &Config, order: &AdminRequest) -> Option<Answer> {
     let path = path(config)?;
     let asking = async {
         let (address, _folder) = address(&path)?;
@@ -73,7 +73,7 @@ pub(crate) async fn ask_gateway(config: &Config, order: &Order) -> Option<Answer
     }
 }
 
-async fn answer(mut stream: UnixStream, desk: Desk<'_>) -> io::Result<()> {
+async fn answer(mut stream: UnixStream, desk: AdminService<'_>) -> io::Result<()> {
     // The mode alone would leave a gap between binding and setting it.
     if ![0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
         return Ok(());

@@ -18,7 +18,7 @@ use crate::credentials::Secrets;
 use crate::credentials::provider::{Client, Provider};
 use crate::crypto::digest::Digest;
 use crate::json;
-use crate::yaml::{Problem, Span};
+use crate::yaml::{HumanDuration, Problem};
 
 /// How many tokens that were never seen to be good may be put to the provider each second.
 const STRANGERS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).expect("not zero");
@@ -88,7 +88,7 @@ impl Inner {
         };
         let kept = match verdict {
             Err(Rejection::Unverifiable(_)) => FAILURE_KEPT,
-            _ => self.settings.cache.unwrap_or(Span::secs(30)).0,
+            _ => self.settings.cache.unwrap_or(HumanDuration::secs(30)).0,
         };
         (Instant::now() + kept, verdict)
     }

@@ -13,7 +13,7 @@ use crate::config::auth::Jwt;
 use crate::config::{Config, Template, provider_url};
 use crate::credentials::Secrets;
 use crate::credentials::provider::Provider;
-use crate::yaml::{At, Problem};
+use crate::yaml::{Location, Problem};
 use crate::{json, text};
 
 pub(super) struct Keys {
@@ -45,7 +45,12 @@ struct State {
 }
 
 impl Keys {
-    pub(super) fn new(config: &Config, settings: &Jwt, at: &At, secrets: &Arc<Secrets>) -> Result<Arc<Self>, Problem> {
+    pub(super) fn new(
+        config: &Config,
+        settings: &Jwt,
+        at: &Location,
+        secrets: &Arc<Secrets>,
+    ) -> Result<Arc<Self>, Problem> {
         let mut state = State::default();
         let origin = match &settings.jwks_file {
             Some(path) => {

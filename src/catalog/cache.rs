@@ -20,7 +20,7 @@ const MIN_GAP: Duration = Duration::from_secs(1);
 /// How long a call waits for a renewal when it could go on with the old catalog.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub(crate) struct Catalogs {
+pub(crate) struct CatalogCache {
     upstream: Arc<Upstream>,
     /// By what the list may depend on.
     slots: BoundedMap<Digest, Arc<Slot>>,
@@ -57,7 +57,7 @@ struct Fetch {
     failure: Option<Failure>,
 }
 
-impl Catalogs {
+impl CatalogCache {
     pub(crate) fn new(upstream: Arc<Upstream>) -> Self {
         Self { upstream, slots: bounded_map(20_000), of_sessions: bounded_map(20_000) }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use indexmap::IndexMap;
 
-pub(crate) use self::cache::{Catalogs, Freshness};
+pub(crate) use self::cache::{CatalogCache, Freshness};
 pub(crate) use self::tool::Tool;
 use crate::crypto::digest::{
     Digest, {self},

@@ -17,11 +17,11 @@ use crate::{json, text};
 /// What a model reads or a client acts on. Icons and `_meta` change without changing the tool.
 const PINNED: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
 
-pub(crate) struct Lock {
+pub(crate) struct LockFile {
     tools: BTreeMap<String, (Digest, Object)>,
 }
 
-impl Lock {
+impl LockFile {
     pub(crate) fn path(config: &Config, upstream: &str) -> PathBuf {
         let policies = config.policy_path();
         let folder = if policies.is_file() { policies.parent().unwrap_or(Path::new("")) } else { &policies };

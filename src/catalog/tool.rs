@@ -12,7 +12,7 @@ use crate::crypto::digest::{
 };
 use crate::json;
 use crate::json::Object;
-use crate::schema::Schema;
+use crate::schema::InputSchema;
 use crate::text::clip;
 
 pub(crate) struct Tool {
@@ -21,13 +21,13 @@ pub(crate) struct Tool {
     /// What a lock file's entry is compared by.
     pub pin: Digest,
     /// The error says why the tool cannot be offered. One such tool spoils no other.
-    pub schema: Result<Schema, String>,
+    pub schema: Result<InputSchema, String>,
 }
 
 impl Tool {
     pub(crate) fn new(definition: Object) -> Option<Self> {
         let name = definition.get("name")?.as_str()?.to_owned();
-        Some(Self { name, pin: pins::digest_of(&definition), schema: Schema::compile(&definition), definition })
+        Some(Self { name, pin: pins::digest_of(&definition), schema: InputSchema::compile(&definition), definition })
     }
 
     /// Compiles a definition once, however many catalogs hold it and however often they are renewed.

@@ -8,7 +8,7 @@ use super::order;
 use super::output::{
     Format, GOOD, {self},
 };
-use crate::admin::{Command, Counters};
+use crate::admin::{AdminCommand, Counters};
 use crate::error::Error;
 use crate::policy::Policies;
 use crate::yaml::Problems;
@@ -47,7 +47,7 @@ impl Budgets {
         match self {
             Self::Show { upstream, id, format } => {
                 let mut counters =
-                    order::give(&config, Command::Budgets(Counters { upstream, id, holder: None })).await?;
+                    order::give(&config, AdminCommand::Budgets(Counters { upstream, id, holder: None })).await?;
                 let policies = Policies::load(&config, &mut Problems::default());
                 counters.as_array_mut().into_iter().flatten().for_each(|counter| add_bounds(counter, &policies));
                 match counters.as_array().filter(|_| !format.json) {
@@ -57,7 +57,7 @@ impl Budgets {
             }
             Self::Reset { upstream, id, holder, format, .. } => {
                 let counters = Counters { upstream: Some(upstream), id: Some(id), holder };
-                let reset = order::give(&config, Command::Reset(counters)).await?;
+                let reset = order::give(&config, AdminCommand::Reset(counters)).await?;
                 match reset.as_array().map_or(0, Vec::len) {
                     0 => return Err("no counter matches; `toolgate budgets show` lists them".to_owned().into()),
                     _ if format.json => output::json(&reset)?,

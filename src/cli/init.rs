@@ -8,7 +8,7 @@ use super::files::replace;
 use super::output::{
     Format, GOOD, count, {self},
 };
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
 use crate::offline::{
@@ -51,8 +51,11 @@ impl Init {
         if folder.is_file() {
             return Err(format!("`policies` is the one file {}; make it a folder first", folder.display()).into());
         }
-        let paths =
-            [folder.join(format!("{name}.yaml")), folder.join(format!("{name}.test.yaml")), Lock::path(config, &name)];
+        let paths = [
+            folder.join(format!("{name}.yaml")),
+            folder.join(format!("{name}.test.yaml")),
+            LockFile::path(config, &name),
+        ];
         if let Some(taken) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
             return Err(format!("{} exists, and is not overwritten", taken.display()).into());
         }

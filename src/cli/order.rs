@@ -7,13 +7,13 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::admin::{
-    Command, Desk, Order, {self},
+    AdminCommand, AdminRequest, AdminService, {self},
 };
 use crate::config::{Config, Environment};
 use crate::credentials::Secrets;
 use crate::error::Error;
 use crate::store;
-use crate::telemetry::{AuditLog, Stream};
+use crate::telemetry::{AuditLog, StandardStream};
 use crate::yaml::Problems;
 
 pub(crate) fn config(path: &Path) -> Result<Config, Error> {
@@ -23,10 +23,11 @@ pub(crate) fn config(path: &Path) -> Result<Config, Error> {
     Ok(problems.or_fail(config)?)
 }
 
-pub(crate) async fn give(config: &Config, command: Command) -> Result<Value, Error> {
-    let changes = matches!(command, Command::Resolve { .. } | Command::Reset(_));
+pub(crate) async fn give(config: &Config, command: AdminCommand) -> Result<Value, Error> {
+    let changes = matches!(command, AdminCommand::Resolve { .. } | AdminCommand::Reset(_));
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
-    let order = Order { by: user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw())), command };
+    let order =
+        AdminRequest { by: user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw())), command };
     if let Some(answer) = admin::ask_gateway(config, &order).await {
         return Ok(answer?);
     } else if config.store.redis.is_none() && !store::file(config).exists() {
@@ -35,10 +36,12 @@ pub(crate) async fn give(config: &Config, command: Command) -> Result<Value, Err
     let mut problems = Problems::default();
     let secrets = Secrets::load(config, |name| config.store.secrets().any(|used| used == name), &mut problems);
     let secrets = Arc::new(problems.or_fail(Some(secrets))?);
-    let audit =
-        AuditLog::open(config.audit.file.as_ref().filter(|_| changes).map(|file| config.path(file)), Stream::Error)?;
+    let audit = AuditLog::open(
+        config.audit.file.as_ref().filter(|_| changes).map(|file| config.path(file)),
+        StandardStream::Error,
+    )?;
     let store = store::open(config, &secrets)?;
-    let answer = Desk { store: &*store, audit: &audit }.execute(order).await;
+    let answer = AdminService { store: &*store, audit: &audit }.execute(order).await;
     store.close().await;
     audit.flush(Duration::from_secs(5)).await?;
     Ok(answer?)

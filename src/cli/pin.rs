@@ -9,7 +9,7 @@ use super::files::replace;
 use super::output::{
     BAD, Format, GOOD, NOTE, PLAIN, STRONG, count, {self},
 };
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::error::Error;
 use crate::offline::{
@@ -46,8 +46,8 @@ impl Pin {
         }
         let (mut report, mut is_current) = (Vec::new(), true);
         for name in config.upstreams.keys().filter(|name| self.name.as_ref().is_none_or(|only| only == *name)) {
-            let path = Lock::path(&config, name);
-            let old = Lock::read(&path)?;
+            let path = LockFile::path(&config, name);
+            let old = LockFile::read(&path)?;
             let new = offline::read_tools(&config, name, person.clone().into_caller(&config)).await?;
             let changes = offline::changes(old.as_ref(), &new);
             let differs = old.is_none() || !changes.is_empty();

@@ -8,9 +8,9 @@ use super::order;
 use super::output::{
     Format, GOOD, STRONG, {self},
 };
-use crate::admin::{Command, Resolution};
+use crate::admin::{AdminCommand, Resolution};
 use crate::error::Error;
-use crate::store::{Filter, RecordId, State};
+use crate::store::{RecordFilter, RecordId, RecordState};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Writes {
@@ -19,7 +19,7 @@ pub(crate) enum Writes {
     List {
         /// Only records in this state
         #[arg(long, value_parser = state())]
-        state: Option<State>,
+        state: Option<RecordState>,
         /// Only writes to this upstream
         #[arg(long)]
         upstream: Option<String>,
@@ -78,14 +78,14 @@ impl Writes {
         let config = order::config(config)?;
         match self {
             Self::List { state, upstream, tool, subject, format } => {
-                match order::give(&config, Command::List(Filter { state, upstream, tool, subject })).await? {
+                match order::give(&config, AdminCommand::List(RecordFilter { state, upstream, tool, subject })).await? {
                     serde_json::Value::Array(records) if !format.json => {
                         output::table(&["id", "state", "claimed_at", "upstream", "tool", "subject"], &records)?;
                     }
                     records => output::json(&records)?,
                 }
             }
-            Self::Show { id, format } => match order::give(&config, Command::Show(id)).await? {
+            Self::Show { id, format } => match order::give(&config, AdminCommand::Show(id)).await? {
                 serde_json::Value::Object(record) if !format.json => {
                     record.iter().try_for_each(|(key, value)| {
                         output::line(STRONG, &format!("{key:12}"), &output::cell(value))
@@ -99,7 +99,7 @@ impl Writes {
                     Verdict { not_run: true, .. } => (Resolution::NotRun, "The next retry runs the write."),
                     _ => (Resolution::ClearError, "The next retry runs the write."),
                 };
-                let settled = order::give(&config, Command::Resolve { id, resolution, owner, note }).await?;
+                let settled = order::give(&config, AdminCommand::Resolve { id, resolution, owner, note }).await?;
                 if format.json { output::json(&settled) } else { output::line(GOOD, "Settled. ", next) }?;
             }
         }
@@ -107,9 +107,11 @@ impl Writes {
     }
 }
 
-fn state() -> impl TypedValueParser<Value = State> {
-    PossibleValuesParser::new([State::Running, State::Waiting, State::Unknown, State::Done].map(State::as_str))
-        .try_map(|name| serde_json::from_value(name.into()))
+fn state() -> impl TypedValueParser<Value = RecordState> {
+    PossibleValuesParser::new(
+        [RecordState::Running, RecordState::Waiting, RecordState::Unknown, RecordState::Done].map(RecordState::as_str),
+    )
+    .try_map(|name| serde_json::from_value(name.into()))
 }
 
 /// A keyed write's request id ends in its record's id.

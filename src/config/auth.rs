@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Checker, Template, provider_url};
-use crate::yaml::{At, Span, Time};
+use crate::yaml::{HumanDuration, Location, Time};
 
 pub(crate) const API_KEY_ISSUER: &str = "api-key";
 pub(crate) const CERTIFICATE_ISSUER: &str = "client-certificate";
@@ -96,7 +96,7 @@ pub(crate) struct Introspection {
     #[serde(default)]
     pub scopes: Vec<String>,
     /// How long an answer is reused, and so how long a revoked token may still work. Default: 30s.
-    pub cache: Option<Span>,
+    pub cache: Option<HumanDuration>,
 }
 
 /// Made by `toolgate api-key`.
@@ -163,7 +163,7 @@ pub(super) fn check(checker: &mut Checker) {
         checker.error(&config.at("/auth"), message);
     }
     let mut names = BTreeMap::from([(API_KEY_ISSUER, None), (CERTIFICATE_ISSUER, None)]);
-    let mut provider = |checker: &mut Checker, at: &At, name: &'_ Option<String>, issuer: &str, bound: bool| {
+    let mut provider = |checker: &mut Checker, at: &Location, name: &'_ Option<String>, issuer: &str, bound: bool| {
         let name =
             auth.providers().into_iter().find(|known| *known == name.as_deref().unwrap_or(issuer)).unwrap_or_default();
         let reserved = [API_KEY_ISSUER, CERTIFICATE_ISSUER].contains(&issuer);

@@ -1,7 +1,7 @@
 //! Collects what is wrong in a config of the right shape.
 
 use super::{Config, Template};
-use crate::yaml::{At, Problems, Span};
+use crate::yaml::{HumanDuration, Location, Problems};
 
 pub(super) struct Checker<'a> {
     pub(super) config: &'a Config,
@@ -9,24 +9,24 @@ pub(super) struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    pub(super) fn error(&mut self, at: &At, message: impl Into<String>) {
+    pub(super) fn error(&mut self, at: &Location, message: impl Into<String>) {
         if !self.config.unfilled.contains(&at.pointer) {
             self.problems.push(at.error(message));
         }
     }
 
-    pub(super) fn value<T>(&mut self, at: &At, result: Result<T, String>) -> Option<T> {
+    pub(super) fn value<T>(&mut self, at: &Location, result: Result<T, String>) -> Option<T> {
         result.map_err(|message| self.error(at, message)).ok()
     }
 
-    pub(super) fn template(&mut self, at: &At, template: &Template) {
+    pub(super) fn template(&mut self, at: &Location, template: &Template) {
         if let Some(problem) = self.config.unknown_secret(at, template) {
             self.problems.push(problem);
         }
     }
 
     /// A credential of the gateway's own, which is needed before any caller is known.
-    pub(super) fn own_credential(&mut self, at: &At, template: Option<&Template>) {
+    pub(super) fn own_credential(&mut self, at: &Location, template: Option<&Template>) {
         let Some(template) = template else { return };
         self.template(at, template);
         let stored =
@@ -36,7 +36,7 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn positive(&mut self, at: &At, span: Option<Span>) {
+    pub(super) fn positive(&mut self, at: &Location, span: Option<HumanDuration>) {
         if span.is_some_and(|span| span.0.as_millis() == 0) {
             self.error(at, "must be at least 1ms");
         }

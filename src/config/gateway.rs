@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Checker, address, http_url};
-use crate::yaml::{Bytes, Span};
+use crate::yaml::{ByteCount, HumanDuration};
 
 /// Serves HTTPS. Both files are read again when they change.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -51,14 +51,14 @@ pub(crate) enum OnFailure {
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Shutdown {
     /// How long to go on serving after turning unready. Default: 0s.
-    pub delay: Span,
+    pub delay: HumanDuration,
     /// How long calls in flight then get to finish. Default: 20s.
-    pub grace: Span,
+    pub grace: HumanDuration,
 }
 
 impl Default for Shutdown {
     fn default() -> Self {
-        Self { delay: Span::secs(0), grace: Span::secs(20) }
+        Self { delay: HumanDuration::secs(0), grace: HumanDuration::secs(20) }
     }
 }
 
@@ -79,7 +79,7 @@ pub(crate) struct Limits {
     /// Default: 256.
     streams_per_caller: Option<NonZeroUsize>,
     /// Request bodies held at once, and likewise each upstream's answers. Default: 128MiB.
-    buffered: Option<Bytes>,
+    buffered: Option<ByteCount>,
 }
 
 impl Limits {

@@ -23,7 +23,7 @@ pub(crate) use self::address::{address, http_url, provider_url};
 use self::checker::Checker;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::template::{Part, Template};
-use crate::yaml::{At, Document, Problem, Problems, Shape, Version};
+use crate::yaml::{Document, Location, Problem, Problems, Shape, Version};
 
 /// The configuration of a toolgate gateway.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -113,7 +113,7 @@ impl Config {
         Some(config)
     }
 
-    pub(crate) fn at(&self, pointer: &str) -> At<'_> {
+    pub(crate) fn at(&self, pointer: &str) -> Location<'_> {
         self.document.at(pointer)
     }
 
@@ -150,7 +150,7 @@ impl Config {
     }
 
     /// The error for the first secret in `template` that the config does not define.
-    pub(crate) fn unknown_secret(&self, at: &At, template: &Template) -> Option<Problem> {
+    pub(crate) fn unknown_secret(&self, at: &Location, template: &Template) -> Option<Problem> {
         let name = template.secrets().find(|name| !self.secrets.contains_key(*name))?;
         Some(at.error(format!("no secret is named `{name}`")).suggest(name, self.secrets.keys().map(String::as_str)))
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::upstream::ClientTls;
 use super::{Checker, Template};
-use crate::yaml::Bytes;
+use crate::yaml::ByteCount;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -17,7 +17,7 @@ pub(crate) struct Store {
     pub file: Option<PathBuf>,
     pub redis: Option<Redis>,
     /// How many bytes of large results are kept for each caller. Default: 256MiB.
-    result_quota: Option<Bytes>,
+    result_quota: Option<ByteCount>,
 }
 
 /// Takes one of `url`, `sentinel` and `cluster`. A rediss:// URL means TLS.

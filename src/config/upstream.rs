@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{Checker, Template, http_url};
 use crate::mcp::capabilities::ClientFeature;
-use crate::yaml::{At, Span};
+use crate::yaml::{HumanDuration, Location};
 
 /// Takes `url`, `socket` or `command`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -37,11 +37,11 @@ pub(crate) struct Upstream {
     /// Default: 32.
     max_processes: Option<NonZeroU32>,
     /// How long an unused process stays. Default: 10m.
-    idle_timeout: Option<Span>,
+    idle_timeout: Option<HumanDuration>,
     /// How long to wait for an answer. Progress restarts it. Default: 55s.
-    timeout: Option<Span>,
+    timeout: Option<HumanDuration>,
     /// The longest that a call may take. Default: 10m.
-    max_duration: Option<Span>,
+    max_duration: Option<HumanDuration>,
     #[serde(default)]
     pub breaker: Breaker,
     /// What the server may ask of clients. Default: [elicitation].
@@ -72,26 +72,26 @@ pub(crate) struct Breaker {
     #[schemars(range(min = 1))]
     pub failures: u16,
     /// Default: 30s.
-    pub open_for: Span,
+    pub open_for: HumanDuration,
 }
 
 impl Default for Breaker {
     fn default() -> Self {
-        Self { failures: 5, open_for: Span::secs(30) }
+        Self { failures: 5, open_for: HumanDuration::secs(30) }
     }
 }
 
 impl Upstream {
     pub(crate) fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(Span::secs(55)).0
+        self.timeout.unwrap_or(HumanDuration::secs(55)).0
     }
 
     pub(crate) fn max_duration(&self) -> Duration {
-        self.max_duration.unwrap_or(Span::secs(600)).0
+        self.max_duration.unwrap_or(HumanDuration::secs(600)).0
     }
 
     pub(crate) fn idle_timeout(&self) -> Duration {
-        self.idle_timeout.unwrap_or(Span::secs(600)).0
+        self.idle_timeout.unwrap_or(HumanDuration::secs(600)).0
     }
 
     pub(crate) fn max_processes(&self) -> usize {
@@ -118,7 +118,7 @@ impl Upstream {
 }
 
 impl ClientTls {
-    pub(super) fn check(tls: Option<&Self>, parent: &At, checker: &mut Checker) {
+    pub(super) fn check(tls: Option<&Self>, parent: &Location, checker: &mut Checker) {
         if tls.is_some_and(|tls| tls.cert_file.is_some() != tls.key_file.is_some()) {
             checker.error(&parent.key("tls"), "`cert_file` and `key_file` go together");
         }
@@ -162,7 +162,7 @@ pub(super) fn check(checker: &mut Checker) {
     }
 }
 
-fn check_http(checker: &mut Checker, at: &At, upstream: &Upstream) {
+fn check_http(checker: &mut Checker, at: &Location, upstream: &Upstream) {
     match &upstream.url {
         None if upstream.socket.is_none() => checker.error(at, "an upstream needs `url`, `socket` or `command`"),
         None => {}
@@ -195,7 +195,7 @@ fn check_http(checker: &mut Checker, at: &At, upstream: &Upstream) {
     ClientTls::check(upstream.tls.as_ref(), at, checker);
 }
 
-fn check_process(checker: &mut Checker, at: &At, upstream: &Upstream, command: &[Template]) {
+fn check_process(checker: &mut Checker, at: &Location, upstream: &Upstream, command: &[Template]) {
     for (index, word) in command.iter().enumerate() {
         checker.template(&at.key("command").key(index), word);
         if word.reads_caller() {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Missing, caller_text};
+use super::{MissingSecret, caller_text};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
 use crate::text;
@@ -68,15 +68,15 @@ impl SecretDir {
         }
     }
 
-    pub(super) fn read(&self, caller: &Caller) -> Result<Arc<SecretString>, Missing> {
+    pub(super) fn read(&self, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
         let name = caller_text(caller, &self.by)?;
         // A leading dot would reach `..`, and the `..data` link of a Kubernetes volume.
         if name.starts_with('.') || name.contains(|c: char| c == '/' || c == '\\' || c.is_control()) {
-            return Err(Missing::ForCaller(format!("caller.{} is not a plain file name", self.by)));
+            return Err(MissingSecret::ForCaller(format!("caller.{} is not a plain file name", self.by)));
         }
         let open = || SecretFile::open(self.path.join(&name)).map(Arc::new);
         let file = self.files.lock().try_get_or_insert(name.clone(), open).cloned();
-        file.and_then(|file| file.read()).map_err(Missing::ForCaller)
+        file.and_then(|file| file.read()).map_err(MissingSecret::ForCaller)
     }
 }
 

@@ -16,8 +16,10 @@ use crate::caller::Caller;
 use crate::config::secret::Secret;
 use crate::config::{Config, Part, Template};
 use crate::crypto::digest::Hasher;
-use crate::redact::{self, Redactor};
-use crate::yaml::{At, Problem, Problems};
+use crate::redact::{
+    Redactor, {self},
+};
+use crate::yaml::{Location, Problem, Problems};
 
 pub(crate) struct Secrets {
     sources: HashMap<String, Source>,
@@ -26,7 +28,7 @@ pub(crate) struct Secrets {
 /// The secrets of the latest config, for whatever outlives a reload. They are only for redacting: what
 /// a name now stands for may be meant for another server.
 #[derive(Clone)]
-pub(crate) struct InForce(Arc<RwLock<Arc<Secrets>>>);
+pub(crate) struct LiveSecrets(Arc<RwLock<Arc<Secrets>>>);
 
 enum Source {
     Env(Arc<SecretString>),
@@ -37,7 +39,7 @@ enum Source {
 
 /// Why a template has no value. The text is for the operator and holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Missing {
+pub(crate) enum MissingSecret {
     /// Nothing will change until someone gives this caller a claim, a file or a grant.
     #[error("{0}")]
     ForCaller(String),
@@ -60,13 +62,13 @@ impl Secrets {
         template: &Template,
         caller: &Caller,
         redactor: &mut Redactor,
-    ) -> Result<String, Missing> {
+    ) -> Result<String, MissingSecret> {
         let mut text = String::new();
         for part in &template.0 {
             match part {
                 Part::Text(literal) => text += literal,
                 Part::Env(name) => {
-                    return Err(Missing::Unavailable(format!("the environment variable {name} is not set")));
+                    return Err(MissingSecret::Unavailable(format!("the environment variable {name} is not set")));
                 }
                 Part::Caller(path) => text += &caller_text(caller, path)?,
                 Part::Secret(name) => {
@@ -84,11 +86,11 @@ impl Secrets {
     }
 
     /// Fills in a credential of the gateway's own, which holds only secrets from `env` and `file`.
-    pub(crate) fn render_own(&self, template: &Template) -> Result<SecretString, Missing> {
+    pub(crate) fn render_own(&self, template: &Template) -> Result<SecretString, MissingSecret> {
         let parts = template.0.iter().map(|part| match part {
             Part::Text(literal) => Ok(literal.clone()),
             Part::Secret(name) => Ok(self.source(name)?.stored()?.expose_secret().to_owned()),
-            Part::Env(name) | Part::Caller(name) => Err(Missing::Unavailable(format!("`{name}` has no value"))),
+            Part::Env(name) | Part::Caller(name) => Err(MissingSecret::Unavailable(format!("`{name}` has no value"))),
         });
         parts.collect::<Result<String, _>>().map(SecretString::from)
     }
@@ -121,12 +123,14 @@ impl Secrets {
         redactor
     }
 
-    fn source(&self, name: &str) -> Result<&Source, Missing> {
-        self.sources.get(name).ok_or_else(|| Missing::Unavailable(format!("the secret `{name}` could not be read")))
+    fn source(&self, name: &str) -> Result<&Source, MissingSecret> {
+        self.sources
+            .get(name)
+            .ok_or_else(|| MissingSecret::Unavailable(format!("the secret `{name}` could not be read")))
     }
 }
 
-impl InForce {
+impl LiveSecrets {
     pub(crate) fn new(secrets: Arc<Secrets>) -> Self {
         Self(Arc::new(RwLock::new(secrets)))
     }
@@ -144,12 +148,12 @@ fn template_source<'a>(secrets: &'a Secrets, part: &Part) -> Option<&'a Source> 
     if let Part::Secret(name) = part { secrets.sources.get(name) } else { None }
 }
 
-fn caller_text(caller: &Caller, path: &str) -> Result<String, Missing> {
-    caller.text(path).ok_or_else(|| Missing::ForCaller(format!("caller.{path} has no value")))
+fn caller_text(caller: &Caller, path: &str) -> Result<String, MissingSecret> {
+    caller.text(path).ok_or_else(|| MissingSecret::ForCaller(format!("caller.{path} has no value")))
 }
 
 impl Source {
-    fn load(config: &Config, at: &At, secret: &Secret) -> Result<Self, Problem> {
+    fn load(config: &Config, at: &Location, secret: &Secret) -> Result<Self, Problem> {
         let source = match secret {
             Secret { env: Some(name), .. } => match std::env::var(name).ok().filter(|value| !value.trim().is_empty()) {
                 Some(value) => Self::Env(Arc::new(value.trim().into())),
@@ -181,11 +185,11 @@ impl Source {
         Ok(source)
     }
 
-    fn stored(&self) -> Result<Arc<SecretString>, Missing> {
+    fn stored(&self) -> Result<Arc<SecretString>, MissingSecret> {
         match self {
             Self::Env(value) => Ok(value.clone()),
-            Self::File(file) => file.read().map_err(Missing::Unavailable),
-            Self::Dir(_) | Self::OAuth(_) => Err(Missing::Unavailable("the secret needs a caller".to_owned())),
+            Self::File(file) => file.read().map_err(MissingSecret::Unavailable),
+            Self::Dir(_) | Self::OAuth(_) => Err(MissingSecret::Unavailable("the secret needs a caller".to_owned())),
         }
     }
 }

@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::provider::{Client, Provider};
-use super::{Missing, Secrets};
+use super::{MissingSecret, Secrets};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
 use crate::config::Config;
@@ -42,7 +42,7 @@ struct Slot {
 struct State {
     current: Option<Token>,
     previous: Option<Arc<SecretString>>,
-    failure: Option<(Instant, Missing)>,
+    failure: Option<(Instant, MissingSecret)>,
 }
 
 #[derive(Clone)]
@@ -59,8 +59,9 @@ impl TokenSource {
     }
 
     /// One request renews a token that is due, while the others go on with the old one.
-    pub(super) async fn token(&self, secrets: &Secrets, caller: &Caller) -> Result<Arc<SecretString>, Missing> {
-        let no_token = || Missing::ForCaller("the caller has no identity provider's token to exchange".to_owned());
+    pub(super) async fn token(&self, secrets: &Secrets, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
+        let no_token =
+            || MissingSecret::ForCaller("the caller has no identity provider's token to exchange".to_owned());
         let key = self.key(Some(caller)).ok_or_else(no_token)?;
         let slot = self.slots.lock().get_or_insert(key, Arc::default).clone();
         let _fetching = match (slot.usable(), slot.fetching.try_lock()) {
@@ -102,7 +103,7 @@ impl TokenSource {
         }
     }
 
-    async fn fetch(&self, secrets: &Secrets, caller: &Caller) -> Result<Token, Missing> {
+    async fn fetch(&self, secrets: &Secrets, caller: &Caller) -> Result<Token, MissingSecret> {
         let settings = &self.settings;
         let subject_token = caller.token.as_ref().filter(|_| self.is_exchange).map(ExposeSecret::expose_secret);
         let mut fields = match subject_token {
@@ -125,10 +126,10 @@ impl TokenSource {
         };
         let asked_at = Instant::now();
         let (status, answer) =
-            self.provider.post(&settings.token_url, client, &fields).await.map_err(Missing::Unavailable)?;
+            self.provider.post(&settings.token_url, client, &fields).await.map_err(MissingSecret::Unavailable)?;
         match answer["access_token"].as_str().filter(|token| status.is_success() && !token.is_empty()) {
             Some(token) if Some(token) == subject_token => {
-                Err(Missing::Unavailable("the provider answered with the caller's own token".to_owned()))
+                Err(MissingSecret::Unavailable("the provider answered with the caller's own token".to_owned()))
             }
             Some(token) => {
                 let lifetime = lifetime(&answer["expires_in"]);
@@ -143,15 +144,15 @@ impl TokenSource {
     }
 
     /// Names only a registered error code: the rest of the answer may quote what was sent.
-    fn refusal(&self, status: StatusCode, answer: &Value) -> Missing {
+    fn refusal(&self, status: StatusCode, answer: &Value) -> MissingSecret {
         const ABOUT_CALLER: [&str; 5] =
             ["invalid_grant", "invalid_request", "invalid_scope", "invalid_target", "access_denied"];
         const ABOUT_GATEWAY: [&str; 3] = ["invalid_client", "unauthorized_client", "unsupported_grant_type"];
         let code = ABOUT_CALLER.into_iter().chain(ABOUT_GATEWAY).find(|code| answer["error"] == *code);
         let cause = format!("{} answered {status} ({})", self.settings.token_url, code.unwrap_or("no token"));
         match self.is_exchange && code.is_some_and(|code| ABOUT_CALLER.contains(&code)) {
-            true => Missing::ForCaller(cause),
-            false => Missing::Unavailable(cause),
+            true => MissingSecret::ForCaller(cause),
+            false => MissingSecret::Unavailable(cause),
         }
     }
 }

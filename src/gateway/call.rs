@@ -17,21 +17,21 @@ use crate::limits::{
 };
 use crate::mcp::{Method, Request};
 use crate::policy::spec::Confirmation;
-use crate::policy::{Facts, Permitted, RateLimit, ToolPolicy};
+use crate::policy::{Facts, Permitted, RateLimit, TargetPolicy};
 use crate::redact::Redactor;
-use crate::schema::{Checked, Schema, Signature};
+use crate::schema::{InputSchema, ToolSignature, ValidArguments};
 use crate::text::quoted;
 use crate::upstream::{Failure, Outgoing};
 
 /// A call that has passed every check that needs no store. Only those checks can make its parts.
 pub(crate) struct Call<'a> {
     pub name: &'a str,
-    pub policy: &'a ToolPolicy,
+    pub policy: &'a TargetPolicy,
     pub permitted: Permitted,
-    pub checked: Checked,
+    pub checked: ValidArguments,
     pub charges: Vec<Charge<'a>>,
     pub round: Round,
-    schema: &'a Schema,
+    schema: &'a InputSchema,
     /// The request's other parameters.
     params: Object,
     /// Knows the secrets that were injected.
@@ -52,7 +52,7 @@ impl Context<'_> {
         schema.headers.iter().try_for_each(|header| header.check(&self.headers, &arguments, self.revision))?;
         let round = self.resume(&mut request.params, name, &arguments).await?;
         let (injected, redactor) = self.inject(policy).await?;
-        let checked = checks::validate(Signature { server: Some(schema), policy }, arguments, injected)?;
+        let checked = checks::validate(ToolSignature { server: Some(schema), policy }, arguments, injected)?;
         let key = Key::of((&self.endpoint.name, name), self.caller(), policy, &checked, request.meta(META_KEY));
         let key = key.map_err(|violation| explain::violations(vec![violation]))?;
         let facts = facts.with(checked.arguments());
@@ -85,7 +85,7 @@ impl Context<'_> {
     }
 
     /// Limits that read arguments are counted once those have been validated, the others at once.
-    async fn count_rates(&self, policy: &ToolPolicy, facts: Facts<'_>) -> Result<(), Stop> {
+    async fn count_rates(&self, policy: &TargetPolicy, facts: Facts<'_>) -> Result<(), Stop> {
         let due = |rate: &&RateLimit| rate.limit.reads_arguments() == facts.arguments.is_some();
         let (limits, mut monitored) = (policy.rate_limits.iter().map(Arc::as_ref).filter(due), Vec::new());
         let counted =
@@ -105,7 +105,7 @@ impl Context<'_> {
         Err(Stop::invalid_params(format!("Unknown tool: {}", quoted(name))))
     }
 
-    async fn inject(&self, policy: &ToolPolicy) -> Result<(Vec<(String, String)>, Redactor), Stop> {
+    async fn inject(&self, policy: &TargetPolicy) -> Result<(Vec<(String, String)>, Redactor), Stop> {
         let (mut injected, mut redactor) = (Vec::new(), Redactor::default());
         for (argument, template) in &policy.settings.inject {
             let value = Box::pin(self.snapshot.secrets.render(template, self.caller(), &mut redactor)).await;
@@ -114,7 +114,11 @@ impl Context<'_> {
         Ok((injected, redactor))
     }
 
-    fn check_conditions<'p>(&self, policy: &'p ToolPolicy, facts: Facts) -> Result<(Permitted, Vec<Charge<'p>>), Stop> {
+    fn check_conditions<'p>(
+        &self,
+        policy: &'p TargetPolicy,
+        facts: Facts,
+    ) -> Result<(Permitted, Vec<Charge<'p>>), Stop> {
         let mut trail = self.trail.lock();
         let permitted = checks::permit(&policy.rules, facts, &mut trail.monitored)?;
         trail.rule = Some(permitted.rule().id.clone());
@@ -131,7 +135,7 @@ impl Context<'_> {
         Ok(spending.map_err(explain::breach)?)
     }
 
-    pub(super) fn patience(&self, policy: &ToolPolicy) -> Duration {
+    pub(super) fn patience(&self, policy: &TargetPolicy) -> Duration {
         policy.settings.timeout.unwrap_or(self.endpoint.upstream.settings.timeout())
     }
 

@@ -6,25 +6,27 @@ use super::explain;
 pub(crate) use super::explain::breach;
 use super::refusal::{Code, Refusal};
 use crate::catalog::Tool;
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::json::Object;
 use crate::limits::{Charge, Monitored};
 use crate::policy::spec::Confirmation;
-use crate::policy::{Facts, Listing, Permitted, Rule, Rules, ToolPolicy};
-use crate::schema::{CONFIRM, Checked, Schema, Signature};
+use crate::policy::{Facts, Permitted, Rule, Rules, TargetPolicy, Visibility};
+use crate::schema::{CONFIRM, InputSchema, ToolSignature, ValidArguments};
 
 pub(crate) type Verdict<T> = Result<T, Box<Refusal>>;
 
 /// Says nothing of whether the tool exists.
 pub(crate) fn authorize(rules: &Rules, facts: Facts) -> Verdict<()> {
     match rules.listing(facts) {
-        Listing::Listed => Ok(()),
-        Listing::StepUp(denial) | Listing::Hidden(denial) => Err(explain::denial(denial).status(StatusCode::FORBIDDEN)),
+        Visibility::Listed => Ok(()),
+        Visibility::StepUp(denial) | Visibility::Hidden(denial) => {
+            Err(explain::denial(denial).status(StatusCode::FORBIDDEN))
+        }
     }
 }
 
 /// The schema of a tool that is sound and, where there is a lock file, as it was reviewed.
-pub(crate) fn available<'a>(tool: &'a Tool, lock: Option<&Lock>) -> Verdict<&'a Schema> {
+pub(crate) fn available<'a>(tool: &'a Tool, lock: Option<&LockFile>) -> Verdict<&'a InputSchema> {
     if lock.is_some_and(|lock| !lock.admits(tool)) {
         return Err(unpinned());
     }
@@ -35,7 +37,11 @@ pub(crate) fn unpinned() -> Box<Refusal> {
     Code::ToolUnavailable.because("This tool is new or has changed, and waits for a review.")
 }
 
-pub(crate) fn validate(signature: Signature, arguments: Object, injected: Vec<(String, String)>) -> Verdict<Checked> {
+pub(crate) fn validate(
+    signature: ToolSignature,
+    arguments: Object,
+    injected: Vec<(String, String)>,
+) -> Verdict<ValidArguments> {
     signature.check(arguments, injected).map_err(explain::invalid)
 }
 
@@ -46,7 +52,7 @@ pub(crate) fn permit(rules: &Rules, facts: Facts, monitored: &mut Monitored) -> 
 }
 
 pub(crate) fn charges<'a>(
-    policy: &'a ToolPolicy,
+    policy: &'a TargetPolicy,
     upstream: &str,
     facts: Facts,
     monitored: &mut Monitored,
@@ -55,7 +61,10 @@ pub(crate) fn charges<'a>(
 }
 
 /// The confirmation that the call still lacks.
-pub(crate) fn confirmation_due<'a>(permitted: &'a Permitted, checked: &Checked) -> Option<(&'a Rule, Confirmation)> {
+pub(crate) fn confirmation_due<'a>(
+    permitted: &'a Permitted,
+    checked: &ValidArguments,
+) -> Option<(&'a Rule, Confirmation)> {
     permitted.confirmation().filter(|(_, with)| *with == Confirmation::User || !checked.confirmed)
 }
 

@@ -21,7 +21,7 @@ use crate::mcp::{
 };
 use crate::policy::Rule;
 use crate::policy::spec::Confirmation;
-use crate::store::{Counter, Reservation, Reserved, Token};
+use crate::store::{AttemptToken, Counter, Reservation, ReserveResponse};
 use crate::text::visible;
 
 const QUESTION: &str = "toolgate/confirm";
@@ -57,7 +57,7 @@ impl Context<'_> {
             _ => None,
         };
         if let Some(yes) = yes
-            && self.use_once(yes).await? == Reserved::Granted
+            && self.use_once(yes).await? == ReserveResponse::Granted
         {
             return Ok(self.confirmed());
         }
@@ -109,8 +109,8 @@ impl Context<'_> {
     }
 
     /// A sealed yes can be sent any number of times, and to any replica. The store lets one through.
-    async fn use_once(&self, yes: &str) -> Result<Reserved, Stop> {
-        let (counter, token) = (Counter::own("consent", yes.to_owned()), Token::fresh());
+    async fn use_once(&self, yes: &str) -> Result<ReserveResponse, Stop> {
+        let (counter, token) = (Counter::own("consent", yes.to_owned()), AttemptToken::fresh());
         let reservation = Reservation { counter, token, amount: 1.0, max: 1.0, per: 2 * continuation::GOOD_FOR };
         let ledger = &self.gateway.ledger;
         Ok(ledger.counted(ledger.store.reserve(&reservation).await).map_err(|error| explain::store(&error))?)

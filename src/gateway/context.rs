@@ -15,7 +15,7 @@ use crate::caller::Caller;
 use crate::json::{Lookup, Object};
 use crate::mcp::{Method, Request, Revision, RpcError, capabilities, meta};
 use crate::policy::Facts;
-use crate::upstream::{Failure, Kind, Peer, Terms};
+use crate::upstream::{ClientProfile, Failure, FailureKind, Peer};
 
 pub(crate) struct Context<'a> {
     visit: &'a Visit,
@@ -49,8 +49,11 @@ impl<'a> Context<'a> {
         let features = upstream.settings.client_features();
         if revision.is_stateless() {
             let declared = request.meta(meta::CLIENT_CAPABILITIES);
-            let terms =
-                Terms::new(revision, capabilities::of_client(declared, features), request.meta(meta::CLIENT_INFO));
+            let terms = ClientProfile::new(
+                revision,
+                capabilities::of_client(declared, features),
+                request.meta(meta::CLIENT_INFO),
+            );
             let (peer, shows_forms) =
                 (upstream.peer(caller, Arc::new(terms), None), capabilities::shows_forms(declared));
             return Ok(Self { visit, method, revision, peer, shows_forms, session: None, call: None });
@@ -86,7 +89,7 @@ impl<'a> Context<'a> {
     /// The refusal for a failure after which the request may be repeated.
     pub(crate) fn failed(&self, failure: &Failure) -> Stop {
         self.log(failure);
-        if failure.kind != Kind::OtherGeneration {
+        if failure.kind != FailureKind::OtherGeneration {
             return explain::failure(failure).into();
         }
         let ours = self.revision.as_str();
@@ -108,7 +111,9 @@ impl<'a> Context<'a> {
         let (upstream, redactor) = (&*self.endpoint.name, self.snapshot.secrets.redactor(Some(self.caller())));
         let cause = &*redactor.text(&failure.cause);
         match failure.kind {
-            Kind::CircuitOpen(_) | Kind::OtherGeneration => tracing::debug!(request_id, upstream, cause, "not sent"),
+            FailureKind::CircuitOpen(_) | FailureKind::OtherGeneration => {
+                tracing::debug!(request_id, upstream, cause, "not sent")
+            }
             _ => tracing::warn!(request_id, upstream, cause, "the upstream failed a request"),
         }
     }

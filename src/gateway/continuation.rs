@@ -16,7 +16,7 @@ use crate::json;
 use crate::json::{Object, RawObject, canonical, lookup};
 use crate::mcp::Reply;
 use crate::mcp::capabilities::ClientFeature;
-use crate::store::Token;
+use crate::store::AttemptToken;
 use crate::upstream::{Failure, Outgoing};
 
 pub(crate) const GOOD_FOR: Duration = Duration::from_secs(3600);
@@ -30,7 +30,7 @@ pub(crate) struct State {
     /// The keys of the questions that are open.
     open: Vec<String>,
     /// The owner of the write record that waits for this input.
-    pub round: Option<Token>,
+    pub round: Option<AttemptToken>,
     /// Until when the budget that the first round spent covers the next.
     pub paid_until: u64,
     pub consent: Option<Consent>,
@@ -136,7 +136,7 @@ impl Context<'_> {
 }
 
 impl State {
-    pub(crate) fn new(round: Option<Token>, paid_until: u64, consent: Option<Consent>) -> Self {
+    pub(crate) fn new(round: Option<AttemptToken>, paid_until: u64, consent: Option<Consent>) -> Self {
         Self { round, paid_until, consent, ..Self::default() }
     }
 }

@@ -7,9 +7,9 @@ use crate::idempotency::Obstacle;
 use crate::json::schema::violation::Violation;
 use crate::limits::{Breach, Cause};
 use crate::policy::Denial;
-use crate::schema::Invalid;
-use crate::store::Unavailable;
-use crate::upstream::{Failure, Kind};
+use crate::schema::InvalidArguments;
+use crate::store::StoreError;
+use crate::upstream::{Failure, FailureKind};
 
 pub(crate) fn denial(denial: Denial) -> Box<Refusal> {
     let mut refusal = Code::Forbidden.because("The policy does not allow this.");
@@ -30,10 +30,10 @@ pub(crate) fn violations(violations: Vec<Violation>) -> Box<Refusal> {
     refusal
 }
 
-pub(crate) fn invalid(invalid: Invalid) -> Box<Refusal> {
+pub(crate) fn invalid(invalid: InvalidArguments) -> Box<Refusal> {
     match invalid {
-        Invalid::Arguments(found) => violations(found),
-        Invalid::Injected(found) => {
+        InvalidArguments::Arguments(found) => violations(found),
+        InvalidArguments::Injected(found) => {
             tracing::warn!(argument = found.path, cause = found.message, "an injected argument does not fit");
             Code::Forbidden.because("A value that the gateway fills in for this caller does not fit the tool.")
         }
@@ -46,7 +46,7 @@ pub(crate) fn breach(Breach { limit, cause }: Breach) -> Box<Refusal> {
         Cause::Rate { retry_after } => Code::RateLimited.because("Too many calls.").after(retry_after),
         Cause::Budget { left, amount } => Code::BudgetExceeded
             .because(format!("The call needs {amount} of a budget that has {left} left within {per}.")),
-        Cause::Doubt(cause) => {
+        Cause::EvalError(cause) => {
             tracing::debug!(limit = limit.id, cause, "a limit cannot be evaluated");
             Code::Forbidden.because("A limit that applies to this call cannot be worked out for it.")
         }
@@ -90,28 +90,32 @@ pub(crate) fn unknown(what: &str) -> Box<Refusal> {
 /// For a request that may be repeated: it has no effect, it was not run, or it is deduplicated.
 pub(crate) fn failure(failure: &Failure) -> Box<Refusal> {
     match failure.kind {
-        Kind::Unreachable | Kind::SessionLost | Kind::CredentialUnavailable => {
+        FailureKind::Unreachable | FailureKind::SessionLost | FailureKind::CredentialUnavailable => {
             Code::UpstreamUnavailable.because("The server cannot be reached.")
         }
-        Kind::Timeout => Code::UpstreamTimeout.because("The server did not answer in time."),
-        Kind::CircuitOpen(wait) => {
+        FailureKind::Timeout => Code::UpstreamTimeout.because("The server did not answer in time."),
+        FailureKind::CircuitOpen(wait) => {
             Code::CircuitOpen.because("The server keeps failing and is given a rest.").after(wait)
         }
-        Kind::RateLimited(wait) => {
+        FailureKind::RateLimited(wait) => {
             let refusal = Code::RateLimited.because("The server asks for fewer calls.");
             let wait = wait.unwrap_or(refusal.retry_after);
             refusal.after(wait)
         }
-        Kind::Overloaded => overloaded(),
-        Kind::Faulty => Code::UpstreamError.because("The server failed."),
-        Kind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
-        Kind::Rejected => Code::UpstreamError.because("The server turned the gateway's request away."),
-        Kind::OtherGeneration => Code::UpstreamError.because("The server and this client share no protocol revision."),
-        Kind::NoCredential => Code::Forbidden.because("The gateway has no credential for this caller at the server."),
+        FailureKind::Overloaded => overloaded(),
+        FailureKind::Faulty => Code::UpstreamError.because("The server failed."),
+        FailureKind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
+        FailureKind::Rejected => Code::UpstreamError.because("The server turned the gateway's request away."),
+        FailureKind::OtherGeneration => {
+            Code::UpstreamError.because("The server and this client share no protocol revision.")
+        }
+        FailureKind::NoCredential => {
+            Code::Forbidden.because("The gateway has no credential for this caller at the server.")
+        }
     }
 }
 
-pub(crate) fn store(error: &Unavailable) -> Box<Refusal> {
+pub(crate) fn store(error: &StoreError) -> Box<Refusal> {
     tracing::debug!(%error, "the store failed a call");
     Code::StoreUnavailable.because("The gateway cannot keep its records just now, so this request was not sent.")
 }

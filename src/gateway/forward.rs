@@ -14,7 +14,7 @@ use super::relay::Relay;
 use crate::json::{Lookup, Object, lookup};
 use crate::limits::Spending;
 use crate::mcp::{Method, Reply, RpcError, meta};
-use crate::upstream::{Ending, Exchange, Failure, Kind, Outgoing};
+use crate::upstream::{Exchange, Failure, FailureKind, Outgoing, SendOutcome};
 
 /// What becomes of a request that its client no longer waits for.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,7 +37,7 @@ impl Context<'_> {
         self.answer_to_read(self.send_attached(outgoing, self.endpoint.upstream.settings.timeout()).await?)
     }
 
-    pub(super) async fn send_attached(&self, outgoing: Outgoing<'_>, patience: Duration) -> Result<Ending, Stop> {
+    pub(super) async fn send_attached(&self, outgoing: Outgoing<'_>, patience: Duration) -> Result<SendOutcome, Stop> {
         let deadline = Instant::now() + self.endpoint.upstream.settings.max_duration();
         self.send(outgoing, patience, deadline, Interest::Attached).await
     }
@@ -49,7 +49,7 @@ impl Context<'_> {
         patience: Duration,
         deadline: Instant,
         interest: Interest,
-    ) -> Result<Ending, Stop> {
+    ) -> Result<SendOutcome, Stop> {
         strip(&mut outgoing.params);
         let relay = Relay::of_request(self, &outgoing.params);
         let span = self.span.get().map(|span| span.forward(&mut outgoing.params, &mut outgoing.headers));
@@ -60,17 +60,19 @@ impl Context<'_> {
             self.gateway.out_of_time.run_until_cancelled(preparing).await
         };
         let ending = match prepared.unwrap_or_else(|| Err(stopping())) {
-            Err(failure) => Ok(Ending::NotRun(failure)),
-            Ok(_) if Instant::now() >= deadline => Ok(Ending::NotRun(Failure::timeout())),
+            Err(failure) => Ok(SendOutcome::NotRun(failure)),
+            Ok(_) if Instant::now() >= deadline => Ok(SendOutcome::NotRun(Failure::timeout())),
             Ok(exchange) => self.attend(&exchange, &relay, patience, deadline, interest).await,
         };
-        if !matches!(ending, Ok(Ending::NotRun(Failure { kind: Kind::CircuitOpen(_), .. }))) {
+        if !matches!(ending, Ok(SendOutcome::NotRun(Failure { kind: FailureKind::CircuitOpen(_), .. }))) {
             self.trail.lock().at_upstream = Some(started.elapsed());
         }
         span.inspect(|span| {
             span.end(match &ending {
-                Ok(Ending::Reply(reply)) => reply.is_error().then_some("tool_error"),
-                Ok(Ending::NotRun(failure) | Ending::Unknown(failure)) => Some(explain::failure(failure).code.as_str()),
+                Ok(SendOutcome::Reply(reply)) => reply.is_error().then_some("tool_error"),
+                Ok(SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure)) => {
+                    Some(explain::failure(failure).code.as_str())
+                }
                 Err(stop) => Some(stop.label()),
             });
         });
@@ -84,7 +86,7 @@ impl Context<'_> {
         patience: Duration,
         deadline: Instant,
         interest: Interest,
-    ) -> Result<Ending, Stop> {
+    ) -> Result<SendOutcome, Stop> {
         let sink = |event| relay.pass(event);
         let mut running = pin!(exchange.run(&sink));
         let mut is_awaited = true;
@@ -116,24 +118,26 @@ impl Context<'_> {
             relay.withdraw_questions();
         };
         exchange.cancel();
-        Ok(Ending::Unknown(given_up))
+        Ok(SendOutcome::Unknown(given_up))
     }
 
-    pub(super) async fn give_back_unless_run(&self, ending: &Result<Ending, Stop>, spending: Spending) {
-        if let Ok(Ending::NotRun(_)) = ending {
+    pub(super) async fn give_back_unless_run(&self, ending: &Result<SendOutcome, Stop>, spending: Spending) {
+        if let Ok(SendOutcome::NotRun(_)) = ending {
             Box::pin(spending.give_back(&self.gateway.ledger)).await;
         }
     }
 
     /// A reply that cannot be handed on leaves open what the server did.
-    pub(super) fn vet(&self, ending: Ending, round: &Round, next: impl FnOnce() -> State) -> Ending {
+    pub(super) fn vet(&self, ending: SendOutcome, round: &Round, next: impl FnOnce() -> State) -> SendOutcome {
         match ending {
-            Ending::Reply(reply) => self.hand_on(reply, round, next).map_or_else(Ending::Unknown, Ending::Reply),
+            SendOutcome::Reply(reply) => {
+                self.hand_on(reply, round, next).map_or_else(SendOutcome::Unknown, SendOutcome::Reply)
+            }
             ending => ending,
         }
     }
 
-    pub(super) fn answer_to_read(&self, ending: Ending) -> Outcome {
+    pub(super) fn answer_to_read(&self, ending: SendOutcome) -> Outcome {
         match ending.into_reply().map_err(|failure| self.failed(&failure))? {
             Reply::Error(error) if self.revision.is_stateless() => match error.code {
                 RpcError::MISSING_CAPABILITY => Err(Stop::Protocol(StatusCode::BAD_REQUEST, error.into())),
@@ -147,16 +151,16 @@ impl Context<'_> {
     }
 
     /// Once a write was sent, the status is 200: some clients send it again after a 400 or a 404.
-    pub(super) fn answer_to_write(&self, ending: Ending, upstream_deduplicates: bool) -> Outcome {
+    pub(super) fn answer_to_write(&self, ending: SendOutcome, upstream_deduplicates: bool) -> Outcome {
         let tool = self.trail.lock().tool.clone();
-        self.gateway.metrics.write_ended(&self.endpoint.name, tool, matches!(ending, Ending::Unknown(_)));
+        self.gateway.metrics.write_ended(&self.endpoint.name, tool, matches!(ending, SendOutcome::Unknown(_)));
         match ending {
-            Ending::Reply(reply) => Ok(reply),
-            Ending::NotRun(failure) => Err(self.failed(&failure)),
-            Ending::Unknown(failure) => {
+            SendOutcome::Reply(reply) => Ok(reply),
+            SendOutcome::NotRun(failure) => Err(self.failed(&failure)),
+            SendOutcome::Unknown(failure) => {
                 self.log(&failure);
                 Err(Stop::Refused(match failure.kind {
-                    Kind::Timeout if upstream_deduplicates => explain::failure(&failure),
+                    FailureKind::Timeout if upstream_deduplicates => explain::failure(&failure),
                     _ if upstream_deduplicates => {
                         Code::UpstreamUnavailable.because("The server gave no usable answer.")
                     }

@@ -9,8 +9,8 @@ use super::refusal::{Outcome, Stop};
 use crate::catalog::{Freshness, Tool};
 use crate::json::{Object, RawObject};
 use crate::mcp::{Method, Reply};
-use crate::policy::{Listing, Subject};
-use crate::schema::Signature;
+use crate::policy::{Subject, Visibility};
+use crate::schema::ToolSignature;
 
 impl Context<'_> {
     pub(super) async fn list_tools(&self, params: &Object) -> Outcome {
@@ -35,16 +35,16 @@ impl Context<'_> {
     }
 
     pub(super) fn is_listed(&self, subject: Subject, name: &str) -> bool {
-        matches!(self.endpoint.policy.rules_for(subject).listing(self.facts(name)), Listing::Listed)
+        matches!(self.endpoint.policy.rules_for(subject).listing(self.facts(name)), Visibility::Listed)
     }
 
     fn show(&self, tool: &Tool) -> Option<Bytes> {
         let policy = self.endpoint.policy.tool(&tool.name);
-        if let Listing::Hidden(_) = policy.rules.listing(self.facts(&tool.name)) {
+        if let Visibility::Hidden(_) = policy.rules.listing(self.facts(&tool.name)) {
             return None;
         }
         let signature =
-            Signature { server: Some(checks::available(tool, self.endpoint.lock.as_ref()).ok()?), policy: &policy };
+            ToolSignature { server: Some(checks::available(tool, self.endpoint.lock.as_ref()).ok()?), policy: &policy };
         Some(
             Value::Object(crate::schema::shown(&tool.definition, signature, self.caller(), self.revision))
                 .to_string()

@@ -47,7 +47,7 @@ use crate::limits::Rates;
 use crate::store::{
     Ledger, {self},
 };
-use crate::telemetry::{AuditLog, Gauges, Metrics, Stream, Traces};
+use crate::telemetry::{AuditLog, Gauges, Metrics, StandardStream, Traces};
 
 const HOUSEKEEPING: Duration = Duration::from_secs(5);
 /// After the grace period: for recording what was cut short, and then for the audit log.
@@ -77,7 +77,7 @@ impl Gateway {
         let config = &snapshot.config;
         let gateway = Arc::new(Self {
             ledger: Ledger::new(store::open(config, &snapshot.secrets)?),
-            audit: AuditLog::open(config.audit.file.as_ref().map(|file| config.path(file)), Stream::Output)?,
+            audit: AuditLog::open(config.audit.file.as_ref().map(|file| config.path(file)), StandardStream::Output)?,
             metrics: Metrics::default(),
             traces: Traces::from_env()?,
             rates: Rates::default(),

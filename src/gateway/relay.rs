@@ -15,7 +15,7 @@ use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{
     meta, {self},
 };
-use crate::upstream::{Event, Question};
+use crate::upstream::{Question, ServerEvent};
 
 pub(crate) const LIST_CHANGES: [&str; 3] =
     ["notifications/tools/list_changed", "notifications/prompts/list_changed", "notifications/resources/list_changed"];
@@ -52,10 +52,10 @@ impl<'a> Relay<'a> {
         self.session.and_then(|session| session.last_owed_answer()).map_or(heard, |owed| owed.max(heard))
     }
 
-    pub(crate) fn pass(&self, event: Event) {
+    pub(crate) fn pass(&self, event: ServerEvent) {
         match event {
-            Event::Question(question) => self.ask(question),
-            Event::Notification { method, mut params } => {
+            ServerEvent::Question(question) => self.ask(question),
+            ServerEvent::Notification { method, mut params } => {
                 if self.admits(&method, &mut params) {
                     self.visit.responder.event(&mcp::encode_notification(&method, &params));
                 }

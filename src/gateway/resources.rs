@@ -11,7 +11,7 @@ use super::{checks, explain};
 use crate::json;
 use crate::json::{Object, RawObject, lookalike};
 use crate::mcp::Reply;
-use crate::policy::{ArgumentUse, Facts, Listing, Subject};
+use crate::policy::{ArgumentUse, Facts, Subject, Visibility};
 use crate::upstream::Outgoing;
 
 /// Of one that is subscribed to or completed.
@@ -83,8 +83,10 @@ impl Context<'_> {
             "ref/prompt" => {
                 let name = text(&reference, "name")?;
                 match self.endpoint.policy.rules_for(Subject::Prompt(name)).listing(self.facts(name)) {
-                    Listing::Listed => return self.forward(Outgoing::new(self.method, params)).await,
-                    Listing::StepUp(denial) | Listing::Hidden(denial) => return Err(explain::denial(denial).into()),
+                    Visibility::Listed => return self.forward(Outgoing::new(self.method, params)).await,
+                    Visibility::StepUp(denial) | Visibility::Hidden(denial) => {
+                        return Err(explain::denial(denial).into());
+                    }
                 }
             }
             "ref/resource" => text(&reference, "uri")?,

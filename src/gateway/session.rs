@@ -25,16 +25,16 @@ use crate::mcp::capabilities::{
 };
 use crate::mcp::{Reply, Revision, headers};
 use crate::upstream::{
-    Peer, Remote, Terms, {self},
+    ClientProfile, Peer, RemoteSession, {self},
 };
 
 const MAX_QUESTIONS: usize = 256;
 
 pub(crate) struct ClientSession {
     pub revision: Revision,
-    pub terms: Arc<Terms>,
+    pub terms: Arc<ClientProfile>,
     pub shows_forms: bool,
-    pub upstream: Arc<upstream::Session>,
+    pub upstream: Arc<upstream::UpstreamSession>,
     pub ended: CancellationToken,
     /// Ends the notification stream, of which a session has one.
     pub stream: Mutex<CancellationToken>,
@@ -54,7 +54,7 @@ pub(crate) struct OpenCall {
 
 /// The content of a session id.
 #[derive(Serialize, Deserialize)]
-struct Ticket(String, Revision, Revision, Object, Value, bool, Option<Remote>);
+struct Ticket(String, Revision, Revision, Object, Value, bool, Option<RemoteSession>);
 
 impl ClientSession {
     /// The session that the parameters of `initialize` ask for.
@@ -62,16 +62,21 @@ impl ClientSession {
         let asked = super::context::text(params, "protocolVersion")?;
         let revision = Revision::parse_handshake(asked).unwrap_or(Revision::LAST_HANDSHAKE);
         let (declared, info) = (params.get("capabilities"), params.get("clientInfo"));
-        let terms = Terms::new(revision, capabilities::of_client(declared, features), info);
+        let terms = ClientProfile::new(revision, capabilities::of_client(declared, features), info);
         Ok(Self::new(
             revision,
             Arc::new(terms),
             capabilities::shows_forms(declared),
-            Arc::new(upstream::Session::new()),
+            Arc::new(upstream::UpstreamSession::new()),
         ))
     }
 
-    fn new(revision: Revision, terms: Arc<Terms>, shows_forms: bool, upstream: Arc<upstream::Session>) -> Self {
+    fn new(
+        revision: Revision,
+        terms: Arc<ClientProfile>,
+        shows_forms: bool,
+        upstream: Arc<upstream::UpstreamSession>,
+    ) -> Self {
         let (ended, stream) = (CancellationToken::new(), Mutex::default());
         Self {
             revision,
@@ -188,8 +193,8 @@ impl Visit {
     fn implicit_session(&self, caller: &Caller, revision: Revision) -> Arc<ClientSession> {
         let key = digest::of_fields([b"implicit", &self.binding(caller, revision.as_str().as_bytes())[..]]);
         self.gateway.sessions.get(&key).unwrap_or_else(|| {
-            let terms = Arc::new(Terms::new(revision, Object::new(), None));
-            let session = ClientSession::new(revision, terms, false, Arc::new(upstream::Session::new()));
+            let terms = Arc::new(ClientProfile::new(revision, Object::new(), None));
+            let session = ClientSession::new(revision, terms, false, Arc::new(upstream::UpstreamSession::new()));
             self.gateway.sessions.remember(key, caller, session)
         })
     }
@@ -202,7 +207,7 @@ impl Visit {
 impl Ticket {
     fn resume(self) -> ClientSession {
         let Self(id, revision, offered, capabilities, info, shows_forms, remote) = self;
-        let terms = Arc::new(Terms::new(offered, capabilities, Some(&info)));
-        ClientSession::new(revision, terms, shows_forms, Arc::new(upstream::Session::resume(id, remote)))
+        let terms = Arc::new(ClientProfile::new(offered, capabilities, Some(&info)));
+        ClientSession::new(revision, terms, shows_forms, Arc::new(upstream::UpstreamSession::resume(id, remote)))
     }
 }

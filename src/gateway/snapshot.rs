@@ -6,14 +6,14 @@ use foldhash::HashMap;
 use url::Url;
 
 use crate::auth::Authenticator;
-use crate::catalog::Catalogs;
-use crate::catalog::pins::Lock;
+use crate::catalog::CatalogCache;
+use crate::catalog::pins::LockFile;
 use crate::config::Config;
-use crate::credentials::{InForce, Secrets};
+use crate::credentials::{LiveSecrets, Secrets};
 use crate::crypto::digest;
 use crate::policy::{Policies, Policy};
 use crate::text::Pattern;
-use crate::upstream::{Children, Upstream};
+use crate::upstream::{ChildProcesses, Upstream};
 use crate::yaml::Problems;
 
 pub(crate) struct Snapshot {
@@ -27,8 +27,8 @@ pub(crate) struct Snapshot {
     pub(super) auth: Authenticator,
     pub(super) mask: Vec<Pattern>,
     /// These two are the same in every snapshot.
-    pub(super) children: Children,
-    pub(super) in_force: InForce,
+    pub(super) children: ChildProcesses,
+    pub(super) in_force: LiveSecrets,
     endpoints: HashMap<String, Arc<Endpoint>>,
 }
 
@@ -36,11 +36,11 @@ pub(crate) struct Snapshot {
 pub(crate) struct Endpoint {
     pub name: Arc<str>,
     pub policy: Arc<Policy>,
-    pub lock: Option<Lock>,
+    pub lock: Option<LockFile>,
     /// Changes when what a caller is shown may have.
     pub digest: String,
     pub upstream: Arc<Upstream>,
-    pub catalogs: Arc<Catalogs>,
+    pub catalogs: Arc<CatalogCache>,
 }
 
 impl Snapshot {
@@ -89,17 +89,17 @@ impl Snapshot {
         let auth = Authenticator::new(&config, &secrets, &mut problems);
         old.inspect(|old| auth.inherit(&old.auth));
         let children = old.map(|old| old.children.clone()).unwrap_or_default();
-        let in_force = old.map_or_else(|| InForce::new(secrets.clone()), |old| old.in_force.clone());
+        let in_force = old.map_or_else(|| LiveSecrets::new(secrets.clone()), |old| old.in_force.clone());
         let mut endpoints = HashMap::default();
         for (name, policy) in policies.by_upstream {
-            let lock = problems.note(Lock::read(&Lock::path(&config, &name))).flatten();
+            let lock = problems.note(LockFile::read(&LockFile::path(&config, &name))).flatten();
             let kept = old.and_then(|old| old.endpoint(&name));
             let (upstream, catalogs) = match kept.filter(|kept| kept.upstream.settings == config.upstreams[&name]) {
                 Some(kept) => (kept.upstream.clone(), kept.catalogs.clone()),
                 None => {
                     let upstream = Upstream::new(&config, &name, secrets.clone(), in_force.clone(), &children);
                     let Some(upstream) = problems.note(upstream).map(Arc::new) else { continue };
-                    (upstream.clone(), Arc::new(Catalogs::new(upstream)))
+                    (upstream.clone(), Arc::new(CatalogCache::new(upstream)))
                 }
             };
             let digest = policy.digest.clone() + &lock.as_ref().map_or(String::new(), |it| digest::short(&it.digest()));

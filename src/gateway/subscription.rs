@@ -19,7 +19,7 @@ use crate::json::Object;
 use crate::mcp::{
     Method, Reply, meta, {self},
 };
-use crate::upstream::{Ending, Event, Failure, Outgoing};
+use crate::upstream::{Failure, Outgoing, SendOutcome, ServerEvent};
 
 /// What a `subscriptions/listen` calls each of [`LIST_CHANGES`].
 const FILTERS: [&str; 3] = ["toolsListChanged", "promptsListChanged", "resourcesListChanged"];
@@ -95,14 +95,14 @@ impl Subscription<'_> {
                 .await?;
         let exchange = exchange.cancel_on_drop();
         let sink = |event| match event {
-            Event::Notification { method, params } if method == ACKNOWLEDGED => {
+            ServerEvent::Notification { method, params } if method == ACKNOWLEDGED => {
                 self.acknowledge(params.get("notifications"))
             }
-            Event::Notification { method, params } => self.pass(&method, params),
-            Event::Question(_) => {}
+            ServerEvent::Notification { method, params } => self.pass(&method, params),
+            ServerEvent::Question(_) => {}
         };
         match exchange.run(&sink).await {
-            Ending::Reply(Reply::Error(_)) => {
+            SendOutcome::Reply(Reply::Error(_)) => {
                 self.acknowledge(Some(&Value::Null));
                 Ok(())
             }

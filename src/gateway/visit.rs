@@ -21,7 +21,7 @@ use crate::mcp::{
     Method, Reply, Revision, RpcError, result, {self},
 };
 use crate::telemetry::{
-    Entry, Span, {self},
+    AuditEntry, TraceSpan, {self},
 };
 use crate::text::clip;
 
@@ -33,7 +33,7 @@ pub(crate) struct Visit {
     pub certificate: Option<Arc<CertificateDer<'static>>>,
     pub responder: Responder,
     pub started: Instant,
-    pub span: OnceLock<Span>,
+    pub span: OnceLock<TraceSpan>,
     pub trail: Mutex<Trail>,
 }
 
@@ -133,7 +133,7 @@ impl Visit {
         let caller = trail.caller.as_deref();
         let (method, name) =
             (trail.method.as_deref().map(|it| clip(it, 100)), trail.name.as_deref().map(|it| clip(it, 2000)));
-        self.gateway.audit.write(&Entry {
+        self.gateway.audit.write(&AuditEntry {
             request_id: &trail.request_id,
             issuer: caller.map(|caller| caller.issuer.as_str()),
             subject: caller.map(|caller| caller.subject.as_str()),
@@ -146,9 +146,9 @@ impl Visit {
             late,
             confirmed: trail.confirmed,
             monitored: &trail.monitored,
-            trace_id: self.span.get().map(Span::trace_id),
+            trace_id: self.span.get().map(TraceSpan::trace_id),
             more: self.opted_in(trail).as_ref(),
-            ..Entry::after(duration)
+            ..AuditEntry::after(duration)
         });
     }
 

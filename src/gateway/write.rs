@@ -16,8 +16,8 @@ use crate::limits::Spending;
 use crate::mcp::{Reply, result};
 use crate::policy::KeySettings;
 use crate::policy::spec::OnUnknown;
-use crate::store::Origin;
-use crate::upstream::Ending;
+use crate::store::RecordOrigin;
+use crate::upstream::SendOutcome;
 
 impl Context<'_> {
     pub(super) async fn write_once(&self, call: Call<'_>, key: Key, settings: &KeySettings) -> Outcome {
@@ -69,7 +69,7 @@ impl Context<'_> {
         // The record keeps the server's own state. Each delivery gets a seal of its own.
         let next = State::new(Some(attempt.token.clone()), paid_until, None);
         let (answer, quota) = (self.vet(ending.clone(), &round, || next), self.snapshot.config.store.result_quota());
-        attempt.end(if matches!(answer, Ending::Reply(_)) { &ending } else { &answer }, spending, quota).await;
+        attempt.end(if matches!(answer, SendOutcome::Reply(_)) { &ending } else { &answer }, spending, quota).await;
         self.answer_to_write(answer, settings.on_unknown == OnUnknown::Retry)
     }
 
@@ -98,10 +98,10 @@ impl Context<'_> {
     }
 
     /// From here on the request's id names its record, so that any refusal leads an operator to it.
-    fn origin(&self, call: &Call, key: &Key) -> Origin {
+    fn origin(&self, call: &Call, key: &Key) -> RecordOrigin {
         let mut trail = self.trail.lock();
         trail.request_id = format!("{}.{}", trail.request_id, key.id);
-        Origin {
+        RecordOrigin {
             upstream: self.endpoint.name.to_string(),
             tool: call.name.to_owned(),
             issuer: self.caller().issuer.clone(),

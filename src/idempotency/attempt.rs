@@ -9,8 +9,8 @@ use super::{KEEP_UNKNOWN, LEASE, Write, stored};
 use crate::limits::Spending;
 use crate::mcp::Reply;
 use crate::policy::spec::OnToolError;
-use crate::store::{Counter, Finish, Reservation, Reserved, State, Token};
-use crate::upstream::Ending;
+use crate::store::{AttemptToken, Counter, Finish, RecordState, Reservation, ReserveResponse};
+use crate::upstream::SendOutcome;
 
 const MAX_RESULT: usize = 1 << 20;
 /// A result up to this size weighs about as much as its record, and counts against no quota.
@@ -21,7 +21,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 #[must_use]
 pub(crate) struct Attempt<'a> {
     pub(super) write: &'a Write<'a>,
-    pub token: Token,
+    pub token: AttemptToken,
     /// From before the claim, so that `max_duration` ends here no later than an operator reckons.
     pub started: Instant,
     /// See [`super::Vacancy::continues`].
@@ -45,19 +45,21 @@ impl Attempt<'_> {
     }
 
     /// Records how the attempt ended. `quota` is how many bytes of results a caller may have stored.
-    pub(crate) async fn end(self, ending: &Ending, spending: Spending, quota: usize) {
+    pub(crate) async fn end(self, ending: &SendOutcome, spending: Spending, quota: usize) {
         let Write { ledger, settings, key, .. } = self.write;
         let finish = match ending {
-            Ending::NotRun(_) => return self.release(spending).await,
-            Ending::Unknown(_) => Finish { state: State::Unknown, result: None, keep: KEEP_UNKNOWN.max(settings.ttl) },
-            Ending::Reply(reply) if reply.wants_input(self.write.revision) => {
-                Finish { state: State::Waiting, result: self.keepable(reply, quota).await, keep: settings.ttl }
+            SendOutcome::NotRun(_) => return self.release(spending).await,
+            SendOutcome::Unknown(_) => {
+                Finish { state: RecordState::Unknown, result: None, keep: KEEP_UNKNOWN.max(settings.ttl) }
             }
-            Ending::Reply(reply) if reply.is_error() && settings.on_tool_error == OnToolError::Release => {
+            SendOutcome::Reply(reply) if reply.wants_input(self.write.revision) => {
+                Finish { state: RecordState::Waiting, result: self.keepable(reply, quota).await, keep: settings.ttl }
+            }
+            SendOutcome::Reply(reply) if reply.is_error() && settings.on_tool_error == OnToolError::Release => {
                 return self.release(spending).await;
             }
-            Ending::Reply(reply) => {
-                Finish { state: State::Done, result: self.keepable(reply, quota).await, keep: settings.ttl }
+            SendOutcome::Reply(reply) => {
+                Finish { state: RecordState::Done, result: self.keepable(reply, quota).await, keep: settings.ttl }
             }
         };
         ledger.finish(key.id.clone(), self.token, finish).await;
@@ -73,11 +75,11 @@ impl Attempt<'_> {
         }
         let Write { ledger, settings, origin, .. } = self.write;
         let counter = Counter::own("results", origin.caller.clone());
-        let (token, amount, max) = (Token::fresh(), encoded.len() as f64, quota as f64);
+        let (token, amount, max) = (AttemptToken::fresh(), encoded.len() as f64, quota as f64);
         let reservation = Reservation { counter, token, amount, max, per: settings.ttl };
         // An outage must not cost the result: it is what the gateway then keeps trying to store.
         let over_quota =
-            ledger.counted(ledger.store.reserve(&reservation).await).is_ok_and(|it| it != Reserved::Granted);
+            ledger.counted(ledger.store.reserve(&reservation).await).is_ok_and(|it| it != ReserveResponse::Granted);
         (!over_quota && encoded.len() <= MAX_RESULT + SMALL_RESULT).then_some(encoded)
     }
 }

@@ -12,8 +12,8 @@ use crate::json::schema::violation::{
     Violation, {self},
 };
 use crate::policy::spec::Scope;
-use crate::policy::{KeySource, ToolPolicy};
-use crate::schema::{CONFIRM, Checked};
+use crate::policy::{KeySource, TargetPolicy};
+use crate::schema::{CONFIRM, ValidArguments};
 use crate::store::RecordId;
 
 /// Where in `_meta` a client can put the key.
@@ -29,8 +29,8 @@ impl Key {
     pub(crate) fn of(
         (upstream, tool): (&str, &str),
         caller: &Caller,
-        policy: &ToolPolicy,
-        checked: &Checked,
+        policy: &TargetPolicy,
+        checked: &ValidArguments,
         in_meta: Option<&Value>,
     ) -> Result<Option<Self>, Violation> {
         let Some(settings) = &policy.settings.key else { return Ok(None) };

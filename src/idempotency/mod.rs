@@ -18,7 +18,7 @@ pub(crate) use self::verdict::{Earlier, Obstacle};
 use crate::clock::Backoff;
 use crate::mcp::Revision;
 use crate::policy::KeySettings;
-use crate::store::{Claim, Claimed, Ledger, Origin, Record, Token};
+use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Ledger, Record, RecordOrigin};
 
 const LEASE: Duration = Duration::from_secs(10);
 const KEEP_UNKNOWN: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -28,9 +28,9 @@ pub(crate) struct Write<'a> {
     pub ledger: &'a Ledger,
     pub settings: &'a KeySettings,
     pub key: Key,
-    pub origin: Origin,
+    pub origin: RecordOrigin,
     /// The round of input that this request answers, named by the owner who asked for it.
-    pub round: Option<Token>,
+    pub round: Option<AttemptToken>,
     /// How long it waits for an attempt that is running.
     pub patience: Duration,
     /// Either ends that wait: a write is detached from its client only once it is claimed.
@@ -47,7 +47,7 @@ pub(crate) enum Turn<T> {
 
 /// A record that a new attempt may take over.
 pub(crate) struct Vacancy {
-    owner: Token,
+    owner: AttemptToken,
     /// The request answers the server's question. It is the call that was confirmed and paid for.
     pub continues: bool,
 }
@@ -63,9 +63,9 @@ impl<'a> Write<'a> {
     pub(crate) async fn claim(&'a self, mut vacancy: Option<Vacancy>) -> Result<Turn<Attempt<'a>>, Obstacle> {
         let until = Instant::now() + self.patience;
         loop {
-            let claim = Claim {
+            let claim = ClaimRequest {
                 id: self.key.id.clone(),
-                token: Token::fresh(),
+                token: AttemptToken::fresh(),
                 fingerprint: self.key.fingerprint.clone(),
                 origin: self.origin.clone(),
                 lease: LEASE,
@@ -74,12 +74,12 @@ impl<'a> Write<'a> {
             };
             let started = Instant::now();
             let found = match self.ledger.counted(self.ledger.store.claim(&claim).await) {
-                Ok(Claimed::Won) => {
+                Ok(ClaimResponse::Won) => {
                     let continues = vacancy.is_some_and(|vacancy| vacancy.continues);
                     return Ok(Turn::Go(Attempt { write: self, token: claim.token, started, continues }));
                 }
-                Ok(Claimed::Found(record)) => Some(*record),
-                Ok(Claimed::Spent) => self.lookup().await?,
+                Ok(ClaimResponse::Found(record)) => Some(*record),
+                Ok(ClaimResponse::Spent) => self.lookup().await?,
                 Err(error) => {
                     if error.sent {
                         self.ledger.release(claim.id, claim.token).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Breach, Cause, Monitored};
 use crate::policy::{Budget, Facts};
-use crate::store::{Counter, Ledger, Reservation, Reserved, Token};
+use crate::store::{AttemptToken, Counter, Ledger, Reservation, ReserveResponse};
 
 /// What one call costs one budget.
 pub(crate) struct Charge<'a> {
@@ -16,7 +16,7 @@ pub(crate) struct Charge<'a> {
 /// Proof that every budget has room for a call. Dropped, the amounts stay spent.
 #[must_use]
 #[derive(Default)]
-pub(crate) struct Spending(Vec<(Counter, Token)>);
+pub(crate) struct Spending(Vec<(Counter, AttemptToken)>);
 
 impl<'a> Charge<'a> {
     pub(crate) fn all(
@@ -29,7 +29,7 @@ impl<'a> Charge<'a> {
         let charges = applying.map(|budget| {
             let counter = budget.limit.holder(facts).map(|holder| budget.limit.counter(upstream, holder));
             let charge = counter.and_then(|counter| Ok(Self { budget, counter, amount: budget.amount(facts)? }));
-            budget.limit.enforce(charge.map_err(Cause::Doubt), monitored)
+            budget.limit.enforce(charge.map_err(Cause::EvalError), monitored)
         });
         charges.filter_map(Result::transpose).collect()
     }
@@ -49,13 +49,13 @@ pub(crate) async fn reserve<'a>(
     let mut spending = Spending::default();
     for charge in charges {
         let Charge { budget, ref counter, amount } = *charge;
-        let (counter, token) = (counter.clone(), Token::fresh());
+        let (counter, token) = (counter.clone(), AttemptToken::fresh());
         let reservation = Reservation { counter, token, amount, max: budget.max, per: budget.limit.per };
         let (held, verdict) = match ledger.counted(ledger.store.reserve(&reservation).await) {
-            Ok(Reserved::Granted) => (true, Ok(())),
-            Ok(Reserved::Exceeded { spent }) => (false, Err(charge.exceeding(spent))),
+            Ok(ReserveResponse::Granted) => (true, Ok(())),
+            Ok(ReserveResponse::Exceeded { spent }) => (false, Err(charge.exceeding(spent))),
             // Only a repeat of a reservation that did not fit finds its own token spent.
-            Ok(Reserved::Spent) => (false, Err(charge.exceeding(budget.max))),
+            Ok(ReserveResponse::Spent) => (false, Err(charge.exceeding(budget.max))),
             Err(error) if budget.limit.monitor => (error.sent, Ok(())),
             Err(error) => (error.sent, Err(Cause::Store(error))),
         };

@@ -9,7 +9,7 @@ pub(crate) use self::budgets::{Charge, Spending, reserve};
 pub(crate) use self::rates::Rates;
 use crate::crypto::digest;
 use crate::policy::{Holder, Limit};
-use crate::store::{Counter, Unavailable};
+use crate::store::{Counter, StoreError};
 
 /// A limit that stops a call.
 pub(crate) struct Breach<'a> {
@@ -26,9 +26,9 @@ pub(crate) enum Cause {
         amount: f64,
     },
     /// Its `by` or its `sum` has no usable value.
-    Doubt(String),
+    EvalError(String),
     TooManyCounters,
-    Store(Unavailable),
+    Store(StoreError),
 }
 
 /// The ids of the monitoring rules and limits that would have stopped a call.

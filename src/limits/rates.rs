@@ -64,7 +64,7 @@ impl Rates {
         rate: &RateLimit,
         facts: Facts<'_>,
     ) -> Result<(), Cause> {
-        let holder = rate.limit.holder(facts).map_err(Cause::Doubt)?;
+        let holder = rate.limit.holder(facts).map_err(Cause::EvalError)?;
         // Counted here in any case, so that an outage of the store hands out no fresh burst.
         let here = self.count_here(upstream, rate, holder.digest);
         let Some(shared) = ledger.store.shared_rates() else { return here };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Workbench;
 use crate::caller::Caller;
 use crate::policy::spec::{Confirmation, ToolEffect};
-use crate::policy::{Effect, Facts, Finding, Listing, Policy, Rule, Rules, Subject};
+use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Rules, Subject, Visibility};
 
 impl Workbench {
     /// A row for each allow of each tool, prompt pattern and resource pattern, and one for what nobody
@@ -21,7 +21,7 @@ impl Workbench {
         let mut rows = Vec::new();
         for (kind, name, subject) in subjects {
             let rules = policy.rules_for(subject);
-            if caller.is_some_and(|caller| matches!(rules.listing(Facts::new(caller, name)), Listing::Hidden(_))) {
+            if caller.is_some_and(|caller| matches!(rules.listing(Facts::new(caller, name)), Visibility::Hidden(_))) {
                 continue;
             }
             let effect = match policy.tool(name).settings.effect {
@@ -31,7 +31,7 @@ impl Workbench {
                 None => "unset",
             };
             let concerns = |rule: &&Rule| {
-                !rule.monitor && caller.is_none_or(|caller| !matches!(rule.judge(Facts::new(caller, name)), Finding::OtherCallers(key) if key != "scopes"))
+                !rule.monitor && caller.is_none_or(|caller| !matches!(rule.judge(Facts::new(caller, name)), Evaluation::OtherCallers(key) if key != "scopes"))
             };
             let row = |allow: Option<&Rule>| {
                 json!({

@@ -11,7 +11,7 @@ use super::{Answer, Kind, Person, Trial, Workbench};
 use crate::gateway::Code;
 use crate::json::Object;
 use crate::policy::{Policy, policy_files};
-use crate::yaml::{At, Document, Problem, Problems, Shape, Time, Version};
+use crate::yaml::{Document, Location, Problem, Problems, Shape, Time, Version};
 
 /// Tests of a toolgate policy.
 #[derive(Deserialize, JsonSchema)]
@@ -114,7 +114,7 @@ impl Workbench {
             .map_err(|error| Problem::in_file(Path::new(&root), format!("cannot read it: {error}")))
     }
 
-    fn trial(&self, case: &Case, upstream: &str, policy: &Policy, at: &At) -> Result<Trial, Problem> {
+    fn trial(&self, case: &Case, upstream: &str, policy: &Policy, at: &Location) -> Result<Trial, Problem> {
         let (kind, name) = match (&case.tool, &case.prompt, &case.resource) {
             (Some(name), None, None) => (Kind::Tool, name),
             (None, Some(name), None) => (Kind::Prompt, name),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Trial;
 use crate::json::Object;
-use crate::policy::{Effect, Finding, Policy, Rule};
+use crate::policy::{Effect, Evaluation, Policy, Rule};
 use crate::telemetry::MASKED;
 
 /// What a line does not say.
@@ -46,14 +46,14 @@ pub(super) fn by_rules(policy: &Policy, trial: &Trial, gaps: &Gaps) -> Result<(b
 }
 
 impl Gaps {
-    fn lack(&self, rule: &Rule, finding: &Finding) -> Option<&'static str> {
+    fn lack(&self, rule: &Rule, finding: &Evaluation) -> Option<&'static str> {
         let to = &rule.audience.0;
         let is_masked = |text: &str| self.masked.iter().any(|name| text.contains(name));
         match (finding, &rule.when) {
-            (Finding::OtherCallers("issuers" | "subjects"), _) => None,
+            (Evaluation::OtherCallers("issuers" | "subjects"), _) => None,
             _ if self.claims && to.roles.len() + to.scopes.len() + to.claims.len() > 0 => Some("the claims"),
             _ if to.claims.keys().any(|name| is_masked(name)) => Some("a masked value"),
-            (Finding::OtherCallers(_), _) | (_, None) => None,
+            (Evaluation::OtherCallers(_), _) | (_, None) => None,
             (_, Some(when)) if self.claims && when.reads_claims() => Some("the claims"),
             (_, Some(when)) if self.arguments && when.reads_arguments() => Some("the arguments"),
             (_, Some(when)) => is_masked(&when.source).then_some("a masked value"),

@@ -8,15 +8,15 @@ use indexmap::IndexMap;
 use super::Workbench;
 use crate::catalog::Tool;
 use crate::policy::spec::Key;
-use crate::policy::{ArgumentUse, Effect, Expression, Names, Policy, Rule, ToolEntry, ToolPolicy};
-use crate::schema::Signature;
+use crate::policy::{ArgumentUse, Effect, Expression, Names, Policy, Rule, TargetPolicy, ToolEntry};
+use crate::schema::ToolSignature;
 use crate::text::Pattern;
-use crate::yaml::{At, Problems};
+use crate::yaml::{Location, Problems};
 
 /// A tool of a lock file, with the policy that applies to it.
 struct Known<'a> {
     tool: &'a Tool,
-    policy: Arc<ToolPolicy>,
+    policy: Arc<TargetPolicy>,
 }
 
 /// The tools of each upstream that one file governs, by name. `None` where one of them has no lock file.
@@ -90,7 +90,7 @@ struct Lint<'p> {
 
 impl Lint<'_> {
     /// Gives the tools that `names` cover.
-    fn names<'a>(&mut self, names: &Names, at: &At, scope: &Scope<'a>) -> Vec<&'a Known<'a>> {
+    fn names<'a>(&mut self, names: &Names, at: &Location, scope: &Scope<'a>) -> Vec<&'a Known<'a>> {
         let Some(tools) = scope else { return Vec::new() };
         let only_tools = ["resources", "prompts"].iter().all(|key| at.key(key).value().is_none());
         let except = names.except.iter().enumerate().filter(|_| only_tools).map(|found| ("except", found));
@@ -108,7 +108,7 @@ impl Lint<'_> {
         self.problems.push(problem.suggest(pattern.as_str(), tools.iter().flat_map(|tools| tools.keys().copied())));
     }
 
-    fn expression(&mut self, expression: Option<&Expression>, at: &At, tools: &[&Known]) {
+    fn expression(&mut self, expression: Option<&Expression>, at: &Location, tools: &[&Known]) {
         let Some(expression) = expression else { return };
         let names = || tools.iter().map(|known| known.tool.name.as_str());
         for name in expression.tools.iter().filter(|name| !tools.is_empty() && !names().any(|known| known == *name)) {
@@ -135,7 +135,7 @@ impl Lint<'_> {
         }
     }
 
-    fn starts_with(&mut self, name: &str, prefix: &str, at: &At) {
+    fn starts_with(&mut self, name: &str, prefix: &str, at: &Location) {
         let named = |words: &[&str]| words.iter().any(|word| name.to_lowercase().ends_with(word));
         let (passes, function) = match () {
             () if prefix.contains("://") || named(&["url", "uri"]) => {
@@ -171,7 +171,7 @@ impl Lint<'_> {
         }
     }
 
-    fn undeclared(&mut self, at: &At, name: &str, known: &Known) {
+    fn undeclared(&mut self, at: &Location, name: &str, known: &Known) {
         let problem = at.error(format!("the tool `{}` has no argument `{name}`", known.tool.name));
         self.problems.push(problem.suggest(name, known.signature().declared().names()));
     }
@@ -205,8 +205,8 @@ impl Lint<'_> {
 }
 
 impl Known<'_> {
-    fn signature(&self) -> Signature<'_> {
-        Signature { server: self.tool.schema.as_ref().ok(), policy: &self.policy }
+    fn signature(&self) -> ToolSignature<'_> {
+        ToolSignature { server: self.tool.schema.as_ref().ok(), policy: &self.policy }
     }
 
     /// Nothing can be said against a tool whose schema is unusable.

@@ -26,7 +26,7 @@ pub(crate) use self::simulate::Simulation;
 pub(crate) use self::starter::{Server, Starter};
 pub(crate) use self::trial::{Answer, Kind, Person, Trial};
 use crate::catalog::Tool;
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::policy::{Policies, Policy};
 use crate::text::{closest, quoted};
@@ -46,7 +46,7 @@ impl Workbench {
         let config = Config::load(path, Environment::Optional, problems)?;
         let policies = Policies::load(&config, problems);
         let pinned = config.upstreams.keys().filter_map(|name| {
-            let lock = problems.note(Lock::read(&Lock::path(&config, name)))??;
+            let lock = problems.note(LockFile::read(&LockFile::path(&config, name)))??;
             let tools = lock.definitions().filter_map(|(name, it)| Some((name.to_owned(), Tool::new(it.clone())?)));
             Some((name.clone(), tools.collect()))
         });

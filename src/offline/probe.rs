@@ -6,13 +6,13 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use crate::caller::Caller;
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::catalog::{Catalog, Tool};
 use crate::config::Config;
-use crate::credentials::{InForce, Secrets};
+use crate::credentials::{LiveSecrets, Secrets};
 use crate::error::Error;
 use crate::mcp::{Method, Revision, capabilities};
-use crate::upstream::{Children, Failure, Kind, Session, Terms, Upstream};
+use crate::upstream::{ChildProcesses, ClientProfile, Failure, FailureKind, Upstream, UpstreamSession};
 use crate::yaml::Problems;
 
 const BARE_ENVIRONMENT: &str = "\nA command gets little of this environment. If it needs a variable, such as one for \
@@ -20,7 +20,7 @@ const BARE_ENVIRONMENT: &str = "\nA command gets little of this environment. If 
 
 /// Asks in both protocol generations and as a client that can do everything, because some servers
 /// list more for one client than for another.
-pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> Result<Lock, Error> {
+pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> Result<LockFile, Error> {
     let mut problems = Problems::default();
     config.require_filled(&[&format!("/upstreams/{name}"), "/secrets"], &mut problems);
     let used: Vec<_> = config.upstreams[name].templates().flat_map(|template| template.secrets()).collect();
@@ -29,8 +29,8 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
     };
     let secrets = Secrets::load(config, needed, &mut problems);
     let (secrets, children, caller) =
-        (Arc::new(problems.or_fail(Some(secrets))?), Children::default(), Arc::new(caller));
-    let upstream = Upstream::new(config, name, secrets.clone(), InForce::new(secrets.clone()), &children)?;
+        (Arc::new(problems.or_fail(Some(secrets))?), ChildProcesses::default(), Arc::new(caller));
+    let upstream = Upstream::new(config, name, secrets.clone(), LiveSecrets::new(secrets.clone()), &children)?;
 
     let (mut tools, mut failures) = (IndexMap::<String, Arc<Tool>>::new(), Vec::new());
     for revision in [Revision::LAST_HANDSHAKE, Revision::STATELESS] {
@@ -48,22 +48,22 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
         }
     }
     children.stop().await;
-    failures.sort_by_key(|failure| failure.kind == Kind::OtherGeneration);
+    failures.sort_by_key(|failure| failure.kind == FailureKind::OtherGeneration);
     match failures.as_slice() {
         [failure, _] => {
             let cause = secrets.redactor(Some(&caller)).text(&failure.cause).into_owned();
             let help = if upstream.settings.command.is_some() { BARE_ENVIRONMENT } else { "" };
             Err(format!("cannot read the tools of `{name}`: {cause}{help}").into())
         }
-        _ => Ok(Lock::of(tools.values().map(|tool| &tool.definition))),
+        _ => Ok(LockFile::of(tools.values().map(|tool| &tool.definition))),
     }
 }
 
 async fn list(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> Result<Catalog, Failure> {
     let everything = json!({ "elicitation": { "form": {}, "url": {} }, "sampling": {}, "roots": {} });
     let offered = capabilities::of_client(Some(&everything), upstream.settings.client_features());
-    let session = (!revision.is_stateless()).then(|| Arc::new(Session::new()));
-    let peer = upstream.peer(caller, Arc::new(Terms::new(revision, offered, None)), session);
+    let session = (!revision.is_stateless()).then(|| Arc::new(UpstreamSession::new()));
+    let peer = upstream.peer(caller, Arc::new(ClientProfile::new(revision, offered, None)), session);
     let definitions = upstream.list(&peer, Method::ListTools, "tools").await;
     upstream.close(&peer).await;
     Ok(Catalog::new(&upstream.name, &definitions?))

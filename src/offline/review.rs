@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::json::Object;
 use crate::text::visible;
 
@@ -18,8 +18,9 @@ pub(crate) struct Change {
     pub diff: Vec<String>,
 }
 
-pub(crate) fn changes(old: Option<&Lock>, new: &Lock) -> Vec<Change> {
-    let names: BTreeSet<_> = old.into_iter().chain([new]).flat_map(Lock::definitions).map(|(name, _)| name).collect();
+pub(crate) fn changes(old: Option<&LockFile>, new: &LockFile) -> Vec<Change> {
+    let names: BTreeSet<_> =
+        old.into_iter().chain([new]).flat_map(LockFile::definitions).map(|(name, _)| name).collect();
     let change = |name: &str| {
         let (before, after) = (old.and_then(|old| old.get(name)), new.get(name));
         let change = match (before, after) {

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::auth::NewKey;
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::error::Error;
 use crate::json::Object;
@@ -60,7 +60,7 @@ impl Starter {
     }
 
     /// The server's hints are a proposal for a person to check. Nothing trusts them later.
-    pub(crate) fn policy(&self, lock: &Lock) -> String {
+    pub(crate) fn policy(&self, lock: &LockFile) -> String {
         let (name, role) = (scalar(&self.name), scalar(&self.role));
         let (reads, writes): (Vec<_>, Vec<_>) = nameable(lock).partition(|(_, definition)| is_read(definition));
         let issuers = if self.config.auth.jwt.is_empty() { "" } else { ", issuers: [api-key]" };
@@ -107,7 +107,7 @@ impl Starter {
     }
 
     /// Tests that hold whatever the tools' arguments are.
-    pub(crate) fn tests(&self, lock: &Lock) -> String {
+    pub(crate) fn tests(&self, lock: &LockFile) -> String {
         let test = |name: String, roles: &[&str], tool: &str, expect: &str| {
             let caller = flow(&json!({ "issuer": "api-key", "subject": "someone", "roles": roles }));
             format!(
@@ -174,7 +174,7 @@ impl Server {
 }
 
 /// A `*` in a tool's name would make a rule that names it a pattern.
-fn nameable(lock: &Lock) -> impl Iterator<Item = (&str, &Object)> {
+fn nameable(lock: &LockFile) -> impl Iterator<Item = (&str, &Object)> {
     lock.definitions().filter(|(name, _)| !name.contains('*') && visible(name) == *name && name.len() <= 256)
 }
 

@@ -1,7 +1,7 @@
 //! Names that are valid in themselves and still belong to nothing in the config.
 
 use super::Workbench;
-use crate::catalog::pins::Lock;
+use crate::catalog::pins::LockFile;
 use crate::policy::Rule;
 use crate::text::closest;
 use crate::yaml::{Problem, Problems};
@@ -34,7 +34,7 @@ impl Workbench {
 
     /// A lock file under another name pins nothing.
     pub(super) fn lint_lock_files(&self, problems: &mut Problems) {
-        let folder = Lock::path(&self.config, "any").with_file_name(".");
+        let folder = LockFile::path(&self.config, "any").with_file_name(".");
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             let file = entry.file_name().to_string_lossy().into_owned();
             if let Some(name) =

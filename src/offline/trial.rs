@@ -18,8 +18,8 @@ use crate::gateway::checks::{
 use crate::json::Object;
 use crate::limits::{Cause, Monitored};
 use crate::policy::spec::Confirmation;
-use crate::policy::{Effect, Facts, Finding, Policy, Rule, Subject, ToolPolicy};
-use crate::schema::{CONFIRM, Signature};
+use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Subject, TargetPolicy};
+use crate::schema::{CONFIRM, ToolSignature};
 
 /// A caller as a test or a command line describes it.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -144,7 +144,7 @@ impl Workbench {
         }
     }
 
-    fn decide_call(&self, policy: &ToolPolicy, trial: &Trial, decision: &mut Decision) -> Verdict<String> {
+    fn decide_call(&self, policy: &TargetPolicy, trial: &Trial, decision: &mut Decision) -> Verdict<String> {
         checks::authorize(&policy.rules, trial.facts(None))?;
         let tool = self.pinned.get(&trial.upstream).map(|tools| tools.get(&trial.name).ok_or_else(checks::unpinned));
         let server = tool.transpose()?.map(|tool| checks::available(tool, None)).transpose()?;
@@ -152,7 +152,7 @@ impl Workbench {
         if trial.answer == Some(Answer::Accept) && policy.rules.have_flag() {
             arguments.entry(CONFIRM).or_insert(true.into());
         }
-        let signature = Signature { server, policy };
+        let signature = ToolSignature { server, policy };
         // A server that declares the key's argument may require it, and a trial need not give one.
         if let Some(key) = policy.settings.key_argument().filter(|key| signature.declared().requires(key)) {
             arguments.entry(key).or_insert("any-key".into());
@@ -161,7 +161,9 @@ impl Workbench {
         decision.arguments = Some(checked.arguments().clone());
         let (facts, monitored) = (trial.facts(Some(checked.arguments())), &mut decision.monitored);
         for rate in policy.rate_limits.iter().filter(|rate| rate.limit.applies_to(&trial.caller)) {
-            rate.limit.enforce(rate.limit.holder(facts).map_err(Cause::Doubt), monitored).map_err(checks::breach)?;
+            rate.limit
+                .enforce(rate.limit.holder(facts).map_err(Cause::EvalError), monitored)
+                .map_err(checks::breach)?;
         }
         let permitted = checks::permit(&policy.rules, facts, monitored)?;
         let charges = checks::charges(policy, &trial.upstream, facts, monitored)?;
@@ -180,7 +182,7 @@ impl Workbench {
 }
 
 /// A secret is not read. Its name stands in for it.
-fn injected(policy: &ToolPolicy, caller: &Caller) -> Verdict<Vec<(String, String)>> {
+fn injected(policy: &TargetPolicy, caller: &Caller) -> Verdict<Vec<(String, String)>> {
     let text = |part: &Part| match part {
         Part::Text(text) => Ok(text.clone()),
         Part::Secret(name) | Part::Env(name) => Ok(format!("${{secrets.{name}}}")),
@@ -192,24 +194,24 @@ fn injected(policy: &ToolPolicy, caller: &Caller) -> Verdict<Vec<(String, String
     templates.map(|(name, template)| Ok((name.clone(), template.0.iter().map(text).collect::<Verdict<_>>()?))).collect()
 }
 
-fn result(rule: &Rule, finding: &Finding) -> String {
+fn result(rule: &Rule, finding: &Evaluation) -> String {
     let result = match (rule.effect, rule.takes_effect(finding)) {
         (Effect::Allow, true) => "allows",
         (Effect::Confirm(_), true) => "asks",
         (Effect::Deny | Effect::Require, true) => "refuses",
-        (Effect::Require, false) if *finding == Finding::Holds => "holds",
+        (Effect::Require, false) if *finding == Evaluation::Holds => "holds",
         (_, false) => "no match",
     };
     if rule.monitor { format!("{result} (monitor)") } else { result.to_owned() }
 }
 
-fn why(rule: &Rule, finding: &Finding) -> String {
+fn why(rule: &Rule, finding: &Evaluation) -> String {
     let when = rule.when.as_ref().map(|when| when.source.split_whitespace().collect::<Vec<_>>().join(" "));
     match (finding, when) {
-        (Finding::OtherCallers(key), _) => format!("it is for {}, and the caller's {key} do not fit", rule.audience),
-        (Finding::Doubt(cause), _) => format!("it cannot be evaluated ({cause}), and doubt never grants"),
-        (Finding::Holds, Some(when)) => format!("`{when}` is true"),
-        (Finding::Fails, Some(when)) => format!("`{when}` is false"),
+        (Evaluation::OtherCallers(key), _) => format!("it is for {}, and the caller's {key} do not fit", rule.audience),
+        (Evaluation::Error(cause), _) => format!("it cannot be evaluated ({cause}), and doubt never grants"),
+        (Evaluation::Holds, Some(when)) => format!("`{when}` is true"),
+        (Evaluation::Fails, Some(when)) => format!("`{when}` is false"),
         (_, None) => format!("it is for {}", rule.audience),
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::audience::Membership;
 use super::facts::Facts;
-use super::rule::{Effect, Finding, Rule, Subject};
+use super::rule::{Effect, Evaluation, Rule, Subject};
 use super::spec::Confirmation;
 use super::uri::Readings;
 use crate::caller::Caller;
@@ -14,7 +14,7 @@ pub(crate) struct Rules(Vec<Arc<Rule>>);
 
 /// Whether some call by this caller could be allowed.
 #[must_use]
-pub(crate) enum Listing {
+pub(crate) enum Visibility {
     Listed,
     /// Listed, so that the client learns which scopes to ask for. A call is refused until it has.
     StepUp(Denial),
@@ -71,17 +71,17 @@ impl Rules {
     }
 
     /// Leaves out conditions on `args` and `now`: they could hold for the next call.
-    pub(crate) fn listing(&self, facts: Facts) -> Listing {
+    pub(crate) fn listing(&self, facts: Facts) -> Visibility {
         if let Some(rule) =
             self.restrictions().find(|rule| !rule.varies_by_call() && rule.takes_effect(&rule.judge(facts)))
         {
-            return Listing::Hidden(Denial::by(rule));
+            return Visibility::Hidden(Denial::by(rule));
         }
         let (mut failed, mut for_scopes) = (None, None::<&Arc<Rule>>);
         for rule in self.enforced(Effect::Allow) {
-            let could_hold = || rule.varies_by_call() || rule.condition(facts) == Finding::Holds;
+            let could_hold = || rule.varies_by_call() || rule.condition(facts) == Evaluation::Holds;
             match rule.audience.membership(facts.caller) {
-                Membership::Member if could_hold() => return Listing::Listed,
+                Membership::Member if could_hold() => return Visibility::Listed,
                 Membership::Member => failed = failed.or(Some(rule)),
                 Membership::LacksScopes if for_scopes.is_none_or(|found| !found.step_up) && could_hold() => {
                     for_scopes = Some(rule)
@@ -92,9 +92,9 @@ impl Rules {
         match for_scopes
             .map(|rule| (rule.step_up, Denial { scopes: rule.audience.0.scopes.clone(), ..Denial::by(rule) }))
         {
-            Some((true, denial)) => Listing::StepUp(denial),
-            Some((false, denial)) => Listing::Hidden(denial),
-            None => Listing::Hidden(failed.map(Denial::by).unwrap_or_default()),
+            Some((true, denial)) => Visibility::StepUp(denial),
+            Some((false, denial)) => Visibility::Hidden(denial),
+            None => Visibility::Hidden(failed.map(Denial::by).unwrap_or_default()),
         }
     }
 

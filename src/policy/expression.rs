@@ -9,7 +9,7 @@ use cel::{IdedExpr, Value as Cel};
 use super::facts::{Facts, Reads, Variables};
 use super::functions;
 use crate::caller::Caller;
-use crate::yaml::{At, Problem};
+use crate::yaml::{Location, Problem};
 
 const VARIABLES: [&str; 4] = ["caller", "tool", "args", "now"];
 const TYPE_NAMES: [&str; 11] =
@@ -42,7 +42,7 @@ impl ArgumentUse {
 }
 
 impl Expression {
-    pub(crate) fn compile(source: &str, at: &At) -> Result<Self, Problem> {
+    pub(crate) fn compile(source: &str, at: &Location) -> Result<Self, Problem> {
         let program = functions::ENVIRONMENT.compile(source).map_err(|errors| {
             let first = errors.errors.first();
             let detail = first.map(|error| format!("at character {}: {}", error.pos.1.max(1), error.msg));
@@ -116,7 +116,7 @@ impl Expression {
 
     /// Refuses names that could never resolve, and notes what is read. `bound` holds the variables of
     /// the macros around `node`.
-    fn inspect(&mut self, node: &mut IdedExpr, bound: &mut Vec<String>, at: &At) -> Result<(), Problem> {
+    fn inspect(&mut self, node: &mut IdedExpr, bound: &mut Vec<String>, at: &Location) -> Result<(), Problem> {
         if let Some((variable, field, is_test)) = field_access(node, bound) {
             if variable == "caller" && !Caller::FIELDS.contains(&field) {
                 return Err(at

@@ -5,7 +5,7 @@ use jsonschema::{Draft, Validator};
 use serde_json::Value;
 
 use crate::json::schema::{subschema, violation};
-use crate::yaml::{At, Problem};
+use crate::yaml::{Location, Problem};
 
 pub(crate) struct Fragment {
     /// With local references written out, ready to be merged into what the model is shown.
@@ -70,7 +70,7 @@ const KEYWORDS: [&str; 52] = [
 ];
 
 impl Fragment {
-    pub(super) fn compile(mut schema: Value, at: &At) -> Result<Self, Problem> {
+    pub(super) fn compile(mut schema: Value, at: &Location) -> Result<Self, Problem> {
         let options = subschema::bounded_options().with_draft(Draft::Draft202012).should_validate_formats(true);
         let within = |pointer: &str| violation::segments(pointer).fold(at.clone(), |at, segment| at.key(segment));
         let mut first = None;

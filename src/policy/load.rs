@@ -12,7 +12,7 @@ use super::conflicts::{check_conflicts, check_issuers, known_issuers};
 use super::{Budget, Policy, RateLimit, Rule, ToolEntry, spec};
 use crate::config::Config;
 use crate::crypto::digest;
-use crate::yaml::{At, Document, Problem, Problems, Shape};
+use crate::yaml::{Document, Location, Problem, Problems, Shape};
 
 /// The policy of each upstream. One that no file names has an empty policy, which allows nothing.
 pub(crate) struct Policies {
@@ -28,7 +28,7 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    pub(crate) fn at(&self) -> At<'_> {
+    pub(crate) fn at(&self) -> Location<'_> {
         self.document.at(&self.pointer)
     }
 }

@@ -16,12 +16,12 @@ mod uri;
 
 use std::sync::Arc;
 
-pub(crate) use self::decide::{Denial, Listing, Permitted, Rules};
+pub(crate) use self::decide::{Denial, Permitted, Rules, Visibility};
 pub(crate) use self::expression::{ArgumentUse, Expression};
 pub(crate) use self::facts::Facts;
 pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
-pub(crate) use self::rule::{Effect, Finding, Names, Rule, Subject};
+pub(crate) use self::rule::{Effect, Evaluation, Names, Rule, Subject};
 pub(crate) use self::settings::{KeySettings, KeySource, Settings, ToolEntry};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
@@ -35,11 +35,11 @@ pub(crate) struct Policy {
     pub budgets: Vec<Arc<Budget>>,
     /// Changes with the meaning of the files, not with their comments, names or line ends.
     pub digest: String,
-    by_tool: BoundedMap<String, Arc<ToolPolicy>>,
+    by_tool: BoundedMap<String, Arc<TargetPolicy>>,
 }
 
 /// The part of a policy that concerns one tool. A call never looks at the rest.
-pub(crate) struct ToolPolicy {
+pub(crate) struct TargetPolicy {
     pub rules: Rules,
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
@@ -58,7 +58,7 @@ impl Policy {
         }
     }
 
-    pub(crate) fn tool(&self, name: &str) -> Arc<ToolPolicy> {
+    pub(crate) fn tool(&self, name: &str) -> Arc<TargetPolicy> {
         if let Some(known) = self.by_tool.lock().get(name) {
             return known.clone();
         }
@@ -78,7 +78,7 @@ impl Policy {
         self.rules_for(Subject::Resource(uri)).decide(Facts::new(caller, uri)).is_ok()
     }
 
-    fn gather(&self, name: &str) -> ToolPolicy {
+    fn gather(&self, name: &str) -> TargetPolicy {
         let rules = self.rules_for(Subject::Tool(name));
         let rate_limits: Vec<_> =
             self.rate_limits.iter().filter(|rate| rate.limit.tools.contains(name)).cloned().collect();
@@ -89,6 +89,6 @@ impl Policy {
                 || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
                 || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments());
         let settings = Settings::resolve(&self.entries, name, reads_arguments);
-        ToolPolicy { rules, rate_limits, budgets, settings }
+        TargetPolicy { rules, rate_limits, budgets, settings }
     }
 }

@@ -9,7 +9,7 @@ use super::spec::{
 };
 use super::uri::{Readings, UriPattern};
 use crate::text::Pattern;
-use crate::yaml::{At, Problem};
+use crate::yaml::{Location, Problem};
 
 pub(crate) struct Rule {
     pub id: String,
@@ -50,13 +50,13 @@ pub(crate) struct Names {
 /// How a rule's `to` and `when` come out.
 #[must_use]
 #[derive(Debug, PartialEq)]
-pub(crate) enum Finding {
+pub(crate) enum Evaluation {
     /// Names the key of `to` that does not hold.
     OtherCallers(&'static str),
     Holds,
     Fails,
     /// It cannot be evaluated, for the given reason.
-    Doubt(String),
+    Error(String),
 }
 
 impl Names {
@@ -100,7 +100,7 @@ impl Rule {
         let audience_given = spec.to.is_some();
         let audience = Audience::from(spec.to);
         let kind = at.key(effect.key());
-        let mistakes: [(bool, &At, &str); 5] = [
+        let mistakes: [(bool, &Location, &str); 5] = [
             (
                 targets.tools.len() + targets.resources.len() + targets.prompts.len() == 0,
                 &kind,
@@ -165,33 +165,33 @@ impl Rule {
         }
     }
 
-    pub(crate) fn judge(&self, facts: Facts) -> Finding {
+    pub(crate) fn judge(&self, facts: Facts) -> Evaluation {
         match self.audience.membership(facts.caller) {
-            Membership::Outside(key) => Finding::OtherCallers(key),
-            Membership::LacksScopes => Finding::OtherCallers("scopes"),
+            Membership::Outside(key) => Evaluation::OtherCallers(key),
+            Membership::LacksScopes => Evaluation::OtherCallers("scopes"),
             Membership::LacksClaim(name) if self.effect == Effect::Allow || self.when.is_none() => {
-                Finding::Doubt(format!("the caller has no claim `{name}`"))
+                Evaluation::Error(format!("the caller has no claim `{name}`"))
             }
             // A rule that restricts is applied to whoever it may be about.
             Membership::LacksClaim(_) | Membership::Member => self.condition(facts),
         }
     }
 
-    pub(super) fn condition(&self, facts: Facts) -> Finding {
+    pub(super) fn condition(&self, facts: Facts) -> Evaluation {
         match self.when.as_ref().map_or(Ok(true), |when| when.holds(facts)) {
-            Ok(true) => Finding::Holds,
-            Ok(false) => Finding::Fails,
-            Err(cause) => Finding::Doubt(cause),
+            Ok(true) => Evaluation::Holds,
+            Ok(false) => Evaluation::Fails,
+            Err(cause) => Evaluation::Error(cause),
         }
     }
 
     /// Whether an allow grants, or another rule stops the call. Doubt never grants.
-    pub(crate) fn takes_effect(&self, finding: &Finding) -> bool {
+    pub(crate) fn takes_effect(&self, finding: &Evaluation) -> bool {
         match (self.effect, finding) {
-            (_, Finding::OtherCallers(_)) => false,
-            (Effect::Allow, finding) => *finding == Finding::Holds,
-            (Effect::Require, finding) => *finding != Finding::Holds,
-            (Effect::Deny | Effect::Confirm(_), finding) => *finding != Finding::Fails,
+            (_, Evaluation::OtherCallers(_)) => false,
+            (Effect::Allow, finding) => *finding == Evaluation::Holds,
+            (Effect::Require, finding) => *finding != Evaluation::Holds,
+            (Effect::Deny | Effect::Confirm(_), finding) => *finding != Evaluation::Fails,
         }
     }
 

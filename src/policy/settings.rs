@@ -12,7 +12,7 @@ use super::spec::{
 };
 use crate::config::{Config, Part, Template};
 use crate::text::Pattern;
-use crate::yaml::{Problem, Span};
+use crate::yaml::{HumanDuration, Problem};
 
 /// One entry under `tools`.
 pub(crate) struct ToolEntry {
@@ -90,7 +90,7 @@ impl KeySettings {
             Key::Given(need) => KeySource::Argument { name, required: need == KeyNeed::Required },
             Key::Derived { from } => KeySource::Derived(from),
         };
-        let ttl = spec.ttl.unwrap_or(Span::secs(24 * 3600)).0;
+        let ttl = spec.ttl.unwrap_or(HumanDuration::secs(24 * 3600)).0;
         Some(Self { source, ttl, scope: spec.scope, on_tool_error: spec.on_tool_error, on_unknown: spec.on_unknown })
     }
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::yaml::{Span, Version};
+use crate::yaml::{HumanDuration, Version};
 
 /// Who may call what on the upstreams of a toolgate gateway.
 #[derive(JsonSchema)]
@@ -146,7 +146,7 @@ pub(crate) struct Tool {
     #[serde(default)]
     pub inject: IndexMap<String, String>,
     /// Replaces the upstream's timeout.
-    pub timeout: Option<Span>,
+    pub timeout: Option<HumanDuration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -165,7 +165,7 @@ pub(crate) struct Idempotency {
     #[schemars(length(min = 1))]
     pub argument: Option<String>,
     /// How long a result is kept. Default: 24h.
-    pub ttl: Option<Span>,
+    pub ttl: Option<HumanDuration>,
     /// Default: caller. `global` goes only with a derived key.
     pub scope: Scope,
     /// Default: keep. `release` is for a tool whose errors never leave an effect.
@@ -260,7 +260,7 @@ pub(crate) struct Limit {
     pub to: Option<To>,
     /// What has a counter of its own: caller (the default), global, or a CEL expression.
     pub by: Option<String>,
-    pub per: Span,
+    pub per: HumanDuration,
     /// Shown to the caller whom this limit stops.
     pub reason: Option<String>,
     #[serde(default)]

@@ -6,26 +6,26 @@ use super::outline::Outline;
 use super::validation::{
     MAX_VIOLATIONS, {self},
 };
-use super::{Schema, coerce};
+use super::{InputSchema, coerce};
 use crate::json::schema::violation::{
     Violation, {self},
 };
 use crate::json::{Object, lookalike};
-use crate::policy::ToolPolicy;
+use crate::policy::TargetPolicy;
 use crate::text::{clip, closest};
 
 pub(crate) const CONFIRM: &str = "confirm";
 
 /// Everything that a tool's arguments are held to.
 #[derive(Clone, Copy)]
-pub(crate) struct Signature<'a> {
+pub(crate) struct ToolSignature<'a> {
     /// `None` only offline, for a tool that no lock file describes.
-    pub server: Option<&'a Schema>,
-    pub policy: &'a ToolPolicy,
+    pub server: Option<&'a InputSchema>,
+    pub policy: &'a TargetPolicy,
 }
 
-/// Arguments that have passed, exactly as they will be forwarded. Only [`Signature::check`] makes them.
-pub(crate) struct Checked {
+/// Arguments that have passed, exactly as they will be forwarded. Only [`ToolSignature::check`] makes them.
+pub(crate) struct ValidArguments {
     arguments: Object,
     /// What the caller put in the key's argument.
     pub key: Option<Value>,
@@ -33,13 +33,13 @@ pub(crate) struct Checked {
 }
 
 #[derive(Debug)]
-pub(crate) enum Invalid {
+pub(crate) enum InvalidArguments {
     Arguments(Vec<Violation>),
     /// A value that the gateway filled in does not fit. The caller can do nothing about it.
     Injected(Violation),
 }
 
-impl Checked {
+impl ValidArguments {
     pub(crate) fn arguments(&self) -> &Object {
         &self.arguments
     }
@@ -49,8 +49,12 @@ impl Checked {
     }
 }
 
-impl<'a> Signature<'a> {
-    pub(crate) fn check(&self, mut arguments: Object, injected: Vec<(String, String)>) -> Result<Checked, Invalid> {
+impl<'a> ToolSignature<'a> {
+    pub(crate) fn check(
+        &self,
+        mut arguments: Object,
+        injected: Vec<(String, String)>,
+    ) -> Result<ValidArguments, InvalidArguments> {
         let settings = &self.policy.settings;
         let (declared, outline) = (self.declared(), self.outline());
         let mut violations = self.unwelcome(&arguments, &declared, &outline);
@@ -84,7 +88,7 @@ impl<'a> Signature<'a> {
         let may_be_slow = self.server.is_some_and(|schema| schema.has_slow_pattern)
             || settings.fragments.iter().any(|fragment| fragment.has_slow_pattern);
         if let Some(violation) = may_be_slow.then(|| validation::too_slow(&arguments, &outline)).flatten() {
-            return Err(Invalid::Arguments(vec![violation]));
+            return Err(InvalidArguments::Arguments(vec![violation]));
         }
         let instance = Value::Object(arguments);
         let is_injected = |violation: &Violation| {
@@ -109,9 +113,9 @@ impl<'a> Signature<'a> {
         violations.truncate(MAX_VIOLATIONS);
         violations.iter_mut().for_each(|violation| violation.path = clip(&violation.path, 200).into_owned());
         match of_injected.into_iter().next() {
-            _ if !violations.is_empty() => Err(Invalid::Arguments(violations)),
-            Some(violation) => Err(Invalid::Injected(violation)),
-            None => Ok(Checked { arguments: crate::json::into_object(instance), key, confirmed }),
+            _ if !violations.is_empty() => Err(InvalidArguments::Arguments(violations)),
+            Some(violation) => Err(InvalidArguments::Injected(violation)),
+            None => Ok(ValidArguments { arguments: crate::json::into_object(instance), key, confirmed }),
         }
     }
 

@@ -8,7 +8,7 @@ use crate::json::Object;
 use crate::json::schema::subschema;
 use crate::mcp::headers::ParamHeader;
 
-pub(crate) struct Schema {
+pub(crate) struct InputSchema {
     /// The input schema in standard spelling.
     pub input: Value,
     pub validator: Validator,
@@ -16,7 +16,7 @@ pub(crate) struct Schema {
     pub has_slow_pattern: bool,
 }
 
-impl Schema {
+impl InputSchema {
     pub(crate) fn compile(definition: &Object) -> Result<Self, String> {
         if definition.get("execution").is_some_and(|execution| execution["taskSupport"] == "required") {
             return Err("it runs only as a task, and tasks are not carried".to_owned());

@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CONFIRM, Signature, outline};
+use super::{CONFIRM, ToolSignature, outline};
 use crate::caller::Caller;
 use crate::json;
 use crate::json::Object;
@@ -17,7 +17,7 @@ const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a n
 const CONFIRM_DESCRIPTION: &str = "Some calls are refused with CONFIRMATION_REQUIRED. Set this to true only after \
     a person has approved this exact call.";
 
-pub(crate) fn shown(original: &Object, signature: Signature, caller: &Caller, revision: Revision) -> Object {
+pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller, revision: Revision) -> Object {
     let settings = &signature.policy.settings;
     let mut definition = original.clone();
     definition.shift_remove("execution");

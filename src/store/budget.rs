@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Token;
+use super::AttemptToken;
 use crate::clock;
 use crate::crypto::digest;
 
@@ -24,7 +24,7 @@ pub(crate) struct Counter {
 #[derive(Clone)]
 pub(crate) struct Reservation {
     pub counter: Counter,
-    pub token: Token,
+    pub token: AttemptToken,
     pub amount: f64,
     pub max: f64,
     pub per: Duration,
@@ -32,7 +32,7 @@ pub(crate) struct Reservation {
 
 #[derive(Debug, PartialEq)]
 #[must_use]
-pub(crate) enum Reserved {
+pub(crate) enum ReserveResponse {
     Granted,
     Exceeded {
         spent: f64,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::{Counter, Finish, RecordId, Result, Store, Token};
+use super::{AttemptToken, Counter, Finish, RecordId, Result, Store};
 use crate::clock::Backoff;
 
 /// Past this, an undo is dropped. That leaves a record unknown or an amount spent, never a second run.
@@ -21,10 +21,10 @@ pub(crate) struct Ledger {
     errors: Arc<AtomicU64>,
 }
 
-enum Chore {
-    Finish(RecordId, Token, Finish),
-    Release(RecordId, Token),
-    GiveBack(Counter, Token),
+enum PendingOp {
+    Finish(RecordId, AttemptToken, Finish),
+    Release(RecordId, AttemptToken),
+    GiveBack(Counter, AttemptToken),
 }
 
 impl Ledger {
@@ -42,22 +42,22 @@ impl Ledger {
         self.errors.load(Relaxed)
     }
 
-    pub(crate) async fn finish(&self, id: RecordId, owner: Token, finish: Finish) {
-        self.insist(Chore::Finish(id, owner, finish)).await;
+    pub(crate) async fn finish(&self, id: RecordId, owner: AttemptToken, finish: Finish) {
+        self.insist(PendingOp::Finish(id, owner, finish)).await;
     }
 
-    pub(crate) async fn release(&self, id: RecordId, owner: Token) {
-        self.insist(Chore::Release(id, owner)).await;
+    pub(crate) async fn release(&self, id: RecordId, owner: AttemptToken) {
+        self.insist(PendingOp::Release(id, owner)).await;
     }
 
-    pub(crate) async fn give_back(&self, counter: Counter, token: Token) {
-        self.insist(Chore::GiveBack(counter, token)).await;
+    pub(crate) async fn give_back(&self, counter: Counter, token: AttemptToken) {
+        self.insist(PendingOp::GiveBack(counter, token)).await;
     }
 
     /// Waits for the first try. Further ones go on in the background.
-    async fn insist(&self, chore: Chore) {
+    async fn insist(&self, chore: PendingOp) {
         let Err(error) = self.attempt(&chore).await else { return };
-        if self.retrying.len() >= MAX_RETRYING && !matches!(chore, Chore::Finish(..)) {
+        if self.retrying.len() >= MAX_RETRYING && !matches!(chore, PendingOp::Finish(..)) {
             return tracing::error!(%error, "too many commands wait for the store; a claim or a reservation stays");
         }
         let ledger = self.clone();
@@ -70,11 +70,11 @@ impl Ledger {
         });
     }
 
-    async fn attempt(&self, chore: &Chore) -> Result<()> {
+    async fn attempt(&self, chore: &PendingOp) -> Result<()> {
         self.counted(match chore {
-            Chore::Finish(id, owner, finish) => self.store.finish(id, owner, finish).await,
-            Chore::Release(id, owner) => self.store.release(id, owner).await,
-            Chore::GiveBack(counter, token) => self.store.give_back(counter, token).await,
+            PendingOp::Finish(id, owner, finish) => self.store.finish(id, owner, finish).await,
+            PendingOp::Release(id, owner) => self.store.release(id, owner).await,
+            PendingOp::GiveBack(counter, token) => self.store.give_back(counter, token).await,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What must outlive a process: write records, budgets and the seal key.
 //!
 //! Commands get lost, repeated and reordered on their way to a store. So every change carries a
-//! [`Token`], repeating a command changes nothing, and a token that was given up is remembered as
+//! [`AttemptToken`], repeating a command changes nothing, and a token that was given up is remembered as
 //! spent, so that a claim or a reservation that arrives late does nothing.
 
 mod budget;
@@ -19,9 +19,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::budget::{Counter, Reservation, Reserved, Usage};
+pub(crate) use self::budget::{Counter, Reservation, ReserveResponse, Usage};
 pub(crate) use self::ledger::Ledger;
-pub(crate) use self::record::{Claim, Claimed, Filter, Finish, Origin, Record, RecordId, Settlement, State};
+pub(crate) use self::record::{
+    ClaimRequest, ClaimResponse, Finish, Record, RecordFilter, RecordId, RecordOrigin, RecordState, Settlement,
+};
 use crate::config::Config;
 use crate::credentials::Secrets;
 use crate::crypto::random;
@@ -36,27 +38,27 @@ pub(crate) trait Store: Send + Sync {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>>;
 
     /// Creates the record as running, unless there is one. After an error the claim may have won.
-    async fn claim(&self, claim: &Claim) -> Result<Claimed>;
+    async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse>;
 
     /// Extends the lease of a running record. False if `owner` no longer has one.
-    async fn renew(&self, id: &RecordId, owner: &Token, lease: Duration) -> Result<bool>;
+    async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool>;
 
     /// Ends a running record, also after its lease. Anyone but its owner changes nothing.
-    async fn finish(&self, id: &RecordId, owner: &Token, finish: &Finish) -> Result<()>;
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()>;
 
     /// Undoes `owner`'s claim, whether or not it has arrived.
-    async fn release(&self, id: &RecordId, owner: &Token) -> Result<()>;
+    async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()>;
 
     /// An operator's verdict. False if the record no longer has the owner and the state of `seen`.
     async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool>;
 
     /// The matching records without their results, in no order.
-    async fn records(&self, filter: &Filter) -> Result<Vec<Record>>;
+    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>>;
 
-    async fn reserve(&self, reservation: &Reservation) -> Result<Reserved>;
+    async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse>;
 
     /// Undoes a reservation, whether or not it has arrived.
-    async fn give_back(&self, counter: &Counter, token: &Token) -> Result<()>;
+    async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()>;
 
     async fn budgets(&self) -> Result<Vec<Usage>>;
 
@@ -82,18 +84,18 @@ pub(crate) trait SharedRates: Sync {
     async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Rate>;
 }
 
-pub(crate) type Result<T> = std::result::Result<T, Unavailable>;
+pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
-pub(crate) struct Unavailable {
+pub(crate) struct StoreError {
     /// For the operator.
     pub cause: String,
     /// Whether the command may have taken effect, or may yet.
     pub sent: bool,
 }
 
-impl Unavailable {
+impl StoreError {
     fn new(cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), sent: true }
     }
@@ -105,9 +107,9 @@ impl Unavailable {
 
 /// Names one attempt. It is never used for a second one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Token(String);
+pub(crate) struct AttemptToken(String);
 
-impl Token {
+impl AttemptToken {
     pub(crate) fn fresh() -> Self {
         Self(random::hex::<16>())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Token, Unavailable};
+use super::{AttemptToken, Result, StoreError};
 use crate::crypto::digest::{
     Digest, {self},
 };
@@ -17,10 +17,10 @@ pub(super) const FORMAT: u32 = 1;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub id: RecordId,
-    pub state: State,
-    pub owner: Token,
+    pub state: RecordState,
+    pub owner: AttemptToken,
     pub fingerprint: String,
-    pub origin: Origin,
+    pub origin: RecordOrigin,
     pub claimed_at: u64,
     pub ended_at: Option<u64>,
     /// The answer as [`crate::idempotency`] encodes it, if it was kept.
@@ -32,7 +32,7 @@ pub(crate) struct Record {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum State {
+pub(crate) enum RecordState {
     Running,
     /// The server asked for input.
     Waiting,
@@ -43,7 +43,7 @@ pub(crate) enum State {
 
 /// What an operator needs to recognize a write. The key and the arguments are not stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct RecordOrigin {
     pub upstream: String,
     pub tool: String,
     pub issuer: String,
@@ -58,21 +58,21 @@ pub(crate) struct Origin {
 pub(crate) struct RecordId(pub(super) String);
 
 #[derive(Clone)]
-pub(crate) struct Claim {
+pub(crate) struct ClaimRequest {
     pub id: RecordId,
-    pub token: Token,
+    pub token: AttemptToken,
     pub fingerprint: String,
-    pub origin: Origin,
+    pub origin: RecordOrigin,
     pub lease: Duration,
     /// How long the record stays if nobody finishes it.
     pub keep: Duration,
     /// Takes the record over if it is waiting or unknown and still has this owner.
-    pub takeover: Option<Token>,
+    pub takeover: Option<AttemptToken>,
 }
 
 #[derive(Debug, PartialEq)]
 #[must_use]
-pub(crate) enum Claimed {
+pub(crate) enum ClaimResponse {
     Won,
     Found(Box<Record>),
     /// The token was given up before this claim arrived.
@@ -81,7 +81,7 @@ pub(crate) enum Claimed {
 
 #[derive(Clone)]
 pub(crate) struct Finish {
-    pub state: State,
+    pub state: RecordState,
     pub result: Option<String>,
     pub keep: Duration,
 }
@@ -95,8 +95,8 @@ pub(crate) enum Settlement {
 
 /// Picks records. `None` is any.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Filter {
-    pub state: Option<State>,
+pub(crate) struct RecordFilter {
+    pub state: Option<RecordState>,
     pub upstream: Option<String>,
     pub tool: Option<String>,
     pub subject: Option<String>,
@@ -118,7 +118,7 @@ impl fmt::Display for RecordId {
     }
 }
 
-impl State {
+impl RecordState {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Running => "running",
@@ -129,7 +129,7 @@ impl State {
     }
 }
 
-impl Filter {
+impl RecordFilter {
     pub(super) fn matches(&self, record: &Record) -> bool {
         let same = |wanted: &Option<String>, found: &String| wanted.as_ref().is_none_or(|wanted| wanted == found);
         self.state.is_none_or(|state| state == record.state)
@@ -142,7 +142,7 @@ impl Filter {
 pub(super) fn check_format(format: u32) -> Result<()> {
     match format {
         FORMAT => Ok(()),
-        _ => Err(Unavailable::new(format!(
+        _ => Err(StoreError::new(format!(
             "it holds format {format}, and this version of toolgate reads format {FORMAT}"
         ))),
     }

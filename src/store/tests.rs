@@ -30,22 +30,30 @@ fn urls(servers: &[Redis]) -> String {
     format!("{:?}", Vec::from_iter(servers.iter().map(Redis::url)))
 }
 
-fn claim() -> Claim {
-    let origin = Origin { tool: "refund \"é\"".to_owned(), ..Origin::default() };
+fn claim() -> ClaimRequest {
+    let origin = RecordOrigin { tool: "refund \"é\"".to_owned(), ..RecordOrigin::default() };
     let id = RecordId::new(&random::bytes());
-    Claim { id, token: Token::fresh(), fingerprint: "f".to_owned(), origin, lease: LONG, keep: LONG, takeover: None }
+    ClaimRequest {
+        id,
+        token: AttemptToken::fresh(),
+        fingerprint: "f".to_owned(),
+        origin,
+        lease: LONG,
+        keep: LONG,
+        takeover: None,
+    }
 }
 
-fn rival(first: &Claim) -> Claim {
-    Claim { token: Token::fresh(), lease: LONG, ..first.clone() }
+fn rival(first: &ClaimRequest) -> ClaimRequest {
+    ClaimRequest { token: AttemptToken::fresh(), lease: LONG, ..first.clone() }
 }
 
-fn ending(state: State, result: &str) -> Finish {
+fn ending(state: RecordState, result: &str) -> Finish {
     Finish { state, result: Some(result.to_owned()), keep: LONG }
 }
 
 fn reservation(counter: &Counter, amount: f64) -> Reservation {
-    Reservation { counter: counter.clone(), token: Token::fresh(), amount, max: 10.0, per: LONG }
+    Reservation { counter: counter.clone(), token: AttemptToken::fresh(), amount, max: 10.0, per: LONG }
 }
 
 async fn pause() {
@@ -69,20 +77,20 @@ impl Suite<'_> {
         assert_eq!(self.0.seal_key("second").await.unwrap(), "first");
     }
 
-    async fn won(&self, claim: Claim) -> Claim {
-        assert_eq!(self.0.claim(&claim).await.unwrap(), Claimed::Won);
+    async fn won(&self, claim: ClaimRequest) -> ClaimRequest {
+        assert_eq!(self.0.claim(&claim).await.unwrap(), ClaimResponse::Won);
         claim
     }
 
-    async fn record(&self, claim: &Claim) -> Record {
+    async fn record(&self, claim: &ClaimRequest) -> Record {
         self.0.lookup(&claim.id).await.unwrap().unwrap()
     }
 
-    async fn finish(&self, claim: &Claim, state: State, result: &str) {
+    async fn finish(&self, claim: &ClaimRequest, state: RecordState, result: &str) {
         self.0.finish(&claim.id, &claim.token, &ending(state, result)).await.unwrap();
     }
 
-    async fn is_gone(&self, claim: &Claim) -> bool {
+    async fn is_gone(&self, claim: &ClaimRequest) -> bool {
         self.0.lookup(&claim.id).await.unwrap().is_none()
     }
 
@@ -94,38 +102,38 @@ impl Suite<'_> {
         let first = claim();
         let claims = Vec::from_iter((0..32).map(|_| rival(&first)));
         let outcomes = join_all(claims.iter().map(|claim| self.0.claim(claim))).await;
-        assert_eq!(outcomes.into_iter().filter(|outcome| *outcome.as_ref().unwrap() == Claimed::Won).count(), 1);
+        assert_eq!(outcomes.into_iter().filter(|outcome| *outcome.as_ref().unwrap() == ClaimResponse::Won).count(), 1);
         let record = self.record(&first).await;
         assert_eq!(
             (record.state, record.origin, record.fingerprint),
-            (State::Running, first.origin, first.fingerprint)
+            (RecordState::Running, first.origin, first.fingerprint)
         );
     }
 
     async fn only_the_owner_changes_a_record(&self) {
         let owner = self.won(claim()).await;
         let other = rival(&owner);
-        self.finish(&other, State::Done, "theirs").await;
+        self.finish(&other, RecordState::Done, "theirs").await;
         self.0.release(&owner.id, &other.token).await.unwrap();
         assert!(!self.0.renew(&owner.id, &other.token, LONG).await.unwrap());
-        assert_eq!(self.record(&owner).await.state, State::Running);
+        assert_eq!(self.record(&owner).await.state, RecordState::Running);
 
-        self.finish(&owner, State::Done, "é\0\"").await;
-        self.finish(&owner, State::Unknown, "again").await;
+        self.finish(&owner, RecordState::Done, "é\0\"").await;
+        self.finish(&owner, RecordState::Unknown, "again").await;
         self.0.release(&owner.id, &owner.token).await.unwrap();
-        let Claimed::Found(record) = self.0.claim(&rival(&owner)).await.unwrap() else { panic!("it is gone") };
-        assert_eq!((record.state, record.result.as_deref()), (State::Done, Some("é\0\"")));
+        let ClaimResponse::Found(record) = self.0.claim(&rival(&owner)).await.unwrap() else { panic!("it is gone") };
+        assert_eq!((record.state, record.result.as_deref()), (RecordState::Done, Some("é\0\"")));
     }
 
     async fn commands_may_be_repeated_and_reordered(&self) {
         let owner = self.won(self.won(claim()).await).await;
         let loser = rival(&owner);
-        assert!(matches!(self.0.claim(&loser).await.unwrap(), Claimed::Found(_)));
+        assert!(matches!(self.0.claim(&loser).await.unwrap(), ClaimResponse::Found(_)));
         self.0.release(&owner.id, &owner.token).await.unwrap();
         let overtaken = rival(&owner);
         self.0.release(&owner.id, &overtaken.token).await.unwrap();
         for late in [&owner, &loser, &overtaken] {
-            assert_eq!(self.0.claim(late).await.unwrap(), Claimed::Spent);
+            assert_eq!(self.0.claim(late).await.unwrap(), ClaimResponse::Spent);
         }
         let next = self.won(rival(&owner)).await;
         self.0.release(&owner.id, &owner.token).await.unwrap();
@@ -133,75 +141,83 @@ impl Suite<'_> {
     }
 
     async fn leases_and_records_run_out(&self) {
-        let short = async || self.won(Claim { lease: SHORT, ..claim() }).await;
+        let short = async || self.won(ClaimRequest { lease: SHORT, ..claim() }).await;
         let (finished, released, renewed, expiring) = (short().await, short().await, short().await, short().await);
         assert!(self.0.renew(&renewed.id, &renewed.token, LONG).await.unwrap());
-        self.0.finish(&expiring.id, &expiring.token, &Finish { keep: SHORT, ..ending(State::Done, "") }).await.unwrap();
+        self.0
+            .finish(&expiring.id, &expiring.token, &Finish { keep: SHORT, ..ending(RecordState::Done, "") })
+            .await
+            .unwrap();
         pause().await;
-        assert_eq!(self.record(&renewed).await.state, State::Running);
+        assert_eq!(self.record(&renewed).await.state, RecordState::Running);
         assert!(self.is_gone(&expiring).await);
         let found = self.0.claim(&rival(&finished)).await.unwrap();
-        assert!(matches!(found, Claimed::Found(record) if record.state == State::Unknown));
-        self.finish(&finished, State::Done, "late").await;
+        assert!(matches!(found, ClaimResponse::Found(record) if record.state == RecordState::Unknown));
+        self.finish(&finished, RecordState::Done, "late").await;
         self.0.release(&released.id, &released.token).await.unwrap();
-        assert!(self.record(&finished).await.state == State::Done && self.is_gone(&released).await);
+        assert!(self.record(&finished).await.state == RecordState::Done && self.is_gone(&released).await);
     }
 
     async fn a_takeover_happens_once_and_can_be_undone(&self) {
         let first = self.won(claim()).await;
-        let taking = || Claim { takeover: Some(first.token.clone()), ..rival(&first) };
-        assert!(matches!(self.0.claim(&taking()).await.unwrap(), Claimed::Found(_)));
-        self.finish(&first, State::Waiting, "a \"question\" é").await;
+        let taking = || ClaimRequest { takeover: Some(first.token.clone()), ..rival(&first) };
+        assert!(matches!(self.0.claim(&taking()).await.unwrap(), ClaimResponse::Found(_)));
+        self.finish(&first, RecordState::Waiting, "a \"question\" é").await;
         let waiting = self.record(&first).await;
         let second = self.won(taking()).await;
-        assert!(matches!(self.0.claim(&taking()).await.unwrap(), Claimed::Found(record) if record.result.is_none()));
+        assert!(
+            matches!(self.0.claim(&taking()).await.unwrap(), ClaimResponse::Found(record) if record.result.is_none())
+        );
         self.0.release(&second.id, &second.token).await.unwrap();
         assert_eq!(Record { seen_at: waiting.seen_at, ..self.record(&first).await }, waiting);
-        self.finish(&self.won(taking()).await, State::Done, "").await;
-        assert!(matches!(self.0.claim(&taking()).await.unwrap(), Claimed::Found(_)));
+        self.finish(&self.won(taking()).await, RecordState::Done, "").await;
+        assert!(matches!(self.0.claim(&taking()).await.unwrap(), ClaimResponse::Found(_)));
     }
 
     async fn a_settlement_acts_on_what_it_saw(&self) {
-        let short = async || self.won(Claim { lease: SHORT, ..claim() }).await;
+        let short = async || self.won(ClaimRequest { lease: SHORT, ..claim() }).await;
         let (done, not_run, raced) = (short().await, short().await, short().await);
         pause().await;
         let seen = self.record(&raced).await;
-        self.finish(&raced, State::Done, "late").await;
+        self.finish(&raced, RecordState::Done, "late").await;
         assert!(!self.0.settle(&seen, Settlement::NotRun).await.unwrap());
 
         assert!(self.0.settle(&self.record(&done).await, Settlement::Done).await.unwrap());
         self.0.release(&done.id, &done.token).await.unwrap();
-        assert_eq!(self.record(&done).await.state, State::Done);
+        assert_eq!(self.record(&done).await.state, RecordState::Done);
 
         let seen = self.record(&not_run).await;
         assert!(self.0.settle(&seen, Settlement::NotRun).await.unwrap());
-        assert_eq!(self.0.claim(&not_run).await.unwrap(), Claimed::Spent);
-        self.finish(&self.won(rival(&not_run)).await, State::Unknown, "").await;
+        assert_eq!(self.0.claim(&not_run).await.unwrap(), ClaimResponse::Spent);
+        self.finish(&self.won(rival(&not_run)).await, RecordState::Unknown, "").await;
         assert!(!self.0.settle(&seen, Settlement::NotRun).await.unwrap());
     }
 
     async fn a_listing_is_whole(&self) {
-        let origin = Origin { subject: random::hex::<8>(), ..Origin::default() };
+        let origin = RecordOrigin { subject: random::hex::<8>(), ..RecordOrigin::default() };
         for _ in 0..60 {
-            join_all((0..10).map(|_| self.won(Claim { origin: origin.clone(), ..claim() }))).await;
+            join_all((0..10).map(|_| self.won(ClaimRequest { origin: origin.clone(), ..claim() }))).await;
         }
-        let filter = Filter { subject: Some(origin.subject), ..Filter::default() };
+        let filter = RecordFilter { subject: Some(origin.subject), ..RecordFilter::default() };
         assert_eq!(self.0.records(&filter).await.unwrap().len(), 600);
-        assert_eq!(self.0.records(&Filter { state: Some(State::Done), ..filter }).await.unwrap(), []);
+        assert_eq!(self.0.records(&RecordFilter { state: Some(RecordState::Done), ..filter }).await.unwrap(), []);
     }
 
     async fn a_budget_is_never_overspent(&self) {
         let counter = Counter::own("race", random::hex::<8>());
         let all = Vec::from_iter((0..32).map(|_| reservation(&counter, 1.5)));
         let outcomes = join_all(all.iter().map(|one| self.0.reserve(one))).await.into_iter().map(|it| it.unwrap());
-        assert_eq!(outcomes.filter(|outcome| *outcome == Reserved::Granted).count(), 6);
-        assert_eq!(self.0.reserve(&reservation(&counter, 1.1)).await.unwrap(), Reserved::Exceeded { spent: 9.0 });
+        assert_eq!(outcomes.filter(|outcome| *outcome == ReserveResponse::Granted).count(), 6);
+        assert_eq!(
+            self.0.reserve(&reservation(&counter, 1.1)).await.unwrap(),
+            ReserveResponse::Exceeded { spent: 9.0 }
+        );
 
         let counter = Counter::own("window", random::hex::<8>());
         for (amount, per) in [(4.0, LONG), (6.0, SHORT), (6.0, SHORT)] {
             assert_eq!(
                 self.0.reserve(&Reservation { per, ..reservation(&counter, amount) }).await.unwrap(),
-                Reserved::Granted
+                ReserveResponse::Granted
             );
             pause().await;
         }
@@ -212,18 +228,18 @@ impl Suite<'_> {
         let counter = Counter::own("order", random::hex::<8>());
         let [kept, returned, overtaken, refused] = [1.0, 8.0, 1.0, 5.0].map(|amount| reservation(&counter, amount));
         for repeated in [&kept, &kept, &returned, &returned] {
-            assert_eq!(self.0.reserve(repeated).await.unwrap(), Reserved::Granted);
+            assert_eq!(self.0.reserve(repeated).await.unwrap(), ReserveResponse::Granted);
         }
-        assert_eq!(self.0.reserve(&refused).await.unwrap(), Reserved::Exceeded { spent: 9.0 });
+        assert_eq!(self.0.reserve(&refused).await.unwrap(), ReserveResponse::Exceeded { spent: 9.0 });
         for undone in [&returned, &returned, &overtaken] {
             self.0.give_back(&counter, &undone.token).await.unwrap();
         }
         for late in [&returned, &overtaken, &refused] {
-            assert_eq!(self.0.reserve(late).await.unwrap(), Reserved::Spent);
+            assert_eq!(self.0.reserve(late).await.unwrap(), ReserveResponse::Spent);
         }
         assert_eq!(self.spent(&counter).await, 1.0);
         self.0.reset(&counter).await.unwrap();
-        assert_eq!(self.0.reserve(&reservation(&counter, 10.0)).await.unwrap(), Reserved::Granted);
+        assert_eq!(self.0.reserve(&reservation(&counter, 10.0)).await.unwrap(), ReserveResponse::Granted);
         self.0.give_back(&counter, &kept.token).await.unwrap();
         assert_eq!(self.spent(&counter).await, 10.0);
     }
@@ -249,7 +265,7 @@ async fn the_embedded_file() {
 #[tokio::test]
 async fn the_embedded_file_removes_what_has_expired() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, short) = (folder.path().join("store.db"), || Claim { keep: SHORT, ..claim() });
+    let (path, short) = (folder.path().join("store.db"), || ClaimRequest { keep: SHORT, ..claim() });
     let store = connect(&format!("{{ file: {path:?} }}"));
     let suite = Suite(&*store);
     join_all((0..8).map(|_| suite.won(short()))).await;
@@ -304,7 +320,7 @@ async fn a_sentinel_set_through_a_failover() {
 
     primary.kill();
     let failed_over = async {
-        while !matches!(store.claim(&claim()).await, Ok(Claimed::Won)) {
+        while !matches!(store.claim(&claim()).await, Ok(ClaimResponse::Won)) {
             pause().await;
         }
     };

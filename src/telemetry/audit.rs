@@ -13,7 +13,7 @@ pub(crate) const MASKED: &str = "[masked]";
 
 /// The fields up to `duration_ms` are on every line, null where they do not apply.
 #[derive(Default, Serialize)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct AuditEntry<'a> {
     pub time: String,
     pub request_id: &'a str,
     pub issuer: Option<&'a str>,
@@ -40,7 +40,7 @@ pub(crate) struct Entry<'a> {
     pub more: Option<&'a crate::json::Object>,
 }
 
-impl Entry<'_> {
+impl AuditEntry<'_> {
     /// An entry that ends now.
     pub(crate) fn after(duration: Duration) -> Self {
         Self { time: rfc3339(now_ms()), duration_ms: duration.as_micros() as f64 / 1000.0, ..Self::default() }

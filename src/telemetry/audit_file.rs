@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Entry;
+use super::AuditEntry;
 use crate::clock::now_ms;
 
 const GATHER: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ const FULL: usize = 2 * BEHIND;
 pub(crate) struct AuditLog(Arc<Shared>);
 
 /// Where the log goes when it has no file.
-pub(crate) enum Stream {
+pub(crate) enum StandardStream {
     Output,
     Error,
 }
@@ -54,7 +54,7 @@ struct Output {
 }
 
 impl AuditLog {
-    pub(crate) fn open(path: Option<PathBuf>, otherwise: Stream) -> Result<Self, String> {
+    pub(crate) fn open(path: Option<PathBuf>, otherwise: StandardStream) -> Result<Self, String> {
         let file = match &path {
             Some(path) => append(path).map_err(|error| format!("{}: {error}", path.display())),
             None => otherwise.open().map_err(|error| error.to_string()),
@@ -67,7 +67,7 @@ impl AuditLog {
         Ok(log)
     }
 
-    pub(crate) fn write(&self, entry: &Entry) {
+    pub(crate) fn write(&self, entry: &AuditEntry) {
         if self.0.unwritten.load(Relaxed) >= FULL {
             if self.0.dropped.fetch_add(1, Relaxed).is_multiple_of(10_000) {
                 tracing::error!(dropped = self.dropped(), "the audit log is too far behind; lines are being dropped");
@@ -105,7 +105,7 @@ impl AuditLog {
     }
 }
 
-impl Stream {
+impl StandardStream {
     fn open(self) -> io::Result<File> {
         match self {
             Self::Output => io::stdout().as_fd().try_clone_to_owned().map(File::from),

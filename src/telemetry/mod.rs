@@ -6,8 +6,8 @@ mod logs;
 mod metrics;
 mod traces;
 
-pub(crate) use self::audit::{Entry, MASKED, mask};
-pub(crate) use self::audit_file::{AuditLog, Stream};
+pub(crate) use self::audit::{AuditEntry, MASKED, mask};
+pub(crate) use self::audit_file::{AuditLog, StandardStream};
 pub(crate) use self::logs::start_logs;
 pub(crate) use self::metrics::{Gauges, Metrics};
-pub(crate) use self::traces::{Span, Traces};
+pub(crate) use self::traces::{TraceSpan, Traces};

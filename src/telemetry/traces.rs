@@ -31,7 +31,7 @@ pub(crate) struct Traces {
     tracer: SdkTracer,
 }
 
-pub(crate) struct Span {
+pub(crate) struct TraceSpan {
     context: Context,
     tracer: SdkTracer,
     name: String,
@@ -58,7 +58,7 @@ impl Traces {
         let path = |name| otlp(name).map(std::path::PathBuf::from);
         let (ca, cert, key) = (path("CERTIFICATE"), path("CLIENT_CERTIFICATE"), path("CLIENT_KEY"));
         let client = HttpClient::tcp(Some(tls::client(ca.as_deref(), cert.as_deref().zip(key.as_deref()))?));
-        let courier = Courier { client, runtime: tokio::runtime::Handle::current() };
+        let courier = OtlpClient { client, runtime: tokio::runtime::Handle::current() };
         let exporter = SpanExporter::builder().with_http().with_http_client(courier).build();
         let exporter = exporter.map_err(|error| format!("cannot export traces: {error}"))?;
         let named = var("SERVICE_NAME").is_some()
@@ -76,7 +76,7 @@ impl Traces {
         attributes: Vec<(&'static str, String)>,
         started: SystemTime,
         (params, headers): (&Object, &HeaderMap),
-    ) -> Span {
+    ) -> TraceSpan {
         let in_meta = params.get("_meta").filter(|meta| meta.get("traceparent").is_some());
         let value = |key: &str| match in_meta {
             Some(meta) => meta.get(key).and_then(Value::as_str),
@@ -86,7 +86,7 @@ impl Traces {
             CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), value(key)?.to_owned()))).collect();
         let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carried);
         let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect();
-        Span { context: parent, tracer: self.tracer.clone(), name, attributes }.child(SpanKind::Server, started)
+        TraceSpan { context: parent, tracer: self.tracer.clone(), name, attributes }.child(SpanKind::Server, started)
     }
 
     pub(crate) async fn flush(&self) {
@@ -95,7 +95,7 @@ impl Traces {
     }
 }
 
-impl Span {
+impl TraceSpan {
     /// The span of the request to the upstream, whose context goes along in `_meta` and in the headers.
     pub(crate) fn forward(&self, params: &mut Object, headers: &mut Headers) -> Self {
         let span = self.child(SpanKind::Client, SystemTime::now());
@@ -135,13 +135,13 @@ impl Span {
 }
 
 /// Lends the gateway's HTTP client and runtime to the exporter's thread.
-struct Courier {
+struct OtlpClient {
     client: HttpClient,
     runtime: tokio::runtime::Handle,
 }
 
 #[async_trait::async_trait]
-impl opentelemetry_http::HttpClient for Courier {
+impl opentelemetry_http::HttpClient for OtlpClient {
     async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
         let client = self.client.clone();
         let exchange = async move {
@@ -156,7 +156,7 @@ impl opentelemetry_http::HttpClient for Courier {
     }
 }
 
-impl std::fmt::Debug for Courier {
+impl std::fmt::Debug for OtlpClient {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str("Courier")
     }

@@ -1,6 +1,8 @@
 //! Reads the text files that people write.
 
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::path::Path;
 
 const MAX_FILE: u64 = 16 << 20;

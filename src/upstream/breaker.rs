@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Failure, Kind};
+use super::{Failure, FailureKind};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::config::upstream::Breaker as Settings;
 
@@ -71,14 +71,17 @@ impl Breakers {
 
 impl Permit {
     /// `None` is an answer, whatever it says: "not found" is no sign of a sick server.
-    pub(super) fn record(self, failure: Option<Kind>) {
+    pub(super) fn record(self, failure: Option<FailureKind>) {
         let (upstream_ok, tool_ok) = match failure {
-            Some(Kind::Unreachable) => (Some(false), None),
-            Some(Kind::Timeout | Kind::Faulty) if self.tool.is_some() => (None, Some(false)),
-            Some(Kind::Overloaded | Kind::NoCredential | Kind::CredentialUnavailable | Kind::CircuitOpen(_)) => {
-                (None, None)
-            }
-            Some(Kind::Timeout | Kind::Faulty) => (None, None),
+            Some(FailureKind::Unreachable) => (Some(false), None),
+            Some(FailureKind::Timeout | FailureKind::Faulty) if self.tool.is_some() => (None, Some(false)),
+            Some(
+                FailureKind::Overloaded
+                | FailureKind::NoCredential
+                | FailureKind::CredentialUnavailable
+                | FailureKind::CircuitOpen(_),
+            ) => (None, None),
+            Some(FailureKind::Timeout | FailureKind::Faulty) => (None, None),
             _ => (Some(true), Some(true)),
         };
         for (pass, ok) in [(self.upstream, upstream_ok), (self.tool, tool_ok)] {
@@ -95,7 +98,7 @@ impl Breaker {
     }
 
     fn admit(self: Arc<Self>) -> Result<Pass, Failure> {
-        let open = |wait| Err(Failure::new(Kind::CircuitOpen(wait), "the circuit breaker is open"));
+        let open = |wait| Err(Failure::new(FailureKind::CircuitOpen(wait), "the circuit breaker is open"));
         let mut state = self.state.lock();
         let is_probe = match *state {
             State::Closed { .. } => false,
@@ -138,25 +141,25 @@ impl Drop for Pass {
 mod tests {
     use super::*;
 
-    fn failing(breakers: &Breakers, tool: &str, kind: Kind, times: usize) {
+    fn failing(breakers: &Breakers, tool: &str, kind: FailureKind, times: usize) {
         (0..times).for_each(|_| breakers.admit(Some(tool)).unwrap().record(Some(kind)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn timeouts_open_one_tool_and_failed_connections_all() {
         let breakers = Breakers::new(Settings::default(), true);
-        failing(&breakers, "slow", Kind::Timeout, 5);
+        failing(&breakers, "slow", FailureKind::Timeout, 5);
         assert!(breakers.admit(Some("slow")).is_err());
-        failing(&breakers, "other", Kind::Unreachable, 5);
+        failing(&breakers, "other", FailureKind::Unreachable, 5);
         assert!(breakers.admit(Some("third")).is_err() && breakers.admit(None).is_err());
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_answer_resets_the_count() {
         let breakers = Breakers::new(Settings::default(), true);
-        failing(&breakers, "a", Kind::Timeout, 4);
+        failing(&breakers, "a", FailureKind::Timeout, 4);
         breakers.admit(Some("a")).unwrap().record(None);
-        failing(&breakers, "a", Kind::Timeout, 4);
+        failing(&breakers, "a", FailureKind::Timeout, 4);
         assert!(breakers.admit(Some("a")).is_ok());
     }
 
@@ -164,15 +167,15 @@ mod tests {
     async fn one_probe_at_a_time_decides() {
         let breakers = Breakers::new(Settings::default(), true);
         let straggler = breakers.admit(Some("a")).unwrap();
-        failing(&breakers, "a", Kind::Unreachable, 5);
+        failing(&breakers, "a", FailureKind::Unreachable, 5);
         straggler.record(None);
-        assert_eq!(breakers.admit(None).err().unwrap().kind, Kind::CircuitOpen(Duration::from_secs(30)));
+        assert_eq!(breakers.admit(None).err().unwrap().kind, FailureKind::CircuitOpen(Duration::from_secs(30)));
 
         tokio::time::advance(Duration::from_secs(30)).await;
         let abandoned = breakers.admit(None).unwrap();
         assert!(breakers.admit(None).is_err());
         drop(abandoned);
-        failing(&breakers, "a", Kind::Unreachable, 1);
+        failing(&breakers, "a", FailureKind::Unreachable, 1);
         assert!(breakers.admit(None).is_err());
 
         tokio::time::advance(Duration::from_secs(30)).await;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http::HeaderValue;
 
-use super::Terms;
+use super::ClientProfile;
 use crate::crypto::random;
 use crate::json::{Lookup, Object};
 use crate::mcp::headers::{
@@ -26,7 +26,7 @@ pub(super) struct Call {
 
 impl Call {
     /// Under the stateless revision a request carries its `terms`, and repeats its name in headers.
-    pub(super) fn on_terms(method: Method, mut params: Object, terms: &Terms) -> Self {
+    pub(super) fn on_terms(method: Method, mut params: Object, terms: &ClientProfile) -> Self {
         if !terms.revision.is_stateless() {
             return Self::new(method, params);
         }

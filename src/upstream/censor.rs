@@ -3,19 +3,19 @@
 use std::sync::Arc;
 
 use crate::caller::Caller;
-use crate::credentials::InForce;
+use crate::credentials::LiveSecrets;
 use crate::redact::Redactor;
 
 #[derive(Clone)]
-pub(super) struct Censor {
+pub(super) struct RedactionScope {
     /// Those that were in force, or were sent, when the request or the process began.
     pub given: Redactor,
     caller: Arc<Caller>,
-    in_force: InForce,
+    in_force: LiveSecrets,
 }
 
-impl Censor {
-    pub(super) fn new(given: Redactor, caller: Arc<Caller>, in_force: InForce) -> Self {
+impl RedactionScope {
+    pub(super) fn new(given: Redactor, caller: Arc<Caller>, in_force: LiveSecrets) -> Self {
         Self { given, caller, in_force }
     }
 

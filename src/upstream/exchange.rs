@@ -8,7 +8,7 @@ use serde_json::json;
 use super::breaker::Permit;
 use super::call::Call;
 use super::link::{Answer, Link, Wire};
-use super::{Ending, Failure, Kind, Peer, Sink, Upstream};
+use super::{EventSink, Failure, FailureKind, Peer, SendOutcome, Upstream};
 use crate::json;
 use crate::json::Object;
 use crate::mcp::headers::Headers;
@@ -84,11 +84,11 @@ impl Upstream {
     }
 
     /// Hears what a server sends to an MCP session outside its calls. `Ok` means that it sends nothing.
-    pub(crate) async fn listen(&self, peer: &Peer, sink: Sink<'_>) -> Result<(), Failure> {
+    pub(crate) async fn listen(&self, peer: &Peer, sink: EventSink<'_>) -> Result<(), Failure> {
         let connected = tokio::time::timeout(self.settings.timeout(), self.connect(peer)).await;
         let link = connected.unwrap_or_else(|_| Err(Failure::timeout()))?;
         let ended = link.listen(sink).await;
-        if let (Err(Failure { kind: Kind::SessionLost, .. }), Some(session)) = (&ended, &peer.session) {
+        if let (Err(Failure { kind: FailureKind::SessionLost, .. }), Some(session)) = (&ended, &peer.session) {
             session.forget(link.epoch);
         }
         ended
@@ -104,29 +104,29 @@ impl Upstream {
 
 impl Exchange<'_> {
     /// Sends the request and waits for as long as it takes.
-    pub(crate) async fn run(&self, sink: Sink<'_>) -> Ending {
+    pub(crate) async fn run(&self, sink: EventSink<'_>) -> SendOutcome {
         let link = self.link.lock().clone();
         let mut answer = link.call(&self.call, sink).await;
-        if matches!(&answer.ending, Ending::NotRun(failure) if failure.kind == Kind::SessionLost) {
+        if matches!(&answer.ending, SendOutcome::NotRun(failure) if failure.kind == FailureKind::SessionLost) {
             answer = Box::pin(self.run_in_new_session(link, sink)).await;
         } else if answer.session_lost {
             self.peer.session.iter().for_each(|session| session.forget(link.epoch));
         }
         // One request's refusal proves nothing about the server's revision. The next one asks again.
-        if let Ending::NotRun(Failure { kind: kind @ Kind::OtherGeneration, .. }) = &mut answer.ending {
+        if let SendOutcome::NotRun(Failure { kind: kind @ FailureKind::OtherGeneration, .. }) = &mut answer.ending {
             self.upstream.greetings.forget(self.peer);
-            *kind = Kind::Rejected;
+            *kind = FailureKind::Rejected;
         }
         self.record(match &answer.ending {
-            Ending::Reply(_) => answer.faulty.then_some(Kind::Faulty),
-            Ending::NotRun(failure) | Ending::Unknown(failure) => Some(failure.kind),
+            SendOutcome::Reply(_) => answer.faulty.then_some(FailureKind::Faulty),
+            SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure) => Some(failure.kind),
         });
         answer.ending
     }
 
     /// Counts a timeout against the tool. The request goes on.
     pub(crate) fn overdue(&self) {
-        self.record(Some(Kind::Timeout));
+        self.record(Some(FailureKind::Timeout));
     }
 
     /// Asks the server to stop. Under stateless HTTP, dropping [`Self::run`] has said so already.
@@ -144,19 +144,19 @@ impl Exchange<'_> {
         self
     }
 
-    async fn run_in_new_session(&self, old: Link, sink: Sink<'_>) -> Answer {
+    async fn run_in_new_session(&self, old: Link, sink: EventSink<'_>) -> Answer {
         self.peer.session.iter().for_each(|session| session.forget(old.epoch));
         self.upstream.shared.tools_changed();
         let mut link = match self.upstream.connect(self.peer).await {
             Ok(link) => link,
-            Err(failure) => return Ending::NotRun(failure).into(),
+            Err(failure) => return SendOutcome::NotRun(failure).into(),
         };
         link.censor.given.extend(&old.censor.given);
         *self.link.lock() = link.clone();
         link.call(&self.call, sink).await
     }
 
-    fn record(&self, failure: Option<Kind>) {
+    fn record(&self, failure: Option<FailureKind>) {
         if let Some(permit) = self.permit.lock().take() {
             permit.record(failure);
         }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::credentials::Missing;
+use crate::credentials::MissingSecret;
 use crate::mcp::Reply;
 
 /// Whether the server may have acted is told by type, because a write's record depends on it.
 #[must_use]
 #[derive(Clone, Debug)]
-pub(crate) enum Ending {
+pub(crate) enum SendOutcome {
     Reply(Reply),
     /// The request was never sent, or was turned away before any handler saw it.
     NotRun(Failure),
@@ -18,13 +18,13 @@ pub(crate) enum Ending {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    pub kind: Kind,
+    pub kind: FailureKind,
     /// For the operator. It may name internal addresses, so no caller sees it.
     pub cause: Arc<str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum FailureKind {
     /// No connection, a broken one, a dead process, or a proxy's 502 or 503.
     Unreachable,
     /// Any other bare 5xx.
@@ -48,38 +48,38 @@ pub(crate) enum Kind {
 }
 
 impl Failure {
-    pub(crate) fn new(kind: Kind, cause: impl AsRef<str>) -> Self {
+    pub(crate) fn new(kind: FailureKind, cause: impl AsRef<str>) -> Self {
         Self { kind, cause: cause.as_ref().into() }
     }
 
     pub(crate) fn timeout() -> Self {
-        Self::new(Kind::Timeout, "no answer in time")
+        Self::new(FailureKind::Timeout, "no answer in time")
     }
 
     pub(crate) fn unusable(cause: impl AsRef<str>) -> Self {
-        Self::new(Kind::Unusable, cause)
+        Self::new(FailureKind::Unusable, cause)
     }
 
     pub(crate) fn unreachable(cause: impl AsRef<str>) -> Self {
-        Self::new(Kind::Unreachable, cause)
+        Self::new(FailureKind::Unreachable, cause)
     }
 
     /// Another caller, or another client, might have been served.
     pub(crate) fn is_about_the_caller(&self) -> bool {
-        matches!(self.kind, Kind::NoCredential | Kind::OtherGeneration)
+        matches!(self.kind, FailureKind::NoCredential | FailureKind::OtherGeneration)
     }
 }
 
-impl From<Missing> for Failure {
-    fn from(missing: Missing) -> Self {
+impl From<MissingSecret> for Failure {
+    fn from(missing: MissingSecret) -> Self {
         match missing {
-            Missing::ForCaller(cause) => Self::new(Kind::NoCredential, cause),
-            Missing::Unavailable(cause) => Self::new(Kind::CredentialUnavailable, cause),
+            MissingSecret::ForCaller(cause) => Self::new(FailureKind::NoCredential, cause),
+            MissingSecret::Unavailable(cause) => Self::new(FailureKind::CredentialUnavailable, cause),
         }
     }
 }
 
-impl Ending {
+impl SendOutcome {
     /// For a request without effects, where it does not matter whether it ran.
     pub(crate) fn into_reply(self) -> Result<Reply, Failure> {
         match self {

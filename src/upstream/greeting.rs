@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::call::Call;
 use super::link::Link;
-use super::{Failure, Kind, Peer, Terms, Upstream};
+use super::{ClientProfile, Failure, FailureKind, Peer, Upstream};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::crypto::digest::Digest;
 use crate::json;
@@ -53,7 +53,10 @@ impl Upstream {
         match greeted {
             Ok(_) => kept.ok_or_else(|| Failure::unusable("its greeting was lost")),
             Err(failure)
-                if matches!(failure.kind, Kind::Unreachable | Kind::Faulty | Kind::Timeout | Kind::CircuitOpen(_)) =>
+                if matches!(
+                    failure.kind,
+                    FailureKind::Unreachable | FailureKind::Faulty | FailureKind::Timeout | FailureKind::CircuitOpen(_)
+                ) =>
             {
                 kept.ok_or(failure)
             }
@@ -74,7 +77,7 @@ impl Upstream {
         let known =
             self.greetings.0.lock().get(&peer.profile).map(|kept| kept.as_ref().map(drop).map_err(Instant::elapsed));
         if known.is_some_and(|known| known.is_err_and(|age| age < REFUSAL_KEPT)) {
-            return Err(Failure::new(Kind::OtherGeneration, "it refused this revision a moment ago"));
+            return Err(Failure::new(FailureKind::OtherGeneration, "it refused this revision a moment ago"));
         }
         let greeting = async {
             match self.open(peer).await? {
@@ -93,7 +96,7 @@ impl Upstream {
                 Ok(link)
             }
             Err(failure) => {
-                if failure.kind == Kind::OtherGeneration {
+                if failure.kind == FailureKind::OtherGeneration {
                     self.greetings.0.lock().put(peer.profile, Err(Instant::now()));
                 }
                 Err(failure)
@@ -126,11 +129,14 @@ impl Upstream {
     }
 }
 
-pub(super) async fn discover(link: &Link, terms: &Arc<Terms>) -> Result<RawObject, Failure> {
+pub(super) async fn discover(link: &Link, terms: &Arc<ClientProfile>) -> Result<RawObject, Failure> {
     // The answer is kept for others, so it must not depend on what one client calls itself.
-    let call =
-        Call::on_terms(Method::Discover, Object::new(), &Terms::new(terms.revision, terms.capabilities.clone(), None));
-    let older = |cause: &str| Failure::new(Kind::OtherGeneration, format!("server/discover failed: {cause}"));
+    let call = Call::on_terms(
+        Method::Discover,
+        Object::new(),
+        &ClientProfile::new(terms.revision, terms.capabilities.clone(), None),
+    );
+    let older = |cause: &str| Failure::new(FailureKind::OtherGeneration, format!("server/discover failed: {cause}"));
     let lists_revision = |hello: &RawObject| {
         hello.get("supportedVersions").is_some_and(|versions| {
             versions.as_array().is_some_and(|all| all.contains(&terms.revision.as_str().into()))
@@ -139,7 +145,7 @@ pub(super) async fn discover(link: &Link, terms: &Arc<Terms>) -> Result<RawObjec
     match tokio::time::timeout(DISCOVER_PATIENCE, link.ask(call)).await {
         Ok(Ok(Reply::Result(hello))) if lists_revision(&hello) => Ok(hello),
         Ok(Ok(_)) => Err(older("it does not offer the revision")),
-        Ok(Err(failure)) if matches!(failure.kind, Kind::Unusable | Kind::OtherGeneration) => {
+        Ok(Err(failure)) if matches!(failure.kind, FailureKind::Unusable | FailureKind::OtherGeneration) => {
             Err(older(&failure.cause))
         }
         Ok(Err(failure)) => Err(failure),
@@ -147,7 +153,7 @@ pub(super) async fn discover(link: &Link, terms: &Arc<Terms>) -> Result<RawObjec
     }
 }
 
-pub(super) fn initialize_params(terms: &Terms) -> Object {
+pub(super) fn initialize_params(terms: &ClientProfile) -> Object {
     json::into_object(
         json!({ "protocolVersion": terms.revision.as_str(), "capabilities": terms.capabilities, "clientInfo": terms.client_info }),
     )
@@ -160,18 +166,19 @@ pub(super) fn initialized(reply: Reply) -> Result<(RawObject, Revision), Failure
         Reply::Error(error) => {
             let newer = [RpcError::METHOD_NOT_FOUND, RpcError::INVALID_PARAMS, RpcError::UNSUPPORTED_VERSION]
                 .contains(&error.code);
-            let kind = if newer { Kind::OtherGeneration } else { Kind::Rejected };
+            let kind = if newer { FailureKind::OtherGeneration } else { FailureKind::Rejected };
             return Err(Failure::new(kind, format!("initialize failed: {}", quoted(&error.message))));
         }
     };
     let revision = hello.get("protocolVersion").and_then(|name| Revision::parse_handshake(name.as_str()?));
-    let revision = revision
-        .ok_or_else(|| Failure::new(Kind::OtherGeneration, "it chose a revision that the gateway does not speak"))?;
+    let revision = revision.ok_or_else(|| {
+        Failure::new(FailureKind::OtherGeneration, "it chose a revision that the gateway does not speak")
+    })?;
     Ok((hello, revision))
 }
 
 /// The whole handshake, on a link that is one session already.
-pub(super) async fn initialize(link: &Link, terms: &Terms) -> Result<(RawObject, Revision), Failure> {
+pub(super) async fn initialize(link: &Link, terms: &ClientProfile) -> Result<(RawObject, Revision), Failure> {
     let greeted = initialized(link.ask(Call::new(Method::Initialize, initialize_params(terms))).await?)?;
     confirm(link).await.map(|()| greeted)
 }

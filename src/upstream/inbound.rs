@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{Failure, Kind, Shared};
+use super::{Failure, FailureKind, Shared};
 use crate::mcp::Message;
 use crate::redact::Redactor;
 use crate::upstream::allowance::Share;
@@ -68,7 +68,7 @@ impl Meter {
         let mut waited = Duration::ZERO;
         while self.share.resize(bytes.saturating_sub(UNCOUNTED)).is_err() {
             if waited >= ROOM_WAIT {
-                return Err(Failure::new(Kind::Overloaded, "the upstream's answers fill `limits.buffered`"));
+                return Err(Failure::new(FailureKind::Overloaded, "the upstream's answers fill `limits.buffered`"));
             }
             waited += ROOM_WAIT / 200;
             tokio::time::sleep(ROOM_WAIT / 200).await;

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::call::Call;
-use super::censor::Censor;
+use super::censor::RedactionScope;
 use super::inbound::Inbound;
-use super::switchboard::{Delivery, Switchboard};
-use super::{Ending, Failure, Kind, http as web, stdio};
+use super::switchboard::{Delivery, Demux};
+use super::{Failure, FailureKind, SendOutcome, http as web, stdio};
 use crate::crypto::digest;
 use crate::json::Object;
 use crate::mcp::{
@@ -17,13 +17,13 @@ use crate::mcp::{
 };
 
 /// What a server sends besides its answer, already redacted.
-pub(crate) enum Event {
+pub(crate) enum ServerEvent {
     Notification { method: String, params: Object },
     Question(Question),
 }
 
 /// Must not block: a slow client may not hold up the reading of an answer.
-pub(crate) type Sink<'a> = &'a (dyn Fn(Event) + Sync);
+pub(crate) type EventSink<'a> = &'a (dyn Fn(ServerEvent) + Sync);
 
 /// A server's request to the client. Dropped unanswered, it is answered with an error.
 pub(crate) struct Question {
@@ -40,7 +40,7 @@ pub(super) struct Link {
     pub revision: Revision,
     /// Tells this session or process from the one before it.
     pub epoch: u64,
-    pub censor: Censor,
+    pub censor: RedactionScope,
 }
 
 #[derive(Clone)]
@@ -52,21 +52,21 @@ pub(super) enum Wire {
 }
 
 pub(super) struct Answer {
-    pub ending: Ending,
+    pub ending: SendOutcome,
     /// It came with a 5xx status, which counts for the breaker even beside a JSON-RPC error.
     pub faulty: bool,
     /// The next request needs a new session, though this one may have run.
     pub session_lost: bool,
 }
 
-impl From<Ending> for Answer {
-    fn from(ending: Ending) -> Self {
+impl From<SendOutcome> for Answer {
+    fn from(ending: SendOutcome) -> Self {
         Self { ending, faulty: false, session_lost: false }
     }
 }
 
 impl Link {
-    pub(super) async fn call(&self, call: &Call, sink: Sink<'_>) -> Answer {
+    pub(super) async fn call(&self, call: &Call, sink: EventSink<'_>) -> Answer {
         let answer = match &self.wire {
             Wire::Streamable(endpoint) => web::streamable::call(self, endpoint, call, sink).await,
             Wire::Legacy(_, stream) => Box::pin(self.call_on(&stream.board, call, sink)).await.into(),
@@ -75,11 +75,13 @@ impl Link {
         let kind = match &answer.ending {
             // Earlier revisions leave these codes to a server's own use.
             _ if !self.revision.is_stateless() => return answer,
-            Ending::Reply(Reply::Error(error)) if error.code == RpcError::HEADER_MISMATCH => Kind::Rejected,
-            Ending::Reply(Reply::Error(error)) if error.code == RpcError::UNSUPPORTED_VERSION => Kind::OtherGeneration,
+            SendOutcome::Reply(Reply::Error(error)) if error.code == RpcError::HEADER_MISMATCH => FailureKind::Rejected,
+            SendOutcome::Reply(Reply::Error(error)) if error.code == RpcError::UNSUPPORTED_VERSION => {
+                FailureKind::OtherGeneration
+            }
             _ => return answer,
         };
-        Ending::NotRun(Failure::new(kind, "it refused the request's headers or revision")).into()
+        SendOutcome::NotRun(Failure::new(kind, "it refused the request's headers or revision")).into()
     }
 
     /// A request of the gateway's own.
@@ -88,7 +90,7 @@ impl Link {
     }
 
     /// Hears what a handshake-revision server sends outside any call. `Ok` means that it sends none.
-    pub(super) async fn listen(&self, sink: Sink<'_>) -> Result<(), Failure> {
+    pub(super) async fn listen(&self, sink: EventSink<'_>) -> Result<(), Failure> {
         let board = match &self.wire {
             Wire::Streamable(endpoint) => return web::streamable::listen(self, endpoint, sink).await,
             Wire::Legacy(_, stream) => &stream.board,
@@ -105,10 +107,10 @@ impl Link {
     }
 
     /// Sends a message that has no answer of its own.
-    pub(super) async fn post(&self, body: Bytes) -> Result<(), Ending> {
+    pub(super) async fn post(&self, body: Bytes) -> Result<(), SendOutcome> {
         match &self.wire {
             Wire::Streamable(endpoint) | Wire::Legacy(endpoint, _) => endpoint.deliver(body).await,
-            Wire::Stdio(process) => process.write(body).await.map_err(Ending::NotRun),
+            Wire::Stdio(process) => process.write(body).await.map_err(SendOutcome::NotRun),
         }
     }
 
@@ -120,38 +122,43 @@ impl Link {
 
     /// Hands on a message that is not the awaited response. `stream` tells apart the streams of a
     /// server that counts the ids of its questions anew on each.
-    pub(super) fn hear(&self, inbound: Inbound, stream: u64, sink: Sink) {
+    pub(super) fn hear(&self, inbound: Inbound, stream: u64, sink: EventSink) {
         let key = |id: &Value| digest::short(&digest::of_fields([format!("{} {stream} {id}", self.epoch)]));
         match inbound.redacted(&self.censor.current()) {
             Ok(Message::Request { id, method, .. }) if method == "ping" => {
                 self.clone().post_in_background(mcp::encode_response(Some(&id), &Reply::empty()));
             }
             Ok(Message::Request { id, method, params }) => {
-                sink(Event::Question(Question { key: key(&id), method, params, asker: Some((id, self.clone())) }));
+                sink(ServerEvent::Question(Question {
+                    key: key(&id),
+                    method,
+                    params,
+                    asker: Some((id, self.clone())),
+                }));
             }
             Ok(Message::Notification { method, mut params }) => {
                 if let Some(id) = params.get_mut("requestId").filter(|_| method == "notifications/cancelled") {
                     *id = key(id).into();
                 }
-                sink(Event::Notification { method, params });
+                sink(ServerEvent::Notification { method, params });
             }
             Ok(Message::Response { .. }) | Err(_) => {}
         }
     }
 
-    pub(super) fn ending(&self, response: Inbound) -> Ending {
+    pub(super) fn ending(&self, response: Inbound) -> SendOutcome {
         match response.redacted(&self.censor.given) {
-            Ok(Message::Response { reply, .. }) => Ending::Reply(reply),
-            Ok(_) => Ending::Unknown(Failure::unusable("redaction left no response")),
-            Err(failure) => Ending::Unknown(failure),
+            Ok(Message::Response { reply, .. }) => SendOutcome::Reply(reply),
+            Ok(_) => SendOutcome::Unknown(Failure::unusable("redaction left no response")),
+            Err(failure) => SendOutcome::Unknown(failure),
         }
     }
 
-    async fn call_on(&self, board: &Switchboard, call: &Call, sink: Sink<'_>) -> Ending {
+    async fn call_on(&self, board: &Demux, call: &Call, sink: EventSink<'_>) -> SendOutcome {
         let takes_questions = matches!(call.method, Method::CallTool | Method::GetPrompt | Method::ReadResource);
         let mut line = match board.connect(Some(call.id), takes_questions) {
             Ok(line) => line,
-            Err(failure) => return Ending::NotRun(Failure { kind: Kind::SessionLost, ..failure }),
+            Err(failure) => return SendOutcome::NotRun(Failure { kind: FailureKind::SessionLost, ..failure }),
         };
         // Some servers answer the POST only when the call has ended, and stream meanwhile.
         let mut posting = std::pin::pin!(futures_util::FutureExt::fuse(self.post(call.body.clone())));
@@ -162,7 +169,7 @@ impl Link {
                 delivery = line.next() => match delivery {
                     Delivery::Aside(inbound) => self.hear(inbound, 0, sink),
                     Delivery::Response(inbound) => return self.ending(inbound),
-                    Delivery::Closed(failure) => return Ending::Unknown(failure),
+                    Delivery::Closed(failure) => return SendOutcome::Unknown(failure),
                 },
             }
         }

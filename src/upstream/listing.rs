@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Failure, Kind, Peer, Upstream};
+use super::{Failure, FailureKind, Peer, Upstream};
 use crate::json::Object;
 use crate::mcp::{Method, Reply, RpcError};
 use crate::text::quoted;
@@ -24,7 +24,7 @@ impl Upstream {
                     }
                     Reply::Error(error) => {
                         return Err(Failure::new(
-                            Kind::Rejected,
+                            FailureKind::Rejected,
                             format!("{} failed: {}", method.as_str(), quoted(&error.message)),
                         ));
                     }

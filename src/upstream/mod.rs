@@ -1,5 +1,5 @@
 //! The gateway as an MCP client. Whatever its transport and revision, an upstream is one interface:
-//! [`Upstream::prepare`] fails with nothing sent, or gives an [`Exchange`] that has one [`Ending`].
+//! [`Upstream::prepare`] fails with nothing sent, or gives an [`Exchange`] that has one [`SendOutcome`].
 
 mod allowance;
 mod breaker;
@@ -24,19 +24,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::RwLock;
 
 pub(crate) use self::breaker::Breakers;
-use self::censor::Censor;
+use self::censor::RedactionScope;
 pub(crate) use self::exchange::{Exchange, Outgoing};
-pub(crate) use self::failure::{Ending, Failure, Kind};
+pub(crate) use self::failure::{Failure, FailureKind, SendOutcome};
 use self::link::Link;
-pub(crate) use self::link::{Event, Question, Sink};
-pub(crate) use self::peer::{Peer, Remote, Session};
-pub(crate) use self::stdio::Children;
-pub(crate) use self::terms::Terms;
+pub(crate) use self::link::{EventSink, Question, ServerEvent};
+pub(crate) use self::peer::{Peer, RemoteSession, UpstreamSession};
+pub(crate) use self::stdio::ChildProcesses;
+pub(crate) use self::terms::ClientProfile;
 use crate::caller::Caller;
 use crate::config::{
     Config, {self},
 };
-use crate::credentials::{InForce, Secrets};
+use crate::credentials::{LiveSecrets, Secrets};
 use crate::crypto::digest::Hasher;
 use crate::json::RawObject;
 use crate::upstream::allowance::Allowance;
@@ -48,7 +48,7 @@ pub(crate) struct Upstream {
     pub breakers: Breakers,
     /// A reload brings new secrets without disturbing connections and processes.
     secrets: RwLock<Arc<Secrets>>,
-    in_force: InForce,
+    in_force: LiveSecrets,
     transport: Transport,
     greetings: greeting::Greetings,
     shared: Arc<Shared>,
@@ -69,7 +69,7 @@ struct Shared {
 /// The upstream's templates, filled in for one caller, in the order of `settings.templates()`.
 struct Credentials {
     values: Vec<String>,
-    censor: Censor,
+    censor: RedactionScope,
 }
 
 impl Upstream {
@@ -78,8 +78,8 @@ impl Upstream {
         config: &Config,
         name: &str,
         secrets: Arc<Secrets>,
-        in_force: InForce,
-        children: &Children,
+        in_force: LiveSecrets,
+        children: &ChildProcesses,
     ) -> Result<Self, Problem> {
         let at = config.at("/upstreams").key(name);
         let settings = config.upstreams.get(name).ok_or_else(|| at.error("there is no such upstream"))?.clone();
@@ -125,7 +125,12 @@ impl Upstream {
         matches!(self.transport, Transport::Stdio(_))
     }
 
-    pub(crate) fn peer(&self, caller: Arc<Caller>, terms: Arc<Terms>, session: Option<Arc<Session>>) -> Peer {
+    pub(crate) fn peer(
+        &self,
+        caller: Arc<Caller>,
+        terms: Arc<ClientProfile>,
+        session: Option<Arc<UpstreamSession>>,
+    ) -> Peer {
         let mut profile = Hasher::new();
         terms.distinguish(&mut profile);
         let secrets = self.secrets.read();
@@ -158,7 +163,7 @@ impl Upstream {
         for template in self.settings.templates() {
             values.push(secrets.render(template, caller, &mut given).await?);
         }
-        Ok(Credentials { values, censor: Censor::new(given, caller.clone(), self.in_force.clone()) })
+        Ok(Credentials { values, censor: RedactionScope::new(given, caller.clone(), self.in_force.clone()) })
     }
 }
 

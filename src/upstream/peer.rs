@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Terms;
+use super::ClientProfile;
 use super::http::legacy::EventStream;
 use crate::caller::Caller;
 use crate::crypto::digest::Digest;
@@ -16,16 +16,16 @@ use crate::mcp::Revision;
 #[derive(Clone)]
 pub(crate) struct Peer {
     pub caller: Arc<Caller>,
-    pub terms: Arc<Terms>,
+    pub terms: Arc<ClientProfile>,
     /// `None` under the stateless revision.
-    pub session: Option<Arc<Session>>,
+    pub session: Option<Arc<UpstreamSession>>,
     /// Stands for everything that the server's answers may depend on, apart from the session.
     pub profile: Digest,
 }
 
 /// The server's side of one client's MCP session. It is opened when first needed, and again
 /// whenever the server has forgotten it.
-pub(crate) struct Session {
+pub(crate) struct UpstreamSession {
     pub id: String,
     pub(super) opening: tokio::sync::Mutex<()>,
     pub(super) state: Mutex<State>,
@@ -33,7 +33,7 @@ pub(crate) struct Session {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub remote: Option<Remote>,
+    pub remote: Option<RemoteSession>,
     /// The link that knows the two settings below.
     pub restored_on: Option<u64>,
     pub log_level: Option<String>,
@@ -42,7 +42,7 @@ pub(super) struct State {
 
 /// A session as an HTTP server knows it. Any replica that is told this can carry it on.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Remote {
+pub(crate) struct RemoteSession {
     pub(super) epoch: u64,
     pub(super) revision: Revision,
     pub(super) id: Option<String>,
@@ -61,19 +61,19 @@ impl Peer {
     }
 }
 
-impl Session {
+impl UpstreamSession {
     const MAX_SUBSCRIPTIONS: usize = 1000;
 
     pub(crate) fn new() -> Self {
         Self::resume(random::hex::<12>(), None)
     }
 
-    pub(crate) fn resume(id: String, remote: Option<Remote>) -> Self {
+    pub(crate) fn resume(id: String, remote: Option<RemoteSession>) -> Self {
         Self { id, opening: tokio::sync::Mutex::default(), state: Mutex::new(State { remote, ..State::default() }) }
     }
 
     /// What another replica needs to carry the session on, if it can.
-    pub(crate) fn remote(&self) -> Option<Remote> {
+    pub(crate) fn remote(&self) -> Option<RemoteSession> {
         self.state.lock().remote.clone().filter(|remote| remote.stream.is_none())
     }
 

@@ -17,7 +17,7 @@ const QUEUE: usize = 2048;
 /// A server may ask for roots before the client has opened a stream to be asked on.
 const MAX_HELD: usize = 8;
 
-pub(super) struct Switchboard {
+pub(super) struct Demux {
     /// It serves several callers, so what names no call is nobody's.
     shared: bool,
     lines: Arc<Mutex<Lines>>,
@@ -44,7 +44,7 @@ pub(super) struct Line {
     lines: Arc<Mutex<Lines>>,
 }
 
-impl Switchboard {
+impl Demux {
     pub(super) fn new(shared: bool) -> Self {
         Self { shared, lines: Arc::default() }
     }

@@ -9,7 +9,7 @@ use crate::json::{Lookup, Object};
 use crate::mcp::{Revision, meta};
 use crate::text::clip;
 
-pub(crate) struct Terms {
+pub(crate) struct ClientProfile {
     pub revision: Revision,
     pub capabilities: Object,
     pub client_info: ClientInfo,
@@ -23,18 +23,18 @@ pub(crate) struct ClientInfo {
 
 /// The parameters of a request of the stateless revision.
 #[derive(Serialize)]
-pub(super) struct Stamped<'a> {
+pub(super) struct WithMeta<'a> {
     #[serde(flatten)]
     params: Object,
     #[serde(rename = "_meta")]
     meta: Meta<'a>,
 }
 
-struct Meta<'a>(Object, &'a Terms);
+struct Meta<'a>(Object, &'a ClientProfile);
 
 const STAMPED: [&str; 3] = [meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
 
-impl Terms {
+impl ClientProfile {
     pub(crate) fn new(revision: Revision, capabilities: Object, client_info: Option<&Value>) -> Self {
         let field = |key| client_info?.member(key)?.as_str().map(|text| clip(text, 64).into_owned());
         let own = || ("toolgate".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
@@ -48,10 +48,10 @@ impl Terms {
     }
 
     /// Puts these terms in the place of those that the client declared.
-    pub(super) fn stamp(&self, mut params: Object) -> Stamped<'_> {
+    pub(super) fn stamp(&self, mut params: Object) -> WithMeta<'_> {
         let own = params.member_mut("_meta").map(Value::take).map(json::into_object).unwrap_or_default();
         params.retain(|key, _| key != "_meta");
-        Stamped { params, meta: Meta(own, self) }
+        WithMeta { params, meta: Meta(own, self) }
     }
 }
 
@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn the_gateways_terms_replace_the_clients_and_all_else_stays() {
-        let terms = Terms::new(Revision::STATELESS, Object::new(), Some(&json!({ "name": "a\"", "version": "1" })));
+        let terms =
+            ClientProfile::new(Revision::STATELESS, Object::new(), Some(&json!({ "name": "a\"", "version": "1" })));
         let declared = json!({ meta::CLIENT_CAPABILITIES: { "roots": {} }, meta::CLIENT_INFO: 1, "trace": "t" });
         let stamped = json!({
             meta::PROTOCOL_VERSION: "2026-07-28",

@@ -19,7 +19,7 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 use self::node::Node;
 use self::problem::{Position, Source};
 pub(crate) use self::problem::{Problem, Problems};
-pub(crate) use self::scalar::{Bytes, Span, Time, Version};
+pub(crate) use self::scalar::{ByteCount, HumanDuration, Time, Version};
 pub(crate) use self::shape::{Shape, schema_of};
 use crate::json::schema::violation;
 use crate::text;
@@ -32,7 +32,7 @@ pub(crate) struct Document {
 
 /// A place in a document.
 #[derive(Clone)]
-pub(crate) struct At<'a> {
+pub(crate) struct Location<'a> {
     document: &'a Document,
     pub pointer: String,
 }
@@ -81,12 +81,12 @@ impl Document {
         &self.source.text
     }
 
-    pub(crate) fn at(&self, pointer: impl Into<String>) -> At<'_> {
-        At { document: self, pointer: pointer.into() }
+    pub(crate) fn at(&self, pointer: impl Into<String>) -> Location<'_> {
+        Location { document: self, pointer: pointer.into() }
     }
 }
 
-impl<'a> At<'a> {
+impl<'a> Location<'a> {
     pub(crate) fn value(&self) -> Option<&'a Value> {
         self.document.value.pointer(&self.pointer)
     }

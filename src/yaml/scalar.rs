@@ -9,12 +9,12 @@ use serde::Deserialize;
 /// A length of time such as `500ms`, `10s` or `24h`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Span(pub Duration);
+pub(crate) struct HumanDuration(pub Duration);
 
 /// A size such as `64MiB`.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Bytes(pub usize);
+pub(crate) struct ByteCount(pub usize);
 
 /// An RFC 3339 time, or a date, which means its first moment in UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -25,13 +25,13 @@ pub(crate) struct Time(pub chrono::DateTime<chrono::FixedOffset>);
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub(crate) struct Version(#[expect(dead_code, reason = "the shape check has compared it")] u8);
 
-impl Span {
+impl HumanDuration {
     pub(crate) const fn secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for HumanDuration {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -44,7 +44,7 @@ impl TryFrom<String> for Span {
     }
 }
 
-impl TryFrom<String> for Bytes {
+impl TryFrom<String> for ByteCount {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -66,8 +66,8 @@ impl TryFrom<String> for Time {
 /// Why `text` is not of the given `format`, if that is one of these types'.
 pub(super) fn fault(format: &str, text: &str) -> Option<String> {
     match format {
-        "time-span" => Span::try_from(text.to_owned()).err(),
-        "byte-size" => Bytes::try_from(text.to_owned()).err(),
+        "time-span" => HumanDuration::try_from(text.to_owned()).err(),
+        "byte-size" => ByteCount::try_from(text.to_owned()).err(),
         "time-or-date" => Time::try_from(text.to_owned()).err(),
         _ => None,
     }
@@ -89,7 +89,7 @@ macro_rules! schema {
     };
 }
 
-schema!(Span, { "type": "string", "format": "time-span" });
-schema!(Bytes, { "type": "string", "format": "byte-size" });
+schema!(HumanDuration, { "type": "string", "format": "time-span" });
+schema!(ByteCount, { "type": "string", "format": "byte-size" });
 schema!(Time, { "type": "string", "format": "time-or-date" });
 schema!(Version, { "const": 1 });

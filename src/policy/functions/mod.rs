@@ -11,7 +11,7 @@ use regex::Regex;
 
 use super::expression::literal;
 use crate::cache::{BoundedMap, bounded_map};
-use crate::yaml::{At, Problem};
+use crate::yaml::{Location, Problem};
 
 /// The library's `matches` compiles its regex on every call. This one stands in for it.
 const CACHED_MATCHES: &str = "@matches";
@@ -61,7 +61,7 @@ pub(super) static ROOT: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
 type Matcher = fn(&str, &str) -> Result<bool, String>;
 
 /// Checks a call as far as can be done before there are arguments.
-pub(super) fn prepare(call: &mut CallExpr, at: &At) -> Result<(), Problem> {
+pub(super) fn prepare(call: &mut CallExpr, at: &Location) -> Result<(), Problem> {
     let name = call.func_name.clone();
     let (matcher, sample): (Matcher, _) = match name.as_str() {
         "path_matches" => (path::matches, "/"),

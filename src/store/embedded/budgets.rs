@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::entries::Entries;
-use crate::store::{Counter, RETURNABLE_FOR, Reservation, Reserved, Result, Token, Usage};
+use crate::store::{AttemptToken, Counter, RETURNABLE_FOR, Reservation, ReserveResponse, Result, Usage};
 
 pub(crate) const PREFIX: &str = "budget:";
 
@@ -13,13 +13,13 @@ pub(crate) const PREFIX: &str = "budget:";
 pub(crate) struct Stored {
     counter: Counter,
     /// The token that started this count. What was reserved before a reset is not given back after it.
-    epoch: Token,
+    epoch: AttemptToken,
     buckets: BTreeMap<u64, f64>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Receipt {
-    epoch: Token,
+    epoch: AttemptToken,
     bucket: u64,
     amount: f64,
 }
@@ -34,12 +34,12 @@ impl Stored {
     }
 }
 
-pub(crate) fn reserve(entries: &mut Entries, reservation: Reservation) -> Result<Reserved> {
+pub(crate) fn reserve(entries: &mut Entries, reservation: Reservation) -> Result<ReserveResponse> {
     let (key, receipt_key) = (key(&reservation.counter), receipt_key(&reservation.counter, &reservation.token));
     if entries.is_spent(&reservation.token) {
-        return Ok(Reserved::Spent);
+        return Ok(ReserveResponse::Spent);
     } else if entries.get::<Receipt>(&receipt_key)?.is_some() {
-        return Ok(Reserved::Granted);
+        return Ok(ReserveResponse::Granted);
     }
     let bucket = entries.after(reservation.per).next_multiple_of(reservation.bucket_width_ms());
     let Reservation { counter, token, amount, max, .. } = reservation;
@@ -48,16 +48,16 @@ pub(crate) fn reserve(entries: &mut Entries, reservation: Reservation) -> Result
     let spent = stored.spent(entries.now);
     if spent + amount > max {
         entries.spend(&token);
-        return Ok(Reserved::Exceeded { spent });
+        return Ok(ReserveResponse::Exceeded { spent });
     }
     stored.buckets.retain(|until, _| *until > entries.now);
     *stored.buckets.entry(bucket).or_default() += amount;
     entries.put(&key, &stored, expires.max(bucket))?;
     entries.put(&receipt_key, &Receipt { epoch: stored.epoch, bucket, amount }, entries.after(RETURNABLE_FOR))?;
-    Ok(Reserved::Granted)
+    Ok(ReserveResponse::Granted)
 }
 
-pub(crate) fn give_back(entries: &mut Entries, counter: &Counter, token: &Token) -> Result<()> {
+pub(crate) fn give_back(entries: &mut Entries, counter: &Counter, token: &AttemptToken) -> Result<()> {
     entries.spend(token);
     let (key, receipt_key) = (key(counter), receipt_key(counter, token));
     let Some((receipt, _)) = entries.get::<Receipt>(&receipt_key)? else { return Ok(()) };
@@ -76,6 +76,6 @@ pub(crate) fn key(counter: &Counter) -> String {
     format!("{PREFIX}{}", counter.name())
 }
 
-fn receipt_key(counter: &Counter, token: &Token) -> String {
+fn receipt_key(counter: &Counter, token: &AttemptToken) -> String {
     format!("receipt:{}:{}", counter.name(), token.0)
 }

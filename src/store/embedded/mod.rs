@@ -13,8 +13,8 @@ use async_trait::async_trait;
 
 use self::writer::Writer;
 use super::{
-    Claim, Claimed, Counter, Filter, Finish, Record, RecordId, Reservation, Reserved, Result, Settlement, Store, Token,
-    Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, Record, RecordFilter, RecordId, Reservation,
+    ReserveResponse, Result, Settlement, Store, Usage,
 };
 
 pub(crate) struct Embedded(Writer);
@@ -52,22 +52,22 @@ impl Store for Embedded {
         self.0.run(move |entries| records::lookup(entries, &id)).await
     }
 
-    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+    async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
         let claim = claim.clone();
         self.0.run(move |entries| records::claim(entries, claim)).await
     }
 
-    async fn renew(&self, id: &RecordId, owner: &Token, lease: Duration) -> Result<bool> {
+    async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
         let (id, owner) = (id.clone(), owner.clone());
         self.0.run(move |entries| records::renew(entries, &id, &owner, lease)).await
     }
 
-    async fn finish(&self, id: &RecordId, owner: &Token, finish: &Finish) -> Result<()> {
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()> {
         let (id, owner, finish) = (id.clone(), owner.clone(), finish.clone());
         self.0.run(move |entries| records::finish(entries, &id, &owner, finish)).await
     }
 
-    async fn release(&self, id: &RecordId, owner: &Token) -> Result<()> {
+    async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {
         let (id, owner) = (id.clone(), owner.clone());
         self.0.run(move |entries| records::release(entries, &id, &owner)).await
     }
@@ -77,7 +77,7 @@ impl Store for Embedded {
         self.0.run(move |entries| records::settle(entries, &seen, settlement)).await
     }
 
-    async fn records(&self, filter: &Filter) -> Result<Vec<Record>> {
+    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
         let filter = filter.clone();
         let pick = move |stored: records::Stored, now| {
             Some(Record { result: None, ..stored.view(now) }).filter(|record| filter.matches(record))
@@ -85,12 +85,12 @@ impl Store for Embedded {
         self.collect(records::PREFIX, pick).await
     }
 
-    async fn reserve(&self, reservation: &Reservation) -> Result<Reserved> {
+    async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
         let reservation = reservation.clone();
         self.0.run(move |entries| budgets::reserve(entries, reservation)).await
     }
 
-    async fn give_back(&self, counter: &Counter, token: &Token) -> Result<()> {
+    async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()> {
         let (counter, token) = (counter.clone(), token.clone());
         self.0.run(move |entries| budgets::give_back(entries, &counter, &token)).await
     }

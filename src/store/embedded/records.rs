@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::entries::Entries;
-use crate::store::{Claim, Claimed, Finish, Record, RecordId, Result, Settlement, State, Token};
+use crate::store::{
+    AttemptToken, ClaimRequest, ClaimResponse, Finish, Record, RecordId, RecordState, Result, Settlement,
+};
 
 pub(crate) const PREFIX: &str = "write:";
 
@@ -22,9 +24,9 @@ impl Stored {
         Record { state: self.state(now), seen_at: now, ..self.record }
     }
 
-    fn state(&self, now: u64) -> State {
+    fn state(&self, now: u64) -> RecordState {
         match self.record.state {
-            State::Running if self.lease_until <= now => State::Unknown,
+            RecordState::Running if self.lease_until <= now => RecordState::Unknown,
             state => state,
         }
     }
@@ -34,28 +36,28 @@ pub(crate) fn lookup(entries: &Entries, id: &RecordId) -> Result<Option<Record>>
     Ok(entries.get::<Stored>(&key(id))?.map(|(stored, _)| stored.view(entries.now)))
 }
 
-pub(crate) fn claim(entries: &mut Entries, claim: Claim) -> Result<Claimed> {
+pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimResponse> {
     if entries.is_spent(&claim.token) {
-        return Ok(Claimed::Spent);
+        return Ok(ClaimResponse::Spent);
     }
     let key = key(&claim.id);
     let prior = match entries.get::<Stored>(&key)? {
         None => None,
-        Some((found, _)) if found.record.owner == claim.token => return Ok(Claimed::Won),
+        Some((found, _)) if found.record.owner == claim.token => return Ok(ClaimResponse::Won),
         Some((found, _))
             if claim.takeover.as_ref() == Some(&found.record.owner)
-                && matches!(found.state(entries.now), State::Waiting | State::Unknown) =>
+                && matches!(found.state(entries.now), RecordState::Waiting | RecordState::Unknown) =>
         {
             Some(Box::new(Stored { prior: None, ..found }))
         }
         Some((found, _)) => {
             entries.spend(&claim.token);
-            return Ok(Claimed::Found(Box::new(found.view(entries.now))));
+            return Ok(ClaimResponse::Found(Box::new(found.view(entries.now))));
         }
     };
     let record = Record {
         id: claim.id,
-        state: State::Running,
+        state: RecordState::Running,
         owner: claim.token,
         fingerprint: claim.fingerprint,
         origin: claim.origin,
@@ -65,21 +67,21 @@ pub(crate) fn claim(entries: &mut Entries, claim: Claim) -> Result<Claimed> {
         seen_at: entries.now,
     };
     let stored = Stored { record, lease_until: entries.after(claim.lease), prior };
-    entries.put(&key, &stored, entries.after(claim.keep)).map(|()| Claimed::Won)
+    entries.put(&key, &stored, entries.after(claim.keep)).map(|()| ClaimResponse::Won)
 }
 
-pub(crate) fn renew(entries: &mut Entries, id: &RecordId, owner: &Token, lease: Duration) -> Result<bool> {
+pub(crate) fn renew(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
     let Some((stored, expires)) = running(entries, id, owner)? else { return Ok(false) };
     entries.put(&key(id), &Stored { lease_until: entries.after(lease), ..stored }, expires).map(|()| true)
 }
 
-pub(crate) fn finish(entries: &mut Entries, id: &RecordId, owner: &Token, finish: Finish) -> Result<()> {
+pub(crate) fn finish(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, finish: Finish) -> Result<()> {
     let Some((stored, _)) = running(entries, id, owner)? else { return Ok(()) };
     let record = Record { state: finish.state, result: finish.result, ended_at: Some(entries.now), ..stored.record };
     entries.put(&key(id), &Stored { record, lease_until: 0, prior: None }, entries.after(finish.keep))
 }
 
-pub(crate) fn release(entries: &mut Entries, id: &RecordId, owner: &Token) -> Result<()> {
+pub(crate) fn release(entries: &mut Entries, id: &RecordId, owner: &AttemptToken) -> Result<()> {
     entries.spend(owner);
     match running(entries, id, owner)? {
         Some((Stored { prior: Some(prior), .. }, expires)) => entries.put(&key(id), &prior, expires),
@@ -96,16 +98,17 @@ pub(crate) fn settle(entries: &mut Entries, seen: &Record, settlement: Settlemen
     match settlement {
         Settlement::NotRun => entries.remove(&key)?,
         Settlement::Done => {
-            let record = Record { state: State::Done, result: None, ended_at: Some(entries.now), ..stored.record };
+            let record =
+                Record { state: RecordState::Done, result: None, ended_at: Some(entries.now), ..stored.record };
             entries.put(&key, &Stored { record, lease_until: 0, prior: None }, expires)?;
         }
     }
     Ok(true)
 }
 
-fn running(entries: &Entries, id: &RecordId, owner: &Token) -> Result<Option<(Stored, u64)>> {
+fn running(entries: &Entries, id: &RecordId, owner: &AttemptToken) -> Result<Option<(Stored, u64)>> {
     let found = entries.get::<Stored>(&key(id))?;
-    Ok(found.filter(|(stored, _)| stored.record.state == State::Running && stored.record.owner == *owner))
+    Ok(found.filter(|(stored, _)| stored.record.state == RecordState::Running && stored.record.owner == *owner))
 }
 
 fn key(id: &RecordId) -> String {

@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use super::entries::{Entries, SpentTokens};
 use super::file;
-use crate::store::{Result, Unavailable};
+use crate::store::{Result, StoreError};
 
 const QUEUE: usize = 8192;
 const BATCH: usize = 512;
@@ -63,11 +63,11 @@ impl Writer {
             Ok(Box::new(move || drop(reply.send(value))))
         });
         if self.running.lock().as_ref().is_none_or(|(queue, _)| queue.try_send(command).is_err()) {
-            return Err(Unavailable::new("the store file takes no more commands").unsent());
+            return Err(StoreError::new("the store file takes no more commands").unsent());
         }
         match tokio::time::timeout(PATIENCE, answer).await {
-            Ok(answer) => answer.map_err(|_| Unavailable::new("the store file cannot be written")),
-            Err(_) => Err(Unavailable::new("the disk does not answer")),
+            Ok(answer) => answer.map_err(|_| StoreError::new("the store file cannot be written")),
+            Err(_) => Err(StoreError::new("the disk does not answer")),
         }
     }
 
@@ -110,7 +110,7 @@ impl Thread {
 
 /// Whether anything was written.
 fn commit(database: &Database, spent: &mut SpentTokens, batch: Vec<Command>) -> Result<bool> {
-    let transaction = database.begin_write().map_err(Unavailable::new)?;
+    let transaction = database.begin_write().map_err(StoreError::new)?;
     let mut entries = Entries::open(&transaction, spent)?;
     // Under load, sweeping keeps ahead of what the commands add.
     entries.sweep(if batch.is_empty() { 10_000 } else { 4 * batch.len() })?;
@@ -118,8 +118,8 @@ fn commit(database: &Database, spent: &mut SpentTokens, batch: Vec<Command>) -> 
     let changed = entries.changed;
     drop(entries);
     match changed {
-        true => transaction.commit().map_err(Unavailable::new)?,
-        false => transaction.abort().map_err(Unavailable::new)?,
+        true => transaction.commit().map_err(StoreError::new)?,
+        false => transaction.abort().map_err(StoreError::new)?,
     }
     waiting.into_iter().for_each(|acknowledge| acknowledge());
     Ok(changed)

@@ -15,7 +15,7 @@ use super::connection::Connection;
 use super::script::Call;
 use super::target::{Primary, Target};
 use crate::clock::Backoff;
-use crate::store::{Result, Unavailable};
+use crate::store::{Result, StoreError};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -75,7 +75,7 @@ impl Link {
         };
         let (answer, replicas) = up.attempt(connection.run_and_wait(call, wanted)).await?;
         up.spare.lock().push(connection);
-        let short = || Unavailable::new(format!("{replicas} of {wanted} Redis replicas acknowledged a claim"));
+        let short = || StoreError::new(format!("{replicas} of {wanted} Redis replicas acknowledged a claim"));
         Ok((answer, if replicas >= wanted.into() { Ok(()) } else { Err(short()) }))
     }
 
@@ -100,11 +100,11 @@ impl Link {
 
     async fn up(&self) -> Result<Arc<Up>> {
         if let Some(state) = &*self.state.borrow() {
-            return state.clone().map_err(Unavailable::unsent);
+            return state.clone().map_err(StoreError::unsent);
         }
         let mut state = self.state.clone();
         let first = timeout(PATIENCE, state.wait_for(Option::is_some)).await;
-        first.ok().and_then(|state| state.ok()?.clone()).unwrap_or_else(|| Err(silent())).map_err(Unavailable::unsent)
+        first.ok().and_then(|state| state.ok()?.clone()).unwrap_or_else(|| Err(silent())).map_err(StoreError::unsent)
     }
 }
 
@@ -126,7 +126,7 @@ impl Up {
         // ECHO goes to one node of a Cluster, where PING would go to all and fail with any.
         let answer = self.attempt(self.connection.clone().query::<()>(redis::cmd("ECHO").arg("toolgate"))).await;
         match target.primary().await {
-            Ok(primary) if primary != self.primary => Err(Unavailable::new("the sentinels name a new primary")),
+            Ok(primary) if primary != self.primary => Err(StoreError::new("the sentinels name a new primary")),
             _ => answer,
         }
     }
@@ -157,10 +157,10 @@ impl Up {
         self.full.lock().is_some_and(|at| at.elapsed() < Duration::from_secs(30))
     }
 
-    async fn until_broken(&self, target: &Target) -> Unavailable {
+    async fn until_broken(&self, target: &Target) -> StoreError {
         loop {
             if timeout(CHECK_EVERY, self.broken.cancelled()).await.is_ok() {
-                return Unavailable::new("the connection to Redis broke");
+                return StoreError::new("the connection to Redis broke");
             } else if let Err(error) = self.check(target).await {
                 return error;
             }
@@ -190,6 +190,6 @@ async fn supervise(target: Arc<Target>, publish: watch::Sender<Option<Result<Arc
     }
 }
 
-fn silent() -> Unavailable {
-    Unavailable::new("Redis does not answer")
+fn silent() -> StoreError {
+    StoreError::new("Redis does not answer")
 }

@@ -19,8 +19,8 @@ use self::script::{BUDGETS, Call, RATE, RECORDS};
 pub(crate) use self::target::Target;
 use super::record::{FORMAT, check_format};
 use super::{
-    Claim, Claimed, Counter, Filter, Finish, RETURNABLE_FOR, Rate, Record, RecordId, Reservation, Reserved, Result,
-    SPENT_FOR, Settlement, SharedRates, Store, Token, Unavailable, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, RETURNABLE_FOR, Rate, Record, RecordFilter, RecordId,
+    Reservation, ReserveResponse, Result, SPENT_FOR, Settlement, SharedRates, Store, StoreError, Usage,
 };
 use crate::clock::millis;
 
@@ -68,28 +68,28 @@ impl Store for Redis {
         (!fields.is_empty()).then(|| decode(id, fields)).transpose()
     }
 
-    async fn claim(&self, claim: &Claim) -> Result<Claimed> {
+    async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
         let takeover = claim.takeover.as_ref().map_or("", |token| &token.0);
         let call = self.on_record("claim", &claim.id, &claim.token.0).arg((FORMAT, &claim.fingerprint));
         let call = call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover));
         let (fields, replicated): (Fields, _) = self.link.run_replicated(&call).await?;
         match fields.get("claim").map(String::as_str) {
-            Some("won") => replicated.map(|()| Claimed::Won),
-            Some(_) => Ok(Claimed::Spent),
-            None => decode(&claim.id, fields).map(|record| Claimed::Found(Box::new(record))),
+            Some("won") => replicated.map(|()| ClaimResponse::Won),
+            Some(_) => Ok(ClaimResponse::Spent),
+            None => decode(&claim.id, fields).map(|record| ClaimResponse::Found(Box::new(record))),
         }
     }
 
-    async fn renew(&self, id: &RecordId, owner: &Token, lease: Duration) -> Result<bool> {
+    async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
         self.link.run(&self.on_record("renew", id, &owner.0).arg(millis(lease))).await
     }
 
-    async fn finish(&self, id: &RecordId, owner: &Token, finish: &Finish) -> Result<()> {
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()> {
         let arguments = (finish.state.as_str(), millis(finish.keep), &finish.result);
         self.link.run(&self.on_record("finish", id, &owner.0).arg(arguments)).await
     }
 
-    async fn release(&self, id: &RecordId, owner: &Token) -> Result<()> {
+    async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {
         self.link.run(&self.on_record("release", id, &owner.0)).await
     }
 
@@ -98,7 +98,7 @@ impl Store for Redis {
         self.link.run(&self.on_record("settle", &seen.id, &seen.owner.0).arg((seen.state.as_str(), settlement))).await
     }
 
-    async fn records(&self, filter: &Filter) -> Result<Vec<Record>> {
+    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
         let ids: Vec<_> = self.names("write").await?.into_iter().map(RecordId).collect();
         let mut records = Vec::new();
         for ids in ids.chunks(PIPELINE) {
@@ -108,19 +108,19 @@ impl Store for Redis {
         Ok(records)
     }
 
-    async fn reserve(&self, reservation: &Reservation) -> Result<Reserved> {
+    async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
         let Reservation { counter, token, amount, max, per } = reservation;
         let call = self.on_budget("reserve", &counter.name(), &token.0).arg((encode(counter)?, amount, max));
         let call = call.arg((millis(*per), reservation.bucket_width_ms(), millis(RETURNABLE_FOR)));
         let (answer, spent): (String, f64) = self.link.run(&call).await?;
         Ok(match answer.as_str() {
-            "granted" => Reserved::Granted,
-            "exceeded" => Reserved::Exceeded { spent },
-            _ => Reserved::Spent,
+            "granted" => ReserveResponse::Granted,
+            "exceeded" => ReserveResponse::Exceeded { spent },
+            _ => ReserveResponse::Spent,
         })
     }
 
-    async fn give_back(&self, counter: &Counter, token: &Token) -> Result<()> {
+    async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()> {
         self.link.run(&self.on_budget("give_back", &counter.name(), &token.0)).await
     }
 
@@ -161,7 +161,7 @@ impl SharedRates for Redis {
         let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
         let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
         let wait = tokio::time::timeout(RATE_PATIENCE, self.link.run(&call)).await;
-        Ok(match wait.map_err(|_| Unavailable::new("Redis is slow to answer"))?? {
+        Ok(match wait.map_err(|_| StoreError::new("Redis is slow to answer"))?? {
             0 => Rate::Admitted,
             micros => Rate::Limited { retry_after: Duration::from_micros(micros) },
         })
@@ -176,7 +176,7 @@ fn decode(id: &RecordId, mut fields: Fields) -> Result<Record> {
     Ok(Record {
         id: id.clone(),
         state: serde_json::from_value(take("state")?.into()).map_err(unreadable)?,
-        owner: Token(take("owner")?),
+        owner: AttemptToken(take("owner")?),
         fingerprint: take("fingerprint")?,
         origin: serde_json::from_str(&take("origin")?).map_err(unreadable)?,
         result: take("result").ok(),
@@ -187,9 +187,9 @@ fn decode(id: &RecordId, mut fields: Fields) -> Result<Record> {
 }
 
 fn encode(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(Unavailable::new)
+    serde_json::to_string(value).map_err(StoreError::new)
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Unavailable {
-    Unavailable::new(format!("an entry in Redis cannot be read: {cause}"))
+fn unreadable(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::new(format!("an entry in Redis cannot be read: {cause}"))
 }

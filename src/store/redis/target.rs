@@ -16,7 +16,7 @@ use crate::config::store::{Redis, Sentinel};
 use crate::config::{Config, Template};
 use crate::credentials::Secrets;
 use crate::net::tls;
-use crate::store::{Result, Unavailable};
+use crate::store::{Result, StoreError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -63,7 +63,7 @@ impl Target {
                 Err(elapsed) => cause = elapsed.to_string(),
             }
         }
-        Err(Unavailable::new(format!("no sentinel names the primary: {cause}")))
+        Err(StoreError::new(format!("no sentinel names the primary: {cause}")))
     }
 
     pub(crate) async fn connect(&self, primary: Option<&Primary>) -> Result<Connection> {
@@ -95,7 +95,7 @@ impl Target {
         let mut question = redis::cmd("SENTINEL");
         question.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.master);
         let answer: Option<(String, u16)> = question.query_async(&mut self.dial(info).await?).await?;
-        let (host, port) = answer.ok_or_else(|| Unavailable::new(format!("`{}` is not watched", sentinel.master)))?;
+        let (host, port) = answer.ok_or_else(|| StoreError::new(format!("`{}` is not watched", sentinel.master)))?;
         Ok(Primary(match secure {
             true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
             false => ConnectionAddr::Tcp(host, port),
@@ -108,7 +108,7 @@ impl Target {
         username: &Option<Template>,
         password: &Option<Template>,
     ) -> Result<ConnectionInfo> {
-        let render = |template| self.secrets.render_own(template).map_err(Unavailable::new);
+        let render = |template| self.secrets.render_own(template).map_err(StoreError::new);
         let mut login = info.redis_settings().clone();
         if let Some(username) = username {
             login = login.set_username(render(username)?.expose_secret());
@@ -129,7 +129,7 @@ impl Target {
     }
 }
 
-impl From<redis::RedisError> for Unavailable {
+impl From<redis::RedisError> for StoreError {
     fn from(error: redis::RedisError) -> Self {
         Self::new(format!("Redis: {error}"))
     }

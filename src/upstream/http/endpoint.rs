@@ -15,7 +15,7 @@ use crate::mcp::headers::{
 };
 use crate::net::http_client::{HttpClient, SendError};
 use crate::text;
-use crate::upstream::{Ending, Failure, Kind, Shared};
+use crate::upstream::{Failure, FailureKind, SendOutcome, Shared};
 
 #[derive(Clone)]
 pub(in crate::upstream) struct Endpoint(Arc<Parts>);
@@ -55,7 +55,7 @@ impl Endpoint {
         self.0.headers.iter().any(|(name, _)| name == headers::SESSION_ID)
     }
 
-    pub(super) async fn post(&self, body: Bytes, extra: &Headers) -> Result<Response<Incoming>, Ending> {
+    pub(super) async fn post(&self, body: Bytes, extra: &Headers) -> Result<Response<Incoming>, SendOutcome> {
         self.send(self.request(Method::POST, extra, body)).await
     }
 
@@ -74,13 +74,13 @@ impl Endpoint {
     }
 
     /// Posts a message whose answer, if it has one, comes another way.
-    pub(in crate::upstream) async fn deliver(&self, body: Bytes) -> Result<(), Ending> {
+    pub(in crate::upstream) async fn deliver(&self, body: Bytes) -> Result<(), SendOutcome> {
         let (head, body) = self.post(body, &Headers::new()).await?.into_parts();
         if head.status.is_success() {
             drain(body);
             return Ok(());
         }
-        Err(turned_away(&head, true).map_or_else(|| Ending::Unknown(bare(head.status)), Ending::NotRun))
+        Err(turned_away(&head, true).map_or_else(|| SendOutcome::Unknown(bare(head.status)), SendOutcome::NotRun))
     }
 
     /// Of two headers with one name, the later counts.
@@ -97,12 +97,12 @@ impl Endpoint {
         request
     }
 
-    fn send(&self, request: Request<Full<Bytes>>) -> impl Future<Output = Result<Response<Incoming>, Ending>> {
+    fn send(&self, request: Request<Full<Bytes>>) -> impl Future<Output = Result<Response<Incoming>, SendOutcome>> {
         self.0.client.send(request).map_err(|error| {
             let failure = Failure::unreachable(text::causes(&error));
             match error {
-                SendError::NotSent(_) => Ending::NotRun(failure),
-                SendError::Broken(_) => Ending::Unknown(failure),
+                SendError::NotSent(_) => SendOutcome::NotRun(failure),
+                SendError::Broken(_) => SendOutcome::Unknown(failure),
             }
         })
     }
@@ -111,9 +111,9 @@ impl Endpoint {
 /// The statuses that no handler is behind.
 pub(super) fn turned_away(head: &http::response::Parts, in_session: bool) -> Option<Failure> {
     let kind = match head.status.as_u16() {
-        401 | 403 | 405 | 413 => Kind::Rejected,
-        404 if in_session => Kind::SessionLost,
-        429 => Kind::RateLimited(retry_after(&head.headers)),
+        401 | 403 | 405 | 413 => FailureKind::Rejected,
+        404 if in_session => FailureKind::SessionLost,
+        429 => FailureKind::RateLimited(retry_after(&head.headers)),
         _ => return None,
     };
     Some(Failure::new(kind, format!("it answered {}", head.status)))
@@ -122,9 +122,9 @@ pub(super) fn turned_away(head: &http::response::Parts, in_session: bool) -> Opt
 /// A status that came without a JSON-RPC response.
 pub(super) fn bare(status: StatusCode) -> Failure {
     let kind = match status.as_u16() {
-        502 | 503 => Kind::Unreachable,
-        500.. => Kind::Faulty,
-        _ => Kind::Unusable,
+        502 | 503 => FailureKind::Unreachable,
+        500.. => FailureKind::Faulty,
+        _ => FailureKind::Unusable,
     };
     let note = if status.is_redirection() { "; redirects are not followed, so give the final URL" } else { "" };
     Failure::new(kind, format!("it answered {status} without a JSON-RPC response{note}"))

@@ -9,10 +9,10 @@ use url::Url;
 use super::Endpoint;
 use super::reader::Reader;
 use crate::upstream::Failure;
-use crate::upstream::switchboard::Switchboard;
+use crate::upstream::switchboard::Demux;
 
 pub(in crate::upstream) struct EventStream {
-    pub(in crate::upstream) board: Arc<Switchboard>,
+    pub(in crate::upstream) board: Arc<Demux>,
     pub(super) post_to: Uri,
     _reading: AbortOnDropHandle<()>,
 }
@@ -28,7 +28,7 @@ impl EventStream {
         let Some(first) = reader.event().await?.filter(|event| event.kind == "endpoint") else { return Ok(None) };
         let post_to = same_origin(endpoint.uri(), &first.data)
             .ok_or_else(|| Failure::unusable("it wants messages posted to another origin"))?;
-        let board = Arc::new(Switchboard::new(false));
+        let board = Arc::new(Demux::new(false));
         let reading = tokio::spawn({
             let board = board.clone();
             async move {
@@ -40,7 +40,7 @@ impl EventStream {
     }
 }
 
-async fn read(mut reader: Reader, board: &Switchboard) -> Result<(), Failure> {
+async fn read(mut reader: Reader, board: &Demux) -> Result<(), Failure> {
     while let Some(inbound) = reader.message().await? {
         let size = inbound.size();
         if !board.route(inbound) {

@@ -12,9 +12,9 @@ use url::Url;
 
 pub(super) use self::endpoint::Endpoint;
 use super::call::next_id;
-use super::censor::Censor;
+use super::censor::RedactionScope;
 use super::link::{Link, Wire};
-use super::{Credentials, Failure, Kind, Peer, Remote, Shared, greeting};
+use super::{Credentials, Failure, FailureKind, Peer, RemoteSession, Shared, greeting};
 use crate::config::{
     Config, {self},
 };
@@ -71,7 +71,7 @@ impl Transport {
     ) -> Result<(Link, Option<RawObject>), Failure> {
         let endpoint = self.endpoint(&credentials.values)?;
         let Some(session) = &peer.session else {
-            let remote = Remote { epoch: 0, revision: peer.terms.revision, id: None, stream: None };
+            let remote = RemoteSession { epoch: 0, revision: peer.terms.revision, id: None, stream: None };
             return Ok((link(endpoint, &remote, credentials.censor), None));
         };
         let live = || {
@@ -111,7 +111,10 @@ impl Transport {
         let mut values = values.iter();
         for (name, text) in self.header_names.iter().zip(&mut values) {
             let invalid = |_| {
-                Failure::new(Kind::NoCredential, format!("the value for the header {name} has a control character"))
+                Failure::new(
+                    FailureKind::NoCredential,
+                    format!("the value for the header {name} has a control character"),
+                )
             };
             let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(invalid)?;
             value.set_sensitive(true);
@@ -122,14 +125,14 @@ impl Transport {
             false => {
                 let mut url = self.url.clone();
                 url.query_pairs_mut().extend_pairs(self.query_names.iter().zip(values));
-                url.as_str().parse().map_err(|_| Failure::new(Kind::NoCredential, "the query is too long"))?
+                url.as_str().parse().map_err(|_| Failure::new(FailureKind::NoCredential, "the query is too long"))?
             }
         };
         Ok(Endpoint::new(self.client.clone(), uri, headers, self.shared.clone()))
     }
 }
 
-fn link(endpoint: Endpoint, remote: &Remote, censor: Censor) -> Link {
+fn link(endpoint: Endpoint, remote: &RemoteSession, censor: RedactionScope) -> Link {
     let wire = match &remote.stream {
         Some(stream) => Wire::Legacy(endpoint.at(stream.post_to.clone()), stream.clone()),
         None => {
@@ -145,8 +148,12 @@ fn revision_header(revision: Revision) -> (HeaderName, HeaderValue) {
 }
 
 /// Opens a session over Streamable HTTP or, where the server refuses the POST, over HTTP+SSE.
-async fn handshake(peer: &Peer, endpoint: &Endpoint, censor: &Censor) -> Result<(Remote, RawObject), Failure> {
-    let mut remote = Remote { epoch: next_id(), revision: peer.terms.revision, id: None, stream: None };
+async fn handshake(
+    peer: &Peer,
+    endpoint: &Endpoint,
+    censor: &RedactionScope,
+) -> Result<(RemoteSession, RawObject), Failure> {
+    let mut remote = RemoteSession { epoch: next_id(), revision: peer.terms.revision, id: None, stream: None };
     let unnamed = Link {
         wire: Wire::Streamable(endpoint.clone()),
         revision: remote.revision,
@@ -156,7 +163,7 @@ async fn handshake(peer: &Peer, endpoint: &Endpoint, censor: &Censor) -> Result<
     let (opened, may_be_legacy) = streamable::initialize(&unnamed, endpoint, &peer.terms).await;
     let failure = match opened {
         Ok((hello, revision, id)) => {
-            let remote = Remote { revision, id, ..remote };
+            let remote = RemoteSession { revision, id, ..remote };
             greeting::confirm(&link(endpoint.clone(), &remote, censor.clone())).await?;
             return Ok((remote, hello));
         }
@@ -165,5 +172,5 @@ async fn handshake(peer: &Peer, endpoint: &Endpoint, censor: &Censor) -> Result<
     };
     remote.stream = Some(legacy::EventStream::open(endpoint).await?.ok_or(failure)?);
     let (hello, revision) = greeting::initialize(&link(endpoint.clone(), &remote, censor.clone()), &peer.terms).await?;
-    Ok((Remote { revision, ..remote }, hello))
+    Ok((RemoteSession { revision, ..remote }, hello))
 }

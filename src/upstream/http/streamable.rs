@@ -12,12 +12,12 @@ use crate::json::{Object, RawObject};
 use crate::mcp::{Message, Method, Reply, Revision, headers};
 use crate::upstream::call::Call;
 use crate::upstream::link::{Answer, Link};
-use crate::upstream::{Ending, Failure, Kind, Sink, Terms, greeting};
+use crate::upstream::{ClientProfile, EventSink, Failure, FailureKind, SendOutcome, greeting};
 
 /// Attempts in a row to take a broken stream up again that may fail.
 const MAX_FAILED_RESUMES: usize = 3;
 
-pub(in crate::upstream) async fn call(link: &Link, endpoint: &Endpoint, call: &Call, sink: Sink<'_>) -> Answer {
+pub(in crate::upstream) async fn call(link: &Link, endpoint: &Endpoint, call: &Call, sink: EventSink<'_>) -> Answer {
     let response = match endpoint.post(call.body.clone(), &call.headers).await {
         Ok(response) => response,
         Err(ending) => return ending.into(),
@@ -40,14 +40,14 @@ async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<Inco
         None => None,
     };
     let is_own = first.as_ref().is_some_and(|it| matches!(&it.message, Message::Response { id, .. } if *id == call.id));
-    let ending = first.map_or_else(|| Ending::Unknown(bare(head.status)), |inbound| link.ending(inbound));
+    let ending = first.map_or_else(|| SendOutcome::Unknown(bare(head.status)), |inbound| link.ending(inbound));
     let session_lost = match (&ending, head.status == StatusCode::NOT_FOUND) {
         (_, true) if !is_own => true,
-        (Ending::Reply(Reply::Error(error)), false) if !error.message.to_lowercase().contains("session") => false,
+        (SendOutcome::Reply(Reply::Error(error)), false) if !error.message.to_lowercase().contains("session") => false,
         _ => is_forgotten(endpoint).await,
     };
     match session_lost && !(is_own && call.method == Method::CallTool) {
-        true => Ending::NotRun(Failure::new(Kind::SessionLost, "it has forgotten the session")).into(),
+        true => SendOutcome::NotRun(Failure::new(FailureKind::SessionLost, "it has forgotten the session")).into(),
         false => Answer { session_lost, ..ending.into() },
     }
 }
@@ -55,7 +55,11 @@ async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<Inco
 type Opened = (RawObject, Revision, Option<String>);
 
 /// The server's answer, its revision and its session id; and whether a failure hints at HTTP+SSE.
-pub(super) async fn initialize(link: &Link, endpoint: &Endpoint, terms: &Terms) -> (Result<Opened, Failure>, bool) {
+pub(super) async fn initialize(
+    link: &Link,
+    endpoint: &Endpoint,
+    terms: &ClientProfile,
+) -> (Result<Opened, Failure>, bool) {
     let call = Call::new(Method::Initialize, greeting::initialize_params(terms));
     let (ending, id, status) = match endpoint.post(call.body, &call.headers).await {
         Ok(response) => {
@@ -69,12 +73,12 @@ pub(super) async fn initialize(link: &Link, endpoint: &Endpoint, terms: &Terms) 
     (opened, [400, 404, 405].contains(&status))
 }
 
-pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: Sink<'_>) -> Result<(), Failure> {
+pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: EventSink<'_>) -> Result<(), Failure> {
     let (head, body) = endpoint.get(None).await?.into_parts();
     let mut reader = match head.status.as_u16() {
         200 => Reader::new(&head.headers, body, endpoint.shared()).ok_or_else(|| bare(head.status))?,
         400 | 404 if is_forgotten(endpoint).await => {
-            return Err(Failure::new(Kind::SessionLost, "it has forgotten the session"));
+            return Err(Failure::new(FailureKind::SessionLost, "it has forgotten the session"));
         }
         400 | 404 | 405 => return Ok(()),
         _ => return Err(bare(head.status)),
@@ -87,18 +91,24 @@ pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: 
     Err(Failure::unreachable("the stream ended"))
 }
 
-async fn read(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, id: u64, sink: Sink<'_>) -> Ending {
+async fn read(
+    link: &Link,
+    endpoint: &Endpoint,
+    response: Response<Incoming>,
+    id: u64,
+    sink: EventSink<'_>,
+) -> SendOutcome {
     let (head, body) = response.into_parts();
     if let Some(failure) = turned_away(&head, false) {
         let no_such_method = head.status == StatusCode::METHOD_NOT_ALLOWED && link.revision.is_stateless();
-        return Ending::NotRun(if no_such_method {
-            Failure { kind: Kind::OtherGeneration, ..failure }
+        return SendOutcome::NotRun(if no_such_method {
+            Failure { kind: FailureKind::OtherGeneration, ..failure }
         } else {
             failure
         });
     }
     let Some(mut reader) = Reader::new(&head.headers, body, endpoint.shared()) else {
-        return Ending::Unknown(bare(head.status));
+        return SendOutcome::Unknown(bare(head.status));
     };
     let (status, mut last_event) = (head.status, None);
     // The head pins a read buffer, and this may be a stream that lasts for hours.
@@ -114,7 +124,7 @@ async fn read(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, id
                 link.hear(inbound, id, sink);
                 continue;
             }
-            _ if !status.is_success() => return Ending::Unknown(bare(status)),
+            _ if !status.is_success() => return SendOutcome::Unknown(bare(status)),
             Ok(None) if reader.is_event_stream() => Failure::unreachable("its stream ended without a response"),
             Ok(None) => Failure::unusable("its answer holds no response"),
             Err(failure) => failure,
@@ -122,14 +132,14 @@ async fn read(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, id
         let (event, pause) = reader.resumption();
         last_event = event.or(last_event);
         let resumed = match &last_event {
-            Some(event) if failure.kind == Kind::Unreachable && !link.revision.is_stateless() => {
+            Some(event) if failure.kind == FailureKind::Unreachable && !link.revision.is_stateless() => {
                 Box::pin(resume(endpoint, event, pause)).await
             }
             _ => None,
         };
         match resumed {
             Some(resumed) => reader = resumed,
-            None => return Ending::Unknown(failure),
+            None => return SendOutcome::Unknown(failure),
         }
     }
 }

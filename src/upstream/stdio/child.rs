@@ -15,8 +15,8 @@ use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
 use crate::text::{clip, visible};
-use crate::upstream::censor::Censor;
-use crate::upstream::{Shared, Terms};
+use crate::upstream::censor::RedactionScope;
+use crate::upstream::{ClientProfile, Shared};
 
 /// All that a child gets of the gateway's environment.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "TMPDIR"];
@@ -27,8 +27,8 @@ pub(super) struct Launch {
     pub command: Vec<String>,
     pub env: Vec<(String, String)>,
     pub folder: PathBuf,
-    pub terms: Arc<Terms>,
-    pub censor: Censor,
+    pub terms: Arc<ClientProfile>,
+    pub censor: RedactionScope,
     pub is_shared: bool,
     pub idle_timeout: Duration,
     pub start_timeout: Duration,
@@ -65,7 +65,7 @@ pub(super) async fn write(mut stdin: Option<ChildStdin>, mut queued: mpsc::Recei
 }
 
 /// Keeps reading whatever happens, because a full pipe would stall the server.
-pub(super) async fn log(stderr: Option<ChildStderr>, upstream: String, censor: Censor) {
+pub(super) async fn log(stderr: Option<ChildStderr>, upstream: String, censor: RedactionScope) {
     let Some(stderr) = stderr else { return };
     let mut lines =
         FramedRead::new(stderr, AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), 64 << 10));
@@ -85,7 +85,7 @@ pub(super) async fn log(stderr: Option<ChildStderr>, upstream: String, censor: C
     }
 }
 
-pub(super) fn log_line(upstream: &str, stream: &str, line: &[u8], censor: &Censor) {
+pub(super) fn log_line(upstream: &str, stream: &str, line: &[u8], censor: &RedactionScope) {
     let line = String::from_utf8_lossy(line);
     if !line.trim().is_empty() {
         tracing::info!(upstream, stream, "{}", visible(&clip(&censor.current().by_line().text(line.trim()), 2000)));

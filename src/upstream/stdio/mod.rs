@@ -18,7 +18,7 @@ use self::child::Launch;
 pub(super) use self::process::Lease;
 use self::process::Process;
 use super::link::Link;
-use super::{Credentials, Failure, Kind, Peer, Shared};
+use super::{Credentials, Failure, FailureKind, Peer, Shared};
 use crate::config::{
     Config, {self},
 };
@@ -32,12 +32,12 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// Every process that the gateway has started.
 #[derive(Clone, Default)]
-pub(crate) struct Children {
+pub(crate) struct ChildProcesses {
     stop: CancellationToken,
     tasks: TaskTracker,
 }
 
-impl Children {
+impl ChildProcesses {
     pub(crate) async fn stop(&self) {
         self.stop.cancel();
         self.tasks.close();
@@ -52,7 +52,7 @@ pub(super) struct Pool {
     /// A permit is held until the process has been reaped.
     room: Arc<Semaphore>,
     shared: Arc<Shared>,
-    children: Children,
+    children: ChildProcesses,
     _stop_on_drop: DropGuard,
 }
 
@@ -69,9 +69,9 @@ impl Pool {
         config: &Config,
         settings: &config::upstream::Upstream,
         shared: Arc<Shared>,
-        all: &Children,
+        all: &ChildProcesses,
     ) -> Self {
-        let children = Children { stop: all.stop.child_token(), tasks: all.tasks.clone() };
+        let children = ChildProcesses { stop: all.stop.child_token(), tasks: all.tasks.clone() };
         Self {
             settings: settings.clone(),
             folder: std::path::absolute(config.path(".")).unwrap_or_default(),
@@ -152,7 +152,7 @@ impl Pool {
         let idle = rivals.iter().filter_map(|slot| Some((slot.process.idle_since()?, &slot.process)));
         let idlest = idle.min_by_key(|(since, _)| *since);
         idlest.map(|(_, process)| process.stop()).ok_or_else(|| {
-            Failure::new(Kind::Overloaded, "`max_processes`, or this caller's share of them, are in use")
+            Failure::new(FailureKind::Overloaded, "`max_processes`, or this caller's share of them, are in use")
         })
     }
 }

@@ -12,24 +12,24 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Children;
+use super::ChildProcesses;
 use super::child::{Launch, log, log_line, reap, spawn, write};
 use crate::json::RawObject;
 use crate::mcp::{
     Message, Reply, Revision, {self},
 };
 use crate::upstream::call::next_id;
-use crate::upstream::censor::Censor;
+use crate::upstream::censor::RedactionScope;
 use crate::upstream::inbound::Meter;
 use crate::upstream::link::{Link, Wire};
-use crate::upstream::switchboard::Switchboard;
-use crate::upstream::{Failure, Kind, greeting};
+use crate::upstream::switchboard::Demux;
+use crate::upstream::{Failure, FailureKind, greeting};
 
 type Greeted = Result<(RawObject, Revision), Failure>;
 
 pub(super) struct Process {
     epoch: u64,
-    board: Switchboard,
+    board: Demux,
     input: mpsc::Sender<Bytes>,
     greeted: watch::Sender<Option<Greeted>>,
     stop: CancellationToken,
@@ -47,11 +47,11 @@ struct Usage {
 pub(in crate::upstream) struct Lease(Arc<Process>);
 
 impl Process {
-    pub(super) fn start(launch: Launch, room: Arc<Semaphore>, children: &Children) -> (Arc<Self>, Lease) {
+    pub(super) fn start(launch: Launch, room: Arc<Semaphore>, children: &ChildProcesses) -> (Arc<Self>, Lease) {
         let (input, queued) = mpsc::channel(64);
         let process = Arc::new(Self {
             epoch: next_id(),
-            board: Switchboard::new(launch.is_shared),
+            board: Demux::new(launch.is_shared),
             input,
             greeted: watch::Sender::new(None),
             stop: children.stop.child_token(),
@@ -116,7 +116,7 @@ impl Process {
         match crash {
             // An older server may refuse `server/discover` by exiting.
             Some(failure) if launch.terms.revision.is_stateless() && self.greeted.borrow().is_none() => {
-                self.end(Failure { kind: Kind::OtherGeneration, ..failure }, None);
+                self.end(Failure { kind: FailureKind::OtherGeneration, ..failure }, None);
             }
             Some(failure) => {
                 tracing::warn!(upstream, cause = &*failure.cause, "a process has ended");
@@ -199,7 +199,7 @@ impl Process {
 }
 
 impl Lease {
-    pub(in crate::upstream) fn board(&self) -> &Switchboard {
+    pub(in crate::upstream) fn board(&self) -> &Demux {
         &self.0.board
     }
 
@@ -213,7 +213,7 @@ impl Lease {
         greeted.unwrap_or_else(|| Err(Failure::unreachable("its process was stopped")))
     }
 
-    pub(super) fn into_link(self, revision: Revision, censor: Censor) -> Link {
+    pub(super) fn into_link(self, revision: Revision, censor: RedactionScope) -> Link {
         Link { epoch: self.0.epoch, wire: Wire::Stdio(self), revision, censor }
     }
 }

@@ -34,8 +34,6 @@ mod text;
 mod upstream;
 mod yaml;
 
-const USER_AGENT: &str = concat!("toolgate/", env!("CARGO_PKG_VERSION"));
-
 /// Runs the `toolgate` command with this process's arguments.
 pub fn main() -> std::process::ExitCode {
     cli::main()

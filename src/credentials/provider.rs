@@ -76,7 +76,8 @@ impl Provider {
     }
 
     async fn send(&self, request: Builder, body: String) -> Result<(StatusCode, Value), String> {
-        let request = request.header(ACCEPT, "application/json").header(USER_AGENT, crate::USER_AGENT);
+        let request =
+            request.header(ACCEPT, "application/json").header(USER_AGENT, crate::net::http_client::USER_AGENT);
         let request = request.body(Full::new(Bytes::from(body))).map_err(|error| error.to_string())?;
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(|error| text::causes(&error))?.into_parts();

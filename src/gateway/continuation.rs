@@ -119,7 +119,7 @@ impl Context<'_> {
         let binding = round.call.as_ref().map(Binding::digest).unwrap_or_default();
         result.set("requestState", self.gateway.seals.seal(&binding, &state));
         match questions.is_empty() {
-            true => result.remove("inputRequests"),
+            true => _ = result.remove("inputRequests"),
             false => result.set("inputRequests", questions),
         }
         Reply::Result(result)

@@ -1,5 +1,6 @@
 //! An object whose members stay the bytes that they arrived as.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use bytes::Bytes;
@@ -7,14 +8,13 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::strict;
-use super::strict::Object;
+use super::strict::{self, Key, Object};
 
-/// Results have a handful of members. The bound keeps the search for a repeated one cheap.
+/// Messages have a handful of members. The bound keeps the search for a repeated one cheap.
 const MAX_MEMBERS: usize = 1024;
 
-/// A result is scanned once and handed on without becoming a tree, so its size costs little and its
-/// numbers keep their digits.
+/// An object that is scanned once and forwarded without becoming a tree, so its size costs little and its
+/// numbers keep their digits. Each value is valid JSON text.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RawObject {
     members: Vec<(String, Bytes)>,
@@ -29,15 +29,34 @@ impl RawObject {
 
     /// A string member of a JSON object. An object that has a key twice has none.
     pub(crate) fn text_in(object: &Bytes, key: &str) -> Option<String> {
-        serde_json::from_slice(Self::parse(object).ok()?.raw(key)?).ok()
+        Self::parse(object).ok()?.text(key).map(Cow::into_owned)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &Bytes)> + Clone {
+        self.members.iter().map(|(key, value)| (key.as_str(), value))
     }
 
     pub(crate) fn raw(&self, key: &str) -> Option<&Bytes> {
         self.members.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
+    /// A member as a tree, to be looked at. Its numbers may be rounded, so forward [`Self::raw`] instead.
     pub(crate) fn get(&self, key: &str) -> Option<Value> {
         strict::parse_rounding(self.raw(key)?).ok()
+    }
+
+    /// The string under `key`. It is copied only if it has an escape.
+    pub(crate) fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        serde_json::from_slice(self.raw(key)?).ok().map(|Key(text)| text)
+    }
+
+    /// The object under `key`.
+    pub(crate) fn object(&self, key: &str) -> Option<Self> {
+        Self::parse(self.raw(key)?).ok()
     }
 
     /// The items of the array under `key`, each as its bytes.
@@ -55,20 +74,39 @@ impl RawObject {
         self.set_raw(key, [b"[", &items.join(&b","[..])[..], b"]"].concat().into());
     }
 
-    fn set_raw(&mut self, key: &str, value: Bytes) {
+    /// `value` must be valid JSON text.
+    pub(crate) fn set_raw(&mut self, key: &str, value: Bytes) {
         match self.members.iter_mut().find(|(name, _)| name == key) {
             Some((_, old)) => *old = value,
             None => self.members.push((key.to_owned(), value)),
         }
     }
 
-    pub(crate) fn remove(&mut self, key: &str) {
-        self.members.retain(|(name, _)| name != key);
+    /// Sets one member of the object under `key`, which is made if it is missing or is no object.
+    pub(crate) fn set_within(&mut self, key: &str, inner_key: &str, value: impl Into<Value>) {
+        let mut inner = self.object(key).unwrap_or_default();
+        inner.set(inner_key, value);
+        self.set_raw(key, inner.to_bytes());
+    }
+
+    pub(crate) fn remove(&mut self, key: &str) -> Option<Bytes> {
+        let index = self.members.iter().position(|(name, _)| name == key)?;
+        Some(self.members.remove(index).1)
+    }
+
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
+        self.members.retain(|(name, _)| keep(name));
     }
 
     /// Roughly its length as JSON.
     pub(crate) fn size(&self) -> usize {
         self.members.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>() + 2
+    }
+
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        let mut out = Vec::with_capacity(self.size());
+        self.write(&mut out);
+        out.into()
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>) {

@@ -19,6 +19,8 @@ use tower::BoxError;
 use self::dial::{Connection, Dialer};
 use self::pool::Pool;
 
+pub(crate) const USER_AGENT: &str = concat!("toolgate/", env!("CARGO_PKG_VERSION"));
+
 #[derive(Clone)]
 pub(crate) struct HttpClient(Arc<Parts>);
 

@@ -88,7 +88,7 @@ impl Endpoint {
         let mut headers = HeaderMap::with_capacity(self.0.headers.len() + extra.len() + 5);
         headers.insert(ACCEPT, const { HeaderValue::from_static("application/json, text/event-stream") });
         headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-        headers.insert(USER_AGENT, const { HeaderValue::from_static(crate::USER_AGENT) });
+        headers.insert(USER_AGENT, const { HeaderValue::from_static(crate::net::http_client::USER_AGENT) });
         for (name, value) in self.0.headers.iter().chain(extra) {
             headers.insert(name, value.clone());
         }

@@ -1,14 +1,14 @@
-//! Why a command could not do its work.
+//! The error with which a command fails.
 
 use crate::yaml::{Problem, Problems};
 
 pub(crate) enum Error {
-    /// Mistakes in files, each shown where it stands.
+    /// Errors in config, policy or test files, each with its position.
     Files(Problems),
     Message(String),
-    /// A check failed, and the command's output says how.
+    /// A check failed, and the command has already printed the details.
     Failed,
-    /// The command's output has no reader any more.
+    /// The reader of the command's output has closed the pipe.
     ClosedPipe,
 }
 

@@ -1,28 +1,28 @@
-//! Text that came from someone else.
+//! Makes untrusted text safe to show in a terminal, a log or an error message.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-/// Spells out whatever a terminal would act on or a reader would not see.
+/// Replaces control characters and invisible characters with `\uXXXX` escapes.
 pub(crate) fn visible(text: &str) -> Cow<'_, str> {
-    static UNSEEN: LazyLock<Regex> =
+    static INVISIBLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}--\x20]").expect("a valid regex"));
-    UNSEEN.replace_all(text, |found: &Captures| {
+    INVISIBLE.replace_all(text, |found: &Captures| {
         found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>()
     })
 }
 
 /// At most `limit` bytes of `text`, ending in an ellipsis where it was cut.
 pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
-    match text.len() > limit {
-        true => format!("{}…", &text[..text.floor_char_boundary(limit)]).into(),
-        false => text.into(),
+    if text.len() <= limit {
+        return text.into();
     }
+    format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
 }
 
-/// A name or a key that a peer chose, fit to stand in a message.
+/// A name or a key that a peer chose, shortened, escaped and put in backticks for a message.
 pub(crate) fn quoted(text: &str) -> String {
     format!("`{}`", visible(&clip(text, 200)))
 }
@@ -38,7 +38,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn escapes_and_invisible_characters_are_spelled_out() {
+    fn control_and_invisible_characters_are_escaped() {
         assert_eq!(visible("a\x1b[2J\n\u{202e}é b\u{e0041}"), r"a\u001b[2J\u000a\u202eé b\udb40\udc41");
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Pattern {
     text: String,
-    /// Where the first and the last `*` stand.
+    /// The byte offsets of the first and the last `*`.
     stars: Option<(usize, usize)>,
 }
 
@@ -24,10 +24,13 @@ impl Pattern {
 
     pub(crate) fn matches(&self, name: &str) -> bool {
         let Some((first, last)) = self.stars else { return self.text == name };
-        let (head, tail) = self.ends();
-        let middle = name.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail));
-        let mut pieces = self.text[first..last].split('*');
-        middle.is_some_and(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1)).is_some())
+        let (head, tail) = self.prefix_and_suffix();
+        let Some(mut rest) = name.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail)) else { return false };
+        for piece in self.text[first..last].split('*') {
+            let Some((_, after)) = rest.split_once(piece) else { return false };
+            rest = after;
+        }
+        true
     }
 
     /// Whether some name matches both.
@@ -35,12 +38,14 @@ impl Pattern {
         if self.is_exact() || other.is_exact() {
             return self.matches(&other.text) || other.matches(&self.text);
         }
-        let ((head, tail), (other_head, other_tail)) = (self.ends(), other.ends());
+        let (head, tail) = self.prefix_and_suffix();
+        let (other_head, other_tail) = other.prefix_and_suffix();
         (head.starts_with(other_head) || other_head.starts_with(head))
             && (tail.ends_with(other_tail) || other_tail.ends_with(tail))
     }
 
-    fn ends(&self) -> (&str, &str) {
+    /// The literal text before the first `*` and after the last.
+    fn prefix_and_suffix(&self) -> (&str, &str) {
         self.stars.map_or((&self.text, ""), |(first, last)| (&self.text[..first], &self.text[last + 1..]))
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the name that a misspelled one was meant to be.
+//! Suggests a correction for a misspelled name.
 
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

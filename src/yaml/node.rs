@@ -1,4 +1,4 @@
-//! A YAML value that remembers where each of its parts stands.
+//! A YAML value with the source position of each of its keys and values.
 
 use std::fmt;
 
@@ -9,38 +9,39 @@ use serde_saphyr::Spanned;
 use super::problem::Position;
 use crate::json::schema::violation;
 
-pub(super) enum Node {
+pub(super) enum YamlNode {
     Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Spanned<Node>)>),
+    List(Vec<Spanned<YamlNode>>),
+    Map(Vec<(Spanned<String>, Spanned<YamlNode>)>),
 }
 
-pub(super) struct Place {
+pub(super) struct EntryPosition {
     pub key: Position,
     pub value: Position,
 }
 
-/// Where `pointer` stands, or the nearest thing above it that the file has.
-pub(super) fn locate(root: &Spanned<Node>, pointer: &str) -> Place {
-    let (mut key, mut node) = (root.referenced, root);
+/// The position of the entry at `pointer`. If the file lacks it, the position of its nearest ancestor's key.
+pub(super) fn locate(root: &Spanned<YamlNode>, pointer: &str) -> EntryPosition {
+    let mut key = root.referenced;
+    let mut node = root;
     for segment in violation::segments(pointer) {
         let child = match &node.value {
-            Node::Map(entries) => {
+            YamlNode::Map(entries) => {
                 entries.iter().find(|(name, _)| name.value == segment).map(|(name, child)| (name.referenced, child))
             }
-            Node::List(items) => {
+            YamlNode::List(items) => {
                 segment.parse().ok().and_then(|index: usize| items.get(index)).map(|item| (item.referenced, item))
             }
-            Node::Scalar(_) => None,
+            YamlNode::Scalar(_) => None,
         };
-        let Some(child) = child else { return Place { key: key.into(), value: key.into() } };
+        let Some(child) = child else { return EntryPosition { key: key.into(), value: key.into() } };
         (key, node) = child;
     }
-    let value = if matches!(node.value, Node::Scalar(Value::Null)) { key } else { node.referenced };
-    Place { key: key.into(), value: value.into() }
+    let value = if matches!(node.value, YamlNode::Scalar(Value::Null)) { key } else { node.referenced };
+    EntryPosition { key: key.into(), value: value.into() }
 }
 
-impl Node {
+impl YamlNode {
     pub(super) fn to_value(&self) -> Value {
         match self {
             Self::Scalar(value) => value.clone(),
@@ -52,7 +53,7 @@ impl Node {
     }
 }
 
-impl<'de> Deserialize<'de> for Node {
+impl<'de> Deserialize<'de> for YamlNode {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
         reader.deserialize_any(NodeVisitor)
     }
@@ -61,45 +62,45 @@ impl<'de> Deserialize<'de> for Node {
 struct NodeVisitor;
 
 impl<'de> Visitor<'de> for NodeVisitor {
-    type Value = Node;
+    type Value = YamlNode;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a YAML value")
     }
 
-    fn visit_unit<E>(self) -> Result<Node, E> {
-        Ok(Node::Scalar(Value::Null))
+    fn visit_unit<E>(self) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(Value::Null))
     }
 
-    fn visit_none<E>(self) -> Result<Node, E> {
-        Ok(Node::Scalar(Value::Null))
+    fn visit_none<E>(self) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(Value::Null))
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
-        Ok(Node::Scalar(value.into()))
+    fn visit_bool<E>(self, value: bool) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(value.into()))
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<Node, E> {
-        Ok(Node::Scalar(value.into()))
+    fn visit_i64<E>(self, value: i64) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(value.into()))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Node, E> {
-        Ok(Node::Scalar(value.into()))
+    fn visit_u64<E>(self, value: u64) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(value.into()))
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
-        Ok(Node::Scalar(value.into()))
+    fn visit_f64<E>(self, value: f64) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(value.into()))
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Node, E> {
-        Ok(Node::Scalar(value.into()))
+    fn visit_str<E>(self, value: &str) -> Result<YamlNode, E> {
+        Ok(YamlNode::Scalar(value.into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<YamlNode, A::Error> {
+        std::iter::from_fn(|| access.next_element().transpose()).collect::<Result<_, _>>().map(YamlNode::List)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
-        std::iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<YamlNode, A::Error> {
+        std::iter::from_fn(|| access.next_entry().transpose()).collect::<Result<_, _>>().map(YamlNode::Map)
     }
 }

@@ -1,4 +1,4 @@
-//! Mistakes in files, shown the way a compiler shows them.
+//! Errors and warnings in files, rendered with a source excerpt as a compiler does.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 use crate::text::{closest, visible};
 
 #[derive(Debug)]
-pub(super) struct Source {
+pub(super) struct SourceFile {
     pub path: PathBuf,
     pub text: String,
 }
 
-/// Counted in characters, from 1.
+/// Lines and columns count from 1. Columns and lengths are in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
     pub line: usize,
@@ -37,7 +37,7 @@ impl From<serde_saphyr::Location> for Position {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
-    source: Arc<Source>,
+    source: Arc<SourceFile>,
     position: Option<Position>,
     message: String,
     help: Option<String>,
@@ -45,13 +45,13 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub(super) fn at(source: &Arc<Source>, position: Position, message: impl Into<String>) -> Self {
+    pub(super) fn at(source: &Arc<SourceFile>, position: Position, message: impl Into<String>) -> Self {
         Self { source: source.clone(), position: Some(position), message: message.into(), help: None, is_error: true }
     }
 
     /// An error about a file as a whole.
     pub(crate) fn in_file(path: &Path, message: impl Into<String>) -> Self {
-        let source = Arc::new(Source { path: path.to_owned(), text: String::new() });
+        let source = Arc::new(SourceFile { path: path.to_owned(), text: String::new() });
         Self { position: None, ..Self::at(&source, Position::START, message) }
     }
 
@@ -59,7 +59,7 @@ impl Problem {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// Offers the candidate that `word` is probably a misspelling of.
+    /// Suggests the candidate that `word` is probably a misspelling of.
     pub(crate) fn suggest<'a>(self, word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Self {
         match closest(word, candidates) {
             Some(candidate) => self.help(format!("did you mean `{candidate}`?")),
@@ -80,12 +80,13 @@ impl Problem {
             Some(Position { line: number, column, length }) => {
                 let line = self.source.text.lines().nth(number - 1).unwrap_or_default();
                 let offset = |chars| line.char_indices().nth(chars).map_or(line.len(), |(at, _)| at);
-                let marked = AnnotationKind::Primary.span(offset(column - 1)..offset(column - 1 + length));
-                title.element(Snippet::source(line).line_start(number).path(path).annotation(marked))
+                let annotation = AnnotationKind::Primary.span(offset(column - 1)..offset(column - 1 + length));
+                title.element(Snippet::source(line).line_start(number).path(path).annotation(annotation))
             }
         };
         let group = group.elements(self.help.iter().map(|help| Level::HELP.message(visible(help))));
-        if colour { Renderer::styled() } else { Renderer::plain() }.render(&[group])
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        renderer.render(&[group])
     }
 
     pub(crate) fn to_json(&self) -> Value {
@@ -99,7 +100,7 @@ impl Problem {
         })
     }
 
-    fn key(&self) -> (&Path, Option<Position>, &str) {
+    fn sort_key(&self) -> (&Path, Option<Position>, &str) {
         (&self.source.path, self.position, &self.message)
     }
 }
@@ -120,7 +121,7 @@ impl Problems {
         self.0.push(problem);
     }
 
-    /// The value, or `None` with the problem noted.
+    /// Returns the value, or records the problem and returns `None`.
     pub(crate) fn note<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
         result.map_err(|problem| self.push(problem)).ok()
     }
@@ -129,21 +130,21 @@ impl Problems {
         self.0.iter().filter(|problem| problem.is_error).count()
     }
 
-    /// In the order of the files, each once.
+    /// The problems by file and position, without duplicates.
     pub(crate) fn sorted(&self) -> Vec<&Problem> {
         let mut sorted: Vec<_> = self.0.iter().collect();
-        sorted.sort_by_key(|problem| problem.key());
-        sorted.dedup_by_key(|problem| problem.key());
+        sorted.sort_by_key(|problem| problem.sort_key());
+        sorted.dedup_by_key(|problem| problem.sort_key());
         sorted
     }
 
-    /// Without the warnings.
+    /// Drops the warnings.
     pub(crate) fn only_errors(mut self) -> Self {
         self.0.retain(|problem| problem.is_error);
         self
     }
 
-    /// `value`, unless an error was noted on the way to it.
+    /// Returns `value` if there is one and no error was recorded. Otherwise returns the errors.
     pub(crate) fn or_fail<T>(self, value: Option<T>) -> Result<T, Self> {
         match value {
             Some(value) if self.errors() == 0 => Ok(value),

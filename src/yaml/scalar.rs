@@ -1,4 +1,4 @@
-//! Values that files write as text.
+//! Durations, sizes and times, which files write as strings, and the file version.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub(crate) struct Time(pub chrono::DateTime<chrono::FixedOffset>);
 
 /// The `version` of a file. There is one so far.
 #[derive(Clone, Copy, Debug, Deserialize)]
-pub(crate) struct Version(#[expect(dead_code, reason = "the shape check has compared it")] u8);
+pub(crate) struct Version(#[expect(dead_code, reason = "the shape check validates it")] u8);
 
 impl HumanDuration {
     pub(crate) const fn secs(seconds: u64) -> Self {
@@ -35,7 +35,7 @@ impl TryFrom<String> for HumanDuration {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        // Keeps every sum of a time and a span far from overflow, here and in Lua.
+        // This limit keeps every sum of a time and a duration far from overflow, in Rust and in Lua.
         const TEN_YEARS: Duration = Duration::from_secs(3660 * 24 * 3600);
         match humantime::parse_duration(&text) {
             Ok(duration) if duration <= TEN_YEARS => Ok(Self(duration)),
@@ -63,8 +63,8 @@ impl TryFrom<String> for Time {
     }
 }
 
-/// Why `text` is not of the given `format`, if that is one of these types'.
-pub(super) fn fault(format: &str, text: &str) -> Option<String> {
+/// Why `text` is invalid for the JSON Schema `format`. `None` if it is valid, or the format is not in [`FORMATS`].
+pub(super) fn format_error(format: &str, text: &str) -> Option<String> {
     match format {
         "time-span" => HumanDuration::try_from(text.to_owned()).err(),
         "byte-size" => ByteCount::try_from(text.to_owned()).err(),

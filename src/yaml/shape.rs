@@ -1,6 +1,6 @@
-//! Checks a document against the JSON Schema of the type that it is to become.
+//! Checks a document against the JSON Schema of the type that it will be deserialized into.
 
-use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
+use jsonschema::error::{TypeKind, ValidationErrorKind};
 use jsonschema::{JsonType, ValidationError, Validator};
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
@@ -8,9 +8,7 @@ use schemars::{JsonSchema, Schema};
 use serde_json::Value;
 
 use super::{Document, Problem, scalar};
-use crate::json::schema::violation::{
-    Violation, {self},
-};
+use crate::json::schema::violation::{self, Violation};
 
 pub(crate) struct Shape {
     schema: Value,
@@ -24,7 +22,7 @@ pub(crate) fn schema_of<T: JsonSchema>() -> Value {
     settings.with_transform(RecursiveTransform(forbid_null)).into_generator().into_root_schema_for::<T>().to_value()
 }
 
-fn keys(schema: &Value) -> Vec<&str> {
+fn property_names(schema: &Value) -> Vec<&str> {
     schema["properties"].as_object().into_iter().flatten().map(|(key, _)| key.as_str()).collect()
 }
 
@@ -32,7 +30,9 @@ fn forbid_null(schema: &mut Schema) {
     for key in ["type", "enum", "anyOf"] {
         let Some(Value::Array(choices)) = schema.get_mut(key) else { continue };
         choices.retain(|choice| !(choice.is_null() || choice == "null" || choice["type"] == "null"));
-        if let (true, [only]) = (key == "type", choices.clone().as_slice()) {
+        if key == "type"
+            && let [only] = choices.clone().as_slice()
+        {
             schema.insert(key.to_owned(), only.clone());
         }
     }
@@ -46,12 +46,12 @@ impl Shape {
         let schema = schema_of::<T>();
         let mut options = jsonschema::options().offline().should_validate_formats(true);
         for format in scalar::FORMATS {
-            options = options.with_format(format, move |text: &str| scalar::fault(format, text).is_none());
+            options = options.with_format(format, move |text: &str| scalar::format_error(format, text).is_none());
         }
         Self { validator: options.build(&schema).expect("a generated schema is valid"), schema }
     }
 
-    /// Every misfit, each with the pointer to what is at fault.
+    /// Every schema violation, each with the JSON pointer to the offending value.
     pub(crate) fn check(&self, document: &Document) -> Vec<(String, Problem)> {
         if document.value.is_null() {
             return vec![(String::new(), document.at("").error("the file is empty"))];
@@ -74,16 +74,17 @@ impl Shape {
             Ok(_) => "this item".to_owned(),
             Err(_) => format!("`{key}`"),
         };
-        let rules = error.schema_path().as_str().rsplit_once('/').and_then(|(parent, _)| self.schema.pointer(parent));
-        let rules = rules.unwrap_or(&Value::Null);
+        let subschema =
+            error.schema_path().as_str().rsplit_once('/').and_then(|(parent, _)| self.schema.pointer(parent));
+        let subschema = subschema.unwrap_or(&Value::Null);
         let value = error.instance().as_ref();
-        let plain = at.error(format!(
+        let generic = at.error(format!(
             "{name} {}",
             violation.message.replace("an array", "a list").replace("an object", "a mapping")
         ));
         match error.kind() {
-            Kind::AdditionalProperties { .. } => {
-                let known = keys(rules);
+            ValidationErrorKind::AdditionalProperties { .. } => {
+                let known = property_names(subschema);
                 let problem = at.key_error(format!("unknown key `{key}`"));
                 if violation.path == "/tests" {
                     return problem.help("a file of tests is named NAME.test.yaml");
@@ -91,28 +92,36 @@ impl Shape {
                 problem.help(format!("the keys here are {}", known.join(", "))).suggest(&key, known)
             }
             _ if value.is_null() => at.error(format!("{name} has no value")).help("give it one, or leave it out"),
-            Kind::Enum { options } => {
+            ValidationErrorKind::Enum { options } => {
                 let options = options.as_array().into_iter().flatten().filter_map(Value::as_str);
-                plain.suggest(value.as_str().unwrap_or_default(), options)
+                generic.suggest(value.as_str().unwrap_or_default(), options)
             }
-            Kind::Format { .. } | Kind::Type { .. } if rules["type"] == "string" && rules["format"].is_string() => {
-                let fault = scalar::fault(rules["format"].as_str().unwrap_or_default(), "");
-                fault.map_or(plain, |fault| at.error(format!("{name} {fault}")))
+            ValidationErrorKind::Format { .. } | ValidationErrorKind::Type { .. }
+                if subschema["type"] == "string" && subschema["format"].is_string() =>
+            {
+                let reason = scalar::format_error(subschema["format"].as_str().unwrap_or_default(), "");
+                reason.map_or(generic, |reason| at.error(format!("{name} {reason}")))
             }
-            Kind::Type { kind: TypeKind::Single(JsonType::String) } if value.is_number() || value.is_boolean() => plain
-                .help(if key == "listen" {
+            ValidationErrorKind::Type { kind: TypeKind::Single(JsonType::String) }
+                if value.is_number() || value.is_boolean() =>
+            {
+                let help = if key == "listen" {
                     "write an address and a port, such as 127.0.0.1:8080"
                 } else {
                     "put it in quotes"
-                }),
-            Kind::Type { kind: TypeKind::Single(JsonType::Array) } if value.is_string() => {
+                };
+                generic.help(help)
+            }
+            ValidationErrorKind::Type { kind: TypeKind::Single(JsonType::Array) } if value.is_string() => {
                 let words = value.as_str().unwrap_or_default().split([' ', ',']).filter(|word| !word.is_empty());
-                plain.help(format!("write {}", Value::from_iter(words)))
+                generic.help(format!("write {}", Value::from_iter(words)))
             }
-            Kind::Type { kind: TypeKind::Single(JsonType::Object) } if rules["properties"].is_object() => {
-                plain.help(format!("its keys are {}", keys(rules).join(", ")))
+            ValidationErrorKind::Type { kind: TypeKind::Single(JsonType::Object) }
+                if subschema["properties"].is_object() =>
+            {
+                generic.help(format!("its keys are {}", property_names(subschema).join(", ")))
             }
-            _ => plain,
+            _ => generic,
         }
     }
 }

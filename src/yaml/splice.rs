@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::text::visible;
 
-/// A value on one line. `${` is escaped, so that text from elsewhere cannot name a variable or a secret.
+/// Writes a value in flow style. `${` is escaped, so that untrusted text cannot name a variable or a secret.
 pub(crate) fn flow(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
@@ -17,7 +17,7 @@ pub(crate) fn flow(value: &Value) -> String {
     }
 }
 
-/// Bare where YAML is sure to read the same text back, else in quotes.
+/// Writes a string without quotes if YAML is sure to read it back unchanged, and otherwise in quotes.
 pub(crate) fn scalar(text: &str) -> String {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
@@ -25,25 +25,30 @@ pub(crate) fn scalar(text: &str) -> String {
     if is_word { text.to_owned() } else { visible(&Value::from(text).to_string()).into_owned() }
 }
 
-/// Puts `entry` last under the block that `path` leads to, making the keys that are missing. Text in
-/// flow style is spoiled by this, so the caller compares the result with what it meant.
+/// Appends `entry` to the block at `path`, and creates the keys that are missing. This can corrupt text
+/// in flow style, so the caller must parse the result and compare it with what it expects.
 pub(crate) fn append(text: &str, path: &[&str], entry: &str) -> String {
     let mut lines: Vec<String> = text.lines().map(str::to_owned).collect();
-    let depth = |line: &str| line.len() - line.trim_start().len();
+    let indent_of = |line: &str| line.len() - line.trim_start().len();
     let is_content = |line: &str| !line.trim().is_empty() && !line.trim().starts_with('#');
-    let (mut block, mut indent) = (0..lines.len(), 0);
+    let mut block = 0..lines.len();
+    let mut indent = 0;
     for key in path {
-        let is_key = |line: &str| depth(line) == indent && line.trim_start().starts_with(&format!("{key}:"));
-        let start = block.clone().find(|index| is_key(&lines[*index])).unwrap_or_else(|| {
-            lines.insert(block.end, format!("{:indent$}{key}:", ""));
-            block.end += 1;
-            block.end - 1
-        }) + 1;
+        let is_key = |line: &str| indent_of(line) == indent && line.trim_start().starts_with(&format!("{key}:"));
+        let key_line = match block.clone().find(|index| is_key(&lines[*index])) {
+            Some(index) => index,
+            None => {
+                lines.insert(block.end, format!("{:indent$}{key}:", ""));
+                block.end += 1;
+                block.end - 1
+            }
+        };
+        let start = key_line + 1;
         let is_inside =
-            |line: &str| depth(line) > indent || depth(line) == indent && line.trim_start().starts_with("- ");
+            |line: &str| indent_of(line) > indent || indent_of(line) == indent && line.trim_start().starts_with("- ");
         let content = (start..block.end).filter(|index| is_content(&lines[*index]));
         let inside: Vec<_> = content.take_while(|index| is_inside(&lines[*index])).collect();
-        indent = inside.first().map_or(indent + 2, |first| depth(&lines[*first]));
+        indent = inside.first().map_or(indent + 2, |first| indent_of(&lines[*first]));
         block = start..inside.last().map_or(start, |last| last + 1);
     }
     lines.splice(block.end..block.end, entry.lines().map(|line| format!("{:indent$}{line}", "")));

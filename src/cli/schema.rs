@@ -22,7 +22,7 @@ enum Kind {
 impl Schema {
     pub(crate) fn run(self) -> Result<(), Error> {
         Ok(output::json(&match self.of {
-            Kind::Config => schema_of::<config::File>(),
+            Kind::Config => schema_of::<config::ConfigFile>(),
             Kind::Policy => schema_of::<policy::spec::File>(),
             Kind::Test => schema_of::<offline::TestFile>(),
         })?)

@@ -1,4 +1,4 @@
-//! Addresses and URLs as the config may spell them.
+//! Parses the socket addresses and URLs in a config.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -20,15 +20,15 @@ pub(crate) fn http_url(text: &str) -> Result<Url, String> {
     }
 }
 
-/// A URL that keys or tokens come from. Whoever can alter that traffic can become any caller.
+/// A URL that keys or tokens come from. It needs TLS: whoever can alter its traffic can impersonate any caller.
 pub(crate) fn provider_url(text: &str) -> Result<Url, String> {
     let url = http_url(text)?;
-    let loopback = match url.host() {
+    let is_loopback = match url.host() {
         Some(url::Host::Ipv4(ip)) => IpAddr::from(ip).is_loopback(),
         Some(url::Host::Ipv6(ip)) => IpAddr::from(ip).is_loopback(),
         host => host == Some(url::Host::Domain("localhost")),
     };
-    if url.scheme() == "https" || loopback {
+    if url.scheme() == "https" || is_loopback {
         Ok(url)
     } else {
         Err("must use https, unless it is on loopback".to_owned())

@@ -1,14 +1,14 @@
-//! How callers prove who they are.
+//! The `auth` section: how callers are authenticated.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Checker, Template, provider_url};
-use crate::yaml::{HumanDuration, Location, Time};
+use super::Template;
+use crate::yaml::{HumanDuration, Time};
 
 pub(crate) const API_KEY_ISSUER: &str = "api-key";
 pub(crate) const CERTIFICATE_ISSUER: &str = "client-certificate";
@@ -142,8 +142,8 @@ impl Auth {
     /// The names of the identity providers, each once.
     pub(crate) fn providers(&self) -> Vec<&str> {
         let jwt = self.jwt.iter().map(|jwt| jwt.name.as_ref().unwrap_or(&jwt.issuer));
-        let opaque = self.introspection.iter().map(|opaque| opaque.name.as_ref().unwrap_or(&opaque.issuer));
-        let mut names: Vec<_> = jwt.chain(opaque).map(String::as_str).collect();
+        let introspected = self.introspection.iter().map(|provider| provider.name.as_ref().unwrap_or(&provider.issuer));
+        let mut names: Vec<_> = jwt.chain(introspected).map(String::as_str).collect();
         names.sort_unstable();
         names.dedup();
         names
@@ -152,65 +152,5 @@ impl Auth {
     /// Every name that `to.issuers` can hold.
     pub(crate) fn issuers(&self) -> Vec<&str> {
         [self.providers(), vec![API_KEY_ISSUER, CERTIFICATE_ISSUER]].concat()
-    }
-}
-
-pub(super) fn check(checker: &mut Checker) {
-    let config = checker.config;
-    let auth = &config.auth;
-    if auth.providers().is_empty() && auth.api_keys.is_empty() && auth.client_certificates.is_none() {
-        let message = "`auth` needs `jwt`, `introspection`, `api_keys` or `client_certificates`: there is no unauthenticated mode";
-        checker.error(&config.at("/auth"), message);
-    }
-    let mut names = BTreeMap::from([(API_KEY_ISSUER, None), (CERTIFICATE_ISSUER, None)]);
-    let mut provider = |checker: &mut Checker, at: &Location, name: &'_ Option<String>, issuer: &str, bound: bool| {
-        let name =
-            auth.providers().into_iter().find(|known| *known == name.as_deref().unwrap_or(issuer)).unwrap_or_default();
-        let reserved = [API_KEY_ISSUER, CERTIFICATE_ISSUER].contains(&issuer);
-        if reserved || names.entry(name).or_insert(Some(issuer.to_owned())).as_deref() != Some(issuer) {
-            checker.error(at, format!("the name `{name}` belongs to another issuer"));
-        }
-        if !bound {
-            checker.error(at, "an issuer needs `audiences`, or `client_ids` if its tokens have no audience");
-        }
-    };
-    let mut issuers = HashSet::new();
-    for (index, jwt) in auth.jwt.iter().enumerate() {
-        let at = config.at("/auth/jwt").key(index);
-        provider(checker, &at, &jwt.name, &jwt.issuer, !jwt.audiences.is_empty() || !jwt.client_ids.is_empty());
-        if !issuers.insert(&jwt.issuer) {
-            checker.error(&at.key("issuer"), "this issuer is listed twice");
-        }
-        match (&jwt.jwks_file, &jwt.jwks_url) {
-            (Some(_), Some(_)) => checker.error(&at.key("jwks_url"), "give `jwks_file` or `jwks_url`, not both"),
-            (Some(_), None) => {}
-            (None, Some(url)) => drop(checker.value(&at.key("jwks_url"), provider_url(url))),
-            (None, None) => drop(checker.value(&at.key("issuer"), provider_url(&jwt.issuer))),
-        }
-        checker.own_credential(&at.key("token"), jwt.token.as_ref());
-    }
-    if let Some(opaque) = &auth.introspection {
-        let at = config.at("/auth/introspection");
-        provider(
-            checker,
-            &at,
-            &opaque.name,
-            &opaque.issuer,
-            !opaque.audiences.is_empty() || !opaque.client_ids.is_empty(),
-        );
-        checker.value(&at.key("url"), provider_url(&opaque.url));
-        checker.own_credential(&at.key("client_secret"), Some(&opaque.client_secret));
-    }
-    let mut hashes = HashSet::new();
-    for (index, key) in auth.api_keys.iter().enumerate() {
-        let at = config.at("/auth/api_keys").key(index).key("sha256");
-        if const_hex::decode_to_slice(&key.sha256, &mut [0; 32]).is_err() {
-            checker.error(&at, "must be 64 hexadecimal digits; `toolgate api-key` prints them");
-        } else if !hashes.insert(key.sha256.to_lowercase()) {
-            checker.error(&at, "this key is listed twice");
-        }
-    }
-    if auth.client_certificates.is_some() && config.tls.is_none() {
-        checker.error(&config.at("/auth/client_certificates"), "client certificates need `tls` on the listener");
     }
 }

@@ -1,5 +1,5 @@
 //! Fills in `${env.X}`. This happens after the YAML is parsed, so a value cannot change the file's
-//! structure, and what is filled in is never read as a template again.
+//! structure, and a value that is filled in is never read as a template again.
 
 use serde_json::Value;
 
@@ -11,20 +11,26 @@ use crate::yaml::{Document, Problems};
 pub(crate) enum Environment {
     /// A variable that is not set is an error.
     Required,
-    /// A string with a variable that is not set goes unchecked, for commands that run anywhere.
+    /// A string whose variable is not set is left unchecked. This is for commands that must run without secrets.
     Optional,
 }
 
-/// Returns the pointers to the strings that could not be filled.
+/// Returns the pointers to the strings that could not be filled in.
 pub(super) fn fill(document: &mut Document, environment: Environment, problems: &mut Problems) -> Vec<String> {
     let mut value = document.value.take();
     let mut unfilled = Vec::new();
-    each_string(&mut value, String::new(), &mut |pointer, text| {
-        let message = match filled(text, takes_templates(&pointer)) {
-            Ok(new) => return *text = new,
-            Err(Fault::Unset(_)) if environment == Environment::Optional => return unfilled.push(pointer),
-            Err(Fault::Unset(name)) => format!("the environment variable {name} is not set, or is empty"),
-            Err(Fault::Invalid(message)) => message,
+    for_each_string(&mut value, String::new(), &mut |pointer, text| {
+        let message = match fill_string(text, takes_templates(&pointer)) {
+            Ok(filled) => {
+                *text = filled;
+                return;
+            }
+            Err(FillError::Unset(_)) if environment == Environment::Optional => {
+                unfilled.push(pointer);
+                return;
+            }
+            Err(FillError::Unset(name)) => format!("the environment variable {name} is not set, or is empty"),
+            Err(FillError::Invalid(message)) => message,
         };
         problems.push(document.at(&pointer).error(message));
         text.clear();
@@ -34,30 +40,25 @@ pub(super) fn fill(document: &mut Document, environment: Environment, problems: 
     unfilled
 }
 
-/// Takes a key out of its mapping, so that the rest can still be checked.
-pub(super) fn remove(root: &mut Value, pointer: &str) -> bool {
-    let parent = pointer.rsplit_once('/').and_then(|(parent, _)| root.pointer_mut(parent)?.as_object_mut());
-    parent.zip(violation::segments(pointer).last()).and_then(|(parent, key)| parent.shift_remove(&key)).is_some()
-}
-
-enum Fault {
+enum FillError {
     Unset(String),
     Invalid(String),
 }
 
-fn filled(text: &str, keep_template: bool) -> Result<String, Fault> {
-    let mut template = Template::parse(text).map_err(Fault::Invalid)?;
+/// With `keep_template`, the result is escaped so that it can be parsed as a [`Template`] later.
+fn fill_string(text: &str, keep_template: bool) -> Result<String, FillError> {
+    let mut template = Template::parse(text).map_err(FillError::Invalid)?;
     for part in &mut template.0 {
         if let Part::Env(name) = part {
             let value = std::env::var(&name).ok().filter(|value| !value.is_empty());
-            *part = Part::Text(value.ok_or_else(|| Fault::Unset(name.clone()))?);
+            *part = Part::Text(value.ok_or_else(|| FillError::Unset(name.clone()))?);
         }
     }
     match template.literal() {
         Some(text) if keep_template => Ok(Template(vec![Part::Text(text)]).source()),
         None if keep_template => Ok(template.source()),
         Some(text) => Ok(text),
-        None => Err(Fault::Invalid(
+        None => Err(FillError::Invalid(
             "only `${env.X}` can stand here: this is no place for a secret or a caller's value".to_owned(),
         )),
     }
@@ -76,17 +77,18 @@ fn takes_templates(pointer: &str) -> bool {
     )
 }
 
-fn each_string(value: &mut Value, pointer: String, visit: &mut impl FnMut(String, &mut String)) {
+fn for_each_string(value: &mut Value, pointer: String, visit: &mut impl FnMut(String, &mut String)) {
     match value {
         Value::String(text) => visit(pointer, text),
         Value::Array(items) => {
-            items
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, item)| each_string(item, format!("{pointer}/{index}"), visit));
+            for (index, item) in items.iter_mut().enumerate() {
+                for_each_string(item, format!("{pointer}/{index}"), visit);
+            }
         }
         Value::Object(members) => {
-            members.iter_mut().for_each(|(key, member)| each_string(member, violation::pointer(&pointer, key), visit));
+            for (key, member) in members {
+                for_each_string(member, violation::pointer(&pointer, key), visit);
+            }
         }
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }

@@ -1,4 +1,4 @@
-//! Settings of the gateway process: listeners, the audit log, bounds and shutdown.
+//! Settings of the gateway process: listeners, the audit log, limits and shutdown.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Checker, address, http_url};
 use crate::yaml::{ByteCount, HumanDuration};
 
 /// Serves HTTPS. Both files are read again when they change.
@@ -110,35 +109,4 @@ impl Limits {
     pub(crate) fn buffered(&self) -> usize {
         self.buffered.map_or(128 << 20, |size| size.0)
     }
-}
-
-pub(super) fn check(checker: &mut Checker) {
-    let config = checker.config;
-    let listen = checker.value(&config.at("/listen"), config.listen_address());
-    match &config.public_url {
-        Some(url) => {
-            let at = config.at("/public_url");
-            if checker.value(&at, http_url(url)).is_some_and(|url| url.query().or(url.fragment()).is_some()) {
-                checker.error(&at, "must not have a query or a fragment");
-            }
-        }
-        None if listen.is_some_and(|address| !address.ip().is_loopback()) => {
-            checker.error(&config.at("/listen"), "`public_url` is required when `listen` is not on loopback");
-        }
-        None => {}
-    }
-    for (index, origin) in config.allowed_origins.iter().enumerate() {
-        let parts = origin.trim_end_matches('/').split_once("://");
-        if parts.is_none_or(|(_, host)| host.is_empty() || host.contains(['/', '*'])) {
-            checker
-                .error(&config.at("/allowed_origins").key(index), "must be an origin such as https://app.example.com");
-        }
-    }
-    if let Some(admin) = &config.admin {
-        checker.value(&config.at("/admin/listen"), address(&admin.listen));
-    }
-    if config.limits.buffered() < 1 << 20 {
-        checker.error(&config.at("/limits/buffered"), "must be at least 1MiB");
-    }
-    checker.own_credential(&config.at("/seal_key"), config.seal_key.as_ref());
 }

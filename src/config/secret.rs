@@ -1,11 +1,11 @@
-//! Where secrets come from.
+//! The `secrets` section: where each secret comes from.
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Checker, Part, Template, provider_url};
+use super::{Part, Template};
 
 /// A secret has exactly one source.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -55,44 +55,16 @@ impl Secret {
         self.client_credentials.iter().chain(&self.token_exchange).flat_map(|oauth| oauth.client_secret.secrets())
     }
 
+    /// Whether the value differs from caller to caller.
     pub(crate) fn is_personal(&self) -> bool {
         self.dir.is_some() || self.token_exchange.is_some()
     }
 
-    /// `by` as a path under `caller`.
+    /// `by` without its `caller.` prefix, if it names a field of the caller.
     pub(crate) fn caller_path(&self) -> Option<String> {
         match Part::parse(self.by.as_ref()?) {
             Ok(Part::Caller(path)) => Some(path),
             _ => None,
-        }
-    }
-}
-
-pub(super) fn check(checker: &mut Checker) {
-    let config = checker.config;
-    for (name, secret) in &config.secrets {
-        let at = config.at("/secrets").key(name);
-        let Secret { env, file, dir, by, client_credentials, token_exchange } = secret;
-        let given =
-            [env.is_some(), file.is_some(), dir.is_some(), client_credentials.is_some(), token_exchange.is_some()];
-        if given.into_iter().filter(|given| *given).count() != 1 {
-            checker.error(
-                &at,
-                "a secret needs exactly one of `env`, `file`, `dir`, `client_credentials` and `token_exchange`",
-            );
-        }
-        if dir.is_some() != by.is_some() {
-            checker.error(&at, "`dir` and `by` go together");
-        } else if by.is_some() && secret.caller_path().is_none() {
-            checker.error(
-                &at.key("by"),
-                "must be a value of the caller's, such as caller.subject or caller.claims.tenant",
-            );
-        }
-        for (key, oauth) in [("client_credentials", client_credentials), ("token_exchange", token_exchange)] {
-            let Some(oauth) = oauth else { continue };
-            checker.value(&at.key(key).key("token_url"), provider_url(&oauth.token_url));
-            checker.own_credential(&at.key(key).key("client_secret"), Some(&oauth.client_secret));
         }
     }
 }

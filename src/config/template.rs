@@ -15,7 +15,7 @@ pub(crate) enum Part {
     Text(String),
     Env(String),
     Secret(String),
-    /// A path under `caller`.
+    /// A field of the caller, such as `subject` or `claims.tenant`.
     Caller(String),
 }
 
@@ -48,13 +48,13 @@ impl Template {
 
     /// The text that parses to this template.
     pub(crate) fn source(&self) -> String {
-        let spelled = self.0.iter().map(|part| match part {
+        let pieces = self.0.iter().map(|part| match part {
             Part::Text(text) => text.replace("${", "$${"),
             Part::Env(name) => format!("${{env.{name}}}"),
             Part::Secret(name) => format!("${{secrets.{name}}}"),
             Part::Caller(path) => format!("${{caller.{path}}}"),
         });
-        spelled.collect()
+        pieces.collect()
     }
 
     /// The text, if there is nothing to fill in.
@@ -78,7 +78,7 @@ impl Part {
             Some(("env", name)) => Ok(Self::Env(name.to_owned())),
             Some(("secrets", name)) => Ok(Self::Secret(name.to_owned())),
             Some(("caller", path))
-                if path.starts_with("claims.") || path != "claims" && Caller::FIELDS.contains(&path) =>
+                if path.starts_with("claims.") || (path != "claims" && Caller::FIELDS.contains(&path)) =>
             {
                 Ok(Self::Caller(path.to_owned()))
             }
@@ -104,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn a_reference_to_nothing_is_an_error() {
+    fn an_invalid_reference_is_an_error() {
         for text in ["${X}", "${env.X", "${caller.token}", "${caller.claims}", "${secrets.}"] {
             assert!(Template::parse(text).is_err(), "{text}");
         }

@@ -1,7 +1,7 @@
 //! Amounts spent in a sliding window.
 //!
-//! A counter is a set of buckets, each named by the moment when it stops counting. That moment is
-//! rounded up to a hundredth of the window, so a counter stays small and never forgets too early.
+//! A counter is a set of buckets, each keyed by the time at which its amount stops counting. That time is
+//! rounded up to a hundredth of the window, so a counter stays small and no amount expires early.
 
 use std::time::Duration;
 
@@ -11,13 +11,16 @@ use super::AttemptToken;
 use crate::clock;
 use crate::crypto::digest;
 
+/// How long a reservation can be given back. After that its amount stays spent, which is the safe error.
+pub(super) const RECEIPT_TTL: Duration = Duration::from_secs(15 * 60);
+
 /// One holder's count under one budget or rate limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Counter {
     pub upstream: String,
     pub id: String,
     pub holder: String,
-    /// The holder, for people. It is no part of the counter's name.
+    /// The holder in readable form. It is not part of the counter's key in the store.
     pub label: String,
 }
 
@@ -37,7 +40,7 @@ pub(crate) enum ReserveResponse {
     Exceeded {
         spent: f64,
     },
-    /// The token was given up before this reservation arrived.
+    /// The attempt was abandoned before this reservation arrived.
     Spent,
 }
 
@@ -48,7 +51,7 @@ pub(crate) struct Usage {
 }
 
 impl Counter {
-    /// A count that the gateway keeps for itself. No upstream has an empty name.
+    /// A counter for the gateway's internal use. Its upstream name is empty, which no real upstream's is.
     pub(crate) fn own(id: &str, holder: String) -> Self {
         Self { upstream: String::new(), id: id.to_owned(), holder, label: String::new() }
     }

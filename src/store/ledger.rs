@@ -1,4 +1,5 @@
-//! The store as calls use it: failures are counted, and what must get through is retried until it does.
+//! The store as the request path uses it. Errors are counted, and a command that ends or undoes an
+//! attempt is retried until the store acknowledges it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,13 +11,14 @@ use tokio_util::task::TaskTracker;
 use super::{AttemptToken, Counter, Finish, RecordId, Result, Store};
 use crate::clock::Backoff;
 
-/// Past this, an undo is dropped. That leaves a record unknown or an amount spent, never a second run.
+/// With this many commands retrying, a failed release or refund is dropped instead of retried. Its record
+/// then ends as unknown, or its amount stays spent. Neither can make a write run twice.
 const MAX_RETRYING: usize = 16_384;
 
 #[derive(Clone)]
 pub(crate) struct Ledger {
     pub store: Arc<dyn Store>,
-    /// The commands that the store has yet to acknowledge.
+    /// One task for each command that is being retried.
     pub retrying: TaskTracker,
     errors: Arc<AtomicU64>,
 }
@@ -32,10 +34,12 @@ impl Ledger {
         Self { store, retrying: TaskTracker::new(), errors: Arc::default() }
     }
 
+    /// Counts `result` in the store's error metric if it is an error, and returns it unchanged.
     pub(crate) fn counted<T>(&self, result: Result<T>) -> Result<T> {
-        result.inspect_err(|_| {
+        if result.is_err() {
             self.errors.fetch_add(1, Relaxed);
-        })
+        }
+        result
     }
 
     pub(crate) fn errors(&self) -> u64 {
@@ -43,35 +47,36 @@ impl Ledger {
     }
 
     pub(crate) async fn finish(&self, id: RecordId, owner: AttemptToken, finish: Finish) {
-        self.insist(PendingOp::Finish(id, owner, finish)).await;
+        self.send_with_retries(PendingOp::Finish(id, owner, finish)).await;
     }
 
     pub(crate) async fn release(&self, id: RecordId, owner: AttemptToken) {
-        self.insist(PendingOp::Release(id, owner)).await;
+        self.send_with_retries(PendingOp::Release(id, owner)).await;
     }
 
     pub(crate) async fn give_back(&self, counter: Counter, token: AttemptToken) {
-        self.insist(PendingOp::GiveBack(counter, token)).await;
+        self.send_with_retries(PendingOp::GiveBack(counter, token)).await;
     }
 
-    /// Waits for the first try. Further ones go on in the background.
-    async fn insist(&self, chore: PendingOp) {
-        let Err(error) = self.attempt(&chore).await else { return };
-        if self.retrying.len() >= MAX_RETRYING && !matches!(chore, PendingOp::Finish(..)) {
-            return tracing::error!(%error, "too many commands wait for the store; a claim or a reservation stays");
+    /// Waits for the first attempt only. Retries run in the background.
+    async fn send_with_retries(&self, operation: PendingOp) {
+        let Err(error) = self.send(&operation).await else { return };
+        if self.retrying.len() >= MAX_RETRYING && !matches!(operation, PendingOp::Finish(..)) {
+            tracing::error!(%error, "too many commands wait for the store; a claim or a reservation stays");
+            return;
         }
         let ledger = self.clone();
         self.retrying.spawn(async move {
-            let mut pause = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
-            pause.wait().await;
-            while ledger.attempt(&chore).await.is_err() {
-                pause.wait().await;
+            let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+            backoff.wait().await;
+            while ledger.send(&operation).await.is_err() {
+                backoff.wait().await;
             }
         });
     }
 
-    async fn attempt(&self, chore: &PendingOp) -> Result<()> {
-        self.counted(match chore {
+    async fn send(&self, operation: &PendingOp) -> Result<()> {
+        self.counted(match operation {
             PendingOp::Finish(id, owner, finish) => self.store.finish(id, owner, finish).await,
             PendingOp::Release(id, owner) => self.store.release(id, owner).await,
             PendingOp::GiveBack(counter, token) => self.store.give_back(counter, token).await,

@@ -6,11 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptToken, Result, StoreError};
-use crate::crypto::digest::{
-    Digest, {self},
-};
+use crate::crypto::digest::{self, Digest};
 
-/// Stored with every record. A later format gets a higher number, which this version refuses.
+/// Stored with every record. A later format gets a higher number, and this version refuses to read it.
 pub(super) const FORMAT: u32 = 1;
 
 /// Times are Unix milliseconds on the store's clock.
@@ -23,7 +21,7 @@ pub(crate) struct Record {
     pub origin: RecordOrigin,
     pub claimed_at: u64,
     pub ended_at: Option<u64>,
-    /// The answer as [`crate::idempotency`] encodes it, if it was kept.
+    /// The response as [`crate::idempotency`] encodes it, if it was stored.
     pub result: Option<String>,
     /// When this copy was read.
     #[serde(skip)]
@@ -34,9 +32,9 @@ pub(crate) struct Record {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RecordState {
     Running,
-    /// The server asked for input.
+    /// The upstream asked for input, and the client has not sent it yet.
     Waiting,
-    /// Also what a running record reads as once its lease has run out.
+    /// The write may or may not have run. A running record whose lease has expired is also read as this.
     Unknown,
     Done,
 }
@@ -48,7 +46,7 @@ pub(crate) struct RecordOrigin {
     pub tool: String,
     pub issuer: String,
     pub subject: String,
-    /// Tells callers apart where they share a record.
+    /// Identifies the caller, for a record that several callers share.
     pub caller: String,
     pub request_id: String,
     pub max_duration_ms: u64,
@@ -64,7 +62,7 @@ pub(crate) struct ClaimRequest {
     pub fingerprint: String,
     pub origin: RecordOrigin,
     pub lease: Duration,
-    /// How long the record stays if nobody finishes it.
+    /// How long the record is kept if it is never finished.
     pub keep: Duration,
     /// Takes the record over if it is waiting or unknown and still has this owner.
     pub takeover: Option<AttemptToken>,
@@ -74,11 +72,13 @@ pub(crate) struct ClaimRequest {
 #[must_use]
 pub(crate) enum ClaimResponse {
     Won,
+    /// Another attempt holds the record, or has finished it.
     Found(Box<Record>),
-    /// The token was given up before this claim arrived.
+    /// The attempt was abandoned before this claim arrived.
     Spent,
 }
 
+/// How a running record ends.
 #[derive(Clone)]
 pub(crate) struct Finish {
     pub state: RecordState,
@@ -93,7 +93,7 @@ pub(crate) enum Settlement {
     NotRun,
 }
 
-/// Picks records. `None` is any.
+/// Selects records. A field that is `None` matches every record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RecordFilter {
     pub state: Option<RecordState>,
@@ -140,10 +140,8 @@ impl RecordFilter {
 }
 
 pub(super) fn check_format(format: u32) -> Result<()> {
-    match format {
-        FORMAT => Ok(()),
-        _ => Err(StoreError::new(format!(
-            "it holds format {format}, and this version of toolgate reads format {FORMAT}"
-        ))),
+    if format == FORMAT {
+        return Ok(());
     }
+    Err(StoreError::new(format!("it holds format {format}, and this version of toolgate reads format {FORMAT}")))
 }

@@ -1,13 +1,17 @@
-//! One suite for every store.
+//! One test suite, run against the embedded file and each Redis topology.
 
 #[path = "../../tests/gateway/support/redis.rs"]
 mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use self::server::Redis;
 use super::*;
-use crate::config::Environment;
+use crate::config::{Config, Environment};
+use crate::credentials::Secrets;
 use crate::crypto::random;
 use crate::yaml::{Document, Problems};
 
@@ -44,11 +48,11 @@ fn claim() -> ClaimRequest {
     }
 }
 
-fn rival(first: &ClaimRequest) -> ClaimRequest {
+fn competing(first: &ClaimRequest) -> ClaimRequest {
     ClaimRequest { token: AttemptToken::fresh(), lease: LONG, ..first.clone() }
 }
 
-fn ending(state: RecordState, result: &str) -> Finish {
+fn finished_as(state: RecordState, result: &str) -> Finish {
     Finish { state, result: Some(result.to_owned()), keep: LONG }
 }
 
@@ -56,28 +60,28 @@ fn reservation(counter: &Counter, amount: f64) -> Reservation {
     Reservation { counter: counter.clone(), token: AttemptToken::fresh(), amount, max: 10.0, per: LONG }
 }
 
-async fn pause() {
+async fn wait_for_expiry() {
     tokio::time::sleep(3 * SHORT).await;
 }
 
-struct Suite<'a>(&'a dyn Store);
+struct StoreSuite<'a>(&'a dyn Store);
 
-impl Suite<'_> {
+impl StoreSuite<'_> {
     async fn run(&self) {
         self.one_of_many_claims_wins().await;
         self.only_the_owner_changes_a_record().await;
         self.commands_may_be_repeated_and_reordered().await;
-        self.leases_and_records_run_out().await;
+        self.leases_and_records_expire().await;
         self.a_takeover_happens_once_and_can_be_undone().await;
-        self.a_settlement_acts_on_what_it_saw().await;
-        self.a_listing_is_whole().await;
+        self.a_settlement_fails_if_the_record_has_changed().await;
+        self.a_listing_spans_pages().await;
         self.a_budget_is_never_overspent().await;
         self.reservations_may_be_repeated_and_reordered().await;
         assert_eq!(self.0.seal_key("first").await.unwrap(), "first");
         assert_eq!(self.0.seal_key("second").await.unwrap(), "first");
     }
 
-    async fn won(&self, claim: ClaimRequest) -> ClaimRequest {
+    async fn win(&self, claim: ClaimRequest) -> ClaimRequest {
         assert_eq!(self.0.claim(&claim).await.unwrap(), ClaimResponse::Won);
         claim
     }
@@ -87,7 +91,7 @@ impl Suite<'_> {
     }
 
     async fn finish(&self, claim: &ClaimRequest, state: RecordState, result: &str) {
-        self.0.finish(&claim.id, &claim.token, &ending(state, result)).await.unwrap();
+        self.0.finish(&claim.id, &claim.token, &finished_as(state, result)).await.unwrap();
     }
 
     async fn is_gone(&self, claim: &ClaimRequest) -> bool {
@@ -100,7 +104,7 @@ impl Suite<'_> {
 
     async fn one_of_many_claims_wins(&self) {
         let first = claim();
-        let claims = Vec::from_iter((0..32).map(|_| rival(&first)));
+        let claims = Vec::from_iter((0..32).map(|_| competing(&first)));
         let outcomes = join_all(claims.iter().map(|claim| self.0.claim(claim))).await;
         assert_eq!(outcomes.into_iter().filter(|outcome| *outcome.as_ref().unwrap() == ClaimResponse::Won).count(), 1);
         let record = self.record(&first).await;
@@ -111,8 +115,8 @@ impl Suite<'_> {
     }
 
     async fn only_the_owner_changes_a_record(&self) {
-        let owner = self.won(claim()).await;
-        let other = rival(&owner);
+        let owner = self.win(claim()).await;
+        let other = competing(&owner);
         self.finish(&other, RecordState::Done, "theirs").await;
         self.0.release(&owner.id, &other.token).await.unwrap();
         assert!(!self.0.renew(&owner.id, &other.token, LONG).await.unwrap());
@@ -121,37 +125,42 @@ impl Suite<'_> {
         self.finish(&owner, RecordState::Done, "é\0\"").await;
         self.finish(&owner, RecordState::Unknown, "again").await;
         self.0.release(&owner.id, &owner.token).await.unwrap();
-        let ClaimResponse::Found(record) = self.0.claim(&rival(&owner)).await.unwrap() else { panic!("it is gone") };
+        let ClaimResponse::Found(record) = self.0.claim(&competing(&owner)).await.unwrap() else {
+            panic!("it is gone")
+        };
         assert_eq!((record.state, record.result.as_deref()), (RecordState::Done, Some("é\0\"")));
     }
 
     async fn commands_may_be_repeated_and_reordered(&self) {
-        let owner = self.won(self.won(claim()).await).await;
-        let loser = rival(&owner);
+        let owner = self.win(self.win(claim()).await).await;
+        let loser = competing(&owner);
         assert!(matches!(self.0.claim(&loser).await.unwrap(), ClaimResponse::Found(_)));
         self.0.release(&owner.id, &owner.token).await.unwrap();
-        let overtaken = rival(&owner);
+        let overtaken = competing(&owner);
         self.0.release(&owner.id, &overtaken.token).await.unwrap();
         for late in [&owner, &loser, &overtaken] {
             assert_eq!(self.0.claim(late).await.unwrap(), ClaimResponse::Spent);
         }
-        let next = self.won(rival(&owner)).await;
+        let next = self.win(competing(&owner)).await;
         self.0.release(&owner.id, &owner.token).await.unwrap();
         assert_eq!(self.record(&owner).await.owner, next.token);
     }
 
-    async fn leases_and_records_run_out(&self) {
-        let short = async || self.won(ClaimRequest { lease: SHORT, ..claim() }).await;
-        let (finished, released, renewed, expiring) = (short().await, short().await, short().await, short().await);
+    async fn leases_and_records_expire(&self) {
+        let short = async || self.win(ClaimRequest { lease: SHORT, ..claim() }).await;
+        let finished = short().await;
+        let released = short().await;
+        let renewed = short().await;
+        let expiring = short().await;
         assert!(self.0.renew(&renewed.id, &renewed.token, LONG).await.unwrap());
         self.0
-            .finish(&expiring.id, &expiring.token, &Finish { keep: SHORT, ..ending(RecordState::Done, "") })
+            .finish(&expiring.id, &expiring.token, &Finish { keep: SHORT, ..finished_as(RecordState::Done, "") })
             .await
             .unwrap();
-        pause().await;
+        wait_for_expiry().await;
         assert_eq!(self.record(&renewed).await.state, RecordState::Running);
         assert!(self.is_gone(&expiring).await);
-        let found = self.0.claim(&rival(&finished)).await.unwrap();
+        let found = self.0.claim(&competing(&finished)).await.unwrap();
         assert!(matches!(found, ClaimResponse::Found(record) if record.state == RecordState::Unknown));
         self.finish(&finished, RecordState::Done, "late").await;
         self.0.release(&released.id, &released.token).await.unwrap();
@@ -159,25 +168,27 @@ impl Suite<'_> {
     }
 
     async fn a_takeover_happens_once_and_can_be_undone(&self) {
-        let first = self.won(claim()).await;
-        let taking = || ClaimRequest { takeover: Some(first.token.clone()), ..rival(&first) };
-        assert!(matches!(self.0.claim(&taking()).await.unwrap(), ClaimResponse::Found(_)));
+        let first = self.win(claim()).await;
+        let takeover = || ClaimRequest { takeover: Some(first.token.clone()), ..competing(&first) };
+        assert!(matches!(self.0.claim(&takeover()).await.unwrap(), ClaimResponse::Found(_)));
         self.finish(&first, RecordState::Waiting, "a \"question\" é").await;
         let waiting = self.record(&first).await;
-        let second = self.won(taking()).await;
+        let second = self.win(takeover()).await;
         assert!(
-            matches!(self.0.claim(&taking()).await.unwrap(), ClaimResponse::Found(record) if record.result.is_none())
+            matches!(self.0.claim(&takeover()).await.unwrap(), ClaimResponse::Found(record) if record.result.is_none())
         );
         self.0.release(&second.id, &second.token).await.unwrap();
         assert_eq!(Record { seen_at: waiting.seen_at, ..self.record(&first).await }, waiting);
-        self.finish(&self.won(taking()).await, RecordState::Done, "").await;
-        assert!(matches!(self.0.claim(&taking()).await.unwrap(), ClaimResponse::Found(_)));
+        self.finish(&self.win(takeover()).await, RecordState::Done, "").await;
+        assert!(matches!(self.0.claim(&takeover()).await.unwrap(), ClaimResponse::Found(_)));
     }
 
-    async fn a_settlement_acts_on_what_it_saw(&self) {
-        let short = async || self.won(ClaimRequest { lease: SHORT, ..claim() }).await;
-        let (done, not_run, raced) = (short().await, short().await, short().await);
-        pause().await;
+    async fn a_settlement_fails_if_the_record_has_changed(&self) {
+        let short = async || self.win(ClaimRequest { lease: SHORT, ..claim() }).await;
+        let done = short().await;
+        let not_run = short().await;
+        let raced = short().await;
+        wait_for_expiry().await;
         let seen = self.record(&raced).await;
         self.finish(&raced, RecordState::Done, "late").await;
         assert!(!self.0.settle(&seen, Settlement::NotRun).await.unwrap());
@@ -189,14 +200,14 @@ impl Suite<'_> {
         let seen = self.record(&not_run).await;
         assert!(self.0.settle(&seen, Settlement::NotRun).await.unwrap());
         assert_eq!(self.0.claim(&not_run).await.unwrap(), ClaimResponse::Spent);
-        self.finish(&self.won(rival(&not_run)).await, RecordState::Unknown, "").await;
+        self.finish(&self.win(competing(&not_run)).await, RecordState::Unknown, "").await;
         assert!(!self.0.settle(&seen, Settlement::NotRun).await.unwrap());
     }
 
-    async fn a_listing_is_whole(&self) {
+    async fn a_listing_spans_pages(&self) {
         let origin = RecordOrigin { subject: random::hex::<8>(), ..RecordOrigin::default() };
         for _ in 0..60 {
-            join_all((0..10).map(|_| self.won(ClaimRequest { origin: origin.clone(), ..claim() }))).await;
+            join_all((0..10).map(|_| self.win(ClaimRequest { origin: origin.clone(), ..claim() }))).await;
         }
         let filter = RecordFilter { subject: Some(origin.subject), ..RecordFilter::default() };
         assert_eq!(self.0.records(&filter).await.unwrap().len(), 600);
@@ -219,7 +230,7 @@ impl Suite<'_> {
                 self.0.reserve(&Reservation { per, ..reservation(&counter, amount) }).await.unwrap(),
                 ReserveResponse::Granted
             );
-            pause().await;
+            wait_for_expiry().await;
         }
         assert_eq!(self.spent(&counter).await, 4.0);
     }
@@ -259,19 +270,20 @@ impl Suite<'_> {
 #[tokio::test]
 async fn the_embedded_file() {
     let folder = tempfile::tempdir().unwrap();
-    Suite(&*connect(&format!("{{ file: {:?} }}", folder.path().join("new/store.db")))).run().await;
+    StoreSuite(&*connect(&format!("{{ file: {:?} }}", folder.path().join("new/store.db")))).run().await;
 }
 
 #[tokio::test]
 async fn the_embedded_file_removes_what_has_expired() {
     let folder = tempfile::tempdir().unwrap();
-    let (path, short) = (folder.path().join("store.db"), || ClaimRequest { keep: SHORT, ..claim() });
+    let path = folder.path().join("store.db");
+    let short = || ClaimRequest { keep: SHORT, ..claim() };
     let store = connect(&format!("{{ file: {path:?} }}"));
-    let suite = Suite(&*store);
-    join_all((0..8).map(|_| suite.won(short()))).await;
-    pause().await;
+    let suite = StoreSuite(&*store);
+    join_all((0..8).map(|_| suite.win(short()))).await;
+    wait_for_expiry().await;
     for _ in 0..2 {
-        suite.won(claim()).await;
+        suite.win(claim()).await;
     }
     store.close().await;
     use redb::{ReadableDatabase, ReadableTableMetadata, TableDefinition};
@@ -284,21 +296,21 @@ async fn the_embedded_file_removes_what_has_expired() {
 async fn a_standalone_redis() {
     let redis = Redis::start("");
     let store = connect(&format!("{{ redis: {{ url: {:?} }} }}", redis.url()));
-    let suite = Suite(&*store);
+    let suite = StoreSuite(&*store);
     suite.run().await;
     suite.rates_are_shared().await;
 
-    let later = suite.won(claim()).await;
+    let later = suite.win(claim()).await;
     redis.ask(&format!("HSET toolgate:write:{{{}}} format 2", later.id));
-    assert!(store.claim(&rival(&later)).await.unwrap_err().cause.contains("it holds format 2"));
+    assert!(store.claim(&competing(&later)).await.unwrap_err().cause.contains("it holds format 2"));
 }
 
 #[tokio::test]
 async fn a_redis_cluster() {
     let nodes = Redis::cluster();
     let store = connect(&format!("{{ redis: {{ cluster: {} }} }}", urls(&nodes[..1])));
-    Suite(&*store).run().await;
-    Suite(&*store).rates_are_shared().await;
+    StoreSuite(&*store).run().await;
+    StoreSuite(&*store).rates_are_shared().await;
     assert!(nodes.iter().all(|node| node.ask("KEYS *").contains("toolgate:write:")));
 
     let waiting = connect(&format!("{{ redis: {{ cluster: {}, wait_replicas: 1 }} }}", urls(&nodes)));
@@ -311,20 +323,18 @@ async fn a_sentinel_set_through_a_failover() {
     let _replica = primary.replica();
     let sentinels = primary.sentinels();
     let settings = format!("sentinel: {{ master: main, urls: {} }}", urls(&sentinels));
-    let (store, waiting) = (
-        connect(&format!("{{ redis: {{ {settings} }} }}")),
-        connect(&format!("{{ redis: {{ {settings}, wait_replicas: 1 }} }}")),
-    );
-    Suite(&*waiting).run().await;
-    let before = Suite(&*waiting).won(claim()).await;
+    let store = connect(&format!("{{ redis: {{ {settings} }} }}"));
+    let waiting = connect(&format!("{{ redis: {{ {settings}, wait_replicas: 1 }} }}"));
+    StoreSuite(&*waiting).run().await;
+    let before = StoreSuite(&*waiting).win(claim()).await;
 
     primary.kill();
     let failed_over = async {
         while !matches!(store.claim(&claim()).await, Ok(ClaimResponse::Won)) {
-            pause().await;
+            wait_for_expiry().await;
         }
     };
     tokio::time::timeout(Duration::from_secs(90), failed_over).await.unwrap();
-    assert_eq!(Suite(&*store).record(&before).await.owner, before.token);
-    Suite(&*store).run().await;
+    assert_eq!(StoreSuite(&*store).record(&before).await.owner, before.token);
+    StoreSuite(&*store).run().await;
 }

@@ -1,19 +1,21 @@
-//! A budget's transitions. `redis/budgets.lua` makes the same ones.
+//! The operations on a budget counter. `redis/budgets.lua` implements the same ones.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::entries::Entries;
-use crate::store::{AttemptToken, Counter, RETURNABLE_FOR, Reservation, ReserveResponse, Result, Usage};
+use crate::store::budget::RECEIPT_TTL;
+use crate::store::{AttemptToken, Counter, Reservation, ReserveResponse, Result, Usage};
 
 pub(crate) const PREFIX: &str = "budget:";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct StoredCounter {
     counter: Counter,
-    /// The token that started this count. What was reserved before a reset is not given back after it.
+    /// The token that started this count. A reservation from before a reset is not subtracted after it.
     epoch: AttemptToken,
+    /// Amounts by the time at which they stop counting.
     buckets: BTreeMap<u64, f64>,
 }
 
@@ -24,7 +26,7 @@ struct Receipt {
     amount: f64,
 }
 
-impl Stored {
+impl StoredCounter {
     pub(crate) fn usage(self, now: u64) -> Usage {
         Usage { spent: self.spent(now), counter: self.counter }
     }
@@ -35,38 +37,42 @@ impl Stored {
 }
 
 pub(crate) fn reserve(entries: &mut Entries, reservation: Reservation) -> Result<ReserveResponse> {
-    let (key, receipt_key) = (key(&reservation.counter), receipt_key(&reservation.counter, &reservation.token));
+    let key = key(&reservation.counter);
+    let receipt_key = receipt_key(&reservation.counter, &reservation.token);
     if entries.is_spent(&reservation.token) {
         return Ok(ReserveResponse::Spent);
-    } else if entries.get::<Receipt>(&receipt_key)?.is_some() {
+    }
+    if entries.get::<Receipt>(&receipt_key)?.is_some() {
         return Ok(ReserveResponse::Granted);
     }
     let bucket = entries.after(reservation.per).next_multiple_of(reservation.bucket_width_ms());
     let Reservation { counter, token, amount, max, .. } = reservation;
-    let (mut stored, expires) =
-        entries.get(&key)?.unwrap_or_else(|| (Stored { counter, epoch: token.clone(), buckets: BTreeMap::new() }, 0));
+    let (mut stored, expires) = entries
+        .get(&key)?
+        .unwrap_or_else(|| (StoredCounter { counter, epoch: token.clone(), buckets: BTreeMap::new() }, 0));
     let spent = stored.spent(entries.now);
     if spent + amount > max {
-        entries.spend(&token);
+        entries.mark_spent(&token);
         return Ok(ReserveResponse::Exceeded { spent });
     }
     stored.buckets.retain(|until, _| *until > entries.now);
     *stored.buckets.entry(bucket).or_default() += amount;
     entries.put(&key, &stored, expires.max(bucket))?;
-    entries.put(&receipt_key, &Receipt { epoch: stored.epoch, bucket, amount }, entries.after(RETURNABLE_FOR))?;
+    entries.put(&receipt_key, &Receipt { epoch: stored.epoch, bucket, amount }, entries.after(RECEIPT_TTL))?;
     Ok(ReserveResponse::Granted)
 }
 
 pub(crate) fn give_back(entries: &mut Entries, counter: &Counter, token: &AttemptToken) -> Result<()> {
-    entries.spend(token);
-    let (key, receipt_key) = (key(counter), receipt_key(counter, token));
+    entries.mark_spent(token);
+    let key = key(counter);
+    let receipt_key = receipt_key(counter, token);
     let Some((receipt, _)) = entries.get::<Receipt>(&receipt_key)? else { return Ok(()) };
     entries.remove(&receipt_key)?;
-    if let Some((mut stored, expires)) = entries.get::<Stored>(&key)?
+    if let Some((mut stored, expires)) = entries.get::<StoredCounter>(&key)?
         && stored.epoch == receipt.epoch
-        && let Some(held) = stored.buckets.get_mut(&receipt.bucket)
+        && let Some(bucket_amount) = stored.buckets.get_mut(&receipt.bucket)
     {
-        *held = (*held - receipt.amount).max(0.0);
+        *bucket_amount = (*bucket_amount - receipt.amount).max(0.0);
         entries.put(&key, &stored, expires)?;
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! JSON values that expire, inside one transaction.
+//! A key-value table of JSON values with expiry times, as one write transaction sees it.
 
 use std::time::Duration;
 
@@ -7,21 +7,30 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::clock;
-use crate::store::{AttemptToken, Result, SPENT_FOR, StoreError};
+use crate::store::token::SPENT_TOKEN_TTL;
+use crate::store::{AttemptToken, Result, StoreError};
 
 /// Each key's time of expiry and its value.
 const ENTRIES: TableDefinition<&str, (u64, &[u8])> = TableDefinition::new("entries");
 /// The same keys in order of expiry.
 const EXPIRIES: TableDefinition<(u64, &str), ()> = TableDefinition::new("expiries");
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 
-/// Until when each token is spent. No command outlives the process, so this needs no disk.
+/// Spent tokens and when each may be forgotten. No command outlives the process, so memory is enough.
 pub(crate) type SpentTokens = lru::LruCache<AttemptToken, u64>;
+
+/// One page of a listing.
+pub(crate) struct Page<T> {
+    pub items: Vec<T>,
+    /// The key at which the next page starts, if there is one.
+    pub next_key: Option<String>,
+}
 
 pub(crate) struct Entries<'t> {
     entries: Table<'t, &'static str, (u64, &'static [u8])>,
     expiries: Table<'t, (u64, &'static str), ()>,
     spent: &'t mut SpentTokens,
+    /// When the transaction began, in Unix milliseconds.
     pub now: u64,
     /// Whether there is anything to commit.
     pub changed: bool,
@@ -38,15 +47,18 @@ impl<'t> Entries<'t> {
         })
     }
 
-    pub(crate) fn after(&self, span: Duration) -> u64 {
-        self.now.saturating_add(clock::millis(span))
+    pub(crate) fn after(&self, duration: Duration) -> u64 {
+        self.now.saturating_add(clock::millis(duration))
     }
 
     /// The value and when it expires.
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<(T, u64)>> {
         let Some(entry) = self.entries.get(key).map_err(StoreError::new)? else { return Ok(None) };
         let (expires, value) = entry.value();
-        (expires > self.now).then(|| Ok((serde_json::from_slice(value).map_err(StoreError::new)?, expires))).transpose()
+        if expires <= self.now {
+            return Ok(None);
+        }
+        Ok(Some((serde_json::from_slice(value).map_err(StoreError::new)?, expires)))
     }
 
     pub(crate) fn put(&mut self, key: &str, value: &impl Serialize, expires: u64) -> Result<()> {
@@ -55,7 +67,8 @@ impl<'t> Entries<'t> {
         if let Some(old) = self.entries.insert(key, (expires, value.as_slice())).map_err(StoreError::new)? {
             self.expiries.remove((old.value().0, key)).map_err(StoreError::new)?;
         }
-        self.expiries.insert((expires, key), ()).map(drop).map_err(StoreError::new)
+        self.expiries.insert((expires, key), ()).map_err(StoreError::new)?;
+        Ok(())
     }
 
     pub(crate) fn remove(&mut self, key: &str) -> Result<()> {
@@ -66,44 +79,44 @@ impl<'t> Entries<'t> {
         Ok(())
     }
 
-    /// What `pick` makes of the entries from the key `from` on, and where the next page starts.
+    /// Reads one page of the entries under `prefix`, from the key `from` on, and keeps what `select` returns.
     pub(crate) fn page<Entry: DeserializeOwned, T>(
         &self,
         prefix: &str,
         from: &str,
-        pick: impl Fn(Entry, u64) -> Option<T>,
-    ) -> Result<(Vec<T>, Option<String>)> {
-        let mut picked = Vec::new();
+        select: impl Fn(Entry, u64) -> Option<T>,
+    ) -> Result<Page<T>> {
+        let mut items = Vec::new();
         for (index, entry) in self.entries.range(from..).map_err(StoreError::new)?.enumerate() {
             let (key, entry) = entry.map_err(StoreError::new)?;
             let (expires, value) = entry.value();
             if !key.value().starts_with(prefix) {
                 break;
-            } else if index == PAGE {
-                return Ok((picked, Some(key.value().to_owned())));
+            } else if index == PAGE_SIZE {
+                return Ok(Page { items, next_key: Some(key.value().to_owned()) });
             } else if expires > self.now {
-                picked.extend(pick(serde_json::from_slice(value).map_err(StoreError::new)?, self.now));
+                items.extend(select(serde_json::from_slice(value).map_err(StoreError::new)?, self.now));
             }
         }
-        Ok((picked, None))
+        Ok(Page { items, next_key: None })
     }
 
-    /// Removes up to `most` expired entries.
-    pub(crate) fn sweep(&mut self, most: usize) -> Result<()> {
-        for _ in 0..most {
+    /// Removes up to `limit` expired entries.
+    pub(crate) fn sweep(&mut self, limit: usize) -> Result<()> {
+        for _ in 0..limit {
             let first = self.expiries.first().map_err(StoreError::new)?;
-            let due = first.and_then(|(entry, _)| {
+            let expired = first.and_then(|(entry, _)| {
                 let (expires, key) = entry.value();
                 (expires <= self.now).then(|| key.to_owned())
             });
-            let Some(key) = due else { break };
+            let Some(key) = expired else { break };
             self.remove(&key)?;
         }
         Ok(())
     }
 
-    pub(crate) fn spend(&mut self, token: &AttemptToken) {
-        let until = self.after(SPENT_FOR);
+    pub(crate) fn mark_spent(&mut self, token: &AttemptToken) {
+        let until = self.after(SPENT_TOKEN_TTL);
         self.spent.put(token.clone(), until);
     }
 

@@ -1,4 +1,4 @@
-//! Opens the file without harming one that is damaged, in use or of another format.
+//! Opens the store file. A file that is damaged, in use or of another format is left unmodified.
 
 use std::path::Path;
 
@@ -6,8 +6,8 @@ use redb::{Builder, Database, DatabaseError, ReadableDatabase, TableDefinition};
 
 use crate::store::record::{FORMAT, check_format};
 
-const ABOUT: TableDefinition<&str, u32> = TableDefinition::new("toolgate");
-const CACHE: usize = 8 << 20;
+const METADATA: TableDefinition<&str, u32> = TableDefinition::new("toolgate");
+const CACHE_BYTES: usize = 8 << 20;
 
 pub(crate) fn open_or_create(path: &Path) -> Result<Database, String> {
     if !path.try_exists().map_err(|error| error.to_string())? {
@@ -16,20 +16,24 @@ pub(crate) fn open_or_create(path: &Path) -> Result<Database, String> {
     open(path)
 }
 
-/// A file that has gone since start-up is not made anew: its keys would run again.
+/// Never creates the file: if it was deleted after start-up, an empty one would let its writes run again.
 pub(crate) fn open(path: &Path) -> Result<Database, String> {
-    // Opening for writing marks the file, so it is first checked without. Only a file that was not
-    // closed cannot be, and that one bears the mark already.
-    let unchecked = match builder(true).open_read_only(path) {
-        Ok(database) => check(&database).map(|()| false)?,
+    // Opening for writing modifies the file's header, so the file is first checked read-only. That is
+    // impossible only for a file that was not closed cleanly, whose header is already marked as open.
+    let needs_check = match builder(true).open_read_only(path) {
+        Ok(database) => {
+            check_database(&database)?;
+            false
+        }
         Err(DatabaseError::RepairAborted) => true,
-        Err(error) => return Err(explain(&error)),
+        Err(error) => return Err(describe_error(&error)),
     };
-    let database = builder(unchecked).open(path).map_err(|error| explain(&error))?;
-    check(&database).map(|()| database)
+    let database = builder(needs_check).open(path).map_err(|error| describe_error(&error))?;
+    check_database(&database)?;
+    Ok(database)
 }
 
-/// The file appears whole or not at all, so an empty one is known to have lost its records.
+/// Creates the file atomically, so an empty file at this path is known to have lost its records.
 fn create(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().ok_or("it has no folder")?;
@@ -37,7 +41,7 @@ fn create(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
     let new = tempfile::NamedTempFile::new_in(folder)?;
     let database = builder(false).create(new.path())?;
     let transaction = database.begin_write()?;
-    transaction.open_table(ABOUT)?.insert("format", FORMAT)?;
+    transaction.open_table(METADATA)?.insert("format", FORMAT)?;
     transaction.commit()?;
     drop(database);
     new.persist_noclobber(&path)?;
@@ -46,17 +50,17 @@ fn create(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
 
 fn builder(check_integrity: bool) -> Builder {
     let mut builder = Builder::new();
-    builder.set_cache_size(CACHE).set_check_integrity_on_open(check_integrity);
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(check_integrity);
     builder
 }
 
-fn check(database: &impl ReadableDatabase) -> Result<(), String> {
-    let table = database.begin_read().ok().and_then(|transaction| transaction.open_table(ABOUT).ok());
+fn check_database(database: &impl ReadableDatabase) -> Result<(), String> {
+    let table = database.begin_read().ok().and_then(|transaction| transaction.open_table(METADATA).ok());
     let format = table.and_then(|table| table.get_owned("format").ok()?).ok_or("it is not a toolgate store")?;
     check_format(format.value()).map_err(|error| error.cause)
 }
 
-fn explain(error: &DatabaseError) -> String {
+fn describe_error(error: &DatabaseError) -> String {
     match error {
         DatabaseError::DatabaseAlreadyOpen => {
             "another toolgate is using it; give each its own `store.file`, or let them share a Redis".to_owned()

@@ -1,4 +1,4 @@
-//! A record's transitions. `redis/records.lua` makes the same ones.
+//! The operations on a write record. `redis/records.lua` implements the same ones.
 
 use std::time::Duration;
 
@@ -12,14 +12,15 @@ use crate::store::{
 pub(crate) const PREFIX: &str = "write:";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct StoredRecord {
     record: Record,
     lease_until: u64,
-    /// What a takeover replaced, and a release puts back.
-    prior: Option<Box<Stored>>,
+    /// The record that a takeover replaced. A release restores it.
+    prior: Option<Box<StoredRecord>>,
 }
 
-impl Stored {
+impl StoredRecord {
+    /// The record as it reads at `now`, when its lease may have expired.
     pub(crate) fn view(self, now: u64) -> Record {
         Record { state: self.state(now), seen_at: now, ..self.record }
     }
@@ -33,7 +34,7 @@ impl Stored {
 }
 
 pub(crate) fn lookup(entries: &Entries, id: &RecordId) -> Result<Option<Record>> {
-    Ok(entries.get::<Stored>(&key(id))?.map(|(stored, _)| stored.view(entries.now)))
+    Ok(entries.get::<StoredRecord>(&key(id))?.map(|(stored, _)| stored.view(entries.now)))
 }
 
 pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimResponse> {
@@ -41,17 +42,17 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
         return Ok(ClaimResponse::Spent);
     }
     let key = key(&claim.id);
-    let prior = match entries.get::<Stored>(&key)? {
+    let prior = match entries.get::<StoredRecord>(&key)? {
         None => None,
         Some((found, _)) if found.record.owner == claim.token => return Ok(ClaimResponse::Won),
         Some((found, _))
             if claim.takeover.as_ref() == Some(&found.record.owner)
                 && matches!(found.state(entries.now), RecordState::Waiting | RecordState::Unknown) =>
         {
-            Some(Box::new(Stored { prior: None, ..found }))
+            Some(Box::new(StoredRecord { prior: None, ..found }))
         }
         Some((found, _)) => {
-            entries.spend(&claim.token);
+            entries.mark_spent(&claim.token);
             return Ok(ClaimResponse::Found(Box::new(found.view(entries.now))));
         }
     };
@@ -66,25 +67,27 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
         result: None,
         seen_at: entries.now,
     };
-    let stored = Stored { record, lease_until: entries.after(claim.lease), prior };
-    entries.put(&key, &stored, entries.after(claim.keep)).map(|()| ClaimResponse::Won)
+    let stored = StoredRecord { record, lease_until: entries.after(claim.lease), prior };
+    entries.put(&key, &stored, entries.after(claim.keep))?;
+    Ok(ClaimResponse::Won)
 }
 
 pub(crate) fn renew(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
-    let Some((stored, expires)) = running(entries, id, owner)? else { return Ok(false) };
-    entries.put(&key(id), &Stored { lease_until: entries.after(lease), ..stored }, expires).map(|()| true)
+    let Some((stored, expires)) = held_record(entries, id, owner)? else { return Ok(false) };
+    entries.put(&key(id), &StoredRecord { lease_until: entries.after(lease), ..stored }, expires)?;
+    Ok(true)
 }
 
 pub(crate) fn finish(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, finish: Finish) -> Result<()> {
-    let Some((stored, _)) = running(entries, id, owner)? else { return Ok(()) };
+    let Some((stored, _)) = held_record(entries, id, owner)? else { return Ok(()) };
     let record = Record { state: finish.state, result: finish.result, ended_at: Some(entries.now), ..stored.record };
-    entries.put(&key(id), &Stored { record, lease_until: 0, prior: None }, entries.after(finish.keep))
+    entries.put(&key(id), &StoredRecord { record, lease_until: 0, prior: None }, entries.after(finish.keep))
 }
 
 pub(crate) fn release(entries: &mut Entries, id: &RecordId, owner: &AttemptToken) -> Result<()> {
-    entries.spend(owner);
-    match running(entries, id, owner)? {
-        Some((Stored { prior: Some(prior), .. }, expires)) => entries.put(&key(id), &prior, expires),
+    entries.mark_spent(owner);
+    match held_record(entries, id, owner)? {
+        Some((StoredRecord { prior: Some(prior), .. }, expires)) => entries.put(&key(id), &prior, expires),
         Some(_) => entries.remove(&key(id)),
         None => Ok(()),
     }
@@ -92,22 +95,23 @@ pub(crate) fn release(entries: &mut Entries, id: &RecordId, owner: &AttemptToken
 
 pub(crate) fn settle(entries: &mut Entries, seen: &Record, settlement: Settlement) -> Result<bool> {
     let key = key(&seen.id);
-    let unchanged = |found: &Stored| found.record.owner == seen.owner && found.state(entries.now) == seen.state;
+    let unchanged = |found: &StoredRecord| found.record.owner == seen.owner && found.state(entries.now) == seen.state;
     let Some((stored, expires)) = entries.get(&key)?.filter(|(found, _)| unchanged(found)) else { return Ok(false) };
-    entries.spend(&seen.owner);
+    entries.mark_spent(&seen.owner);
     match settlement {
         Settlement::NotRun => entries.remove(&key)?,
         Settlement::Done => {
             let record =
                 Record { state: RecordState::Done, result: None, ended_at: Some(entries.now), ..stored.record };
-            entries.put(&key, &Stored { record, lease_until: 0, prior: None }, expires)?;
+            entries.put(&key, &StoredRecord { record, lease_until: 0, prior: None }, expires)?;
         }
     }
     Ok(true)
 }
 
-fn running(entries: &Entries, id: &RecordId, owner: &AttemptToken) -> Result<Option<(Stored, u64)>> {
-    let found = entries.get::<Stored>(&key(id))?;
+/// The record and its expiry time, if it is running and `owner` holds it. The lease may have expired.
+fn held_record(entries: &Entries, id: &RecordId, owner: &AttemptToken) -> Result<Option<(StoredRecord, u64)>> {
+    let found = entries.get::<StoredRecord>(&key(id))?;
     Ok(found.filter(|(stored, _)| stored.record.state == RecordState::Running && stored.record.owner == *owner))
 }
 

@@ -1,18 +1,18 @@
--- The transitions of one budget counter, each in one atomic call.
+-- The operations on one budget counter. Each is one atomic call.
 -- KEYS: the counter's hash, and the token's key, which holds its receipt or 'spent'.
--- ARGV: the transition, the token, how long a token stays spent, then the transition's own.
+-- ARGV: the operation, the token, how long a token stays spent, then the operation's arguments.
 -- A field whose name is a number is a bucket: the amount that counts until that time.
 
 ---@type string, string
 local counter, receipt = KEYS[1], KEYS[2]
 ---@type string, string
-local token, spent_for = ARGV[2], ARGV[3]
+local token, spent_ttl = ARGV[2], ARGV[3]
 ---@type string[]
 local time = redis.call('TIME')
 ---@type number
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 
---- Lua's own conversion keeps only 14 digits.
+--- Formats a number without loss. Lua's own conversion keeps only 14 digits.
 ---@param number number
 ---@return string
 local function exact(number)
@@ -35,54 +35,54 @@ local function total()
 end
 
 ---@type table<string, fun(...: string): any>
-local transitions = {}
+local operations = {}
 
----@param about string
+---@param description string
 ---@param amount string
 ---@param max string
 ---@param per string
 ---@param width string
----@param returnable_for string
+---@param receipt_ttl string
 ---@return string[]
-function transitions.reserve(about, amount, max, per, width, returnable_for)
-  local earlier = redis.call('GET', receipt)
-  if earlier then
-    return { earlier == 'spent' and 'spent' or 'granted', '0' }
+function operations.reserve(description, amount, max, per, width, receipt_ttl)
+  local stored_receipt = redis.call('GET', receipt)
+  if stored_receipt then
+    return { stored_receipt == 'spent' and 'spent' or 'granted', '0' }
   end
   local sum = total()
   if sum + tonumber(amount) > tonumber(max) then
-    redis.call('SET', receipt, 'spent', 'PX', spent_for)
+    redis.call('SET', receipt, 'spent', 'PX', spent_ttl)
     return { 'exceeded', exact(sum) }
   end
   local bucket = math.ceil((now + tonumber(per)) / tonumber(width)) * tonumber(width)
-  local epoch, held = unpack(redis.call('HMGET', counter, 'epoch', exact(bucket)))
+  local epoch, bucket_amount = unpack(redis.call('HMGET', counter, 'epoch', exact(bucket)))
   epoch = epoch or token
-  redis.call('HSET', counter, 'counter', about, 'epoch', epoch,
-    exact(bucket), exact(tonumber(held or '0') + tonumber(amount)))
+  redis.call('HSET', counter, 'counter', description, 'epoch', epoch,
+    exact(bucket), exact(tonumber(bucket_amount or '0') + tonumber(amount)))
   if redis.call('PTTL', counter) < bucket - now then
     redis.call('PEXPIREAT', counter, exact(bucket))
   end
-  redis.call('SET', receipt, cjson.encode({ epoch, exact(bucket), amount }), 'PX', returnable_for)
+  redis.call('SET', receipt, cjson.encode({ epoch, exact(bucket), amount }), 'PX', receipt_ttl)
   return { 'granted', '0' }
 end
 
---- What was reserved before a reset has another epoch, and is not taken off what came after.
+--- A reservation from before a reset has another epoch, so it is not subtracted from the new count.
 ---@return nil
-function transitions.give_back()
-  local earlier = redis.call('GET', receipt)
-  redis.call('SET', receipt, 'spent', 'PX', spent_for)
-  if earlier and earlier ~= 'spent' then
-    local epoch, bucket, amount = unpack(cjson.decode(earlier))
-    local current, held = unpack(redis.call('HMGET', counter, 'epoch', bucket))
-    if held and current == epoch then
-      redis.call('HSET', counter, bucket, exact(math.max(0, tonumber(held) - tonumber(amount))))
+function operations.give_back()
+  local stored_receipt = redis.call('GET', receipt)
+  redis.call('SET', receipt, 'spent', 'PX', spent_ttl)
+  if stored_receipt and stored_receipt ~= 'spent' then
+    local epoch, bucket, amount = unpack(cjson.decode(stored_receipt))
+    local current_epoch, bucket_amount = unpack(redis.call('HMGET', counter, 'epoch', bucket))
+    if bucket_amount and current_epoch == epoch then
+      redis.call('HSET', counter, bucket, exact(math.max(0, tonumber(bucket_amount) - tonumber(amount))))
     end
   end
 end
 
 ---@return (string|false)[]
-function transitions.usage()
+function operations.usage()
   return { redis.call('HGET', counter, 'counter'), exact(total()) }
 end
 
-return transitions[ARGV[1]](unpack(ARGV, 4))
+return operations[ARGV[1]](unpack(ARGV, 4))

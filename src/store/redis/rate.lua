@@ -1,5 +1,5 @@
 -- Counts one call against a rate limit, by the generic cell rate algorithm.
--- KEYS: holds the time at which the allowance is full again. ARGV: one call's interval, and the burst.
+-- KEYS: the time at which the whole burst is available again. ARGV: the interval between calls, and the burst.
 -- Times are microseconds. Returns 0 if the call is admitted, else how long to wait.
 
 ---@type string[]
@@ -9,10 +9,10 @@ local now = tonumber(time[1]) * 1000000 + tonumber(time[2])
 ---@type number, number
 local interval, burst = assert(tonumber(ARGV[1])), assert(tonumber(ARGV[2]))
 ---@type number
-local debt = math.max(0, tonumber(redis.call('GET', KEYS[1]) or '0') - now) + interval
+local refill_time = math.max(0, tonumber(redis.call('GET', KEYS[1]) or '0') - now) + interval
 
-if debt > interval * burst then
-  return math.ceil(debt - interval * burst)
+if refill_time > interval * burst then
+  return math.ceil(refill_time - interval * burst)
 end
-redis.call('SET', KEYS[1], string.format('%.17g', now + debt), 'PX', math.ceil(debt / 1000))
+redis.call('SET', KEYS[1], string.format('%.17g', now + refill_time), 'PX', math.ceil(refill_time / 1000))
 return 0

@@ -1,11 +1,11 @@
--- The transitions of one write record, each in one atomic call.
+-- The operations on one write record. Each is one atomic call.
 -- KEYS: the record's hash, and the key that marks the token as spent.
--- ARGV: the transition, the token, how long a token stays spent, then the transition's own.
+-- ARGV: the operation, the token, how long a token stays spent, then the operation's arguments.
 
 ---@type string, string
 local record, spent = KEYS[1], KEYS[2]
 ---@type string, string
-local token, spent_for = ARGV[2], ARGV[3]
+local token, spent_ttl = ARGV[2], ARGV[3]
 ---@type string[]
 local time = redis.call('TIME')
 ---@type number
@@ -13,18 +13,18 @@ local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
 ---@type string|false, string|false, string|false
 local owner, stored_state, lease_until = unpack(redis.call('HMGET', record, 'owner', 'state', 'lease_until'))
 ---@type boolean
-local mine = owner == token and stored_state == 'running'
+local is_held_by_token = owner == token and stored_state == 'running'
 ---@type string|false
 local state = stored_state == 'running' and tonumber(lease_until) <= now and 'unknown' or stored_state
 
 ---@return nil
-local function spend()
-  redis.call('SET', spent, 1, 'PX', spent_for)
+local function mark_token_spent()
+  redis.call('SET', spent, 1, 'PX', spent_ttl)
 end
 
---- The record's fields. Of two pairs with one name the reader takes the later.
+--- The record's fields, followed by its effective state and the time. The reader keeps the later `state`.
 ---@return (string|number)[]
-local function view()
+local function read_record()
   local fields = redis.call('HGETALL', record)
   if owner then
     for _, item in ipairs({ 'state', state, 'seen_at', now }) do
@@ -35,7 +35,7 @@ local function view()
 end
 
 ---@type table<string, fun(...: string): any>
-local transitions = { lookup = view }
+local operations = { lookup = read_record }
 
 ---@param format string
 ---@param fingerprint string
@@ -44,11 +44,11 @@ local transitions = { lookup = view }
 ---@param keep string
 ---@param takeover string
 ---@return (string|number)[]
-function transitions.claim(format, fingerprint, origin, lease, keep, takeover)
+function operations.claim(format, fingerprint, origin, lease, keep, takeover)
   if redis.call('EXISTS', spent) == 1 then
     return { 'claim', 'spent' }
   elseif owner == token then
-    -- A write, so that a WAIT after a repeated claim still waits for the first.
+    -- A repeated claim writes too, so that the WAIT after it also covers the first claim's write.
     redis.call('HSET', record, 'lease_until', now + tonumber(lease))
     return { 'claim', 'won' }
   elseif owner == takeover and (state == 'waiting' or state == 'unknown') then
@@ -57,8 +57,8 @@ function transitions.claim(format, fingerprint, origin, lease, keep, takeover)
     redis.call('DEL', record)
     redis.call('HSET', record, 'prior', prior)
   elseif redis.call('EXISTS', record) == 1 then
-    spend()
-    return view()
+    mark_token_spent()
+    return read_record()
   end
   redis.call('HSET', record, 'format', format, 'state', 'running', 'owner', token, 'fingerprint', fingerprint,
     'origin', origin, 'claimed_at', now, 'lease_until', now + tonumber(lease))
@@ -68,20 +68,20 @@ end
 
 ---@param lease string
 ---@return boolean
-function transitions.renew(lease)
-  if mine then
+function operations.renew(lease)
+  if is_held_by_token then
     redis.call('HSET', record, 'lease_until', now + tonumber(lease))
   end
-  return mine
+  return is_held_by_token
 end
 
----@param ending string
+---@param final_state string
 ---@param keep string
 ---@param result string?
 ---@return nil
-function transitions.finish(ending, keep, result)
-  if mine then
-    redis.call('HSET', record, 'state', ending, 'ended_at', now)
+function operations.finish(final_state, keep, result)
+  if is_held_by_token then
+    redis.call('HSET', record, 'state', final_state, 'ended_at', now)
     if result then
       redis.call('HSET', record, 'result', result)
     end
@@ -91,26 +91,26 @@ function transitions.finish(ending, keep, result)
 end
 
 ---@return nil
-function transitions.release()
-  spend()
-  if mine then
-    local prior, left = redis.call('HGET', record, 'prior'), redis.call('PTTL', record)
+function operations.release()
+  mark_token_spent()
+  if is_held_by_token then
+    local prior, ttl = redis.call('HGET', record, 'prior'), redis.call('PTTL', record)
     redis.call('DEL', record)
     if prior then
       redis.call('HSET', record, unpack(cjson.decode(prior)))
-      redis.call('PEXPIRE', record, left)
+      redis.call('PEXPIRE', record, ttl)
     end
   end
 end
 
----@param seen string
+---@param seen_state string
 ---@param settlement string
 ---@return boolean
-function transitions.settle(seen, settlement)
-  if owner ~= token or state ~= seen then
+function operations.settle(seen_state, settlement)
+  if owner ~= token or state ~= seen_state then
     return false
   end
-  spend()
+  mark_token_spent()
   if settlement == 'done' then
     redis.call('HSET', record, 'state', 'done', 'ended_at', now)
     redis.call('HDEL', record, 'prior', 'result')
@@ -120,4 +120,4 @@ function transitions.settle(seen, settlement)
   return true
 end
 
-return transitions[ARGV[1]](unpack(ARGV, 4))
+return operations[ARGV[1]](unpack(ARGV, 4))

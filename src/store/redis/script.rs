@@ -13,7 +13,7 @@ pub(crate) struct Script {
     hash: String,
 }
 
-pub(crate) struct Call {
+pub(crate) struct ScriptCall {
     script: &'static Script,
     /// The number of keys, the keys, and the arguments.
     arguments: Vec<Vec<u8>>,
@@ -24,12 +24,12 @@ impl Script {
         Self { source, hash: redis::Script::new(source).get_hash().to_owned() }
     }
 
-    pub(crate) fn call(&'static self, keys: &[String]) -> Call {
-        Call { script: self, arguments: Vec::with_capacity(16) }.arg(keys.len()).arg(keys)
+    pub(crate) fn call(&'static self, keys: &[String]) -> ScriptCall {
+        ScriptCall { script: self, arguments: Vec::with_capacity(16) }.arg(keys.len()).arg(keys)
     }
 }
 
-impl Call {
+impl ScriptCall {
     pub(crate) fn arg(mut self, argument: impl ToRedisArgs) -> Self {
         argument.write_redis_args(&mut self.arguments);
         self
@@ -39,7 +39,7 @@ impl Call {
         self.command("EVALSHA", &self.script.hash)
     }
 
-    /// Also teaches the script to the node that runs it.
+    /// Sends the whole script. The node that runs it also caches it for later calls by hash.
     pub(crate) fn by_source(&self) -> Cmd {
         self.command("EVAL", self.script.source)
     }

@@ -1,4 +1,4 @@
-//! Which Redis to connect to, and how.
+//! Finds the Redis primary, and opens authenticated connections to it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use redis::{
 };
 use secrecy::ExposeSecret;
 
-use super::connection::Connection;
-use crate::config::store::{Redis, Sentinel};
+use super::connection::RedisConnection;
+use crate::config::store::{RedisSettings, Sentinel};
 use crate::config::{Config, Template};
 use crate::credentials::Secrets;
 use crate::net::tls;
@@ -20,20 +20,24 @@ use crate::store::{Result, StoreError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Target {
+pub(crate) struct Connector {
     pub prefix: String,
-    settings: Redis,
+    settings: RedisSettings,
     certificates: Option<TlsCertificates>,
-    /// Asked at each connection, so that a rotated password is picked up.
+    /// Read for each new connection, so that a rotated password is picked up.
     secrets: Arc<Secrets>,
 }
 
-/// Where the sentinels say that the primary is.
+/// The address of the primary, as the sentinels report it.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Primary(ConnectionAddr);
+pub(crate) struct PrimaryAddress(ConnectionAddr);
 
-impl Target {
-    pub(crate) fn new(config: &Config, settings: &Redis, secrets: Arc<Secrets>) -> std::result::Result<Self, String> {
+impl Connector {
+    pub(crate) fn new(
+        config: &Config,
+        settings: &RedisSettings,
+        secrets: Arc<Secrets>,
+    ) -> std::result::Result<Self, String> {
         tls::install_provider();
         let read = |path: &Option<_>| path.as_ref().map(|path| tls::pem(&config.path(path))).transpose();
         let certificates = match &settings.tls {
@@ -52,12 +56,12 @@ impl Target {
         self.settings.wait_replicas
     }
 
-    /// `None` where there are no sentinels to ask.
-    pub(crate) async fn primary(&self) -> Result<Option<Primary>> {
+    /// Asks the sentinels in turn for the primary's address. `None` if the config has no sentinels.
+    pub(crate) async fn primary(&self) -> Result<Option<PrimaryAddress>> {
         let Some(sentinel) = &self.settings.sentinel else { return Ok(None) };
         let mut cause = String::new();
         for url in &sentinel.urls {
-            match tokio::time::timeout(CONNECT_TIMEOUT, self.ask(sentinel, url)).await {
+            match tokio::time::timeout(CONNECT_TIMEOUT, self.query_sentinel(sentinel, url)).await {
                 Ok(Ok(primary)) => return Ok(Some(primary)),
                 Ok(Err(error)) => cause = error.cause,
                 Err(elapsed) => cause = elapsed.to_string(),
@@ -66,10 +70,11 @@ impl Target {
         Err(StoreError::new(format!("no sentinel names the primary: {cause}")))
     }
 
-    pub(crate) async fn connect(&self, primary: Option<&Primary>) -> Result<Connection> {
-        let Redis { url, cluster, username, password, .. } = &self.settings;
+    pub(crate) async fn connect(&self, primary: Option<&PrimaryAddress>) -> Result<RedisConnection> {
+        let RedisSettings { url, cluster, username, password, .. } = &self.settings;
         if let Some(urls) = cluster {
-            let nodes = urls.iter().map(|url| self.log_in(url.as_str().into_connection_info()?, username, password));
+            let nodes =
+                urls.iter().map(|url| self.with_credentials(url.as_str().into_connection_info()?, username, password));
             let mut builder = ClusterClientBuilder::new(nodes.collect::<Result<Vec<_>>>()?)
                 .connection_timeout(CONNECT_TIMEOUT)
                 .response_timeout(CONNECT_TIMEOUT)
@@ -80,29 +85,31 @@ impl Target {
             if let Some(certificates) = &self.certificates {
                 builder = builder.certs(certificates.clone());
             }
-            return Ok(Connection::Cluster(builder.build()?.get_async_connection().await?));
+            return Ok(RedisConnection::Cluster(builder.build()?.get_async_connection().await?));
         }
         let info = match primary {
-            Some(Primary(address)) => address.clone().into_connection_info()?,
+            Some(PrimaryAddress(address)) => address.clone().into_connection_info()?,
             None => url.as_deref().unwrap_or_default().into_connection_info()?,
         };
-        self.dial(self.log_in(info, username, password)?).await.map(Connection::Single)
+        self.connect_to_node(self.with_credentials(info, username, password)?).await.map(RedisConnection::Single)
     }
 
-    async fn ask(&self, sentinel: &Sentinel, url: &str) -> Result<Primary> {
-        let info = self.log_in(url.into_connection_info()?, &sentinel.username, &sentinel.password)?;
+    async fn query_sentinel(&self, sentinel: &Sentinel, url: &str) -> Result<PrimaryAddress> {
+        let info = self.with_credentials(url.into_connection_info()?, &sentinel.username, &sentinel.password)?;
         let secure = matches!(info.addr(), ConnectionAddr::TcpTls { .. });
-        let mut question = redis::cmd("SENTINEL");
-        question.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.master);
-        let answer: Option<(String, u16)> = question.query_async(&mut self.dial(info).await?).await?;
-        let (host, port) = answer.ok_or_else(|| StoreError::new(format!("`{}` is not watched", sentinel.master)))?;
-        Ok(Primary(match secure {
-            true => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            false => ConnectionAddr::Tcp(host, port),
-        }))
+        let mut command = redis::cmd("SENTINEL");
+        command.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.master);
+        let address: Option<(String, u16)> = command.query_async(&mut self.connect_to_node(info).await?).await?;
+        let (host, port) = address.ok_or_else(|| StoreError::new(format!("`{}` is not watched", sentinel.master)))?;
+        let address = if secure {
+            ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+        } else {
+            ConnectionAddr::Tcp(host, port)
+        };
+        Ok(PrimaryAddress(address))
     }
 
-    fn log_in(
+    fn with_credentials(
         &self,
         info: ConnectionInfo,
         username: &Option<Template>,
@@ -119,7 +126,7 @@ impl Target {
         Ok(info.set_redis_settings(login).set_tcp_settings(TcpSettings::default().set_nodelay(true)))
     }
 
-    async fn dial(&self, info: ConnectionInfo) -> Result<MultiplexedConnection> {
+    async fn connect_to_node(&self, info: ConnectionInfo) -> Result<MultiplexedConnection> {
         let client = match &self.certificates {
             Some(certificates) => Client::build_with_tls(info, certificates.clone())?,
             None => Client::open(info)?,

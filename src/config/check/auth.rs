@@ -1,0 +1,93 @@
+//! Checks the `auth` section.
+
+use std::collections::{HashMap, HashSet};
+
+use super::checker::Checker;
+use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER};
+use crate::config::provider_url;
+use crate::yaml::Location;
+
+const RESERVED_NAMES: [&str; 2] = [API_KEY_ISSUER, CERTIFICATE_ISSUER];
+
+/// The issuer that each provider name belongs to. Policies match on the name, so two issuers must not share one.
+type IssuerByName<'a> = HashMap<&'a str, &'a str>;
+
+pub(super) fn check(checker: &mut Checker) {
+    let config = checker.config;
+    let auth = &config.auth;
+    if auth.providers().is_empty() && auth.api_keys.is_empty() && auth.client_certificates.is_none() {
+        let message = "`auth` needs `jwt`, `introspection`, `api_keys` or `client_certificates`: there is no unauthenticated mode";
+        checker.error(&checker.at("/auth"), message);
+    }
+    let mut names = IssuerByName::new();
+    check_jwt_issuers(checker, &mut names);
+    check_introspection(checker, &mut names);
+    check_api_keys(checker);
+    if auth.client_certificates.is_some() && config.tls.is_none() {
+        checker.error(&checker.at("/auth/client_certificates"), "client certificates need `tls` on the listener");
+    }
+}
+
+fn check_jwt_issuers<'a>(checker: &mut Checker<'a>, names: &mut IssuerByName<'a>) {
+    let mut issuers = HashSet::new();
+    for (index, jwt) in checker.config.auth.jwt.iter().enumerate() {
+        let at = checker.at("/auth/jwt").key(index);
+        check_name(checker, &at, names, jwt.name.as_deref(), &jwt.issuer);
+        check_audience(checker, &at, &jwt.audiences, &jwt.client_ids);
+        if !issuers.insert(&jwt.issuer) {
+            checker.error(&at.key("issuer"), "this issuer is listed twice");
+        }
+        match (&jwt.jwks_file, &jwt.jwks_url) {
+            (Some(_), Some(_)) => checker.error(&at.key("jwks_url"), "give `jwks_file` or `jwks_url`, not both"),
+            (Some(_), None) => {}
+            (None, Some(url)) => {
+                checker.parsed(&at.key("jwks_url"), provider_url(url));
+            }
+            (None, None) => {
+                checker.parsed(&at.key("issuer"), provider_url(&jwt.issuer));
+            }
+        }
+        checker.check_gateway_credential(&at.key("token"), jwt.token.as_ref());
+    }
+}
+
+fn check_introspection<'a>(checker: &mut Checker<'a>, names: &mut IssuerByName<'a>) {
+    let Some(provider) = &checker.config.auth.introspection else { return };
+    let at = checker.at("/auth/introspection");
+    check_name(checker, &at, names, provider.name.as_deref(), &provider.issuer);
+    check_audience(checker, &at, &provider.audiences, &provider.client_ids);
+    checker.parsed(&at.key("url"), provider_url(&provider.url));
+    checker.check_gateway_credential(&at.key("client_secret"), Some(&provider.client_secret));
+}
+
+fn check_api_keys(checker: &mut Checker) {
+    let mut hashes = HashSet::new();
+    for (index, key) in checker.config.auth.api_keys.iter().enumerate() {
+        let at = checker.at("/auth/api_keys").key(index).key("sha256");
+        if const_hex::decode_to_slice(&key.sha256, &mut [0; 32]).is_err() {
+            checker.error(&at, "must be 64 hexadecimal digits; `toolgate api-key` prints them");
+        } else if !hashes.insert(key.sha256.to_lowercase()) {
+            checker.error(&at, "this key is listed twice");
+        }
+    }
+}
+
+fn check_name<'a>(
+    checker: &mut Checker,
+    at: &Location,
+    names: &mut IssuerByName<'a>,
+    name: Option<&'a str>,
+    issuer: &'a str,
+) {
+    let name = name.unwrap_or(issuer);
+    let is_reserved = RESERVED_NAMES.contains(&issuer) || RESERVED_NAMES.contains(&name);
+    if is_reserved || *names.entry(name).or_insert(issuer) != issuer {
+        checker.error(at, format!("the name `{name}` belongs to another issuer"));
+    }
+}
+
+fn check_audience(checker: &mut Checker, at: &Location, audiences: &[String], client_ids: &[String]) {
+    if audiences.is_empty() && client_ids.is_empty() {
+        checker.error(at, "an issuer needs `audiences`, or `client_ids` if its tokens have no audience");
+    }
+}

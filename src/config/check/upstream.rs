@@ -1,0 +1,94 @@
+//! Checks the `upstreams` section.
+
+use http::HeaderName;
+
+use super::checker::Checker;
+use crate::config::upstream::{Upstream, is_valid_name};
+use crate::config::{Template, http_url};
+use crate::yaml::Location;
+
+/// The gateway sets these headers itself, as it does those that start with `mcp-`.
+const RESERVED_HEADERS: [&str; 7] =
+    ["accept", "accept-encoding", "content-type", "content-length", "transfer-encoding", "connection", "last-event-id"];
+
+pub(super) fn check(checker: &mut Checker) {
+    let config = checker.config;
+    if config.upstreams.is_empty() {
+        checker.error(&checker.at("/upstreams"), "`upstreams` must not be empty");
+    }
+    for (name, upstream) in &config.upstreams {
+        let at = checker.at("/upstreams").key(name);
+        if !is_valid_name(name) {
+            checker.problems.push(at.key_error("an upstream's name may hold only letters, digits and - _ ."));
+        }
+        let (forbidden_keys, kind): (&[&str], _) = match &upstream.command {
+            Some(command) => {
+                check_process(checker, &at, upstream, command);
+                (&["url", "socket", "headers", "query", "tls"], "a `command`")
+            }
+            None => {
+                check_http(checker, &at, upstream);
+                (&["env", "isolation", "max_processes", "idle_timeout"], "a `url` or a `socket`")
+            }
+        };
+        for key in forbidden_keys {
+            if at.key(key).value().is_some() {
+                checker.problems.push(at.key(key).key_error(format!("`{key}` does not go with {kind}")));
+            }
+        }
+        for (key, map) in [("headers", &upstream.headers), ("query", &upstream.query), ("env", &upstream.env)] {
+            for (name, template) in map {
+                checker.check_secrets_exist(&at.key(key).key(name), template);
+            }
+        }
+        checker.check_positive(&at.key("timeout"), upstream.timeout);
+        checker.check_positive(&at.key("max_duration"), upstream.max_duration);
+        checker.check_positive(&at.key("idle_timeout"), upstream.idle_timeout);
+    }
+}
+
+fn check_http(checker: &mut Checker, at: &Location, upstream: &Upstream) {
+    match &upstream.url {
+        None if upstream.socket.is_none() => checker.error(at, "an upstream needs `url`, `socket` or `command`"),
+        None => {}
+        Some(url) => {
+            let https = checker.parsed(&at.key("url"), http_url(url)).map(|url| url.scheme() == "https");
+            if https == Some(true) && upstream.socket.is_some() {
+                checker.error(&at.key("url"), "a `socket` speaks plain HTTP");
+            } else if https == Some(false) && upstream.tls.is_some() {
+                checker.error(&at.key("url"), "with `tls`, the URL must start with https://");
+            }
+        }
+    }
+    for name in upstream.headers.keys() {
+        let reason = match name.parse::<HeaderName>() {
+            Err(_) => "is not a valid header name",
+            Ok(name) if RESERVED_HEADERS.contains(&name.as_str()) || name.as_str().starts_with("mcp-") => {
+                "is set by the gateway"
+            }
+            Ok(_) => continue,
+        };
+        checker.problems.push(at.key("headers").key(name).key_error(format!("`{name}` {reason}")));
+    }
+    checker.check_client_tls(at, upstream.tls.as_ref());
+}
+
+fn check_process(checker: &mut Checker, at: &Location, upstream: &Upstream, command: &[Template]) {
+    for (index, argument) in command.iter().enumerate() {
+        checker.check_secrets_exist(&at.key("command").key(index), argument);
+        if argument.reads_caller() {
+            checker.error(
+                &at.key("command").key(index),
+                "a caller's value could become an option or a path here; pass it in `env`",
+            );
+        }
+    }
+    if upstream.is_shared_process() {
+        if upstream.templates().any(|template| checker.config.is_personal(template)) {
+            checker.error(&at.key("isolation"), "a shared process cannot be given one caller's values or secrets");
+        }
+        if upstream.client_features.as_ref().is_some_and(|features| !features.is_empty()) {
+            checker.error(&at.key("client_features"), "a shared process is offered no client features");
+        }
+    }
+}

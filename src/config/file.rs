@@ -1,0 +1,66 @@
+//! The top level of `toolgate.yaml`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::address::address;
+use super::{Template, auth, gateway, secret, store, upstream};
+use crate::yaml::{Location, Problem, Version};
+
+/// The configuration of a toolgate gateway.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "toolgate config")]
+pub(crate) struct ConfigFile {
+    #[expect(dead_code, reason = "there is one version so far")]
+    version: Version,
+    /// The address to serve on. Default: 127.0.0.1:8080.
+    pub listen: Option<String>,
+    /// What clients type. Required unless `listen` is on loopback.
+    pub public_url: Option<String>,
+    /// Browser origins that may call, besides that of `public_url`.
+    #[serde(default)]
+    pub allowed_origins: Vec<String>,
+    pub tls: Option<gateway::Tls>,
+    pub admin: Option<gateway::Admin>,
+    /// A folder of policy files, or one file. Default: policies.
+    pub policies: Option<PathBuf>,
+    #[serde(default)]
+    pub store: store::StoreSettings,
+    #[serde(default)]
+    pub audit: gateway::Audit,
+    /// Seals MCP session ids and request state. Default: a key kept in the store.
+    pub seal_key: Option<Template>,
+    #[serde(default)]
+    pub shutdown: gateway::Shutdown,
+    #[serde(default)]
+    pub limits: gateway::Limits,
+    pub auth: auth::Auth,
+    #[serde(default)]
+    pub secrets: BTreeMap<String, secret::Secret>,
+    /// The servers to guard. Each is served at /mcp/NAME.
+    pub upstreams: IndexMap<String, upstream::Upstream>,
+}
+
+impl ConfigFile {
+    pub(crate) fn listen_address(&self) -> Result<SocketAddr, String> {
+        address(self.listen.as_deref().unwrap_or("127.0.0.1:8080"))
+    }
+
+    /// Whether a template's value differs from caller to caller.
+    pub(crate) fn is_personal(&self, template: &Template) -> bool {
+        template.reads_caller()
+            || template.secrets().filter_map(|name| self.secrets.get(name)).any(secret::Secret::is_personal)
+    }
+
+    /// The error for the first secret in `template` that the config does not define.
+    pub(crate) fn unknown_secret(&self, at: &Location, template: &Template) -> Option<Problem> {
+        let name = template.secrets().find(|name| !self.secrets.contains_key(*name))?;
+        Some(at.error(format!("no secret is named `{name}`")).suggest(name, self.secrets.keys().map(String::as_str)))
+    }
+}

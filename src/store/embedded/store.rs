@@ -1,0 +1,129 @@
+//! Runs each store operation as a command on the writer thread.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::writer::Writer;
+use super::{budgets, records};
+use crate::store::{
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, Record, RecordFilter, RecordId, Reservation,
+    ReserveResponse, Result, Settlement, Store, Usage,
+};
+
+pub(crate) struct EmbeddedStore {
+    writer: Writer,
+}
+
+impl EmbeddedStore {
+    pub(crate) fn open(path: &Path) -> std::result::Result<Self, String> {
+        Writer::start(path)
+            .map(|writer| Self { writer })
+            .map_err(|cause| format!("cannot open the store {}: {cause}", path.display()))
+    }
+
+    /// Reads the entries under `prefix` a page at a time, so that a long listing does not block writes.
+    async fn collect<Entry, T>(
+        &self,
+        prefix: &'static str,
+        select: impl Fn(Entry, u64) -> Option<T> + Clone + Send + 'static,
+    ) -> Result<Vec<T>>
+    where
+        Entry: serde::de::DeserializeOwned,
+        T: Send + 'static,
+    {
+        let mut all = Vec::new();
+        let mut next = Some(prefix.to_owned());
+        while let Some(from) = next {
+            let select = select.clone();
+            let page = self.writer.run(move |entries| entries.page(prefix, &from, select)).await?;
+            all.extend(page.items);
+            next = page.next_key;
+        }
+        Ok(all)
+    }
+}
+
+#[async_trait]
+impl Store for EmbeddedStore {
+    async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
+        let id = id.clone();
+        self.writer.run(move |entries| records::lookup(entries, &id)).await
+    }
+
+    async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
+        let claim = claim.clone();
+        self.writer.run(move |entries| records::claim(entries, claim)).await
+    }
+
+    async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
+        let id = id.clone();
+        let owner = owner.clone();
+        self.writer.run(move |entries| records::renew(entries, &id, &owner, lease)).await
+    }
+
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()> {
+        let id = id.clone();
+        let owner = owner.clone();
+        let finish = finish.clone();
+        self.writer.run(move |entries| records::finish(entries, &id, &owner, finish)).await
+    }
+
+    async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {
+        let id = id.clone();
+        let owner = owner.clone();
+        self.writer.run(move |entries| records::release(entries, &id, &owner)).await
+    }
+
+    async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool> {
+        let seen = seen.clone();
+        self.writer.run(move |entries| records::settle(entries, &seen, settlement)).await
+    }
+
+    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
+        let filter = filter.clone();
+        let select = move |stored: records::StoredRecord, now| {
+            Some(Record { result: None, ..stored.view(now) }).filter(|record| filter.matches(record))
+        };
+        self.collect(records::PREFIX, select).await
+    }
+
+    async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
+        let reservation = reservation.clone();
+        self.writer.run(move |entries| budgets::reserve(entries, reservation)).await
+    }
+
+    async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()> {
+        let counter = counter.clone();
+        let token = token.clone();
+        self.writer.run(move |entries| budgets::give_back(entries, &counter, &token)).await
+    }
+
+    async fn budgets(&self) -> Result<Vec<Usage>> {
+        self.collect(budgets::PREFIX, |stored: budgets::StoredCounter, now| Some(stored.usage(now))).await
+    }
+
+    async fn reset(&self, counter: &Counter) -> Result<()> {
+        let key = budgets::key(counter);
+        self.writer.run(move |entries| entries.remove(&key)).await
+    }
+
+    async fn seal_key(&self, proposal: &str) -> Result<String> {
+        let proposal = proposal.to_owned();
+        self.writer
+            .run(move |entries| match entries.get("seal")? {
+                Some((key, _)) => Ok(key),
+                None => entries.put("seal", &proposal, u64::MAX).map(|()| proposal),
+            })
+            .await
+    }
+
+    fn is_up(&self) -> bool {
+        self.writer.is_up()
+    }
+
+    async fn close(&self) {
+        self.writer.stop().await;
+    }
+}

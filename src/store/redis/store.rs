@@ -1,0 +1,199 @@
+//! Maps each store operation to its Redis keys and script call.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+
+use super::client::RedisClient;
+use super::connector::Connector;
+use super::script::{BUDGETS, RATE, RECORDS, ScriptCall};
+use crate::clock::millis;
+use crate::store::budget::RECEIPT_TTL;
+use crate::store::record::{FORMAT, check_format};
+use crate::store::token::SPENT_TOKEN_TTL;
+use crate::store::{
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, Rate, Record, RecordFilter, RecordId, Reservation,
+    ReserveResponse, Result, Settlement, SharedRates, Store, StoreError, Usage,
+};
+
+/// If Redis takes longer than this to count a call, the rate limit is counted in this process alone.
+const RATE_LIMIT_TIMEOUT: Duration = Duration::from_millis(500);
+/// How many records a listing looks up concurrently.
+const LOOKUP_BATCH_SIZE: usize = 64;
+
+type HashFields = HashMap<String, String>;
+
+pub(crate) struct RedisStore {
+    client: RedisClient,
+    prefix: String,
+}
+
+impl RedisStore {
+    pub(crate) fn open(connector: Connector) -> Self {
+        Self { prefix: connector.prefix.clone(), client: RedisClient::start(connector) }
+    }
+
+    fn key(&self, kind: &str, name: &str) -> String {
+        format!("{}:{kind}:{{{name}}}", self.prefix)
+    }
+
+    fn record_call(&self, transition: &str, id: &RecordId, token: &str) -> ScriptCall {
+        let keys = [self.key("write", &id.0), format!("{}:{token}", self.key("spent", &id.0))];
+        RECORDS.call(&keys).arg((transition, token, millis(SPENT_TOKEN_TTL)))
+    }
+
+    fn budget_call(&self, transition: &str, name: &str, token: &str) -> ScriptCall {
+        let keys = [self.key("budget", name), format!("{}:{token}", self.key("receipt", name))];
+        BUDGETS.call(&keys).arg((transition, token, millis(SPENT_TOKEN_TTL)))
+    }
+
+    /// The names of all entries of one kind: the part of each key that is in braces.
+    async fn names(&self, kind: &str) -> Result<Vec<String>> {
+        let keys = self.client.scan(&self.key(kind, "*")).await?;
+        Ok(keys.iter().filter_map(|key| Some(key.strip_suffix('}')?.rsplit_once('{')?.1.to_owned())).collect())
+    }
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
+        let fields: HashFields = self.client.run(&self.record_call("lookup", id, "")).await?;
+        (!fields.is_empty()).then(|| decode_record(id, fields)).transpose()
+    }
+
+    async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
+        let takeover = claim.takeover.as_ref().map_or("", |token| &token.0);
+        let call = self.record_call("claim", &claim.id, &claim.token.0).arg((FORMAT, &claim.fingerprint));
+        let call = call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover));
+        let response = self.client.run_replicated::<HashFields>(&call).await?;
+        let fields = response.value;
+        match fields.get("claim").map(String::as_str) {
+            Some("won") => response.replication.map(|()| ClaimResponse::Won),
+            Some(_) => Ok(ClaimResponse::Spent),
+            None => decode_record(&claim.id, fields).map(|record| ClaimResponse::Found(Box::new(record))),
+        }
+    }
+
+    async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
+        self.client.run(&self.record_call("renew", id, &owner.0).arg(millis(lease))).await
+    }
+
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()> {
+        let arguments = (finish.state.as_str(), millis(finish.keep), &finish.result);
+        self.client.run(&self.record_call("finish", id, &owner.0).arg(arguments)).await
+    }
+
+    async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {
+        self.client.run(&self.record_call("release", id, &owner.0)).await
+    }
+
+    async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool> {
+        let settlement = match settlement {
+            Settlement::Done => "done",
+            Settlement::NotRun => "not_run",
+        };
+        self.client
+            .run(&self.record_call("settle", &seen.id, &seen.owner.0).arg((seen.state.as_str(), settlement)))
+            .await
+    }
+
+    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
+        let ids: Vec<_> = self.names("write").await?.into_iter().map(RecordId).collect();
+        let mut records = Vec::new();
+        for ids in ids.chunks(LOOKUP_BATCH_SIZE) {
+            let found = try_join_all(ids.iter().map(|id| self.lookup(id))).await?.into_iter().flatten();
+            records.extend(found.filter(|found| filter.matches(found)).map(|found| Record { result: None, ..found }));
+        }
+        Ok(records)
+    }
+
+    async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
+        let Reservation { counter, token, amount, max, per } = reservation;
+        let call = self.budget_call("reserve", &counter.name(), &token.0).arg((encode(counter)?, amount, max));
+        let call = call.arg((millis(*per), reservation.bucket_width_ms(), millis(RECEIPT_TTL)));
+        let (status, spent): (String, f64) = self.client.run(&call).await?;
+        Ok(match status.as_str() {
+            "granted" => ReserveResponse::Granted,
+            "exceeded" => ReserveResponse::Exceeded { spent },
+            _ => ReserveResponse::Spent,
+        })
+    }
+
+    async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()> {
+        self.client.run(&self.budget_call("give_back", &counter.name(), &token.0)).await
+    }
+
+    async fn budgets(&self) -> Result<Vec<Usage>> {
+        let mut all = Vec::new();
+        for name in self.names("budget").await? {
+            let (counter, spent): (Option<String>, f64) =
+                self.client.run(&self.budget_call("usage", &name, "")).await?;
+            if let Some(counter) = counter {
+                all.push(Usage { counter: serde_json::from_str(&counter).map_err(unreadable)?, spent });
+            }
+        }
+        Ok(all)
+    }
+
+    async fn reset(&self, counter: &Counter) -> Result<()> {
+        self.client.query(redis::cmd("DEL").arg(self.key("budget", &counter.name()))).await
+    }
+
+    fn shared_rates(&self) -> Option<&dyn SharedRates> {
+        Some(self)
+    }
+
+    async fn seal_key(&self, proposal: &str) -> Result<String> {
+        let key = format!("{}:seal", self.prefix);
+        self.client.query::<()>(redis::cmd("SET").arg(&key).arg(proposal).arg("NX")).await?;
+        self.client.query(redis::cmd("GET").arg(&key)).await
+    }
+
+    fn is_up(&self) -> bool {
+        self.client.is_up()
+    }
+}
+
+#[async_trait]
+impl SharedRates for RedisStore {
+    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Rate> {
+        // A changed limit gets a new key and starts from zero, as it does without Redis.
+        let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
+        let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
+        let wait = tokio::time::timeout(RATE_LIMIT_TIMEOUT, self.client.run(&call)).await;
+        Ok(match wait.map_err(|_| StoreError::new("Redis is slow to answer"))?? {
+            0 => Rate::Admitted,
+            micros => Rate::Limited { retry_after: Duration::from_micros(micros) },
+        })
+    }
+}
+
+fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {
+    let number = |name: &str| fields.get(name).and_then(|text| text.parse::<u64>().ok());
+    check_format(number("format").and_then(|format| format.try_into().ok()).unwrap_or(0))?;
+    let claimed_at = number("claimed_at");
+    let ended_at = number("ended_at");
+    let seen_at = number("seen_at");
+    let mut take = |name: &str| fields.remove(name).ok_or_else(|| unreadable(format!("it has no `{name}`")));
+    Ok(Record {
+        id: id.clone(),
+        state: serde_json::from_value(take("state")?.into()).map_err(unreadable)?,
+        owner: AttemptToken(take("owner")?),
+        fingerprint: take("fingerprint")?,
+        origin: serde_json::from_str(&take("origin")?).map_err(unreadable)?,
+        result: take("result").ok(),
+        claimed_at: claimed_at.ok_or_else(|| unreadable("it has no `claimed_at`"))?,
+        seen_at: seen_at.unwrap_or_default(),
+        ended_at,
+    })
+}
+
+fn encode(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(StoreError::new)
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> StoreError {
+    StoreError::new(format!("an entry in Redis cannot be read: {cause}"))
+}

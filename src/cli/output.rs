@@ -1,8 +1,6 @@
-//! What commands print. Colour shows only on a terminal, and other people's text stays text.
+//! Prints the output of commands. Colour is used only on a terminal, and control characters are escaped.
 
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
@@ -10,27 +8,30 @@ use serde_json::Value;
 use crate::text::visible;
 use crate::yaml::Problems;
 
-pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const SUCCESS: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const FAILURE: Style = AnsiColor::Red.on_default().bold();
 pub(crate) const NOTE: Style = AnsiColor::Yellow.on_default().bold();
-pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const PLAIN: Style = Style::new();
 
 #[derive(clap::Args)]
-pub(crate) struct Format {
+pub(crate) struct FormatFlag {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
 }
 
-/// One line, of which `lead` is in `style`.
-pub(crate) fn line(style: Style, lead: &str, rest: &str) -> io::Result<()> {
-    writeln!(anstream::stdout(), "{style}{}{style:#}{}", visible(lead), visible(rest))
+/// Prints one line: `styled` in `style`, followed by `rest` without a style.
+pub(crate) fn line(style: Style, styled: &str, rest: &str) -> io::Result<()> {
+    writeln!(anstream::stdout(), "{style}{}{style:#}{}", visible(styled), visible(rest))
 }
 
-/// Lines without any style.
+/// Prints lines without a style.
 pub(crate) fn text(text: &str) -> io::Result<()> {
-    text.split('\n').try_for_each(|rest| line(PLAIN, "", rest))
+    for plain in text.split('\n') {
+        line(PLAIN, "", plain)?;
+    }
+    Ok(())
 }
 
 /// Invisible characters are written as escapes, which mean the same in JSON.
@@ -40,14 +41,17 @@ pub(crate) fn json(value: &Value) -> io::Result<()> {
 
 pub(crate) fn error(message: &str) {
     let lines: Vec<_> = message.lines().map(visible).collect();
-    let _ = writeln!(anstream::stderr(), "{BAD}error{BAD:#}: {}", lines.join("\n"));
+    let _ = writeln!(anstream::stderr(), "{FAILURE}error{FAILURE:#}: {}", lines.join("\n"));
 }
 
 pub(crate) fn problems(out: &mut impl Write, problems: &Problems) -> io::Result<()> {
-    problems.sorted().into_iter().try_for_each(|problem| writeln!(out, "{}\n", problem.render(true)))
+    for problem in problems.sorted() {
+        writeln!(out, "{}\n", problem.render(true))?;
+    }
+    Ok(())
 }
 
-/// The named members of each row, under their names.
+/// Prints a table. `columns` names the members to show of each row, and gives the headings.
 pub(crate) fn table(columns: &[&str], rows: &[Value]) -> io::Result<()> {
     let header = columns.iter().map(|column| column.replace('_', " ").to_uppercase()).collect();
     let body = rows.iter().map(|row| columns.iter().map(|column| visible(&cell(&row[column])).into_owned()).collect());
@@ -56,7 +60,7 @@ pub(crate) fn table(columns: &[&str], rows: &[Value]) -> io::Result<()> {
     let widths: Vec<_> = (0..columns.len()).map(width).collect();
     for (index, cells) in lines.iter().enumerate() {
         let padded: Vec<_> = cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        line(if index == 0 { STRONG } else { PLAIN }, padded.join("  ").trim_end(), "")?;
+        line(if index == 0 { BOLD } else { PLAIN }, padded.join("  ").trim_end(), "")?;
     }
     Ok(())
 }
@@ -72,6 +76,7 @@ pub(crate) fn cell(value: &Value) -> String {
     }
 }
 
+/// The count with its noun, such as `1 tool` or `2 tools`.
 pub(crate) fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

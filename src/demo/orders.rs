@@ -1,4 +1,4 @@
-//! The sample server. Like most real ones, it trusts whoever has its token and deduplicates nothing.
+//! The sample server. Like most real ones, it allows anything to whoever has its token, and does not deduplicate writes.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,18 +16,19 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-pub(crate) struct Orders {
+pub(crate) struct OrdersServer {
     authorization: String,
     refunds: AtomicUsize,
 }
 
-type Fault = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-impl Orders {
+impl OrdersServer {
     pub(crate) async fn start(token: &str) -> std::io::Result<(Arc<Self>, SocketAddr)> {
         let socket = TcpListener::bind("127.0.0.1:0").await?;
         let orders = Arc::new(Self { authorization: format!("Bearer {token}"), refunds: AtomicUsize::new(0) });
-        let started = (orders.clone(), socket.local_addr()?);
+        let address = socket.local_addr()?;
+        let server = orders.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = socket.accept().await {
                 let orders = orders.clone();
@@ -35,31 +36,33 @@ impl Orders {
                 tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
         });
-        Ok(started)
+        Ok((server, address))
     }
 
     pub(crate) fn refunds_paid(&self) -> usize {
         self.refunds.load(Relaxed)
     }
 
-    async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Fault> {
-        let bare = |status: StatusCode| Ok(Response::builder().status(status).body(Full::default())?);
+    async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, BoxError> {
+        let empty_response = |status: StatusCode| Ok(Response::builder().status(status).body(Full::default())?);
         if request.headers().get(AUTHORIZATION).is_none_or(|sent| *sent != self.authorization) {
-            return bare(StatusCode::UNAUTHORIZED);
-        } else if request.method() != http::Method::POST {
-            return bare(StatusCode::METHOD_NOT_ALLOWED);
+            return empty_response(StatusCode::UNAUTHORIZED);
+        }
+        if request.method() != http::Method::POST {
+            return empty_response(StatusCode::METHOD_NOT_ALLOWED);
         }
         let message: Value = serde_json::from_slice(&request.collect().await?.to_bytes())?;
-        let Some(id) = message.get("id") else { return bare(StatusCode::ACCEPTED) };
-        let answer = match self.answer(message["method"].as_str().unwrap_or_default(), &message["params"]).await {
+        let Some(id) = message.get("id") else { return empty_response(StatusCode::ACCEPTED) };
+        let response = match self.result_of(message["method"].as_str().unwrap_or_default(), &message["params"]).await {
             Some(result) => json!({ "jsonrpc": "2.0", "id": id, "result": result }),
             None => json!({ "jsonrpc": "2.0", "id": id, "error": { "code": -32601, "message": "Not found" } }),
         };
-        Ok(Response::builder().header(CONTENT_TYPE, "application/json").body(answer.to_string().into())?)
+        Ok(Response::builder().header(CONTENT_TYPE, "application/json").body(response.to_string().into())?)
     }
 
-    async fn answer(&self, method: &str, params: &Value) -> Option<Value> {
-        let (info, capabilities) = (json!({ "name": "orders", "version": "1.0.0" }), json!({ "tools": {} }));
+    async fn result_of(&self, method: &str, params: &Value) -> Option<Value> {
+        let info = json!({ "name": "orders", "version": "1.0.0" });
+        let capabilities = json!({ "tools": {} });
         Some(match method {
             "initialize" => {
                 json!({ "protocolVersion": params["protocolVersion"], "capabilities": capabilities, "serverInfo": info })
@@ -70,14 +73,14 @@ impl Orders {
             }),
             "tools/list" => json!({ "tools": tools() }),
             "tools/call" => {
-                let text = self.call(params["name"].as_str()?, &params["arguments"]).await?;
+                let text = self.call_tool(params["name"].as_str()?, &params["arguments"]).await?;
                 json!({ "content": [{ "type": "text", "text": text }] })
             }
             _ => return None,
         })
     }
 
-    async fn call(&self, tool: &str, arguments: &Value) -> Option<String> {
+    async fn call_tool(&self, tool: &str, arguments: &Value) -> Option<String> {
         let order = arguments["orderId"].as_str().unwrap_or_default();
         Some(match tool {
             "get_orders" => "ORD-4823: a lamp, 4200 cents, late. ORD-4824: a desk, 38000 cents, delivered.".to_owned(),

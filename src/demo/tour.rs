@@ -1,43 +1,35 @@
-//! The calls that the demo makes, and what each should come to.
+//! The calls that the demo makes, and the outcome that each should have.
 
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
-use http_body_util::BodyExt;
-use serde_json::{Value, json};
-
-use super::Stage;
-use crate::mcp::{Revision, headers, meta};
-use crate::text::causes;
-
-pub(crate) struct Scene {
+pub(crate) struct TourSection {
     pub title: &'static str,
-    pub steps: &'static [Step],
-    /// How many refunds the server should have paid by the end of it.
+    pub steps: &'static [TourStep],
+    /// How many refunds the server should have paid by the end of this section.
     pub refunds_paid: Option<usize>,
 }
 
-pub(crate) struct Step {
-    agent: Agent,
-    /// A tool, or `tools/list`.
-    tool: &'static str,
-    arguments: &'static str,
-    pub expect: &'static str,
+pub(crate) struct TourStep {
+    pub(super) agent: DemoAgent,
+    /// A tool's name, or `tools/list`.
+    pub(super) tool: &'static str,
+    /// A JSON object. It is empty for `tools/list`.
+    pub(super) arguments: &'static str,
+    pub expected_outcome: &'static str,
 }
 
 #[derive(Clone, Copy)]
-enum Agent {
-    Stranger,
+pub(super) enum DemoAgent {
+    Anonymous,
     Reporting,
     Support,
 }
 
-pub(crate) struct Seen {
-    pub request: String,
-    pub outcome: String,
-    pub detail: String,
-}
-
-const fn step(agent: Agent, tool: &'static str, arguments: &'static str, expect: &'static str) -> Step {
-    Step { agent, tool, arguments, expect }
+const fn step(
+    agent: DemoAgent,
+    tool: &'static str,
+    arguments: &'static str,
+    expected_outcome: &'static str,
+) -> TourStep {
+    TourStep { agent, tool, arguments, expected_outcome }
 }
 
 const REFUND: &str = r#"{"orderId":"ORD-4823","reason":"late","amountCents":4200,"idempotencyKey":"lamp-1"}"#;
@@ -49,15 +41,15 @@ const CONFIRMED_REFUND: &str =
     r#"{"orderId":"ORD-4824","reason":"defective","amountCents":38000,"idempotencyKey":"desk-1","confirm":true}"#;
 const SEARCH: &str = r#"{"query":"lamp"}"#;
 
-pub(crate) const TOUR: [Scene; 7] = {
-    use Agent::{Reporting, Stranger, Support};
+pub(crate) const TOUR: [TourSection; 7] = {
+    use DemoAgent::{Anonymous, Reporting, Support};
     [
-        Scene {
+        TourSection {
             title: "Without a token, nothing gets through",
-            steps: &[step(Stranger, "get_orders", "{}", "UNAUTHENTICATED")],
+            steps: &[step(Anonymous, "get_orders", "{}", "UNAUTHENTICATED")],
             refunds_paid: None,
         },
-        Scene {
+        TourSection {
             title: "A reporting agent sees and calls only the tools that it may",
             steps: &[
                 step(Reporting, "tools/list", "", "ok"),
@@ -66,7 +58,7 @@ pub(crate) const TOUR: [Scene; 7] = {
             ],
             refunds_paid: Some(0),
         },
-        Scene {
+        TourSection {
             title: "Bad arguments are refused with a hint, and the corrected call goes through",
             steps: &[
                 step(Support, "refund_order", BAD_REFUND, "VALIDATION_ERROR"),
@@ -74,7 +66,7 @@ pub(crate) const TOUR: [Scene; 7] = {
             ],
             refunds_paid: Some(1),
         },
-        Scene {
+        TourSection {
             title: "The same refund, sent again, is not paid again",
             steps: &[
                 step(Support, "refund_order", REFUND, "replayed"),
@@ -82,7 +74,7 @@ pub(crate) const TOUR: [Scene; 7] = {
             ],
             refunds_paid: Some(1),
         },
-        Scene {
+        TourSection {
             title: "A large refund needs a confirmation",
             steps: &[
                 step(Support, "refund_order", LARGE_REFUND, "CONFIRMATION_REQUIRED"),
@@ -90,7 +82,7 @@ pub(crate) const TOUR: [Scene; 7] = {
             ],
             refunds_paid: Some(2),
         },
-        Scene {
+        TourSection {
             title: "Searches are limited to two a minute",
             steps: &[
                 step(Reporting, "search_orders", SEARCH, "ok"),
@@ -99,7 +91,7 @@ pub(crate) const TOUR: [Scene; 7] = {
             ],
             refunds_paid: None,
         },
-        Scene {
+        TourSection {
             title: "A tool that hangs times out, then its breaker opens, and the other tools go on",
             steps: &[
                 step(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),
@@ -111,60 +103,3 @@ pub(crate) const TOUR: [Scene; 7] = {
         },
     ]
 };
-
-impl Stage {
-    pub(crate) async fn play(&self, step: &Step) -> Result<Seen, String> {
-        let (who, key) = match step.agent {
-            Agent::Stranger => ("a stranger", None),
-            Agent::Reporting => ("reporting", Some(&self.keys[0])),
-            Agent::Support => ("support", Some(&self.keys[1])),
-        };
-        let (status, answer) = self.post(step, key).await.map_err(|error| causes(&*error))?;
-        let result = &answer["result"];
-        let texts =
-            |list: &Value, key| list.as_array().into_iter().flatten().map(|it| text(&it[key])).collect::<Vec<_>>();
-        let (outcome, detail) = match [&answer["error"]["data"], &result["_meta"]["toolgate/error"]]
-            .into_iter()
-            .find(|it| it.is_object())
-        {
-            Some(error) => {
-                let wait = error.get("retryAfterMs").map(|ms| format!(" after {ms} ms")).unwrap_or_default();
-                let advice = text(error.get("hint").unwrap_or(&error["message"]));
-                (text(&error["error"]), format!("(HTTP {status}, {}{wait}) {advice}", text(&error["action"])))
-            }
-            None if result.is_null() || result["isError"] == true => ("an error".to_owned(), answer.to_string()),
-            None => {
-                let outcome = if result["_meta"]["toolgate/replayed"] == true { "replayed" } else { "ok" };
-                (
-                    outcome.to_owned(),
-                    texts(&result["tools"], "name").join(", ") + &texts(&result["content"], "text").join(" "),
-                )
-            }
-        };
-        Ok(Seen { request: format!("{who}: {} {}", step.tool, step.arguments), outcome, detail })
-    }
-
-    async fn post(&self, step: &Step, key: Option<&String>) -> Result<(u16, Value), Box<dyn std::error::Error>> {
-        let revision = Revision::STATELESS.as_str();
-        let mut params = json!({ "_meta": { meta::PROTOCOL_VERSION: revision, meta::CLIENT_CAPABILITIES: {} } });
-        let method = if step.arguments.is_empty() { step.tool } else { "tools/call" };
-        let mut request = http::Request::post(&self.url)
-            .header(CONTENT_TYPE, "application/json")
-            .header(headers::PROTOCOL_VERSION, revision)
-            .header(headers::METHOD, method);
-        if method == "tools/call" {
-            (params["name"], params["arguments"]) = (step.tool.into(), serde_json::from_str(step.arguments)?);
-            request = request.header(headers::NAME, step.tool);
-        }
-        if let Some(key) = key {
-            request = request.header(AUTHORIZATION, format!("Bearer {key}"));
-        }
-        let body = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        let response = self.client.send(request.body(body.to_string().into())?).await?;
-        Ok((response.status().as_u16(), serde_json::from_slice(&response.collect().await?.to_bytes())?))
-    }
-}
-
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}

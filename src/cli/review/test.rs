@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::output::{
-    BAD, Format, GOOD, NOTE, {self},
-};
+use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
 use crate::offline::{Report, Workbench};
 use crate::yaml::Problems;
@@ -14,17 +12,18 @@ use crate::yaml::Problems;
 /// Run the policy tests, without a network or a secret
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  toolgate test --junit report.xml")]
-pub(crate) struct Test {
+pub(crate) struct TestCommand {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlag,
 }
 
-impl Test {
+impl TestCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
-        let (workbench, mut problems) = (Workbench::open(config)?, Problems::default());
+        let workbench = Workbench::open(config)?;
+        let mut problems = Problems::default();
         let report = workbench.run_tests(&mut problems);
         let report = problems.or_fail(Some(report))?;
         if report.tests.is_empty() {
@@ -35,7 +34,11 @@ impl Test {
             std::fs::write(path, report.junit())
                 .map_err(|error| format!("cannot write {}: {error}", path.display()))?;
         }
-        if self.format.json { output::json(&json!(report)) } else { print(&report) }?;
+        if self.format.json {
+            output::json(&json!(report))?;
+        } else {
+            print(&report)?;
+        }
         if report.failures() == 0 { Ok(()) } else { Err(Error::Failed) }
     }
 }
@@ -43,11 +46,11 @@ impl Test {
 fn print(report: &Report) -> std::io::Result<()> {
     for test in &report.tests {
         if test.passed {
-            output::line(GOOD, "ok    ", &test.name)?;
+            output::line(SUCCESS, "ok    ", &test.name)?;
         } else {
-            output::line(BAD, "FAIL  ", &format!("{} ({})", test.name, test.source))?;
-            output::line(BAD, "", &format!("        expected  {}", test.expectation()))?;
-            output::line(BAD, "", &format!("        actual    {}", test.actual))?;
+            output::line(FAILURE, "FAIL  ", &format!("{} ({})", test.name, test.source))?;
+            output::line(FAILURE, "", &format!("        expected  {}", test.expectation()))?;
+            output::line(FAILURE, "", &format!("        actual    {}", test.actual))?;
         }
     }
     for unexercised in &report.unexercised {
@@ -55,5 +58,5 @@ fn print(report: &Report) -> std::io::Result<()> {
     }
     let failures = report.failures();
     let summary = format!("{} passed, {failures} failed", report.tests.len() - failures);
-    output::line(if failures == 0 { GOOD } else { BAD }, &summary, "")
+    output::line(if failures == 0 { SUCCESS } else { FAILURE }, &summary, "")
 }

@@ -21,13 +21,17 @@ pub(crate) struct CallerFlags {
     #[arg(long = "scope", value_name = "SCOPE")]
     scopes: Vec<String>,
     /// A claim, whose value is JSON or else text; repeat for several
-    #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = pair)]
+    #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     claims: Vec<(String, Value)>,
 }
 
 impl CallerFlags {
     pub(crate) fn are_given(&self) -> bool {
-        self.subject.is_some() || self.issuer.is_some() || self.roles.len() + self.scopes.len() + self.claims.len() > 0
+        self.subject.is_some()
+            || self.issuer.is_some()
+            || !self.roles.is_empty()
+            || !self.scopes.is_empty()
+            || !self.claims.is_empty()
     }
 
     pub(crate) fn person(self) -> Person {
@@ -36,7 +40,7 @@ impl CallerFlags {
     }
 }
 
-pub(crate) fn pair(text: &str) -> Result<(String, Value), &'static str> {
+pub(crate) fn parse_name_value(text: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE")?;
     Ok((name.to_owned(), json::parse(value.as_bytes()).unwrap_or_else(|_| value.into())))
 }

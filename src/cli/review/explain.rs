@@ -4,10 +4,8 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::caller::{CallerFlags, pair};
-use super::output::{
-    BAD, Format, GOOD, {self},
-};
+use super::caller::{CallerFlags, parse_name_value};
+use crate::cli::output::{self, FAILURE, FormatFlag, SUCCESS};
 use crate::error::Error;
 use crate::json;
 use crate::json::Object;
@@ -18,7 +16,7 @@ use crate::offline::{Answer, Kind, Trial, Workbench};
 #[command(
     after_help = "Example:\n  toolgate explain files read_text_file --role reader --args '{\"path\": \"/data/a.md\"}'"
 )]
-pub(crate) struct Explain {
+pub(crate) struct ExplainCommand {
     upstream: String,
     /// The tool
     name: String,
@@ -29,33 +27,37 @@ pub(crate) struct Explain {
     #[arg(long, conflicts_with = "prompt")]
     resource: bool,
     /// The arguments, as a JSON object
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = object)]
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_object)]
     args: Object,
     /// The time of the call (RFC 3339)
     #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
     now: Option<chrono::DateTime<chrono::FixedOffset>>,
     /// What a budget has already counted; repeat for several
-    #[arg(long, value_name = "ID=AMOUNT", value_parser = amount)]
+    #[arg(long, value_name = "ID=AMOUNT", value_parser = parse_amount)]
     spent: Vec<(String, f64)>,
     /// What the person says, if asked
     #[arg(long)]
     confirm: Option<Answer>,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlag,
     #[command(flatten)]
     caller: CallerFlags,
 }
 
-impl Explain {
+impl ExplainCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let workbench = Workbench::open(config)?;
         let policy = workbench.policy(&self.upstream)?;
+        let kind = if self.prompt {
+            Kind::Prompt
+        } else if self.resource {
+            Kind::Resource
+        } else {
+            Kind::Tool
+        };
         let trial = Trial {
             caller: self.caller.person().into_caller(&workbench.config),
-            kind: [(self.prompt, Kind::Prompt), (self.resource, Kind::Resource)]
-                .into_iter()
-                .find(|it| it.0)
-                .map_or(Kind::Tool, |it| it.1),
+            kind,
             upstream: self.upstream,
             name: self.name,
             arguments: self.args,
@@ -68,22 +70,24 @@ impl Explain {
         if self.format.json {
             return Ok(output::json(&json!({ "decision": decision, "rules": rules }))?);
         }
-        match rules.is_empty() {
-            true => output::text("No rule names it.")?,
-            false => output::table(&["rule", "kind", "result", "source", "why"], &rules)?,
+        if rules.is_empty() {
+            output::text("No rule names it.")?;
+        } else {
+            output::table(&["rule", "kind", "result", "source", "why"], &rules)?;
         }
         output::text("")?;
-        Ok(output::line(if decision.outcome == "allow" { GOOD } else { BAD }, &decision.to_string(), "")?)
+        Ok(output::line(if decision.outcome == "allow" { SUCCESS } else { FAILURE }, &decision.to_string(), "")?)
     }
 }
 
-fn object(text: &str) -> Result<Object, String> {
+fn parse_object(text: &str) -> Result<Object, String> {
     match json::parse(text.as_bytes()).map_err(|error| error.to_string())? {
         Value::Object(object) => Ok(object),
         _ => Err("it must be a JSON object".to_owned()),
     }
 }
 
-fn amount(text: &str) -> Result<(String, f64), &'static str> {
-    pair(text).and_then(|(id, amount)| Ok((id, amount.as_f64().ok_or("the amount must be a number")?)))
+fn parse_amount(text: &str) -> Result<(String, f64), &'static str> {
+    let (id, amount) = parse_name_value(text)?;
+    Ok((id, amount.as_f64().ok_or("the amount must be a number")?))
 }

@@ -1,6 +1,6 @@
 //! `toolgate schema`.
 
-use super::output;
+use crate::cli::output;
 use crate::error::Error;
 use crate::yaml::schema_of;
 use crate::{config, offline, policy};
@@ -8,23 +8,24 @@ use crate::{config, offline, policy};
 /// Print the JSON Schema of a kind of file, for an editor
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  toolgate schema policy > policy.schema.json")]
-pub(crate) struct Schema {
-    of: Kind,
+pub(crate) struct SchemaCommand {
+    of: FileKind,
 }
 
 #[derive(Clone, clap::ValueEnum)]
-enum Kind {
+enum FileKind {
     Config,
     Policy,
     Test,
 }
 
-impl Schema {
+impl SchemaCommand {
     pub(crate) fn run(self) -> Result<(), Error> {
-        Ok(output::json(&match self.of {
-            Kind::Config => schema_of::<config::ConfigFile>(),
-            Kind::Policy => schema_of::<policy::spec::File>(),
-            Kind::Test => schema_of::<offline::TestFile>(),
-        })?)
+        let schema = match self.of {
+            FileKind::Config => schema_of::<config::ConfigFile>(),
+            FileKind::Policy => schema_of::<policy::spec::File>(),
+            FileKind::Test => schema_of::<offline::TestFile>(),
+        };
+        Ok(output::json(&schema)?)
     }
 }

@@ -4,9 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::output::{
-    BAD, Format, GOOD, NOTE, count, {self},
-};
+use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS, count};
 use crate::error::Error;
 use crate::offline::Workbench;
 use crate::yaml::Problems;
@@ -14,36 +12,45 @@ use crate::yaml::Problems;
 /// Check the config and the policies, without a network or a secret
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  toolgate check --strict")]
-pub(crate) struct Check {
+pub(crate) struct CheckCommand {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlag,
 }
 
-impl Check {
+impl CheckCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let mut problems = Problems::default();
         let workbench = Workbench::load(config, &mut problems);
-        workbench.iter().for_each(|workbench| workbench.lint(&mut problems));
+        if let Some(workbench) = &workbench {
+            workbench.lint(&mut problems);
+        }
         let found: Vec<_> = problems.sorted().into_iter().map(|problem| problem.to_json()).collect();
         let errors = found.iter().filter(|problem| problem["severity"] == "error").count();
-        let (warnings, ok) = (found.len() - errors, errors == 0 && (!self.strict || found.is_empty()));
+        let warnings = found.len() - errors;
+        let ok = if self.strict { found.is_empty() } else { errors == 0 };
         if self.format.json {
             output::json(&json!({ "ok": ok, "errors": errors, "warnings": warnings, "problems": found }))?;
         } else {
             output::problems(&mut anstream::stdout(), &problems)?;
-            for name in workbench.iter().flat_map(|it| it.config.upstreams.keys().filter(|name| !it.is_pinned(name))) {
-                let note =
-                    format!(": `{name}` has no lock file, so its tool names go unchecked; run `toolgate pin {name}`");
-                output::line(NOTE, "note", &note)?;
+            if let Some(workbench) = &workbench {
+                note_missing_lock_files(workbench)?;
             }
             let files = count(workbench.map_or(0, |workbench| workbench.policies.files), "policy file");
             let summary =
                 format!(": {}, {} in the config and {files}", count(errors, "error"), count(warnings, "warning"));
-            output::line(if ok { GOOD } else { BAD }, if ok { "ok" } else { "failed" }, &summary)?;
+            output::line(if ok { SUCCESS } else { FAILURE }, if ok { "ok" } else { "failed" }, &summary)?;
         }
         if ok { Ok(()) } else { Err(Error::Failed) }
     }
+}
+
+fn note_missing_lock_files(workbench: &Workbench) -> std::io::Result<()> {
+    for name in workbench.config.upstreams.keys().filter(|name| !workbench.is_pinned(name)) {
+        let note = format!(": `{name}` has no lock file, so its tool names go unchecked; run `toolgate pin {name}`");
+        output::line(NOTE, "note", &note)?;
+    }
+    Ok(())
 }

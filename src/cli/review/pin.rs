@@ -5,16 +5,12 @@ use std::path::Path;
 use serde_json::json;
 
 use super::caller::CallerFlags;
-use super::files::replace;
-use super::output::{
-    BAD, Format, GOOD, NOTE, PLAIN, STRONG, count, {self},
-};
 use crate::catalog::pins::LockFile;
+use crate::cli::atomic_write::write_atomically;
+use crate::cli::output::{self, BOLD, FAILURE, FormatFlag, NOTE, PLAIN, SUCCESS, count};
 use crate::config::{Config, Environment};
 use crate::error::Error;
-use crate::offline::{
-    Change, {self},
-};
+use crate::offline::{self, Change};
 use crate::yaml::Problems;
 
 /// Record a server's tool definitions as reviewed, or show how they have changed
@@ -24,27 +20,29 @@ use crate::yaml::Problems;
 #[command(
     after_help = "Examples:\n  toolgate pin orders --check   Read what has changed\n  toolgate pin orders           Accept it"
 )]
-pub(crate) struct Pin {
+pub(crate) struct PinCommand {
     /// The upstream [default: all]
     name: Option<String>,
     /// Write nothing, and fail if a tool has changed
     #[arg(long)]
     check: bool,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlag,
     #[command(flatten)]
     caller: CallerFlags,
 }
 
-impl Pin {
+impl PinCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
         let mut problems = Problems::default();
         let config = Config::load(config, Environment::Optional, &mut problems);
-        let (config, person) = (problems.or_fail(config)?, self.caller.person());
+        let config = problems.or_fail(config)?;
+        let person = self.caller.person();
         if let Some(name) = self.name.as_ref().filter(|name| !config.upstreams.contains_key(*name)) {
             return Err(offline::unknown_upstream(&config, name).into());
         }
-        let (mut report, mut is_current) = (Vec::new(), true);
+        let mut report = Vec::new();
+        let mut any_differs = false;
         for name in config.upstreams.keys().filter(|name| self.name.as_ref().is_none_or(|only| only == *name)) {
             let path = LockFile::path(&config, name);
             let old = LockFile::read(&path)?;
@@ -52,33 +50,37 @@ impl Pin {
             let changes = offline::changes(old.as_ref(), &new);
             let differs = old.is_none() || !changes.is_empty();
             if differs && !self.check {
-                replace(&path, &new.to_text())?;
+                write_atomically(&path, &new.to_text())?;
             }
-            is_current &= !differs;
+            any_differs |= differs;
             if !self.format.json {
                 print(&changes)?;
-                let (style, verdict) = match (differs, self.check) {
-                    (false, _) => (GOOD, "as reviewed in".to_owned()),
-                    (true, true) => (BAD, format!("{} against", count(changes.len(), "change"))),
-                    (true, false) => (GOOD, format!("{} written to", count(changes.len(), "change"))),
+                let (style, summary) = match (differs, self.check) {
+                    (false, _) => (SUCCESS, "as reviewed in".to_owned()),
+                    (true, true) => (FAILURE, format!("{} against", count(changes.len(), "change"))),
+                    (true, false) => (SUCCESS, format!("{} written to", count(changes.len(), "change"))),
                 };
-                output::line(style, name, &format!(": {verdict} {}", path.display()))?;
+                output::line(style, name, &format!(": {summary} {}", path.display()))?;
             }
             report.push(json!({ "upstream": name, "file": path.to_string_lossy(), "changes": changes }));
         }
         if self.format.json {
             output::json(&report.into())?;
         }
-        if is_current || !self.check { Ok(()) } else { Err(Error::Failed) }
+        if self.check && any_differs { Err(Error::Failed) } else { Ok(()) }
     }
 }
 
 fn print(changes: &[Change]) -> std::io::Result<()> {
     for Change { tool, change, diff } in changes {
-        output::line(if *change == "changed" { NOTE } else { STRONG }, change, &format!(" {tool}"))?;
+        output::line(if *change == "changed" { NOTE } else { BOLD }, change, &format!(" {tool}"))?;
         for line in diff {
-            let style = [('+', GOOD), ('-', BAD)].into_iter().find(|(sign, _)| line.starts_with(*sign));
-            output::line(style.map_or(PLAIN, |(_, style)| style), &format!("  {line}"), "")?;
+            let style = match line.chars().next() {
+                Some('+') => SUCCESS,
+                Some('-') => FAILURE,
+                _ => PLAIN,
+            };
+            output::line(style, &format!("  {line}"), "")?;
         }
     }
     Ok(())

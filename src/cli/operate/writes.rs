@@ -4,21 +4,19 @@ use std::path::Path;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::order;
-use super::output::{
-    Format, GOOD, STRONG, {self},
-};
+use super::client;
 use crate::admin::{AdminCommand, Resolution};
+use crate::cli::output::{self, BOLD, FormatFlag, SUCCESS};
 use crate::error::Error;
 use crate::store::{RecordFilter, RecordId, RecordState};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Writes {
+pub(crate) enum WritesCommand {
     /// List write records, oldest first
     #[command(after_help = "Example:\n  toolgate writes list --state unknown")]
     List {
         /// Only records in this state
-        #[arg(long, value_parser = state())]
+        #[arg(long, value_parser = state_parser())]
         state: Option<RecordState>,
         /// Only writes to this upstream
         #[arg(long)]
@@ -30,24 +28,24 @@ pub(crate) enum Writes {
         #[arg(long)]
         subject: Option<String>,
         #[command(flatten)]
-        format: Format,
+        format: FormatFlag,
     },
     /// Show one record and its result
     Show {
         /// A record's id, or the requestId of a call that used it
-        #[arg(value_parser = record_id)]
+        #[arg(value_parser = parse_record_id)]
         id: RecordId,
         #[command(flatten)]
-        format: Format,
+        format: FormatFlag,
     },
     /// Settle a record, once you know what became of its write
     #[command(after_help = "Example:\n  toolgate writes resolve REQUEST_ID --done --note 'refund found in the ledger'")]
     Resolve {
         /// A record's id, or the requestId of a call that used it
-        #[arg(value_parser = record_id)]
+        #[arg(value_parser = parse_record_id)]
         id: RecordId,
         #[command(flatten)]
-        verdict: Verdict,
+        flags: ResolutionFlags,
         /// Act only if the record still has this owner, as `show` printed it
         #[arg(long)]
         owner: Option<String>,
@@ -55,13 +53,13 @@ pub(crate) enum Writes {
         #[arg(long)]
         note: Option<String>,
         #[command(flatten)]
-        format: Format,
+        format: FormatFlag,
     },
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub(crate) struct Verdict {
+pub(crate) struct ResolutionFlags {
     /// The write took effect: retries get ALREADY_DONE
     #[arg(long)]
     done: bool,
@@ -73,41 +71,47 @@ pub(crate) struct Verdict {
     clear_error: bool,
 }
 
-impl Writes {
+impl WritesCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
-        let config = order::config(config)?;
+        let config = client::load_config(config)?;
         match self {
             Self::List { state, upstream, tool, subject, format } => {
-                match order::give(&config, AdminCommand::List(RecordFilter { state, upstream, tool, subject })).await? {
+                match client::execute(&config, AdminCommand::List(RecordFilter { state, upstream, tool, subject }))
+                    .await?
+                {
                     serde_json::Value::Array(records) if !format.json => {
                         output::table(&["id", "state", "claimed_at", "upstream", "tool", "subject"], &records)?;
                     }
                     records => output::json(&records)?,
                 }
             }
-            Self::Show { id, format } => match order::give(&config, AdminCommand::Show(id)).await? {
+            Self::Show { id, format } => match client::execute(&config, AdminCommand::Show(id)).await? {
                 serde_json::Value::Object(record) if !format.json => {
-                    record.iter().try_for_each(|(key, value)| {
-                        output::line(STRONG, &format!("{key:12}"), &output::cell(value))
-                    })?;
+                    for (key, value) in &record {
+                        output::line(BOLD, &format!("{key:12}"), &output::cell(value))?;
+                    }
                 }
                 record => output::json(&record)?,
             },
-            Self::Resolve { id, verdict, owner, note, format } => {
-                let (resolution, next) = match verdict {
-                    Verdict { done: true, .. } => (Resolution::Done, "Retries get ALREADY_DONE."),
-                    Verdict { not_run: true, .. } => (Resolution::NotRun, "The next retry runs the write."),
+            Self::Resolve { id, flags, owner, note, format } => {
+                let (resolution, consequence) = match flags {
+                    ResolutionFlags { done: true, .. } => (Resolution::Done, "Retries get ALREADY_DONE."),
+                    ResolutionFlags { not_run: true, .. } => (Resolution::NotRun, "The next retry runs the write."),
                     _ => (Resolution::ClearError, "The next retry runs the write."),
                 };
-                let settled = order::give(&config, AdminCommand::Resolve { id, resolution, owner, note }).await?;
-                if format.json { output::json(&settled) } else { output::line(GOOD, "Settled. ", next) }?;
+                let settled = client::execute(&config, AdminCommand::Resolve { id, resolution, owner, note }).await?;
+                if format.json {
+                    output::json(&settled)?;
+                } else {
+                    output::line(SUCCESS, "Settled. ", consequence)?;
+                }
             }
         }
         Ok(())
     }
 }
 
-fn state() -> impl TypedValueParser<Value = RecordState> {
+fn state_parser() -> impl TypedValueParser<Value = RecordState> {
     PossibleValuesParser::new(
         [RecordState::Running, RecordState::Waiting, RecordState::Unknown, RecordState::Done].map(RecordState::as_str),
     )
@@ -115,7 +119,7 @@ fn state() -> impl TypedValueParser<Value = RecordState> {
 }
 
 /// A keyed write's request id ends in its record's id.
-fn record_id(text: &str) -> Result<RecordId, &'static str> {
+fn parse_record_id(text: &str) -> Result<RecordId, &'static str> {
     RecordId::parse(text.trim().rsplit('.').next().unwrap_or_default())
         .ok_or("this names no record; a call without an idempotency key has none, only its audit line")
 }

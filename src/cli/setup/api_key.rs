@@ -2,17 +2,15 @@
 
 use serde_json::json;
 
-use super::output::{
-    Format, {self},
-};
 use crate::auth::NewKey;
+use crate::cli::output::{self, FormatFlag};
 use crate::error::Error;
 use crate::yaml::splice::flow;
 
 /// Make an API key, and print the config entry that holds its hash
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  toolgate api-key nightly-report --role reporting --expires 2030-01-01T00:00:00Z")]
-pub(crate) struct ApiKey {
+pub(crate) struct ApiKeyCommand {
     /// Whose key it is
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     subject: String,
@@ -26,10 +24,10 @@ pub(crate) struct ApiKey {
     #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
     expires: Option<chrono::DateTime<chrono::FixedOffset>>,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlag,
 }
 
-impl ApiKey {
+impl ApiKeyCommand {
     pub(crate) fn run(self) -> Result<(), Error> {
         let NewKey { key, mut entry } = NewKey::new(&self.subject, &self.roles, &self.scopes);
         if let Some(expires) = self.expires {

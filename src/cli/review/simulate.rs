@@ -6,33 +6,37 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::output::{
-    Format, STRONG, {self},
-};
+use crate::cli::output::{self, BOLD, FormatFlag};
 use crate::error::Error;
 use crate::offline::{Simulation, Workbench};
 
 /// Replay an audit log against the policies as they are now
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  toolgate simulate audit.jsonl\n  zcat audit.jsonl.gz | toolgate simulate -")]
-pub(crate) struct Simulate {
+pub(crate) struct SimulateCommand {
     /// The audit log, or - for standard input
     log: PathBuf,
     #[command(flatten)]
-    format: Format,
+    format: FormatFlag,
 }
 
-impl Simulate {
+impl SimulateCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let workbench = Workbench::open(config)?;
-        let simulation = match self.log.as_os_str() == "-" {
-            true => workbench.simulate(std::io::stdin().lock()),
-            false => File::open(&self.log)
+        let simulation = if self.log.as_os_str() == "-" {
+            workbench.simulate(std::io::stdin().lock())
+        } else {
+            File::open(&self.log)
                 .map_err(|error| error.to_string())
-                .and_then(|log| workbench.simulate(BufReader::new(log))),
+                .and_then(|log| workbench.simulate(BufReader::new(log)))
         };
         let simulation = simulation.map_err(|cause| format!("{}: {cause}", self.log.display()))?;
-        Ok(if self.format.json { output::json(&json!(simulation)) } else { print(&simulation) }?)
+        if self.format.json {
+            output::json(&json!(simulation))?;
+        } else {
+            print(&simulation)?;
+        }
+        Ok(())
     }
 }
 
@@ -45,9 +49,9 @@ fn print(Simulation { unchanged, skipped, findings }: &Simulation) -> std::io::R
     let total =
         |change| findings.iter().filter(|group| group.change == change).map(|group| group.requests).sum::<usize>();
     let changes = ["newly allowed", "newly refused", "cannot tell"].map(|change| format!("{} {change}", total(change)));
-    output::line(STRONG, &changes.join(", "), &format!(", {unchanged} unchanged, {skipped} not decided by a policy"))?;
-    match total("cannot tell") {
-        0 => Ok(()),
-        _ => output::text("To record more, set `audit.arguments` and `audit.claims` in the config."),
+    output::line(BOLD, &changes.join(", "), &format!(", {unchanged} unchanged, {skipped} not decided by a policy"))?;
+    if total("cannot tell") > 0 {
+        output::text("To record more, set `audit.arguments` and `audit.claims` in the config.")?;
     }
+    Ok(())
 }

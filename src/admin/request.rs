@@ -1,0 +1,54 @@
+//! An operator's command. Its JSON form is what the command line sends to a running gateway.
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::{Counter, RecordFilter, RecordId};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AdminRequest {
+    /// The operator's user name, for the audit log.
+    pub by: String,
+    pub command: AdminCommand,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum AdminCommand {
+    List(RecordFilter),
+    Show(RecordId),
+    Resolve { id: RecordId, resolution: Resolution, owner: Option<String>, note: Option<String> },
+    Budgets(BudgetFilter),
+    Reset(BudgetFilter),
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Resolution {
+    Done,
+    NotRun,
+    ClearError,
+}
+
+/// Selects budget counters. A field that is `None` matches every counter.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct BudgetFilter {
+    pub upstream: Option<String>,
+    pub id: Option<String>,
+    pub holder: Option<String>,
+}
+
+impl AdminCommand {
+    pub(crate) fn changes_store(&self) -> bool {
+        matches!(self, Self::Resolve { .. } | Self::Reset(_))
+    }
+}
+
+impl BudgetFilter {
+    /// The gateway's internal counters never match. A holder matches by its label or by its key.
+    pub(super) fn matches(&self, counter: &Counter) -> bool {
+        let same = |wanted: &Option<String>, found: &String| wanted.as_ref().is_none_or(|wanted| wanted == found);
+        !counter.is_own()
+            && same(&self.upstream, &counter.upstream)
+            && same(&self.id, &counter.id)
+            && (same(&self.holder, &counter.label) || same(&self.holder, &counter.holder))
+    }
+}

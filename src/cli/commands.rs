@@ -1,0 +1,116 @@
+//! Parses the arguments, runs the chosen command, and turns its result into an exit code.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use tracing::Level;
+
+use super::operate::{BudgetsCommand, WritesCommand};
+use super::output;
+use super::review::{AccessCommand, CheckCommand, ExplainCommand, PinCommand, SimulateCommand, TestCommand};
+use super::setup::{ApiKeyCommand, DemoCommand, InitCommand, SchemaCommand};
+use crate::error::Error;
+use crate::{server, telemetry};
+
+/// Makes a third-party MCP server safe to hand to an agent
+#[derive(Parser)]
+#[command(
+    name = "toolgate",
+    version,
+    after_help = "\
+Examples:
+  toolgate demo                                        See each safeguard at work
+  toolgate init docs --url http://127.0.0.1:9000/mcp   Put a server behind the gateway
+  toolgate check && toolgate test && toolgate run"
+)]
+struct CommandLine {
+    /// The config file
+    #[arg(short, long, global = true, value_name = "FILE", env = "TOOLGATE_CONFIG", default_value = "toolgate.yaml")]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(DemoCommand),
+    /// Run the gateway
+    ///
+    /// It reloads when its files change and on SIGHUP, and stops gracefully on SIGTERM.
+    Run {
+        /// error, warn, info, debug or trace
+        #[arg(long, value_name = "LEVEL", env = "TOOLGATE_LOG", default_value = "info")]
+        log: Level,
+    },
+    Init(InitCommand),
+    Check(CheckCommand),
+    Test(TestCommand),
+    Explain(ExplainCommand),
+    Access(AccessCommand),
+    Simulate(SimulateCommand),
+    Pin(PinCommand),
+    ApiKey(ApiKeyCommand),
+    /// Inspect write records and settle unknown outcomes
+    #[command(subcommand)]
+    Writes(WritesCommand),
+    /// Inspect and reset budgets
+    #[command(subcommand)]
+    Budgets(BudgetsCommand),
+    Schema(SchemaCommand),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(toolgate completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+pub(crate) fn main() -> ExitCode {
+    let CommandLine { config, command } = CommandLine::parse();
+    let result = match command {
+        Command::Demo(demo) => block_on(Level::WARN, demo.run()),
+        Command::Run { log } => block_on(log, server::run(&config)),
+        Command::Init(init) => block_on(Level::INFO, init.run(&config)),
+        Command::Check(check) => check.run(&config),
+        Command::Test(test) => test.run(&config),
+        Command::Explain(explain) => explain.run(&config),
+        Command::Access(access) => access.run(&config),
+        Command::Simulate(simulate) => simulate.run(&config),
+        Command::Pin(pin) => block_on(Level::INFO, pin.run(&config)),
+        Command::ApiKey(api_key) => api_key.run(),
+        Command::Writes(writes) => block_on(Level::ERROR, writes.run(&config)),
+        Command::Budgets(budgets) => block_on(Level::ERROR, budgets.run(&config)),
+        Command::Schema(schema) => schema.run(),
+        Command::Completions { shell } => completions(shell),
+    };
+    match result {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Error::Files(problems)) => {
+            // There is nowhere to report a failure to write to standard error.
+            let _ = output::problems(&mut anstream::stderr(), &problems);
+        }
+        Err(Error::Message(message)) => output::error(&message),
+        Err(Error::Failed | Error::ClosedPipe) => {}
+    }
+    ExitCode::FAILURE
+}
+
+/// Starts logging at level `log`, and runs an async command to its end on a new runtime.
+fn block_on(log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    telemetry::start_logs(log);
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<(), Error> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut CommandLine::command(), "toolgate", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}

@@ -1,0 +1,16 @@
+//! Commands for checking and reviewing policies and tool definitions.
+
+mod access;
+mod caller;
+mod check;
+mod explain;
+mod pin;
+mod simulate;
+mod test;
+
+pub(super) use self::access::AccessCommand;
+pub(super) use self::check::CheckCommand;
+pub(super) use self::explain::ExplainCommand;
+pub(super) use self::pin::PinCommand;
+pub(super) use self::simulate::SimulateCommand;
+pub(super) use self::test::TestCommand;

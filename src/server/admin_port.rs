@@ -1,4 +1,4 @@
-//! The admin port: health, readiness and metrics. It changes nothing.
+//! The admin port: health, readiness and metrics. It is read-only.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,27 +16,32 @@ use super::listener::accept;
 use super::routes::plain;
 use crate::gateway::{Body, Gateway};
 
-const CONNECTIONS: usize = 256;
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_CONNECTIONS: usize = 256;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn serve(socket: TcpListener, gateway: Arc<Gateway>, unready: CancellationToken) {
-    let _ = socket.local_addr().map(|address| tracing::info!(%address, "the admin port is open"));
-    let room = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(place) = room.clone().acquire_owned().await {
-        let (stream, gateway, unready) = (accept(&socket).await, gateway.clone(), unready.clone());
+    if let Ok(address) = socket.local_addr() {
+        tracing::info!(%address, "the admin port is open");
+    }
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    while let Ok(permit) = permits.clone().acquire_owned().await {
+        let stream = accept(&socket).await;
+        let gateway = gateway.clone();
+        let unready = unready.clone();
         let service = service_fn(move |request: http::Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(answer(request.uri().path(), &gateway, unready.is_cancelled())))
+            std::future::ready(Ok::<_, Infallible>(respond(request.uri().path(), &gateway, unready.is_cancelled())))
         });
         tokio::spawn(async move {
             let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(PATIENCE, connection).await;
-            drop(place);
+            let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+            drop(permit);
         });
     }
 }
 
-/// Readiness ignores upstreams and the store: turning unready would take the working tools away too.
-fn answer(path: &str, gateway: &Gateway, is_stopping: bool) -> Response<Body> {
+/// Readiness ignores upstreams and the store: if one of them made the gateway unready, the tools that
+/// still work would become unreachable too.
+fn respond(path: &str, gateway: &Gateway, is_stopping: bool) -> Response<Body> {
     let text = |status, body| plain(status, "text/plain", body);
     match path {
         "/readyz" if is_stopping => text(StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),

@@ -20,66 +20,70 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::routes;
-use super::tls::Tls;
-use super::write_timeout::{
-    WriteTimeout, {self},
-};
+use super::tls::ServerTls;
+use super::write_timeout::{self, WriteTimeout};
 use crate::gateway::Gateway;
 
-/// For the TLS handshake, and again for the first request's headers.
-const FIRST_WORDS: Duration = Duration::from_secs(10);
-/// Longer than the 60 s after which load balancers close, so that they close first.
-const IDLE: Duration = Duration::from_secs(75);
-const MAX_HEAD: usize = 64 << 10;
-const FULL: &[u8] =
+/// The time allowed for the TLS handshake, and then again for the first request's headers.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the usual 60 s idle timeout of load balancers, so that they close a connection first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const OVERLOADED_RESPONSE: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 pub(crate) struct Listener {
     gateway: Arc<Gateway>,
-    tls: Option<Arc<Tls>>,
+    tls: Option<Arc<ServerTls>>,
     http: Builder<TokioExecutor>,
     closed: CancellationToken,
 }
 
 impl Listener {
-    pub(crate) fn new(gateway: Arc<Gateway>, tls: Option<Arc<Tls>>, closed: CancellationToken) -> Arc<Self> {
+    pub(crate) fn new(gateway: Arc<Gateway>, tls: Option<Arc<ServerTls>>, closed: CancellationToken) -> Arc<Self> {
         let mut http = Builder::new(TokioExecutor::new());
-        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
-        http.http2().timer(TokioTimer::new()).keep_alive_interval(IDLE).max_header_list_size(MAX_HEAD as u32);
+        http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
+        http.http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(IDLE_TIMEOUT)
+            .max_header_list_size(MAX_HEADER_BYTES as u32);
         Arc::new(Self { gateway, tls, http, closed })
     }
 
-    /// Ends once the listener is closed and its last connection has finished its requests.
+    /// Returns once the listener is closed and its last connection has finished its requests.
     pub(crate) async fn serve(self: Arc<Self>, socket: TcpListener) {
         let connections = TaskTracker::new();
         while let Some(stream) = self.closed.run_until_cancelled(accept(&socket)).await {
             if connections.len() >= self.gateway.snapshot().config.limits.connections() {
-                let _ = stream.into_std().and_then(|mut stream| io::Write::write(&mut stream, FULL));
+                let _ = stream.into_std().and_then(|mut stream| io::Write::write(&mut stream, OVERLOADED_RESPONSE));
                 continue;
             }
-            connections.spawn(self.clone().connect(stream));
+            connections.spawn(self.clone().handle_connection(stream));
         }
         drop(socket);
         connections.close();
         connections.wait().await;
     }
 
-    async fn connect(self: Arc<Self>, stream: TcpStream) {
+    async fn handle_connection(self: Arc<Self>, stream: TcpStream) {
         self.gateway.metrics.connections.inc();
         let _ = stream.set_nodelay(true);
         let stream = WriteTimeout::new(stream);
         match &self.tls {
-            None => self.speak(stream, None).await,
-            Some(tls) => Box::pin(self.speak_tls(tls, stream)).await,
+            None => self.serve_http(stream, None).await,
+            Some(tls) => Box::pin(self.serve_tls(tls, stream)).await,
         }
         self.gateway.metrics.connections.dec();
     }
 
-    async fn speak_tls(&self, tls: &Tls, stream: WriteTimeout) {
-        match timeout(FIRST_WORDS, tls.acceptor().accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
+    async fn serve_tls(&self, tls: &ServerTls, stream: WriteTimeout) {
+        match timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream))
+            .await
+            .unwrap_or_else(|elapsed| Err(elapsed.into()))
+        {
             Ok(stream) => {
                 let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
-                self.speak(stream, certificate.map(Arc::new)).await;
+                self.serve_http(stream, certificate.map(Arc::new)).await;
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::info!(%error, "a TLS handshake failed")
@@ -88,38 +92,41 @@ impl Listener {
         }
     }
 
-    async fn speak<Io>(&self, stream: Io, certificate: Option<Arc<CertificateDer<'static>>>)
+    async fn serve_http<Io>(&self, stream: Io, certificate: Option<Arc<CertificateDer<'static>>>)
     where
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let has_spoken = AtomicBool::new(false);
+        let has_request = AtomicBool::new(false);
         let service = service_fn(|request: http::Request<_>| {
-            has_spoken.store(true, Relaxed);
+            has_request.store(true, Relaxed);
             let version = request.version();
             routes::route(&self.gateway, request, certificate.clone())
-                .map_ok(move |response| response.map(|body| write_timeout::watch(body, version)))
+                .map_ok(move |response| response.map(|body| write_timeout::with_write_timeout(body, version)))
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
-        let silent = async {
-            sleep(FIRST_WORDS).await;
-            if has_spoken.load(Relaxed) {
+        let first_request_timeout = async {
+            sleep(HANDSHAKE_TIMEOUT).await;
+            if has_request.load(Relaxed) {
                 std::future::pending().await
             }
         };
-        // In a set, it is polled only when it has been woken, and not along with every request.
-        let mut ends = FuturesUnordered::from_iter([self.closed.run_until_cancelled(silent)]);
+        // `FuturesUnordered` polls this future only when it has been woken, and not with every request.
+        let mut close_signal = FuturesUnordered::from_iter([self.closed.run_until_cancelled(first_request_timeout)]);
         tokio::select! {
-            biased;
-            _ = &mut connection => return,
-            ended = ends.select_next_some() => match ended {
-                Some(()) => return,
-                None => connection.as_mut().graceful_shutdown(),
-            },
-        }
+                    biased;
+                    _ = &mut connection => return,
+                    reason = close_signal.select_next_some() => match reason {
+        // The client sent no request in time.
+                        Some(()) => return,
+        // The listener is closing, so the requests in flight may finish.
+                        None => connection.as_mut().graceful_shutdown(),
+                    },
+                }
         let _ = connection.await;
     }
 }
 
+/// Waits for the next connection. After an error, such as running out of descriptors, it pauses and retries.
 pub(crate) async fn accept(socket: &TcpListener) -> TcpStream {
     loop {
         match socket.accept().await {

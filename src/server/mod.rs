@@ -1,7 +1,7 @@
 //! The process around the gateway: listeners, routes, reloads and shutdown.
 
 mod admin_port;
-mod changes;
+mod file_changes;
 mod listener;
 mod reload;
 mod routes;
@@ -19,43 +19,41 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::listener::Listener;
 use self::reload::Reloader;
-use self::tls::Tls;
+use self::tls::ServerTls;
 use crate::admin;
-use crate::config::{
-    Config, Environment, {self},
-};
+use crate::config::{self, Config, Environment};
 use crate::error::Error;
 use crate::gateway::{Gateway, Snapshot};
 use crate::yaml::Problems;
 
 /// Serves until SIGTERM or SIGINT.
 pub(crate) async fn run(path: &Path) -> Result<(), Error> {
-    let [mut terminate, mut interrupt, hangup] =
-        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?];
-    // The usual soft limit of 1,024 descriptors is far below `limits.connections`.
-    let descriptors = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
+    raise_open_file_limit();
 
     let mut problems = Problems::default();
     let Some(config) = Config::load(path, Environment::Required, &mut problems) else { return Err(problems.into()) };
-    let seen = changes::fingerprint(path, &config.policy_path());
+    let fingerprint = file_changes::config_fingerprint(path, &config.policy_path());
     let Ok(address) = config.listen_address() else { return Err(problems.into()) };
     let mut snapshot = Snapshot::first(config, problems)?;
-    let tls = Tls::load(&snapshot.config)?.map(Arc::new);
+    let tls = ServerTls::load(&snapshot.config)?.map(Arc::new);
     let socket = bind(address)?;
     snapshot.serve_at(format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?));
     let admin_address = snapshot.config.admin.as_ref().map(|admin| config::address(&admin.listen)).transpose()?;
     let admin_socket = admin_address.map(bind).transpose()?;
 
     let gateway = Gateway::start(snapshot).await?;
-    let (unready, closed) = (CancellationToken::new(), CancellationToken::new());
-    let _operator = admin::listen(&gateway.snapshot().config, &gateway.ledger, &gateway.audit)?;
-    let _admin = admin_socket.map(|socket| {
+    let unready = CancellationToken::new();
+    let closed = CancellationToken::new();
+    let _operator_socket = admin::listen(&gateway.snapshot().config, &gateway.ledger, &gateway.audit)?;
+    let _admin_port = admin_socket.map(|socket| {
         AbortOnDropHandle::new(tokio::spawn(admin_port::serve(socket, gateway.clone(), unready.clone())))
     });
-    let reloader = Reloader::new(gateway.clone(), tls.clone(), seen);
+    let reloader = Reloader::new(gateway.clone(), tls.clone(), fingerprint);
     let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
-    announce(&gateway.snapshot(), &socket)?;
+    log_endpoints(&gateway.snapshot(), &socket)?;
     let serving = tokio::spawn(Listener::new(gateway.clone(), tls, closed.clone()).serve(socket));
 
     tokio::select! {
@@ -70,6 +68,12 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     Ok(gateway.stop(shutdown.grace.0, async { drop(serving.await) }).await?)
 }
 
+/// The usual soft limit of 1,024 descriptors is far below `limits.connections`.
+fn raise_open_file_limit() {
+    let descriptors = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors });
+}
+
 fn bind(address: std::net::SocketAddr) -> Result<TcpListener, String> {
     let listen = || {
         let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
@@ -80,12 +84,14 @@ fn bind(address: std::net::SocketAddr) -> Result<TcpListener, String> {
     listen().map_err(|error| format!("cannot listen on {address}: {error}"))
 }
 
-fn announce(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<()> {
+fn log_endpoints(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<()> {
     for name in snapshot.config.upstreams.keys() {
         tracing::info!(url = %format!("{}/mcp/{name}", snapshot.public_url), "serving");
         if snapshot.endpoint(name).is_some_and(|endpoint| endpoint.policy.rules.is_empty()) {
             tracing::warn!(upstream = name, "no rule governs this upstream, so it allows nothing");
         }
     }
-    socket.local_addr().map(|address| tracing::info!(%address, "listening"))
+    let address = socket.local_addr()?;
+    tracing::info!(%address, "listening");
+    Ok(())
 }

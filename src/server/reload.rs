@@ -1,4 +1,4 @@
-//! Takes up changed config, policy and lock files.
+//! Reloads changed config, policy and lock files.
 //!
 //! The files are polled through their paths. That follows a ConfigMap's swapped symlink, and works on
 //! file systems that send no events.
@@ -9,66 +9,92 @@ use std::time::Duration;
 
 use tokio::signal::unix::Signal;
 
-use super::changes::fingerprint;
-use super::tls::Tls;
+use super::file_changes::config_fingerprint;
+use super::tls::ServerTls;
 use crate::config::{Config, Environment};
 use crate::crypto::digest::Digest;
 use crate::gateway::{Gateway, Snapshot};
 use crate::yaml::Problems;
 
-/// A change is taken up once it has stood this long, because half a policy can be a valid one.
-const POLL: Duration = Duration::from_secs(1);
+/// A change is loaded once the files have been stable for this long, because a half-written policy can be valid.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// These settings take effect only at start-up.
+const RESTART_ONLY_SETTINGS: [&str; 8] = [
+    "/listen",
+    "/tls",
+    "/admin",
+    "/store/file",
+    "/store/redis",
+    "/audit/file",
+    "/limits/buffered",
+    "/auth/client_certificates/ca_file",
+];
+
+/// A refused reload logs at most this many of its errors.
+const MAX_LOGGED_PROBLEMS: usize = 20;
 
 pub(crate) struct Reloader {
     gateway: Arc<Gateway>,
-    tls: Option<Arc<Tls>>,
-    /// Settings that need a restart are compared with these.
-    started_with: Vec<(&'static str, String)>,
+    tls: Option<Arc<ServerTls>>,
+    /// The values of [`RESTART_ONLY_SETTINGS`] at start-up.
+    started_with: [String; RESTART_ONLY_SETTINGS.len()],
     /// Where the latest config looks for policies, even if it was refused.
     policies: PathBuf,
-    tried: Digest,
-    polled: Digest,
+    /// The fingerprint of the files at the last reload, whether or not it succeeded.
+    last_attempted: Digest,
+    last_polled: Digest,
 }
 
 impl Reloader {
-    pub(crate) fn new(gateway: Arc<Gateway>, tls: Option<Arc<Tls>>, seen: Digest) -> Self {
+    pub(crate) fn new(gateway: Arc<Gateway>, tls: Option<Arc<ServerTls>>, fingerprint: Digest) -> Self {
         let snapshot = gateway.snapshot();
-        let (started_with, policies) = (fixed_settings(&snapshot.config), snapshot.config.policy_path());
-        Self { gateway, tls, started_with, policies, tried: seen, polled: seen }
+        let started_with = restart_only_settings(&snapshot.config);
+        let policies = snapshot.config.policy_path();
+        Self { gateway, tls, started_with, policies, last_attempted: fingerprint, last_polled: fingerprint }
     }
 
     pub(crate) async fn watch(mut self, mut hangup: Signal) {
         loop {
-            let forced = tokio::time::timeout(POLL, hangup.recv()).await.is_ok();
-            let step = tokio::task::spawn_blocking(move || {
-                self.step(forced);
+            let forced = tokio::time::timeout(POLL_INTERVAL, hangup.recv()).await.is_ok();
+            let polling = tokio::task::spawn_blocking(move || {
+                self.poll(forced);
                 self
             });
-            let Ok(stepped) = step.await else { return tracing::error!("reloading has stopped; restart the gateway") };
-            self = stepped;
+            let Ok(reloader) = polling.await else {
+                tracing::error!("reloading has stopped; restart the gateway");
+                return;
+            };
+            self = reloader;
         }
     }
 
-    fn step(&mut self, forced: bool) {
-        self.tls.iter().for_each(|tls| tls.refresh());
+    fn poll(&mut self, forced: bool) {
+        if let Some(tls) = &self.tls {
+            tls.refresh();
+        }
         let old = self.gateway.snapshot();
-        let (path, policies) = (old.config.source().path(), self.policies.clone());
-        let now = fingerprint(path, &policies);
-        let settled = std::mem::replace(&mut self.polled, now) == now;
-        if !forced && (!settled || now == self.tried) {
+        let path = old.config.source().path();
+        let policies = self.policies.clone();
+        let fingerprint = config_fingerprint(path, &policies);
+        let is_stable = std::mem::replace(&mut self.last_polled, fingerprint) == fingerprint;
+        if !forced && (!is_stable || fingerprint == self.last_attempted) {
             return;
         }
         let next = self.load(&old);
-        if fingerprint(path, &policies) != now {
+        // The files changed while they were being read. A later poll loads them again.
+        if config_fingerprint(path, &policies) != fingerprint {
             return;
         }
-        self.tried = now;
+        self.last_attempted = fingerprint;
         let ok = next.is_ok();
         match next {
             Ok(snapshot) => self.adopt(snapshot),
-            Err(problems) => problems.sorted().into_iter().take(20).for_each(|problem| {
-                tracing::error!(%problem, "the reload is refused, and the old config and policies stay in force");
-            }),
+            Err(problems) => {
+                for problem in problems.sorted().into_iter().take(MAX_LOGGED_PROBLEMS) {
+                    tracing::error!(%problem, "the reload is refused, and the old config and policies stay in force");
+                }
+            }
         }
         self.gateway.metrics.reloaded(ok);
     }
@@ -83,8 +109,9 @@ impl Reloader {
     }
 
     fn adopt(&self, snapshot: Snapshot) {
-        for ((setting, now), (_, then)) in fixed_settings(&snapshot.config).iter().zip(&self.started_with) {
-            if now != then {
+        let values = restart_only_settings(&snapshot.config);
+        for (index, setting) in RESTART_ONLY_SETTINGS.iter().enumerate() {
+            if values[index] != self.started_with[index] {
                 tracing::warn!(setting, "this setting has changed, and takes effect only after a restart");
             }
         }
@@ -93,17 +120,7 @@ impl Reloader {
     }
 }
 
-fn fixed_settings(config: &Config) -> Vec<(&'static str, String)> {
-    let settings = [
-        "/listen",
-        "/tls",
-        "/admin",
-        "/store/file",
-        "/store/redis",
-        "/audit/file",
-        "/limits/buffered",
-        "/auth/client_certificates/ca_file",
-    ];
-    let value = |pointer| config.source().value.pointer(pointer).map(ToString::to_string).unwrap_or_default();
-    settings.into_iter().map(|pointer| (pointer, value(pointer))).collect()
+fn restart_only_settings(config: &Config) -> [String; RESTART_ONLY_SETTINGS.len()] {
+    RESTART_ONLY_SETTINGS
+        .map(|pointer| config.source().value.pointer(pointer).map(ToString::to_string).unwrap_or_default())
 }

@@ -24,6 +24,7 @@ use crate::net::tls;
 use crate::text::causes;
 
 const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Traces {
@@ -39,31 +40,35 @@ pub(crate) struct TraceSpan {
 }
 
 impl Traces {
-    /// `None` unless the standard variables name somewhere to export to.
+    /// `None` unless the standard variables turn the export on.
     pub(crate) fn from_env() -> Result<Option<Self>, String> {
         let var = |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
         let otlp =
             |name| var(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| var(&format!("EXPORTER_OTLP_{name}")));
-        let wanted = match var("TRACES_EXPORTER").as_deref() {
+        let is_enabled = match var("TRACES_EXPORTER").as_deref() {
             None => otlp("ENDPOINT").is_some(),
             Some("otlp") => true,
             Some("none") => false,
             Some(_) => return Err("OTEL_TRACES_EXPORTER must be `otlp` or `none`".to_owned()),
         };
-        if !wanted || var("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        if !is_enabled || var("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
             return Ok(None);
-        } else if otlp("PROTOCOL").is_some_and(|protocol| !protocol.starts_with("http/")) {
+        }
+        if otlp("PROTOCOL").is_some_and(|protocol| !protocol.starts_with("http/")) {
             return Err("OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `http/json`".to_owned());
         }
         let path = |name| otlp(name).map(std::path::PathBuf::from);
-        let (ca, cert, key) = (path("CERTIFICATE"), path("CLIENT_CERTIFICATE"), path("CLIENT_KEY"));
+        let ca = path("CERTIFICATE");
+        let cert = path("CLIENT_CERTIFICATE");
+        let key = path("CLIENT_KEY");
         let client = HttpClient::tcp(Some(tls::client(ca.as_deref(), cert.as_deref().zip(key.as_deref()))?));
-        let courier = OtlpClient { client, runtime: tokio::runtime::Handle::current() };
-        let exporter = SpanExporter::builder().with_http().with_http_client(courier).build();
+        let otlp_client = OtlpClient { client, runtime: tokio::runtime::Handle::current() };
+        let exporter = SpanExporter::builder().with_http().with_http_client(otlp_client).build();
         let exporter = exporter.map_err(|error| format!("cannot export traces: {error}"))?;
-        let named = var("SERVICE_NAME").is_some()
+        let has_service_name = var("SERVICE_NAME").is_some()
             || var("RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
-        let resource = if named { Resource::builder() } else { Resource::builder().with_service_name("toolgate") };
+        let resource =
+            if has_service_name { Resource::builder() } else { Resource::builder().with_service_name("toolgate") };
         let provider =
             SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
         Ok(Some(Self { tracer: provider.tracer("toolgate"), provider }))
@@ -82,16 +87,16 @@ impl Traces {
             Some(meta) => meta.get(key).and_then(Value::as_str),
             None => headers.get(key).and_then(|value| value.to_str().ok()),
         };
-        let carried: HashMap<_, _> =
+        let carrier: HashMap<_, _> =
             CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), value(key)?.to_owned()))).collect();
-        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carried);
+        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
         let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect();
         TraceSpan { context: parent, tracer: self.tracer.clone(), name, attributes }.child(SpanKind::Server, started)
     }
 
     pub(crate) async fn flush(&self) {
         let provider = self.provider.clone();
-        let _ = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(Duration::from_secs(2))).await;
+        let _ = tokio::task::spawn_blocking(move || provider.shutdown_with_timeout(FLUSH_TIMEOUT)).await;
     }
 }
 
@@ -99,10 +104,10 @@ impl TraceSpan {
     /// The span of the request to the upstream, whose context goes along in `_meta` and in the headers.
     pub(crate) fn forward(&self, params: &mut Object, headers: &mut Headers) -> Self {
         let span = self.child(SpanKind::Client, SystemTime::now());
-        let mut carried = HashMap::new();
-        TraceContextPropagator::new().inject_context(&span.context, &mut carried);
+        let mut carrier = HashMap::new();
+        TraceContextPropagator::new().inject_context(&span.context, &mut carrier);
         for key in CONTEXT_KEYS {
-            if let Some(value) = carried.remove(key).filter(|value| !value.is_empty()) {
+            if let Some(value) = carrier.remove(key).filter(|value| !value.is_empty()) {
                 headers.extend(value.parse().map(|value| (http::HeaderName::from_static(key), value)));
                 meta::of(params).insert(key.to_owned(), value.into());
             }
@@ -129,12 +134,16 @@ impl TraceSpan {
     fn child(&self, kind: SpanKind, started: SystemTime) -> Self {
         let builder = SpanBuilder::from_name(self.name.clone()).with_kind(kind).with_start_time(started);
         let span = builder.with_attributes(self.attributes.clone()).start_with_context(&self.tracer, &self.context);
-        let (tracer, name, attributes) = (self.tracer.clone(), self.name.clone(), self.attributes.clone());
-        Self { context: self.context.with_span(span), tracer, name, attributes }
+        Self {
+            context: self.context.with_span(span),
+            tracer: self.tracer.clone(),
+            name: self.name.clone(),
+            attributes: self.attributes.clone(),
+        }
     }
 }
 
-/// Lends the gateway's HTTP client and runtime to the exporter's thread.
+/// Lets the exporter's thread send through the gateway's HTTP client and runtime.
 struct OtlpClient {
     client: HttpClient,
     runtime: tokio::runtime::Handle,
@@ -151,13 +160,17 @@ impl opentelemetry_http::HttpClient for OtlpClient {
             }
             Ok(http::Response::from_parts(head, Limited::new(body, 1 << 20).collect().await?.to_bytes()))
         };
-        let answer = self.runtime.spawn(async { tokio::time::timeout(EXPORT_TIMEOUT, exchange).await? }).await?;
-        answer.inspect_err(|error: &HttpError| tracing::warn!(cause = causes(&**error), "traces cannot be exported"))
+        let response: Result<_, HttpError> =
+            self.runtime.spawn(async { tokio::time::timeout(EXPORT_TIMEOUT, exchange).await? }).await?;
+        if let Err(error) = &response {
+            tracing::warn!(cause = causes(&**error), "traces cannot be exported");
+        }
+        response
     }
 }
 
 impl std::fmt::Debug for OtlpClient {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("Courier")
+        f.write_str("OtlpClient")
     }
 }

@@ -64,7 +64,7 @@ impl AdminService<'_> {
     ) -> Result<Value, String> {
         let started = Instant::now();
         let record = self.find(id).await?;
-        let changed = "the record has changed meanwhile; look at it again";
+        let changed = "the record has changed since it was read; check it with `toolgate writes show`";
         if owner.is_some_and(|owner| json!(record.owner) != owner) {
             return Err(changed.to_owned());
         }
@@ -146,5 +146,7 @@ fn record_json(record: &Record) -> Value {
 }
 
 fn usage_json(Usage { counter, spent }: &Usage) -> Value {
-    json!({ "upstream": counter.upstream, "id": counter.id, "holder": counter.label, "key": counter.holder, "spent": spent })
+    json!({
+        "upstream": counter.upstream, "id": counter.id, "holder": counter.label, "key": counter.holder, "spent": spent,
+    })
 }

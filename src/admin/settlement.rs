@@ -25,7 +25,7 @@ pub(super) fn settlement(record: &Record, resolution: Resolution) -> Result<Sett
         (RecordState::Unknown | RecordState::Waiting, Resolution::NotRun) => {
             let wait = humantime::format_duration(Duration::from_secs(remaining_ms.div_ceil(1000)));
             Err(format!(
-                "the write may yet run, because `max_duration` has not passed since its claim; try again in {wait}"
+                "the write may still run, because `max_duration` has not passed since its claim; try again in {wait}"
             ))
         }
     }

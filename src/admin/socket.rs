@@ -73,7 +73,7 @@ pub(crate) async fn send_to_gateway(
     match exchange.await {
         Ok(response) => Some(response),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => None,
-        Err(error) => Some(Err(format!("cannot ask the gateway at {}: {error}", path.display()))),
+        Err(error) => Some(Err(format!("cannot send the command to the gateway at {}: {error}", path.display()))),
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{server, telemetry};
     version,
     after_help = "\
 Examples:
-  toolgate demo                                        See each safeguard at work
+  toolgate demo                                        Show each safeguard on a sample server
   toolgate init docs --url http://127.0.0.1:9000/mcp   Put a server behind the gateway
   toolgate check && toolgate test && toolgate run"
 )]
@@ -40,7 +40,7 @@ enum Command {
     ///
     /// It reloads when its files change and on SIGHUP, and stops gracefully on SIGTERM.
     Run {
-        /// error, warn, info, debug or trace
+        /// The log level: error, warn, info, debug or trace
         #[arg(long, value_name = "LEVEL", env = "TOOLGATE_LOG", default_value = "info")]
         log: Level,
     },

@@ -28,14 +28,14 @@ pub(crate) struct Auth {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Jwt {
-    /// What policies call this issuer. Default: `issuer`.
+    /// The name by which policies refer to this issuer. Default: `issuer`.
     pub name: Option<String>,
     /// The exact value of the tokens' `iss`.
     pub issuer: String,
-    /// A token must have one of these in `aud`. One that names an endpoint works only there.
+    /// A token must have one of these in `aud`. An audience that names an endpoint is accepted only there.
     #[serde(default)]
     pub audiences: Vec<String>,
-    /// A token must be issued to one of these clients. Stands in for `audiences` where tokens have none.
+    /// A token must be issued to one of these clients. Use it in place of `audiences` if tokens have no `aud`.
     #[serde(default)]
     pub client_ids: Vec<String>,
     pub jwks_file: Option<PathBuf>,
@@ -45,17 +45,17 @@ pub(crate) struct Jwt {
     pub ca_file: Option<PathBuf>,
     /// A bearer token for fetching the keys.
     pub token: Option<Template>,
-    /// Default: all of them, each with keys of its own kind.
+    /// The accepted signature algorithms. Default: all, each only with a key of the matching type.
     #[schemars(length(min = 1))]
     pub algorithms: Option<Vec<Algorithm>>,
-    /// Default: roles.
+    /// The claim that holds the caller's roles. Default: roles.
     pub roles_claim: Option<ClaimPath>,
     /// The scopes that clients are told to ask for when they log in.
     #[serde(default)]
     pub scopes: Vec<String>,
 }
 
-/// There is no shared-secret algorithm among these, and no `none`.
+/// A signature algorithm. Shared-secret algorithms and `none` are not supported.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub(crate) enum Algorithm {
     RS256,
@@ -77,8 +77,8 @@ pub(crate) enum ClaimPath {
     Path(#[schemars(length(min = 1))] Vec<String>),
 }
 
-/// Checks opaque tokens with their issuer (RFC 7662). There is one, because such a token does not
-/// say whose it is and must not be shown to another provider.
+/// Checks opaque tokens with their issuer (RFC 7662). Only one provider is allowed, because an opaque token
+/// does not name its issuer and must not be sent to another provider.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Introspection {
@@ -95,11 +95,11 @@ pub(crate) struct Introspection {
     pub roles_claim: Option<ClaimPath>,
     #[serde(default)]
     pub scopes: Vec<String>,
-    /// How long an answer is reused, and so how long a revoked token may still work. Default: 30s.
+    /// How long a response is cached, and so how long a revoked token may still work. Default: 30s.
     pub cache: Option<HumanDuration>,
 }
 
-/// Made by `toolgate api-key`.
+/// An API key's entry, as `toolgate api-key` prints it.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApiKey {
@@ -116,12 +116,12 @@ pub(crate) struct ApiKey {
     pub expires: Option<Time>,
 }
 
-/// Takes a verified client certificate as the caller of requests that carry no token.
+/// Authenticates requests that carry no token by their verified client certificate.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClientCertificates {
     pub ca_file: PathBuf,
-    /// The kind of subject alternative name that is the subject. Default: uri, as a SPIFFE id is.
+    /// The kind of subject alternative name to use as the subject. Default: uri, which suits SPIFFE ids.
     #[serde(default)]
     pub san: San,
     /// The roles of each subject.

@@ -58,9 +58,9 @@ fn fill_string(text: &str, keep_template: bool) -> Result<String, FillError> {
         Some(text) if keep_template => Ok(Template(vec![Part::Text(text)]).source()),
         None if keep_template => Ok(template.source()),
         Some(text) => Ok(text),
-        None => Err(FillError::Invalid(
-            "only `${env.X}` can stand here: this is no place for a secret or a caller's value".to_owned(),
-        )),
+        None => {
+            Err(FillError::Invalid("only `${env.X}` can be used here, not a secret or a caller's value".to_owned()))
+        }
     }
 }
 

@@ -21,9 +21,9 @@ pub(crate) struct ConfigFile {
     version: Version,
     /// The address to serve on. Default: 127.0.0.1:8080.
     pub listen: Option<String>,
-    /// What clients type. Required unless `listen` is on loopback.
+    /// The gateway's URL as clients reach it. Required unless `listen` is on loopback.
     pub public_url: Option<String>,
-    /// Browser origins that may call, besides that of `public_url`.
+    /// Browser origins that may call the gateway, besides that of `public_url`.
     #[serde(default)]
     pub allowed_origins: Vec<String>,
     pub tls: Option<gateway::Tls>,
@@ -34,7 +34,7 @@ pub(crate) struct ConfigFile {
     pub store: store::StoreSettings,
     #[serde(default)]
     pub audit: gateway::Audit,
-    /// Seals MCP session ids and request state. Default: a key kept in the store.
+    /// The key that protects MCP session ids and request state. Default: a key kept in the store.
     pub seal_key: Option<Template>,
     #[serde(default)]
     pub shutdown: gateway::Shutdown,
@@ -43,7 +43,7 @@ pub(crate) struct ConfigFile {
     pub auth: auth::Auth,
     #[serde(default)]
     pub secrets: BTreeMap<String, secret::Secret>,
-    /// The servers to guard. Each is served at /mcp/NAME.
+    /// The MCP servers behind the gateway. Each is served at /mcp/NAME.
     pub upstreams: IndexMap<String, upstream::Upstream>,
 }
 

@@ -26,7 +26,7 @@ pub(crate) struct Admin {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Audit {
-    /// Default: standard output.
+    /// The file that audit lines are appended to. Default: standard output.
     pub file: Option<PathBuf>,
     /// Records each call's arguments.
     pub arguments: bool,
@@ -49,7 +49,7 @@ pub(crate) enum OnFailure {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Shutdown {
-    /// How long to go on serving after turning unready. Default: 0s.
+    /// How long to keep serving after /readyz starts to fail. Default: 0s.
     pub delay: HumanDuration,
     /// How long calls in flight then get to finish. Default: 20s.
     pub grace: HumanDuration,
@@ -61,7 +61,7 @@ impl Default for Shutdown {
     }
 }
 
-/// Bounds on what the gateway takes on at once.
+/// Limits on concurrent work and on buffered bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
@@ -69,15 +69,15 @@ pub(crate) struct Limits {
     connections: Option<NonZeroUsize>,
     /// Requests in flight. Default: 2048.
     calls: Option<NonZeroUsize>,
-    /// Default: 1024.
+    /// Requests in flight to one upstream. Default: 1024.
     calls_per_upstream: Option<NonZeroUsize>,
-    /// Default: 256.
+    /// Requests in flight from one caller. Default: 256.
     calls_per_caller: Option<NonZeroUsize>,
     /// Open notification streams. Default: 8192.
     streams: Option<NonZeroUsize>,
-    /// Default: 256.
+    /// Open notification streams of one caller. Default: 256.
     streams_per_caller: Option<NonZeroUsize>,
-    /// Request bodies held at once, and likewise each upstream's answers. Default: 128MiB.
+    /// Bytes of request bodies held at once. The same limit applies to each upstream's responses. Default: 128MiB.
     buffered: Option<ByteCount>,
 }
 

@@ -84,7 +84,7 @@ impl Config {
         let is_under =
             |pointer: &&String| pointers.iter().any(|parent| format!("{pointer}/").starts_with(&format!("{parent}/")));
         for pointer in self.unfilled.iter().filter(is_under) {
-            problems.push(self.at(pointer).error("this needs an environment variable that is not set"));
+            problems.push(self.at(pointer).error("this setting needs an environment variable that is not set"));
         }
     }
 }

@@ -17,7 +17,7 @@ pub(crate) struct Secret {
     pub file: Option<PathBuf>,
     /// A folder with one file for each value of `by`.
     pub dir: Option<PathBuf>,
-    /// Names the file in `dir`, such as caller.claims.tenant.
+    /// The field of the caller that names the file in `dir`, such as caller.claims.tenant.
     pub by: Option<String>,
     /// An OAuth access token for the gateway itself.
     pub client_credentials: Option<OAuth>,

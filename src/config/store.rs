@@ -30,7 +30,7 @@ pub(crate) struct RedisSettings {
     pub cluster: Option<Vec<String>>,
     pub username: Option<Template>,
     pub password: Option<Template>,
-    /// Starts every key. Default: toolgate.
+    /// The prefix of every Redis key. Default: toolgate.
     pub prefix: Option<String>,
     /// How many replicas must acknowledge a claim before the write is sent. Default: 0.
     #[serde(default)]
@@ -41,7 +41,7 @@ pub(crate) struct RedisSettings {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Sentinel {
-    /// The name under which the sentinels watch the primary.
+    /// The name under which the sentinels monitor the primary.
     pub master: String,
     #[schemars(length(min = 1))]
     pub urls: Vec<String>,

@@ -83,7 +83,7 @@ impl Part {
                 Ok(Self::Caller(path.to_owned()))
             }
             Some(("caller", _)) => {
-                Err(format!("`{reference}` is none of caller.issuer, .subject, .roles, .scopes or .claims.NAME"))
+                Err(format!("`{reference}` must be one of caller.issuer, .subject, .roles, .scopes or .claims.NAME"))
             }
             _ => Err(format!("`${{{reference}}}` must start with `env.`, `secrets.` or `caller.`")),
         }

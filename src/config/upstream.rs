@@ -22,7 +22,7 @@ pub(crate) struct Upstream {
     pub socket: Option<PathBuf>,
     #[serde(default)]
     pub headers: IndexMap<String, Template>,
-    /// Added to the URL, for a server that wants its credential there.
+    /// Query parameters added to the URL, for a server that expects its credential there.
     #[serde(default)]
     pub query: IndexMap<String, Template>,
     pub tls: Option<ClientTls>,
@@ -31,19 +31,19 @@ pub(crate) struct Upstream {
     pub command: Option<Vec<Template>>,
     #[serde(default)]
     pub env: IndexMap<String, Template>,
-    /// Default: caller, under which no process serves two callers.
+    /// Whether callers share a process. Default: caller, which gives each caller a process of its own.
     pub isolation: Option<Isolation>,
-    /// Default: 32.
+    /// How many processes may run at once. Default: 32.
     max_processes: Option<NonZeroU32>,
-    /// How long an unused process stays. Default: 10m.
+    /// How long an idle process keeps running. Default: 10m.
     pub(super) idle_timeout: Option<HumanDuration>,
-    /// How long to wait for an answer. Progress restarts it. Default: 55s.
+    /// How long to wait for a response. A progress notification restarts the wait. Default: 55s.
     pub(super) timeout: Option<HumanDuration>,
     /// The longest that a call may take. Default: 10m.
     pub(super) max_duration: Option<HumanDuration>,
     #[serde(default)]
     pub breaker: Breaker,
-    /// What the server may ask of clients. Default: [elicitation].
+    /// The client features that the server may use. Default: [elicitation].
     pub(super) client_features: Option<Vec<ClientFeature>>,
 }
 
@@ -70,7 +70,7 @@ pub(crate) struct Breaker {
     /// Failures in a row that open the breaker.
     #[schemars(range(min = 1))]
     pub failures: u16,
-    /// Default: 30s.
+    /// How long the breaker stays open. Default: 30s.
     pub open_for: HumanDuration,
 }
 

@@ -30,7 +30,7 @@ impl DemoClient {
 
     pub(crate) async fn send(&self, step: &TourStep) -> Result<StepResult, String> {
         let (agent, key) = match step.agent {
-            DemoAgent::Anonymous => ("a stranger", None),
+            DemoAgent::Anonymous => ("no token", None),
             DemoAgent::Reporting => ("reporting", Some(&self.reporting_key)),
             DemoAgent::Support => ("support", Some(&self.support_key)),
         };

@@ -71,7 +71,8 @@ impl DemoDeployment {
 
 /// Reads the gateway's log up to the line with its URL. A background task copies the rest to the file `log`.
 async fn read_url_from_log(gateway: &mut Child, log: PathBuf) -> Result<String, Error> {
-    let mut lines = BufReader::new(gateway.stderr.take().ok_or("the gateway has no log".to_owned())?).lines();
+    let mut lines =
+        BufReader::new(gateway.stderr.take().ok_or("cannot read the gateway's standard error".to_owned())?).lines();
     let mut startup_log = String::new();
     while let Some(line) = lines.next_line().await? {
         if let Some((_, url)) = line.split_once(" url=") {

@@ -1,4 +1,5 @@
-//! The sample server. Like most real ones, it allows anything to whoever has its token, and does not deduplicate writes.
+//! The sample server. Like most real ones, it allows anything to whoever has its token, and it does not
+//! deduplicate writes.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -64,9 +65,9 @@ impl OrdersServer {
         let info = json!({ "name": "orders", "version": "1.0.0" });
         let capabilities = json!({ "tools": {} });
         Some(match method {
-            "initialize" => {
-                json!({ "protocolVersion": params["protocolVersion"], "capabilities": capabilities, "serverInfo": info })
-            }
+            "initialize" => json!({
+                "protocolVersion": params["protocolVersion"], "capabilities": capabilities, "serverInfo": info,
+            }),
             "server/discover" => json!({
                 "supportedVersions": ["2026-07-28"], "capabilities": capabilities,
                 "_meta": { "io.modelcontextprotocol/serverInfo": info },

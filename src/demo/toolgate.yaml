@@ -8,7 +8,7 @@ auth:
     - {reporting}
     - {support}
 
-# The server wants this token. No agent ever sees it.
+# The server requires this token. No agent ever sees it.
 secrets:
   orders_token:
     file: orders.token

@@ -50,7 +50,7 @@ pub(crate) const TOUR: [TourSection; 7] = {
             refunds_paid: None,
         },
         TourSection {
-            title: "A reporting agent sees and calls only the tools that it may",
+            title: "A reporting agent sees and calls only the tools that its policy allows",
             steps: &[
                 step(Reporting, "tools/list", "", "ok"),
                 step(Reporting, "get_orders", "{}", "ok"),
@@ -92,7 +92,7 @@ pub(crate) const TOUR: [TourSection; 7] = {
             refunds_paid: None,
         },
         TourSection {
-            title: "A tool that hangs times out, then its breaker opens, and the other tools go on",
+            title: "A tool that hangs times out, then its breaker opens, and the other tools keep working",
             steps: &[
                 step(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),
                 step(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),

@@ -88,7 +88,7 @@ fn log_endpoints(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<(
     for name in snapshot.config.upstreams.keys() {
         tracing::info!(url = %format!("{}/mcp/{name}", snapshot.public_url), "serving");
         if snapshot.endpoint(name).is_some_and(|endpoint| endpoint.policy.rules.is_empty()) {
-            tracing::warn!(upstream = name, "no rule governs this upstream, so it allows nothing");
+            tracing::warn!(upstream = name, "this upstream has no policy rules, so every call to it is refused");
         }
     }
     let address = socket.local_addr()?;

@@ -51,9 +51,11 @@ impl ServerTls {
         match self.files.read() {
             Ok(renewed) => {
                 *self.config.lock() = renewed;
-                tracing::info!("the TLS certificate was read again");
+                tracing::info!("the TLS certificate was reloaded");
             }
-            Err(cause) => tracing::warn!(cause, "the old TLS certificate stays in use"),
+            Err(cause) => {
+                tracing::warn!(cause, "the changed TLS files are invalid, so the old certificate stays in use")
+            }
         }
     }
 }
@@ -78,7 +80,11 @@ impl TlsFiles {
             .with_client_cert_verifier(client_verifier)
             .with_single_cert(tls::certificates(&self.certificate)?, tls::private_key(&self.key)?)
             .map_err(|error| {
-                format!("{} does not go with {}: {error}", self.key.display(), self.certificate.display())
+                format!(
+                    "the key {} cannot be used with the certificate {}: {error}",
+                    self.key.display(),
+                    self.certificate.display()
+                )
             })?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(Arc::new(config))

@@ -62,7 +62,7 @@ impl Ledger {
     async fn send_with_retries(&self, operation: PendingOp) {
         let Err(error) = self.send(&operation).await else { return };
         if self.retrying.len() >= MAX_RETRYING && !matches!(operation, PendingOp::Finish(..)) {
-            tracing::error!(%error, "too many commands wait for the store; a claim or a reservation stays");
+            tracing::error!(%error, "too many store commands are retrying; a claim or a reservation is not undone");
             return;
         }
         let ledger = self.clone();

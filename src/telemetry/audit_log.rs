@@ -146,7 +146,7 @@ impl AuditWriter {
                 }
             }
             if queue.failing.swap(false, Relaxed) {
-                tracing::info!("the audit log is written again");
+                tracing::info!("the audit log can be written again");
             }
             batch.clear();
             batch.shrink_to(1 << 20);

@@ -14,10 +14,14 @@ pub(super) fn parse_tree(source: &Arc<SourceFile>) -> Result<Spanned<YamlNode>, 
         return Err(problem.help("a value that starts with `!` must be in quotes"));
     }
     let options = serde_saphyr::options! {
-            strict_booleans: true,
-            leading_zero_numbers_as_strings: true,
-            with_snippet: false,
-            budget: serde_saphyr::budget! { max_nodes: 1_000_000, max_events: 2_000_000, enforce_alias_anchor_ratio: false },
+        strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_nodes: 1_000_000,
+            max_events: 2_000_000,
+            enforce_alias_anchor_ratio: false,
+        },
     };
     serde_saphyr::from_str_with_options(&source.text, options).map_err(|error| syntax_problem(source, &error))
 }

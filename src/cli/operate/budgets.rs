@@ -28,10 +28,10 @@ pub(crate) enum BudgetsCommand {
         upstream: String,
         /// The budget's id in the policy
         id: String,
-        /// Whose counter, as `show` prints its holder or its key
+        /// The counter's holder or key, as `show` prints it
         #[arg(long, required_unless_present = "all")]
         holder: Option<String>,
-        /// Every holder's
+        /// Reset the counters of all holders
         #[arg(long, conflicts_with = "holder")]
         all: bool,
         #[command(flatten)]

@@ -41,7 +41,11 @@ fn operator_name() -> String {
 
 async fn execute_directly(config: &Config, request: AdminRequest) -> Result<Value, Error> {
     if config.store.redis.is_none() && !store::file(config).exists() {
-        return Err(format!("there is no store at {}; the gateway makes it", store::file(config).display()).into());
+        return Err(format!(
+            "there is no store at {}; the gateway creates it when it first starts",
+            store::file(config).display()
+        )
+        .into());
     }
     let mut problems = Problems::default();
     let secrets = Secrets::load(config, |name| config.store.secrets().any(|used| used == name), &mut problems);

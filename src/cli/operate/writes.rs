@@ -38,7 +38,7 @@ pub(crate) enum WritesCommand {
         #[command(flatten)]
         format: FormatFlag,
     },
-    /// Settle a record, once you know what became of its write
+    /// Settle a record, once you know whether its write took effect
     #[command(after_help = "Example:\n  toolgate writes resolve REQUEST_ID --done --note 'refund found in the ledger'")]
     Resolve {
         /// A record's id, or the requestId of a call that used it
@@ -49,7 +49,7 @@ pub(crate) enum WritesCommand {
         /// Act only if the record still has this owner, as `show` printed it
         #[arg(long)]
         owner: Option<String>,
-        /// Why, for the audit log
+        /// The reason, for the audit log
         #[arg(long)]
         note: Option<String>,
         #[command(flatten)]
@@ -63,10 +63,10 @@ pub(crate) struct ResolutionFlags {
     /// The write took effect: retries get ALREADY_DONE
     #[arg(long)]
     done: bool,
-    /// It did not: the next retry runs it
+    /// The write did not take effect: the next retry runs it
     #[arg(long)]
     not_run: bool,
-    /// Its stored error had no effect: the next retry runs it
+    /// The write failed with the stored error and had no effect: the next retry runs it
     #[arg(long)]
     clear_error: bool,
 }
@@ -121,5 +121,5 @@ fn state_parser() -> impl TypedValueParser<Value = RecordState> {
 /// A keyed write's request id ends in its record's id.
 fn parse_record_id(text: &str) -> Result<RecordId, &'static str> {
     RecordId::parse(text.trim().rsplit('.').next().unwrap_or_default())
-        .ok_or("this names no record; a call without an idempotency key has none, only its audit line")
+        .ok_or("this names no record; a call without an idempotency key has only an audit line")
 }

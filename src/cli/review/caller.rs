@@ -20,7 +20,7 @@ pub(crate) struct CallerFlags {
     /// A scope; repeat for several
     #[arg(long = "scope", value_name = "SCOPE")]
     scopes: Vec<String>,
-    /// A claim, whose value is JSON or else text; repeat for several
+    /// A claim; its value is read as JSON if it is valid JSON, and otherwise as text; repeat for several
     #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     claims: Vec<(String, Value)>,
 }

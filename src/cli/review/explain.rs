@@ -18,7 +18,7 @@ use crate::offline::{Answer, Kind, Trial, Workbench};
 )]
 pub(crate) struct ExplainCommand {
     upstream: String,
-    /// The tool
+    /// The name of the tool
     name: String,
     /// NAME is a prompt
     #[arg(long)]
@@ -32,10 +32,10 @@ pub(crate) struct ExplainCommand {
     /// The time of the call (RFC 3339)
     #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
     now: Option<chrono::DateTime<chrono::FixedOffset>>,
-    /// What a budget has already counted; repeat for several
+    /// The amount already spent from a budget; repeat for several
     #[arg(long, value_name = "ID=AMOUNT", value_parser = parse_amount)]
     spent: Vec<(String, f64)>,
-    /// What the person says, if asked
+    /// The user's answer, if the call needs a confirmation
     #[arg(long)]
     confirm: Option<Answer>,
     #[command(flatten)]
@@ -71,7 +71,7 @@ impl ExplainCommand {
             return Ok(output::json(&json!({ "decision": decision, "rules": rules }))?);
         }
         if rules.is_empty() {
-            output::text("No rule names it.")?;
+            output::text("No rule names this tool, prompt or resource.")?;
         } else {
             output::table(&["rule", "kind", "result", "source", "why"], &rules)?;
         }

@@ -18,7 +18,7 @@ use crate::yaml::Problems;
 /// The caller flags matter only where the upstream's credential depends on the caller.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  toolgate pin orders --check   Read what has changed\n  toolgate pin orders           Accept it"
+    after_help = "Examples:\n  toolgate pin orders --check   Show what has changed\n  toolgate pin orders           Accept the changes"
 )]
 pub(crate) struct PinCommand {
     /// The upstream [default: all]

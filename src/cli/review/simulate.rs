@@ -10,7 +10,7 @@ use crate::cli::output::{self, BOLD, FormatFlag};
 use crate::error::Error;
 use crate::offline::{Simulation, Workbench};
 
-/// Replay an audit log against the policies as they are now
+/// Replay an audit log against the current policies
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  toolgate simulate audit.jsonl\n  zcat audit.jsonl.gz | toolgate simulate -")]
 pub(crate) struct SimulateCommand {

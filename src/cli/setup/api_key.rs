@@ -11,7 +11,7 @@ use crate::yaml::splice::flow;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  toolgate api-key nightly-report --role reporting --expires 2030-01-01T00:00:00Z")]
 pub(crate) struct ApiKeyCommand {
-    /// Whose key it is
+    /// The subject that the key authenticates
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     subject: String,
     /// A role of the caller; repeat for several

@@ -7,7 +7,7 @@ use crate::error::Error;
 /// Start a sample orders server behind the gateway, and walk through the safeguards
 #[derive(clap::Args)]
 pub(crate) struct DemoCommand {
-    /// Stay up, and print how to connect a client
+    /// Keep running, and print how to connect a client
     #[arg(long)]
     serve: bool,
 }

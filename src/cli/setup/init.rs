@@ -13,23 +13,23 @@ use crate::offline::{self, Person, Server, Starter};
 
 /// Read a server's tools, and write a config, a policy, its tests and a lock file
 ///
-/// An existing config is added to, and no other file is overwritten.
+/// An existing config is extended, and no other file is overwritten.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   toolgate init orders --url https://orders.example.com/mcp --token-env ORDERS_TOKEN
   toolgate init files -- npx -y @modelcontextprotocol/server-filesystem /data")]
 pub(crate) struct InitCommand {
-    /// What to call the server. It is served at /mcp/NAME
+    /// A name for the server. It is served at /mcp/NAME
     #[arg(value_parser = parse_name)]
     name: String,
-    /// Where the server listens
+    /// The server's URL
     #[arg(long, required_unless_present = "command", conflicts_with = "command")]
     url: Option<String>,
     /// The environment variable that holds the server's bearer token
     #[arg(long, value_name = "VARIABLE", conflicts_with = "command")]
     token_env: Option<String>,
-    /// An environment variable to hand to the command as a secret; repeat for several
+    /// An environment variable to pass to the command as a secret; repeat for several
     #[arg(long, value_name = "VARIABLE", conflicts_with = "url")]
     env: Vec<String>,
     #[command(flatten)]
@@ -46,7 +46,9 @@ impl InitCommand {
         let config = &starter.config;
         let folder = config.policy_path();
         if folder.is_file() {
-            return Err(format!("`policies` is the one file {}; make it a folder first", folder.display()).into());
+            return Err(
+                format!("`policies` names the single file {}; change it to a folder first", folder.display()).into()
+            );
         }
         let policy_file = folder.join(format!("{name}.yaml"));
         let paths = [policy_file.clone(), folder.join(format!("{name}.test.yaml")), LockFile::path(config, &name)];
@@ -75,7 +77,8 @@ impl InitCommand {
             output::line(SUCCESS, "", &format!("  {file}"))?;
         }
         Ok(output::text(&format!(
-            "\nNo write is granted. Check the lines marked REVIEW in {}, then:\n  toolgate check && toolgate test && toolgate run\n\n\
+            "\nNo write is granted. Check the lines marked REVIEW in {}, then:\n  \
+             toolgate check && toolgate test && toolgate run\n\n\
              Clients connect to {url} with this header. The key is shown only now:\n  Authorization: Bearer {key}",
             policy_file.display()
         ))?)
@@ -83,5 +86,7 @@ impl InitCommand {
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {
-    is_valid_name(text).then(|| text.to_owned()).ok_or("a name has letters, digits, `-`, `_` and `.`")
+    is_valid_name(text)
+        .then(|| text.to_owned())
+        .ok_or("a name must start with a letter or a digit, and may hold only letters, digits, `-`, `_` and `.`")
 }

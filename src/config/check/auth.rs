@@ -16,7 +16,8 @@ pub(super) fn check(checker: &mut Checker) {
     let config = checker.config;
     let auth = &config.auth;
     if auth.providers().is_empty() && auth.api_keys.is_empty() && auth.client_certificates.is_none() {
-        let message = "`auth` needs `jwt`, `introspection`, `api_keys` or `client_certificates`: there is no unauthenticated mode";
+        let message = "`auth` needs `jwt`, `introspection`, `api_keys` or `client_certificates`: \
+                       there is no unauthenticated mode";
         checker.error(&checker.at("/auth"), message);
     }
     let mut names = IssuerByName::new();

@@ -41,7 +41,7 @@ impl<'a> Checker<'a> {
         let is_static =
             |name| self.config.secrets.get(name).is_none_or(|secret| secret.env.is_some() || secret.file.is_some());
         if template.reads_caller() || !template.secrets().all(is_static) {
-            self.error(at, "only a secret from `env` or `file` can stand here");
+            self.error(at, "only a secret from `env` or `file` can be used here");
         }
     }
 
@@ -53,7 +53,7 @@ impl<'a> Checker<'a> {
 
     pub(super) fn check_client_tls(&mut self, parent: &Location, tls: Option<&ClientTls>) {
         if tls.is_some_and(|tls| tls.cert_file.is_some() != tls.key_file.is_some()) {
-            self.error(&parent.key("tls"), "`cert_file` and `key_file` go together");
+            self.error(&parent.key("tls"), "`cert_file` and `key_file` must be given together");
         }
     }
 }

@@ -18,11 +18,11 @@ pub(super) fn check(checker: &mut Checker) {
             );
         }
         if dir.is_some() != by.is_some() {
-            checker.error(&at, "`dir` and `by` go together");
+            checker.error(&at, "`dir` and `by` must be given together");
         } else if by.is_some() && secret.caller_path().is_none() {
             checker.error(
                 &at.key("by"),
-                "must be a value of the caller's, such as caller.subject or caller.claims.tenant",
+                "must name a field of the caller, such as caller.subject or caller.claims.tenant",
             );
         }
         for (key, oauth) in [("client_credentials", client_credentials), ("token_exchange", token_exchange)] {

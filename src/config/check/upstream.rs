@@ -33,7 +33,7 @@ pub(super) fn check(checker: &mut Checker) {
         };
         for key in forbidden_keys {
             if at.key(key).value().is_some() {
-                checker.problems.push(at.key(key).key_error(format!("`{key}` does not go with {kind}")));
+                checker.problems.push(at.key(key).key_error(format!("`{key}` cannot be used with {kind}")));
             }
         }
         for (key, map) in [("headers", &upstream.headers), ("query", &upstream.query), ("env", &upstream.env)] {
@@ -54,7 +54,7 @@ fn check_http(checker: &mut Checker, at: &Location, upstream: &Upstream) {
         Some(url) => {
             let https = checker.parsed(&at.key("url"), http_url(url)).map(|url| url.scheme() == "https");
             if https == Some(true) && upstream.socket.is_some() {
-                checker.error(&at.key("url"), "a `socket` speaks plain HTTP");
+                checker.error(&at.key("url"), "with `socket`, the URL must start with http://");
             } else if https == Some(false) && upstream.tls.is_some() {
                 checker.error(&at.key("url"), "with `tls`, the URL must start with https://");
             }
@@ -88,7 +88,7 @@ fn check_process(checker: &mut Checker, at: &Location, upstream: &Upstream, comm
             checker.error(&at.key("isolation"), "a shared process cannot be given one caller's values or secrets");
         }
         if upstream.client_features.as_ref().is_some_and(|features| !features.is_empty()) {
-            checker.error(&at.key("client_features"), "a shared process is offered no client features");
+            checker.error(&at.key("client_features"), "a shared process cannot use client features");
         }
     }
 }

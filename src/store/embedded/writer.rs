@@ -74,11 +74,11 @@ impl Writer {
             }))
         });
         if self.running.lock().as_ref().is_none_or(|running| running.queue.try_send(command).is_err()) {
-            return Err(StoreError::new("the store file takes no more commands").unsent());
+            return Err(StoreError::new("the store file is closed, or its command queue is full").unsent());
         }
         match tokio::time::timeout(COMMAND_TIMEOUT, receiver).await {
             Ok(result) => result.map_err(|_| StoreError::new("the store file cannot be written")),
-            Err(_) => Err(StoreError::new("the disk does not answer")),
+            Err(_) => Err(StoreError::new("a write to the store file timed out")),
         }
     }
 
@@ -108,7 +108,7 @@ impl WriterThread {
             match commit(database, &mut self.spent, batch) {
                 Ok(wrote) => {
                     if wrote && !self.up.swap(true, Relaxed) {
-                        tracing::info!("the store file works again");
+                        tracing::info!("the store file can be written again");
                     }
                 }
                 Err(error) => {

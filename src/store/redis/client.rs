@@ -150,7 +150,7 @@ impl LiveConnection {
         // In a Cluster, ECHO goes to one node. PING would go to all of them, and fail if any is down.
         let result = self.execute(self.connection.clone().query::<()>(redis::cmd("ECHO").arg("toolgate"))).await;
         match connector.primary().await {
-            Ok(primary) if primary != self.primary => Err(StoreError::new("the sentinels name a new primary")),
+            Ok(primary) if primary != self.primary => Err(StoreError::new("the sentinels report a new primary")),
             _ => result,
         }
     }
@@ -167,7 +167,10 @@ impl LiveConnection {
         };
         if ["OOM", "MISCONF"].iter().any(|code| error.to_string().contains(code)) {
             if !self.rejects_writes() {
-                tracing::error!(%error, "Redis takes no changes; keyed writes and budgeted calls are refused");
+                tracing::error!(
+                    %error,
+                    "Redis takes no changes, for lack of memory or disk; keyed writes and budgeted calls are refused"
+                );
             }
             *self.write_rejected_at.lock() = Some(Instant::now());
         }
@@ -219,12 +222,15 @@ async fn supervise(connector: Arc<Connector>, publisher: watch::Sender<Connectio
         let previous = publisher.send_replace(Some(Err(error.clone())));
         let was_down = matches!(previous, Some(Err(_)));
         if !was_down {
-            tracing::error!(%error, "Redis is unavailable; keyed writes and budgeted calls are refused until it is back");
+            tracing::error!(
+                %error,
+                "Redis is unavailable; keyed writes and budgeted calls are refused until it is back"
+            );
         }
         backoff.wait().await;
     }
 }
 
 fn timeout_error() -> StoreError {
-    StoreError::new("Redis does not answer")
+    StoreError::new("Redis did not respond in time")
 }

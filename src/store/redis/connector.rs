@@ -67,7 +67,7 @@ impl Connector {
                 Err(elapsed) => cause = elapsed.to_string(),
             }
         }
-        Err(StoreError::new(format!("no sentinel names the primary: {cause}")))
+        Err(StoreError::new(format!("no sentinel reported the address of the Redis primary: {cause}")))
     }
 
     pub(crate) async fn connect(&self, primary: Option<&PrimaryAddress>) -> Result<RedisConnection> {
@@ -100,7 +100,9 @@ impl Connector {
         let mut command = redis::cmd("SENTINEL");
         command.arg("GET-MASTER-ADDR-BY-NAME").arg(&sentinel.master);
         let address: Option<(String, u16)> = command.query_async(&mut self.connect_to_node(info).await?).await?;
-        let (host, port) = address.ok_or_else(|| StoreError::new(format!("`{}` is not watched", sentinel.master)))?;
+        let (host, port) = address.ok_or_else(|| {
+            StoreError::new(format!("the sentinel does not monitor a primary named `{}`", sentinel.master))
+        })?;
         let address = if secure {
             ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
         } else {

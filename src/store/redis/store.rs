@@ -163,7 +163,7 @@ impl SharedRates for RedisStore {
         let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
         let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
         let wait = tokio::time::timeout(RATE_LIMIT_TIMEOUT, self.client.run(&call)).await;
-        Ok(match wait.map_err(|_| StoreError::new("Redis is slow to answer"))?? {
+        Ok(match wait.map_err(|_| StoreError::new("Redis did not count a rate limit in time"))?? {
             0 => Rate::Admitted,
             micros => Rate::Limited { retry_after: Duration::from_micros(micros) },
         })

@@ -94,7 +94,13 @@ impl Visit {
             _ => {}
         }
         let started = SystemTime::now() - self.started.elapsed();
-        self.span.get_or_init(|| traces.serve(name, attributes, started, (&request.params, &self.headers)));
+        // The parent is in `_meta`, where MCP puts it, or else in the HTTP headers.
+        let in_meta = request.params.get("_meta").filter(|meta| meta.get("traceparent").is_some());
+        let parent = |key: &str| match in_meta {
+            Some(meta) => meta.get(key)?.as_str().map(str::to_owned),
+            None => self.headers.get(key)?.to_str().ok().map(str::to_owned),
+        };
+        self.span.get_or_init(|| traces.serve(name, attributes, started, parent));
     }
 }
 

@@ -52,7 +52,11 @@ impl Context<'_> {
     ) -> Result<SendOutcome, Stop> {
         strip(&mut outgoing.params);
         let relay = Relay::of_request(self, &outgoing.params);
-        let span = self.span.get().map(|span| span.forward(&mut outgoing.params, &mut outgoing.headers));
+        let (span, trace_context) = self.span.get().map(|span| span.forward()).unzip();
+        for (key, value) in trace_context.into_iter().flatten() {
+            outgoing.headers.extend(value.parse().map(|value| (http::HeaderName::from_static(key), value)));
+            meta::of(&mut outgoing.params).insert(key.to_owned(), value.into());
+        }
         let started = Instant::now();
         let prepared = {
             let preparing =

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::HeaderMap;
 use http_body_util::{BodyExt, Full, Limited};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider};
@@ -14,15 +13,12 @@ use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
-use serde_json::Value;
 
-use crate::json::Object;
-use crate::mcp::headers::Headers;
-use crate::mcp::meta;
 use crate::net::http_client::HttpClient;
 use crate::net::tls;
 use crate::text::causes;
 
+/// The names of the W3C trace context's entries, both in `_meta` and as HTTP headers.
 const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -74,24 +70,19 @@ impl Traces {
         Ok(Some(Self { tracer: provider.tracer("toolgate"), provider }))
     }
 
-    /// The parent is in `_meta`, where MCP puts it, or else in the HTTP headers.
+    /// Starts the server span of a request. `parent` looks up the client's `traceparent` and `tracestate`.
     pub(crate) fn serve(
         &self,
         name: String,
         attributes: Vec<(&'static str, String)>,
         started: SystemTime,
-        (params, headers): (&Object, &HeaderMap),
+        parent: impl Fn(&str) -> Option<String>,
     ) -> TraceSpan {
-        let in_meta = params.get("_meta").filter(|meta| meta.get("traceparent").is_some());
-        let value = |key: &str| match in_meta {
-            Some(meta) => meta.get(key).and_then(Value::as_str),
-            None => headers.get(key).and_then(|value| value.to_str().ok()),
-        };
         let carrier: HashMap<_, _> =
-            CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), value(key)?.to_owned()))).collect();
-        let parent = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+            CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), parent(key)?))).collect();
+        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
         let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect();
-        TraceSpan { context: parent, tracer: self.tracer.clone(), name, attributes }.child(SpanKind::Server, started)
+        TraceSpan { context, tracer: self.tracer.clone(), name, attributes }.child(SpanKind::Server, started)
     }
 
     pub(crate) async fn flush(&self) {
@@ -101,18 +92,14 @@ impl Traces {
 }
 
 impl TraceSpan {
-    /// The span of the request to the upstream, whose context goes along in `_meta` and in the headers.
-    pub(crate) fn forward(&self, params: &mut Object, headers: &mut Headers) -> Self {
+    /// Starts the client span of a request to the upstream. Also returns that span's trace context, whose
+    /// entries the caller puts in `_meta` and in the headers. Their names are valid lower-case header names.
+    pub(crate) fn forward(&self) -> (Self, Vec<(&'static str, String)>) {
         let span = self.child(SpanKind::Client, SystemTime::now());
         let mut carrier = HashMap::new();
         TraceContextPropagator::new().inject_context(&span.context, &mut carrier);
-        for key in CONTEXT_KEYS {
-            if let Some(value) = carrier.remove(key).filter(|value| !value.is_empty()) {
-                headers.extend(value.parse().map(|value| (http::HeaderName::from_static(key), value)));
-                meta::of(params).insert(key.to_owned(), value.into());
-            }
-        }
-        span
+        let entries = CONTEXT_KEYS.into_iter().filter_map(|key| Some((key, carrier.remove(key)?)));
+        (span, entries.filter(|(_, value)| !value.is_empty()).collect())
     }
 
     pub(crate) fn trace_id(&self) -> String {

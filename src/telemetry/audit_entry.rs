@@ -1,11 +1,10 @@
 //! One line of the audit log.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::clock::{now_ms, rfc3339};
 use crate::text::Pattern;
 
 /// Replaces each value that `audit.mask` matches.
@@ -14,7 +13,7 @@ pub(crate) const MASKED: &str = "[masked]";
 /// The fields up to `duration_ms` are on every line, null where they do not apply.
 #[derive(Default, Serialize)]
 pub(crate) struct AuditEntry<'a> {
-    pub time: String,
+    pub time: AuditTime,
     pub request_id: &'a str,
     pub issuer: Option<&'a str>,
     pub subject: Option<&'a str>,
@@ -40,10 +39,26 @@ pub(crate) struct AuditEntry<'a> {
     pub more: Option<&'a crate::json::Object>,
 }
 
+/// The time since the Unix epoch. It is written as RFC 3339 with milliseconds, straight into the line.
+#[derive(Default)]
+pub(crate) struct AuditTime(Duration);
+
+impl AuditTime {
+    fn now() -> Self {
+        Self(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+}
+
+impl Serialize for AuditTime {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_millis(UNIX_EPOCH + self.0))
+    }
+}
+
 impl AuditEntry<'_> {
     /// An entry for a request that took `duration` and has just ended.
     pub(crate) fn after(duration: Duration) -> Self {
-        Self { time: rfc3339(now_ms()), duration_ms: duration.as_micros() as f64 / 1000.0, ..Self::default() }
+        Self { time: AuditTime::now(), duration_ms: duration.as_micros() as f64 / 1000.0, ..Self::default() }
     }
 }
 
@@ -66,5 +81,17 @@ pub(crate) fn mask(value: &mut Value, patterns: &[Pattern]) {
             }
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_time_is_rfc_3339_cut_to_milliseconds() {
+        assert_eq!(json!(AuditTime(Duration::from_micros(86_400_007_999))), "1970-01-02T00:00:00.007Z");
     }
 }

@@ -83,7 +83,10 @@ impl AuditLog {
         serde_json::to_writer(&mut *lines, entry).expect("an entry can be written to memory");
         lines.push(b'\n');
         self.queue.unwritten.fetch_add(lines.len() - before, Relaxed);
-        self.queue.has_lines.notify_one();
+        // The writer thread waits only while there are no lines.
+        if before == 0 {
+            self.queue.has_lines.notify_one();
+        }
     }
 
     pub(crate) fn is_failing(&self) -> bool {

@@ -12,23 +12,31 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::series::SeriesMap;
+
 /// Bounds the number of series, even if a server keeps listing new tools.
 const MAX_TOOL_LABELS: usize = 10_000;
 const UPSTREAM_BUCKETS: [f64; 12] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0];
 const OVERHEAD_BUCKETS: [f64; 12] = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0];
 
-type Histograms = Family<UpstreamLabels, Histogram, fn() -> Histogram>;
-
 pub(crate) struct Metrics {
-    requests: Family<RequestLabels, Counter>,
+    requests: SeriesMap<RequestLabels, Counter>,
     replays: Family<ToolLabels, Counter>,
     unknown_outcomes: Family<ToolLabels, Counter>,
-    upstream_seconds: Histograms,
-    overhead_seconds: Histograms,
+    /// By upstream name.
+    latencies: SeriesMap<Arc<str>, Latencies>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
     config_stale: Gauge,
     pub connections: Gauge,
     tool_labels: RwLock<HashSet<Arc<str>>>,
+    /// The label of all tools that have none of their own.
+    other_tools: Arc<str>,
+}
+
+/// One upstream's histograms, in seconds.
+struct Latencies {
+    upstream: Histogram,
+    overhead: Histogram,
 }
 
 /// The values that are read from the gateway at each scrape.
@@ -65,18 +73,24 @@ struct UpstreamLabels {
     upstream: Arc<str>,
 }
 
+impl Default for Latencies {
+    fn default() -> Self {
+        Self { upstream: Histogram::new(UPSTREAM_BUCKETS), overhead: Histogram::new(OVERHEAD_BUCKETS) }
+    }
+}
+
 impl Default for Metrics {
     fn default() -> Self {
         let metrics = Self {
-            requests: Family::default(),
+            requests: SeriesMap::new(),
             replays: Family::default(),
             unknown_outcomes: Family::default(),
-            upstream_seconds: Family::new_with_constructor(|| Histogram::new(UPSTREAM_BUCKETS)),
-            overhead_seconds: Family::new_with_constructor(|| Histogram::new(OVERHEAD_BUCKETS)),
+            latencies: SeriesMap::new(),
             reloads: Family::default(),
             config_stale: Gauge::default(),
             connections: Gauge::default(),
             tool_labels: RwLock::default(),
+            other_tools: "(other)".into(),
         };
         // Both series start at zero, so that the first reload shows as an increase.
         for result in ["ok", "error"] {
@@ -92,10 +106,15 @@ impl Metrics {
         if let Some(known) = self.tool_labels.read().get(name) {
             return known.clone();
         }
-        let mut tool_labels = self.tool_labels.write();
         let is_safe = name.len() <= 128 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c));
-        let label: Arc<str> =
-            if is_safe && tool_labels.len() < MAX_TOOL_LABELS { name.into() } else { "(other)".into() };
+        if !is_safe {
+            return self.other_tools.clone();
+        }
+        let mut tool_labels = self.tool_labels.write();
+        if tool_labels.len() >= MAX_TOOL_LABELS && !tool_labels.contains(name) {
+            return self.other_tools.clone();
+        }
+        let label = Arc::<str>::from(name);
         tool_labels.insert(label.clone());
         label
     }
@@ -110,7 +129,10 @@ impl Metrics {
         if outcome == "replayed" {
             self.replays.get_or_create(&ToolLabels { upstream: upstream.clone(), tool: tool.clone() }).inc();
         }
-        self.requests.get_or_create(&RequestLabels { upstream: upstream.clone(), method, tool, outcome }).inc();
+        let labels = RequestLabels { upstream: upstream.clone(), method, tool, outcome };
+        self.requests.update(&labels, |requests| {
+            requests.inc();
+        });
     }
 
     /// Starts a write's series at zero, so that its first unknown outcome shows as an increase.
@@ -119,9 +141,10 @@ impl Metrics {
     }
 
     pub(crate) fn latency(&self, upstream: &Arc<str>, upstream_time: Duration, overhead: Duration) {
-        let labels = UpstreamLabels { upstream: upstream.clone() };
-        self.upstream_seconds.get_or_create(&labels).observe(upstream_time.as_secs_f64());
-        self.overhead_seconds.get_or_create(&labels).observe(overhead.as_secs_f64());
+        self.latencies.update(upstream, |latencies| {
+            latencies.upstream.observe(upstream_time.as_secs_f64());
+            latencies.overhead.observe(overhead.as_secs_f64());
+        });
     }
 
     pub(crate) fn reloaded(&self, ok: bool) {
@@ -139,25 +162,24 @@ impl Metrics {
         for (upstream, count) in gauges.processes {
             processes.get_or_create(&UpstreamLabels { upstream }).set(count as i64);
         }
+        let requests = self.requests.list(|labels, counter| (labels.clone(), counter.clone()));
+        let histograms = |select: fn(&Latencies) -> &Histogram| {
+            self.latencies
+                .list(|name, latencies| (UpstreamLabels { upstream: name.clone() }, select(latencies).clone()))
+        };
+        let upstream_seconds = histograms(|latencies| &latencies.upstream);
+        let overhead_seconds = histograms(|latencies| &latencies.overhead);
         let gauge = |value: usize| ConstGauge::new(value as i64);
         let mut registry = Registry::with_prefix("toolgate");
-        registry.register("requests", "Requests by upstream, method, tool and outcome", self.requests.clone());
+        registry.register("requests", "Requests by upstream, method, tool and outcome", requests);
         registry.register("replays", "Writes answered from their record", self.replays.clone());
         registry.register(
             "unknown_outcomes",
             "Writes that were sent and got no usable answer",
             self.unknown_outcomes.clone(),
         );
-        registry.register(
-            "upstream_duration_seconds",
-            "Time spent waiting for the upstream",
-            self.upstream_seconds.clone(),
-        );
-        registry.register(
-            "overhead_seconds",
-            "Time that the gateway added to a request",
-            self.overhead_seconds.clone(),
-        );
+        registry.register("upstream_duration_seconds", "Time spent waiting for the upstream", upstream_seconds);
+        registry.register("overhead_seconds", "Time that the gateway added to a request", overhead_seconds);
         registry.register("breaker_open", "Whether the breaker of an upstream, or of one tool, is open", breakers);
         registry.register("child_processes", "Running processes of a stdio upstream", processes);
         registry.register("store_up", "Whether the store is reachable", gauge(gauges.store_up.into()));
@@ -185,5 +207,42 @@ impl Metrics {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_has_line(metrics: &Metrics, expected: &str) {
+        let text = metrics.render(Gauges::default()).unwrap();
+        assert!(text.lines().any(|line| line == expected), "{expected} is not in:\n{text}");
+    }
+
+    #[test]
+    fn requests_and_latencies_add_up_under_their_labels() {
+        let metrics = Metrics::default();
+        for upstream in ["a", "a", "b"].map(Arc::from) {
+            metrics.request(&upstream, "tools/call", Some(metrics.tool_label("read")), "ok");
+            metrics.latency(&upstream, Duration::from_millis(250), Duration::from_micros(62_500));
+        }
+        assert_has_line(
+            &metrics,
+            r#"toolgate_requests_total{upstream="a",method="tools/call",tool="read",outcome="ok"} 2"#,
+        );
+        assert_has_line(&metrics, r#"toolgate_upstream_duration_seconds_sum{upstream="a"} 0.5"#);
+        assert_has_line(&metrics, r#"toolgate_overhead_seconds_sum{upstream="a"} 0.125"#);
+        assert_has_line(&metrics, r#"toolgate_overhead_seconds_count{upstream="b"} 1"#);
+    }
+
+    #[test]
+    fn tool_labels_are_safe_and_bounded() {
+        let metrics = Metrics::default();
+        assert_eq!(&*metrics.tool_label("a \"quoted\" name"), "(other)");
+        for number in 0..MAX_TOOL_LABELS {
+            assert_eq!(*metrics.tool_label(&number.to_string()), number.to_string());
+        }
+        assert_eq!(&*metrics.tool_label("one_more"), "(other)");
+        assert_eq!(&*metrics.tool_label("0"), "0");
     }
 }

@@ -4,6 +4,7 @@ mod audit_entry;
 mod audit_log;
 mod logs;
 mod metrics;
+mod series;
 mod traces;
 
 pub(crate) use self::audit_entry::{AuditEntry, MASKED, mask};

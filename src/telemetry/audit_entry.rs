@@ -32,6 +32,9 @@ pub(crate) struct AuditEntry<'a> {
     pub confirmed: bool,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub monitored: &'a [String],
+    /// How many embedded resources the policy took out of the result.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub withheld: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_id: Option<String>,
     /// Further fields that only some lines have, such as `arguments` and `claims`.
@@ -62,6 +65,10 @@ impl AuditEntry<'_> {
     }
 }
 
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
 /// Masks the members whose names match, at any depth. Names are lowercased first, because callers choose their case.
 pub(crate) fn mask(value: &mut Value, patterns: &[Pattern]) {
     match value {
@@ -89,6 +96,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn withheld_is_left_out_when_zero() {
+        assert_eq!(json!(AuditEntry::default()).get("withheld"), None);
+        assert_eq!(json!(AuditEntry { withheld: 2, ..AuditEntry::default() })["withheld"], 2);
+    }
 
     #[test]
     fn the_time_is_rfc_3339_cut_to_milliseconds() {

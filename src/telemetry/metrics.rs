@@ -23,6 +23,7 @@ pub(crate) struct Metrics {
     requests: SeriesMap<RequestLabels, Counter>,
     replays: Family<ToolLabels, Counter>,
     unknown_outcomes: Family<ToolLabels, Counter>,
+    withheld_resources: Family<UpstreamLabels, Counter>,
     /// By upstream name.
     latencies: SeriesMap<Arc<str>, Latencies>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
@@ -85,6 +86,7 @@ impl Default for Metrics {
             requests: SeriesMap::new(),
             replays: Family::default(),
             unknown_outcomes: Family::default(),
+            withheld_resources: Family::default(),
             latencies: SeriesMap::new(),
             reloads: Family::default(),
             config_stale: Gauge::default(),
@@ -140,6 +142,11 @@ impl Metrics {
         self.unknown_outcomes.get_or_create(&ToolLabels { upstream: upstream.clone(), tool }).inc_by(unknown.into());
     }
 
+    /// Counts the embedded resources that the policy took out of a result.
+    pub(crate) fn withheld(&self, upstream: &Arc<str>, count: usize) {
+        self.withheld_resources.get_or_create(&UpstreamLabels { upstream: upstream.clone() }).inc_by(count as u64);
+    }
+
     pub(crate) fn latency(&self, upstream: &Arc<str>, upstream_time: Duration, overhead: Duration) {
         self.latencies.update(upstream, |latencies| {
             latencies.upstream.observe(upstream_time.as_secs_f64());
@@ -177,6 +184,11 @@ impl Metrics {
             "unknown_outcomes",
             "Writes that were sent and got no usable answer",
             self.unknown_outcomes.clone(),
+        );
+        registry.register(
+            "withheld_resources",
+            "Embedded resources that the policy took out of results",
+            self.withheld_resources.clone(),
         );
         registry.register("upstream_duration_seconds", "Time spent waiting for the upstream", upstream_seconds);
         registry.register("overhead_seconds", "Time that the gateway added to a request", overhead_seconds);
@@ -233,6 +245,14 @@ mod tests {
         assert_has_line(&metrics, r#"toolgate_upstream_duration_seconds_sum{upstream="a"} 0.5"#);
         assert_has_line(&metrics, r#"toolgate_overhead_seconds_sum{upstream="a"} 0.125"#);
         assert_has_line(&metrics, r#"toolgate_overhead_seconds_count{upstream="b"} 1"#);
+    }
+
+    #[test]
+    fn withheld_resources_add_up_for_each_upstream() {
+        let metrics = Metrics::default();
+        metrics.withheld(&"a".into(), 2);
+        metrics.withheld(&"a".into(), 3);
+        assert_has_line(&metrics, r#"toolgate_withheld_resources_total{upstream="a"} 5"#);
     }
 
     #[test]

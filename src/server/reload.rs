@@ -82,7 +82,7 @@ impl Reloader {
             return;
         }
         let next = self.load(&old);
-        // The files changed while they were being read. A later poll loads them again.
+        // If the files changed while they were being read, a later poll loads them again.
         if config_fingerprint(path, &policies) != fingerprint {
             return;
         }

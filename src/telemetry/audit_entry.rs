@@ -30,6 +30,7 @@ pub(crate) struct AuditEntry<'a> {
     /// The user accepted the gateway's confirmation prompt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub confirmed: bool,
+    /// The rules and limits in monitor mode that would have stopped the request.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub monitored: &'a [String],
     /// How many embedded resources the policy took out of the result.

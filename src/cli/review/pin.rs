@@ -17,9 +17,10 @@ use crate::yaml::Problems;
 ///
 /// The caller flags matter only where the upstream's credential depends on the caller.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  toolgate pin orders --check   Show what has changed\n  toolgate pin orders           Accept the changes"
-)]
+#[command(after_help = "\
+Examples:
+  toolgate pin orders --check   Show what has changed
+  toolgate pin orders           Accept the changes")]
 pub(crate) struct PinCommand {
     /// The upstream [default: all]
     name: Option<String>,

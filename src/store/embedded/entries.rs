@@ -47,6 +47,7 @@ impl<'t> Entries<'t> {
         })
     }
 
+    /// The time that is `duration` after `now`.
     pub(crate) fn after(&self, duration: Duration) -> u64 {
         self.now.saturating_add(clock::millis(duration))
     }

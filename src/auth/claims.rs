@@ -16,7 +16,7 @@ use crate::text::quoted;
 const SKEW_MS: u64 = 60_000;
 
 /// What the config says about one issuer's tokens.
-pub(super) struct Expectations {
+pub(super) struct ClaimRules {
     pub issuer: String,
     name: String,
     /// Each audience, with the endpoint that it names, if it names one.
@@ -42,7 +42,7 @@ impl Grant {
     }
 }
 
-impl Expectations {
+impl ClaimRules {
     pub(super) fn new(
         config: &Config,
         (issuer, name): (&str, &Option<String>),

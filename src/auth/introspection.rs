@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::Rejection;
-use super::claims::{Expectations, Grant};
+use super::claims::{ClaimRules, Grant};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::config::Config;
 use crate::config::auth::Introspection;
 use crate::config::secret::ClientAuth;
 use crate::credentials::Secrets;
-use crate::credentials::provider::{Client, Provider};
+use crate::credentials::provider::{OAuthClient, ProviderClient};
 use crate::crypto::digest::Digest;
 use crate::json;
 use crate::yaml::{HumanDuration, Problem};
@@ -28,8 +28,8 @@ pub(super) struct Introspector(Arc<Inner>);
 
 struct Inner {
     settings: Introspection,
-    expectations: Expectations,
-    provider: Provider,
+    rules: ClaimRules,
+    provider: ProviderClient,
     secrets: Arc<Secrets>,
     /// Tokens that have been good are kept apart, where a flood of bad ones cannot push them out
     /// and does not hold up their next check.
@@ -45,11 +45,11 @@ type Slot = Mutex<Arc<OnceCell<Verdict>>>;
 
 impl Introspector {
     pub(super) fn new(config: &Config, settings: &Introspection, secrets: &Arc<Secrets>) -> Result<Self, Problem> {
-        let provider = Provider::new(config, settings.ca_file.as_deref());
+        let provider = ProviderClient::new(config, settings.ca_file.as_deref());
         let Introspection { issuer, name, audiences, client_ids, roles_claim, .. } = settings;
         Ok(Self(Arc::new(Inner {
             settings: settings.clone(),
-            expectations: Expectations::new(config, (issuer, name), (audiences, client_ids), roles_claim),
+            rules: ClaimRules::new(config, (issuer, name), (audiences, client_ids), roles_claim),
             provider: provider.map_err(|cause| config.at("/auth/introspection/ca_file").error(cause))?,
             secrets: secrets.clone(),
             known: bounded_map(16_384),
@@ -97,7 +97,7 @@ impl Inner {
         let Introspection { url, client_id, client_secret, issuer, .. } = &self.settings;
         let secret =
             self.secrets.render_own(client_secret).map_err(|missing| Rejection::Unverifiable(missing.to_string()))?;
-        let client = Client { id: client_id, secret, auth: ClientAuth::Basic };
+        let client = OAuthClient { id: client_id, secret, auth: ClientAuth::Basic };
         let fields = [("token", token), ("token_type_hint", "access_token")];
         let (status, mut answer) = self.provider.post(url, client, &fields).await.map_err(Rejection::Unverifiable)?;
         match answer["active"].as_bool().filter(|_| status.is_success()) {
@@ -115,6 +115,6 @@ impl Inner {
         if answer["sub"].is_null() {
             answer["sub"] = answer["client_id"].clone();
         }
-        self.expectations.grant(json::into_object(answer), token)
+        self.rules.grant(json::into_object(answer), token)
     }
 }

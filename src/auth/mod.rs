@@ -3,9 +3,7 @@
 mod certificate;
 mod claims;
 mod introspection;
-mod jwks;
 mod jwt;
-mod keys;
 
 use std::sync::Arc;
 
@@ -15,7 +13,7 @@ use http::header::AUTHORIZATION;
 use rustls::pki_types::CertificateDer;
 
 use self::introspection::Introspector;
-use self::jwt::Verifier;
+use self::jwt::JwtVerifier;
 use crate::caller::Caller;
 use crate::clock::now_ms;
 use crate::config::Config;
@@ -35,7 +33,7 @@ const API_KEY_PREFIX: &str = "tg_";
 
 pub(crate) struct Authenticator {
     api_keys: HashMap<Digest, Arc<Caller>>,
-    jwt: Verifier,
+    jwt: JwtVerifier,
     introspection: Option<Introspector>,
     certificates: Option<ClientCertificates>,
 }
@@ -79,7 +77,7 @@ impl Authenticator {
         let introspection = auth.introspection.as_ref().map(|settings| Introspector::new(config, settings, secrets));
         Self {
             api_keys: auth.api_keys.iter().filter_map(api_key).collect(),
-            jwt: Verifier::new(config, secrets, problems),
+            jwt: JwtVerifier::new(config, secrets, problems),
             introspection: introspection.and_then(|built| problems.note(built)),
             certificates: auth.client_certificates.clone(),
         }

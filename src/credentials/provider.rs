@@ -23,16 +23,16 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_ANSWER: usize = 1 << 20;
 
 #[derive(Clone)]
-pub(crate) struct Provider(HttpClient);
+pub(crate) struct ProviderClient(HttpClient);
 
 /// The gateway as an OAuth client.
-pub(crate) struct Client<'a> {
+pub(crate) struct OAuthClient<'a> {
     pub id: &'a str,
     pub secret: SecretString,
     pub auth: ClientAuth,
 }
 
-impl Provider {
+impl ProviderClient {
     pub(crate) fn new(config: &Config, ca_file: Option<&Path>) -> Result<Self, String> {
         let ca_file = ca_file.map(|path| config.path(path));
         Ok(Self(HttpClient::tcp(Some(tls::client(ca_file.as_deref(), None)?))))
@@ -56,7 +56,7 @@ impl Provider {
     pub(crate) async fn post(
         &self,
         url: &str,
-        client: Client<'_>,
+        client: OAuthClient<'_>,
         fields: &[(&str, &str)],
     ) -> Result<(StatusCode, Value), String> {
         let mut request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");

@@ -8,10 +8,10 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::Algorithm;
 use serde_json::Value;
 
-use super::Rejection;
-use super::claims::{Expectations, Grant};
-use super::jwks::KeySet;
-use super::keys::Keys;
+use crate::auth::Rejection;
+use crate::auth::claims::{ClaimRules, Grant};
+use super::key_set::KeySet;
+use super::key_cache::KeyCache;
 use crate::cache::{BoundedMap, bounded_map, forget_stale};
 use crate::config::Config;
 use crate::credentials::Secrets;
@@ -24,7 +24,7 @@ use crate::yaml::Problems;
 /// After this, a token may be forgotten when a new one comes. One still in use is then verified again.
 const KEPT: Duration = Duration::from_secs(120);
 
-pub(super) struct Verifier {
+pub(in crate::auth) struct JwtVerifier {
     issuers: HashMap<String, Arc<Issuer>>,
     /// Tokens whose signature held, by hash. An entry counts only while the keys that proved it do.
     verified: BoundedMap<Digest, Verified>,
@@ -33,9 +33,9 @@ pub(super) struct Verifier {
 }
 
 struct Issuer {
-    expectations: Expectations,
+    rules: ClaimRules,
     algorithms: Option<Vec<Algorithm>>,
-    keys: Arc<Keys>,
+    keys: Arc<KeyCache>,
 }
 
 #[derive(Clone)]
@@ -54,12 +54,12 @@ struct Token<'a> {
     signature: &'a str,
 }
 
-impl Verifier {
-    pub(super) fn new(config: &Config, secrets: &Arc<Secrets>, problems: &mut Problems) -> Self {
+impl JwtVerifier {
+    pub(in crate::auth) fn new(config: &Config, secrets: &Arc<Secrets>, problems: &mut Problems) -> Self {
         let issuers = config.auth.jwt.iter().enumerate().filter_map(|(index, jwt)| {
             let issuer = Issuer {
-                keys: problems.note(Keys::new(config, jwt, &config.at("/auth/jwt").key(index), secrets))?,
-                expectations: Expectations::new(
+                keys: problems.note(KeyCache::new(config, jwt, &config.at("/auth/jwt").key(index), secrets))?,
+                rules: ClaimRules::new(
                     config,
                     (&jwt.issuer, &jwt.name),
                     (&jwt.audiences, &jwt.client_ids),
@@ -76,18 +76,18 @@ impl Verifier {
         Self { issuers: issuers.collect(), verified: bounded_map(16_384), introspected }
     }
 
-    pub(super) fn warm_up(&self) {
+    pub(in crate::auth) fn warm_up(&self) {
         self.issuers.values().for_each(|issuer| drop(issuer.keys.current()));
     }
 
-    pub(super) fn inherit(&self, old: &Self) {
+    pub(in crate::auth) fn inherit(&self, old: &Self) {
         for (name, issuer) in &self.issuers {
             old.issuers.get(name).inspect(|old| issuer.keys.inherit(&old.keys));
         }
     }
 
     /// `None` if the token is not one for this verifier to judge. Expiry is the caller's to check.
-    pub(super) async fn verify(&self, text: &str, hash: Digest) -> Option<Result<Grant, Rejection>> {
+    pub(in crate::auth) async fn verify(&self, text: &str, hash: Digest) -> Option<Result<Grant, Rejection>> {
         let cached = self.verified.lock().get(&hash).cloned();
         if let Some(Verified { grant, issuer, keys, .. }) = cached
             && issuer.keys.current().is_some_and(|current| Arc::ptr_eq(&current, &keys))
@@ -124,7 +124,7 @@ impl Issuer {
             _ => self.keys.refreshed().await,
         };
         let keys = keys.ok_or_else(|| {
-            Rejection::Unverifiable(format!("there are no keys for {} yet", self.expectations.issuer))
+            Rejection::Unverifiable(format!("there are no keys for {} yet", self.rules.issuer))
         })?;
         if !keys.knows(id) {
             return Err(Rejection::invalid(format!("the issuer has no key {}", quoted(id.unwrap_or_default()))));
@@ -138,7 +138,7 @@ impl Issuer {
         if !token.claims.contains_key("exp") {
             return Err(Rejection::invalid("the token has no expiry"));
         }
-        Ok((self.expectations.grant(token.claims, token.text)?, keys))
+        Ok((self.rules.grant(token.claims, token.text)?, keys))
     }
 }
 
@@ -155,7 +155,7 @@ impl<'a> Token<'a> {
 }
 
 /// Public-key algorithms only. With a shared-secret one, a public key could be used to sign.
-pub(super) fn algorithm(name: &str) -> Option<Algorithm> {
+pub(in crate::auth) fn algorithm(name: &str) -> Option<Algorithm> {
     match name {
         "Ed25519" => Some(Algorithm::EdDSA),
         _ => {

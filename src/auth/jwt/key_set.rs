@@ -60,7 +60,7 @@ impl Key {
             _ => return None,
         };
         if let Some(declared) = field("alg") {
-            algorithms.retain(|algorithm| super::jwt::algorithm(declared) == Some(*algorithm));
+            algorithms.retain(|algorithm| super::verifier::algorithm(declared) == Some(*algorithm));
         }
         let key = key.ok().filter(|_| !algorithms.is_empty())?;
         Some(Self { id: field("kid").map(str::to_owned), algorithms, key })

@@ -8,15 +8,15 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::jwks::KeySet;
+use super::key_set::KeySet;
 use crate::config::auth::Jwt;
 use crate::config::{Config, Template, provider_url};
 use crate::credentials::Secrets;
-use crate::credentials::provider::Provider;
+use crate::credentials::provider::ProviderClient;
 use crate::yaml::{Location, Problem};
 use crate::{json, text};
 
-pub(super) struct Keys {
+pub(super) struct KeyCache {
     origin: Origin,
     /// Held for the length of a fetch, so that one fetch serves all who wait.
     fetching: Arc<tokio::sync::Mutex<()>>,
@@ -29,7 +29,7 @@ enum Origin {
 }
 
 struct Remote {
-    provider: Provider,
+    provider: ProviderClient,
     issuer: String,
     jwks_url: Option<String>,
     token: Option<Template>,
@@ -44,7 +44,7 @@ struct State {
     tried: Option<(Instant, bool)>,
 }
 
-impl Keys {
+impl KeyCache {
     pub(super) fn new(
         config: &Config,
         settings: &Jwt,
@@ -62,7 +62,7 @@ impl Keys {
                 Origin::File(path)
             }
             None => Origin::Remote(Box::new(Remote {
-                provider: Provider::new(config, settings.ca_file.as_deref())
+                provider: ProviderClient::new(config, settings.ca_file.as_deref())
                     .map_err(|cause| at.key("ca_file").error(cause))?,
                 issuer: settings.issuer.clone(),
                 jwks_url: settings.jwks_url.clone(),

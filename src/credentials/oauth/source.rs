@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::provider::{Client, Provider};
-use super::{MissingSecret, Secrets};
+use crate::credentials::provider::{OAuthClient, ProviderClient};
+use crate::credentials::{MissingSecret, Secrets};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
 use crate::config::Config;
@@ -23,9 +23,9 @@ const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
 
-pub(super) struct TokenSource {
+pub(in crate::credentials) struct TokenSource {
     settings: OAuth,
-    provider: Provider,
+    provider: ProviderClient,
     pub is_exchange: bool,
     /// An exchanged token stands for the very token that was exchanged, whose scopes may be narrower
     /// than those of the same caller's next one.
@@ -53,13 +53,13 @@ struct Token {
 }
 
 impl TokenSource {
-    pub(super) fn new(config: &Config, settings: &OAuth, is_exchange: bool) -> Result<Self, String> {
-        let provider = Provider::new(config, settings.ca_file.as_deref())?;
+    pub(in crate::credentials) fn new(config: &Config, settings: &OAuth, is_exchange: bool) -> Result<Self, String> {
+        let provider = ProviderClient::new(config, settings.ca_file.as_deref())?;
         Ok(Self { settings: settings.clone(), provider, is_exchange, slots: bounded_map(10_000) })
     }
 
     /// One request renews a token that is due, while the others go on with the old one.
-    pub(super) async fn token(&self, secrets: &Secrets, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
+    pub(in crate::credentials) async fn token(&self, secrets: &Secrets, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
         let no_token =
             || MissingSecret::ForCaller("the caller has no identity provider's token to exchange".to_owned());
         let key = self.key(Some(caller)).ok_or_else(no_token)?;
@@ -88,7 +88,7 @@ impl TokenSource {
         slot.usable().map(|token| token.value).ok_or(failure)
     }
 
-    pub(super) fn known(&self, caller: Option<&Caller>) -> Vec<Arc<SecretString>> {
+    pub(in crate::credentials) fn known(&self, caller: Option<&Caller>) -> Vec<Arc<SecretString>> {
         let Some(slot) = self.key(caller).and_then(|key| self.slots.lock().peek(&key).cloned()) else {
             return Vec::new();
         };
@@ -119,7 +119,7 @@ impl TokenSource {
         let optional = [("scope", &scope), ("audience", &settings.audience), ("resource", &settings.resource)];
         fields.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))));
 
-        let client = Client {
+        let client = OAuthClient {
             id: &settings.client_id,
             secret: secrets.render_own(&settings.client_secret)?,
             auth: settings.client_auth,

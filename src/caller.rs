@@ -1,11 +1,9 @@
-//! Who is calling.
+//! The authenticated caller of a request.
 
 use secrecy::SecretString;
 use serde_json::{Map, Value, json};
 
-use crate::crypto::digest::{
-    Digest, {self},
-};
+use crate::crypto::digest::{self, Digest};
 
 #[derive(Debug)]
 pub(crate) struct Caller {
@@ -15,10 +13,10 @@ pub(crate) struct Caller {
     pub roles: Vec<String>,
     pub scopes: Vec<String>,
     pub claims: Map<String, Value>,
-    /// Stands for the issuer's own identifier plus the subject. It owns sessions, records and
-    /// counters, so neither a new token nor a new name for the issuer changes it.
+    /// A digest of the issuer's own identifier and the subject. Sessions, write records and counters
+    /// are keyed by it, so it stays the same when the token is renewed or the issuer is renamed.
     pub identity: Digest,
-    /// When the credential stops being good, in Unix milliseconds.
+    /// When the credential expires, in Unix milliseconds.
     pub expires: Option<u64>,
     /// The identity provider's token. Only a token exchange reads it.
     pub token: Option<SecretString>,
@@ -61,7 +59,8 @@ impl Caller {
         text.filter(|text| !text.is_empty())
     }
 
-    /// A claim whose own name has dots, as Auth0's do, wins over a nested one.
+    /// The claim at a dotted path. A claim whose own name contains dots, as Auth0's do, takes
+    /// precedence over a nested claim.
     pub(crate) fn claim(&self, path: &str) -> Option<&Value> {
         let nested = || {
             let (first, rest) = path.split_once('.')?;

@@ -1,4 +1,4 @@
-//! Wall-clock time as milliseconds since the Unix epoch, and pauses between attempts.
+//! Wall-clock time as milliseconds since the Unix epoch, and exponential backoff between retries.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -14,22 +14,23 @@ pub(crate) fn rfc3339(unix_ms: u64) -> String {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(unix_ms)).to_string()
 }
 
-/// Pauses that double up to a ceiling.
+/// Exponential backoff: each delay is twice the one before, up to a maximum.
 pub(crate) struct Backoff {
     first: Duration,
     next: Duration,
-    ceiling: Duration,
+    max: Duration,
 }
 
 impl Backoff {
-    pub(crate) fn new(first: Duration, ceiling: Duration) -> Self {
-        Self { first, next: first, ceiling }
+    pub(crate) fn new(first: Duration, max: Duration) -> Self {
+        Self { first, next: first, max }
     }
 
+    /// Returns the next delay without sleeping.
     pub(crate) fn step(&mut self) -> Duration {
-        let pause = self.next;
-        self.next = (pause * 2).min(self.ceiling);
-        pause
+        let delay = self.next;
+        self.next = (delay * 2).min(self.max);
+        delay
     }
 
     pub(crate) async fn wait(&mut self) {

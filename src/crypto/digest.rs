@@ -21,6 +21,7 @@ impl Hasher {
         self
     }
 
+    /// The number of bytes buffered so far.
     pub(crate) fn size(&self) -> usize {
         self.0.len()
     }
@@ -44,7 +45,7 @@ pub(crate) fn sha256(bytes: &[u8]) -> Digest {
     digest
 }
 
-/// The first 128 bits in hex: enough for a name that nobody can aim at.
+/// The first 128 bits in hex, which is enough that nobody can find an input for a given value.
 pub(crate) fn short(digest: &Digest) -> String {
     const_hex::encode(&digest[..16])
 }

@@ -11,13 +11,15 @@ pub(crate) fn bytes<const N: usize>() -> [u8; N] {
     bytes
 }
 
-/// Sixteen digits that tell nothing of how many came before. Far quicker than [`hex`], and no secret.
+/// An id of 16 hex digits that does not reveal how many ids were made before it. It is much faster
+/// than [`hex`], but must not be used as a secret.
 pub(crate) fn unique_hex() -> String {
     static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     static COUNT: AtomicU64 = AtomicU64::new(0);
     const_hex::encode(KEY.hash_one(COUNT.fetch_add(1, Relaxed)).to_be_bytes())
 }
 
+/// `BYTES` cryptographically random bytes, in hex.
 pub(crate) fn hex<const BYTES: usize>() -> String {
     const_hex::encode(bytes::<BYTES>())
 }

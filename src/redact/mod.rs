@@ -1,4 +1,4 @@
-//! Takes secrets out of text and JSON.
+//! Removes secrets from text and JSON.
 
 mod redactor;
 mod spelling;

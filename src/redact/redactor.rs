@@ -1,6 +1,6 @@
-//! Takes secrets out of text, however a server has escaped them.
+//! Replaces secrets in text and JSON, including their JSON-escaped and percent-encoded forms.
 //!
-//! This stops accidents. A server that sets out to leak can use any other encoding.
+//! This prevents accidental leaks only. A malicious server can use any other encoding.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::spelling;
 use crate::json::SCALARS;
 
-/// A shorter value turns up in ordinary text all the time.
+/// Shorter secrets are not redacted, because they would often match ordinary text.
 pub(crate) const MIN_LENGTH: usize = 6;
 const MASK: &str = "[REDACTED]";
 
@@ -31,14 +31,18 @@ impl Redactor {
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
-        other.secrets.iter().for_each(|secret| self.add(secret.clone()));
+        for secret in &other.secrets {
+            self.add(secret.clone());
+        }
     }
 
-    /// For text that is redacted a line at a time, in which a key of several lines is never whole.
+    /// Adds each line of every multi-line secret, for text that is redacted one line at a time.
     pub(crate) fn by_line(mut self) -> Self {
-        let long = self.secrets.iter().map(|secret| secret.expose_secret()).filter(|text| text.contains('\n'));
-        let lines: Vec<SecretString> = long.flat_map(str::lines).map(|line| line.trim().into()).collect();
-        lines.into_iter().for_each(|line| self.add(Arc::new(line)));
+        let multi_line = self.secrets.iter().map(|secret| secret.expose_secret()).filter(|text| text.contains('\n'));
+        let lines: Vec<SecretString> = multi_line.flat_map(str::lines).map(|line| line.trim().into()).collect();
+        for line in lines {
+            self.add(Arc::new(line));
+        }
         self
     }
 
@@ -48,7 +52,8 @@ impl Redactor {
             return text.into();
         }
         found.sort_by_key(|range| range.start);
-        let (mut clean, mut copied) = (String::new(), 0);
+        let mut clean = String::new();
+        let mut copied = 0;
         for range in found {
             if let Some(before) = text.get(copied..range.start) {
                 clean.extend([before, MASK]);
@@ -58,7 +63,7 @@ impl Redactor {
         (clean + text.get(copied..).unwrap_or_default()).into()
     }
 
-    /// Redacts string by string, so that valid JSON stays valid and all else stays as it was.
+    /// Redacts each scalar separately, so that valid JSON stays valid and the other bytes are unchanged.
     pub(crate) fn json(&self, json: Bytes) -> Bytes {
         if self.find(&json).next().is_none() {
             return json;
@@ -69,7 +74,7 @@ impl Redactor {
             if self.find(scalar.as_bytes()).next().is_none() {
                 return scalar.to_owned();
             }
-            // A number, or a string with half a surrogate pair, goes whole.
+            // A number, or a string with half a surrogate pair, is replaced as a whole.
             let clean =
                 serde_json::from_str::<String>(scalar).map_or(MASK.to_owned(), |text| self.text(&text).into_owned());
             serde_json::Value::from(clean).to_string()
@@ -90,9 +95,11 @@ mod tests {
 
     use super::*;
 
-    fn knowing(secrets: &[&str]) -> Redactor {
+    fn redactor_for(secrets: &[&str]) -> Redactor {
         let mut redactor = Redactor::default();
-        secrets.iter().for_each(|secret| redactor.add(Arc::new((*secret).into())));
+        for secret in secrets {
+            redactor.add(Arc::new((*secret).into()));
+        }
         redactor
     }
 
@@ -102,7 +109,7 @@ mod tests {
 
     #[test]
     fn each_encoders_spelling_is_found() {
-        let redactor = knowing(&["k/é &\"😀=x"]);
+        let redactor = redactor_for(&["k/é &\"😀=x"]);
         for spelling in
             [r#"k\/\u00e9 \u0026\"\ud83d\uDE00=x"#, "k%2f%C3%A9+%26%22%F0%9F%98%80%3Dx", r#"\u006b/é &\\\"😀%253dx"#]
         {
@@ -116,7 +123,7 @@ mod tests {
 
     #[test]
     fn json_stays_valid_and_otherwise_untouched() {
-        let redactor = knowing(&["nation", "12345678"]);
+        let redactor = redactor_for(&["nation", "12345678"]);
         let text = r#"{"a": "\nation", "b": 12345678, "nation": 0.10000000000000000001}"#;
         assert_eq!(
             redactor.json(text.into()),
@@ -125,8 +132,8 @@ mod tests {
     }
 
     #[test]
-    fn overlapping_secrets_both_go() {
-        assert_eq!(knowing(&["abcdefgh", "efghijkl"]).text("<abcdefghijkl>"), "<[REDACTED]>");
+    fn overlapping_secrets_are_both_redacted() {
+        assert_eq!(redactor_for(&["abcdefgh", "efghijkl"]).text("<abcdefghijkl>"), "<[REDACTED]>");
     }
 
     proptest! {
@@ -134,7 +141,7 @@ mod tests {
 
         #[test]
         fn no_spelling_survives(secret in "[!-~é][ -~é\n]{4,20}[!-~]", around in "[a-z]{0,3}") {
-            let redactor = knowing(&[&secret]);
+            let redactor = redactor_for(&[&secret]);
             let nested = json!(secret).to_string();
             let percent = utf8_percent_encode(&secret, NON_ALPHANUMERIC).to_string();
             let both = utf8_percent_encode(&nested[1..nested.len() - 1], NON_ALPHANUMERIC).to_string();

@@ -17,28 +17,35 @@ use crate::json::SCALARS;
 pub(crate) const MIN_LENGTH: usize = 6;
 const MASK: &str = "[REDACTED]";
 
+/// A set of secrets to redact. Clones share the set until one of them adds to it.
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
-    secrets: Vec<Arc<SecretString>>,
+    /// `None` while the set is empty, so that an empty redactor needs no allocation.
+    secrets: Option<Arc<Vec<Arc<SecretString>>>>,
 }
 
 impl Redactor {
     pub(crate) fn add(&mut self, secret: Arc<SecretString>) {
-        let text = secret.expose_secret();
-        if text.len() >= MIN_LENGTH && !self.secrets.iter().any(|known| known.expose_secret() == text) {
-            self.secrets.push(secret);
+        if self.should_add(&secret) {
+            Arc::make_mut(self.secrets.get_or_insert_default()).push(secret);
         }
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
-        for secret in &other.secrets {
-            self.add(secret.clone());
+        if self.secrets.is_none() {
+            self.secrets = other.secrets.clone();
+            return;
+        }
+        for secret in other.secrets() {
+            if self.should_add(secret) {
+                Arc::make_mut(self.secrets.get_or_insert_default()).push(secret.clone());
+            }
         }
     }
 
     /// Adds each line of every multi-line secret, for text that is redacted one line at a time.
     pub(crate) fn by_line(mut self) -> Self {
-        let multi_line = self.secrets.iter().map(|secret| secret.expose_secret()).filter(|text| text.contains('\n'));
+        let multi_line = self.secrets().iter().map(|secret| secret.expose_secret()).filter(|text| text.contains('\n'));
         let lines: Vec<SecretString> = multi_line.flat_map(str::lines).map(|line| line.trim().into()).collect();
         for line in lines {
             self.add(Arc::new(line));
@@ -82,8 +89,28 @@ impl Redactor {
         clean.into_owned().into()
     }
 
+    fn secrets(&self) -> &[Arc<SecretString>] {
+        self.secrets.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    fn should_add(&self, secret: &Arc<SecretString>) -> bool {
+        let text = secret.expose_secret();
+        let is_same = |known: &Arc<SecretString>| Arc::ptr_eq(known, secret) || known.expose_secret() == text;
+        text.len() >= MIN_LENGTH && !self.secrets().iter().any(is_same)
+    }
+
     fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.secrets.iter().flat_map(move |secret| spelling::find(secret.expose_secret(), text))
+        self.secrets().iter().flat_map(move |secret| spelling::find(secret.expose_secret(), text))
+    }
+}
+
+impl FromIterator<Arc<SecretString>> for Redactor {
+    fn from_iter<I: IntoIterator<Item = Arc<SecretString>>>(secrets: I) -> Self {
+        let mut redactor = Self::default();
+        for secret in secrets {
+            redactor.add(secret);
+        }
+        redactor
     }
 }
 
@@ -134,6 +161,15 @@ mod tests {
     #[test]
     fn overlapping_secrets_are_both_redacted() {
         assert_eq!(redactor_for(&["abcdefgh", "efghijkl"]).text("<abcdefghijkl>"), "<[REDACTED]>");
+    }
+
+    #[test]
+    fn adding_to_a_clone_leaves_the_original_unchanged() {
+        let original = redactor_for(&["first-secret"]);
+        let mut clone = original.clone();
+        clone.extend(&redactor_for(&["second-secret"]));
+        assert_eq!(clone.text("first-secret second-secret"), "[REDACTED] [REDACTED]");
+        assert_eq!(original.text("first-secret second-secret"), "[REDACTED] second-secret");
     }
 
     proptest! {

@@ -1,5 +1,7 @@
 //! The authenticated caller of a request.
 
+use std::borrow::Cow;
+
 use secrecy::SecretString;
 use serde_json::{Map, Value, json};
 
@@ -19,7 +21,14 @@ pub(crate) struct Caller {
     /// When the credential expires, in Unix milliseconds.
     pub expires: Option<u64>,
     /// The identity provider's token. Only a token exchange reads it.
-    pub token: Option<SecretString>,
+    pub token: Option<BearerToken>,
+}
+
+#[derive(Debug)]
+pub(crate) struct BearerToken {
+    pub text: SecretString,
+    /// The SHA-256 of `text`, which is the token's key in caches.
+    pub digest: Digest,
 }
 
 impl Caller {
@@ -52,11 +61,19 @@ impl Caller {
 
     /// The value at a dotted path such as `claims.tenant`, as text. A list is joined by commas.
     pub(crate) fn text(&self, path: &str) -> Option<String> {
-        let text = match path.strip_prefix("claims.") {
-            Some(claim) => scalar_text(self.claim(claim)?),
-            None => scalar_text(&self.field(path)?),
+        self.borrowed_text(path).map(Cow::into_owned)
+    }
+
+    /// Like [`Self::text`], but does not copy a value that is already a string.
+    pub(crate) fn borrowed_text(&self, path: &str) -> Option<Cow<'_, str>> {
+        let text: Cow<'_, str> = match path {
+            "issuer" => Cow::Borrowed(&self.issuer),
+            "subject" => Cow::Borrowed(&self.subject),
+            "roles" => Cow::Owned(self.roles.join(",")),
+            "scopes" => Cow::Owned(self.scopes.join(",")),
+            _ => claim_text(self.claim(path.strip_prefix("claims.")?)?)?,
         };
-        text.filter(|text| !text.is_empty())
+        (!text.is_empty()).then_some(text)
     }
 
     /// The claim at a dotted path. A claim whose own name contains dots, as Auth0's do, takes
@@ -70,11 +87,11 @@ impl Caller {
     }
 }
 
-fn scalar_text(value: &Value) -> Option<String> {
+fn claim_text(value: &Value) -> Option<Cow<'_, str>> {
     match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        Value::Array(items) => Some(items.iter().map(scalar_text).collect::<Option<Vec<_>>>()?.join(",")),
+        Value::String(text) => Some(text.into()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+        Value::Array(items) => Some(items.iter().map(claim_text).collect::<Option<Vec<_>>>()?.join(",").into()),
         Value::Null | Value::Object(_) => None,
     }
 }

@@ -1,4 +1,4 @@
-//! The caller behind a client certificate that the TLS handshake has verified.
+//! Reads the caller from a client certificate that the TLS handshake has verified.
 
 use rustls::pki_types::CertificateDer;
 use x509_cert::Certificate;
@@ -6,7 +6,7 @@ use x509_cert::der::Decode;
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 
-use super::Rejection;
+use super::rejection::Rejection;
 use crate::caller::Caller;
 use crate::clock::millis;
 use crate::config::auth::{CERTIFICATE_ISSUER, ClientCertificates, San};
@@ -28,7 +28,7 @@ pub(super) fn caller(der: &CertificateDer, settings: &ClientCertificates) -> Res
     };
     Ok(Caller {
         roles: settings.roles.get(subject).cloned().unwrap_or_default(),
-        // A connection can outlast the certificate that opened it.
+        // Expiry is checked on each request, because a connection can stay open after it.
         expires: Some(millis(body.validity().not_after.to_unix_duration())),
         ..Caller::new(CERTIFICATE_ISSUER, subject)
     })

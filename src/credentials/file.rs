@@ -1,87 +1,92 @@
-//! Secrets in files, which may be replaced while the gateway runs.
+//! A secret in a file, which may be replaced while the gateway runs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::Instant;
 
-use super::{MissingSecret, caller_text};
-use crate::cache::{BoundedMap, bounded_map};
-use crate::caller::Caller;
+use crate::redact::Redactor;
 use crate::text;
 
-const REREAD_AFTER: Duration = Duration::from_secs(1);
+/// How long the result of reading a file is reused.
+pub(super) const REREAD_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct SecretFile {
     path: PathBuf,
-    state: Mutex<State>,
+    contents: Mutex<FileContents>,
 }
 
-struct State {
+#[derive(Clone)]
+struct FileContents {
+    /// When the read that gave `current` started.
     read_at: Instant,
     current: Result<Arc<SecretString>, String>,
-    /// The value before this one. A server may still hold it, and echo it.
+    /// The value before `current`. An upstream may still hold it and echo it.
     previous: Option<Arc<SecretString>>,
+    /// Holds `current` and `previous`.
+    redactor: Redactor,
 }
 
 impl SecretFile {
     pub(super) fn open(path: PathBuf) -> Result<Self, String> {
-        let state = State { current: Ok(read(&path)?), read_at: Instant::now(), previous: None };
-        Ok(Self { path, state: Mutex::new(state) })
+        let read_at = Instant::now();
+        let value = read_secret(&path)?;
+        let redactor = Redactor::from_iter([value.clone()]);
+        let contents = FileContents { read_at, current: Ok(value), previous: None, redactor };
+        Ok(Self { path, contents: Mutex::new(contents) })
     }
 
-    /// A file that has gone gives an error, not its old value: removing it revokes the secret.
-    pub(super) fn read(&self) -> Result<Arc<SecretString>, String> {
-        let mut state = self.state.lock();
-        if state.read_at.elapsed() >= REREAD_AFTER {
-            let new = read(&self.path);
-            if let Ok(old) = std::mem::replace(&mut state.current, new.clone())
-                && !new.is_ok_and(|new| new.expose_secret() == old.expose_secret())
-            {
-                state.previous = Some(old);
+    /// Takes over the earlier value that `old` redacts.
+    pub(super) fn inherit(&mut self, old: &Self) {
+        let contents = self.contents.get_mut();
+        let mut inherited = old.contents.lock().clone();
+        inherited.update(contents.current.clone(), contents.read_at);
+        *contents = inherited;
+    }
+
+    /// A file that has been removed gives an error and not its old value, so removing it revokes the secret.
+    pub(super) fn value(&self) -> Result<Arc<SecretString>, String> {
+        self.fresh_contents().current.clone()
+    }
+
+    /// Adds the current and the previous value to `redactor`.
+    pub(super) fn add_to(&self, redactor: &mut Redactor) {
+        redactor.extend(&self.fresh_contents().redactor);
+    }
+
+    /// The file is read without the lock. Threads that find the contents stale at the same moment each read
+    /// it, so that none waits for another and none uses a revoked value.
+    fn fresh_contents(&self) -> MutexGuard<'_, FileContents> {
+        let now = Instant::now();
+        let mut contents = self.contents.lock();
+        if now.duration_since(contents.read_at) >= REREAD_AFTER {
+            let result = MutexGuard::unlocked(&mut contents, || read_secret(&self.path));
+            if now > contents.read_at {
+                contents.update(result, now);
             }
-            state.read_at = Instant::now();
         }
-        state.current.clone()
-    }
-
-    pub(super) fn known(&self) -> Vec<Arc<SecretString>> {
-        let current = self.read().ok();
-        current.into_iter().chain(self.state.lock().previous.clone()).collect()
+        contents
     }
 }
 
-/// A folder with a file for each value of something about the caller.
-pub(super) struct SecretDir {
-    path: PathBuf,
-    pub by: String,
-    files: BoundedMap<String, Arc<SecretFile>>,
-}
-
-impl SecretDir {
-    pub(super) fn open(path: PathBuf, by: String) -> Result<Self, String> {
-        match path.is_dir() {
-            true => Ok(Self { path, by, files: bounded_map(10_000) }),
-            false => Err(format!("{} is not a folder", path.display())),
+impl FileContents {
+    fn update(&mut self, new: Result<Arc<SecretString>, String>, read_at: Instant) {
+        self.read_at = read_at;
+        match (&self.current, &new) {
+            (Ok(old), Ok(new)) if old.expose_secret() == new.expose_secret() => return,
+            (Ok(old), _) => self.previous = Some(old.clone()),
+            (Err(_), _) => {}
         }
-    }
-
-    pub(super) fn read(&self, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
-        let name = caller_text(caller, &self.by)?;
-        // A leading dot would reach `..`, and the `..data` link of a Kubernetes volume.
-        if name.starts_with('.') || name.contains(|c: char| c == '/' || c == '\\' || c.is_control()) {
-            return Err(MissingSecret::ForCaller(format!("caller.{} is not a plain file name", self.by)));
-        }
-        let open = || SecretFile::open(self.path.join(&name)).map(Arc::new);
-        let file = self.files.lock().try_get_or_insert(name.clone(), open).cloned();
-        file.and_then(|file| file.read()).map_err(MissingSecret::ForCaller)
+        self.redactor = new.iter().chain(&self.previous).cloned().collect();
+        self.current = new;
     }
 }
 
-/// White space around the value is the editor's or `echo`'s, not part of the secret.
-fn read(path: &Path) -> Result<Arc<SecretString>, String> {
+/// Trims white space, which editors and `echo` add and which is not part of the secret.
+fn read_secret(path: &Path) -> Result<Arc<SecretString>, String> {
     match text::read_file(path) {
         Ok(text) if text.trim().is_empty() => Err(format!("{} is empty", path.display())),
         Ok(text) => Ok(Arc::new(text.trim().into())),

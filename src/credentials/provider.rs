@@ -1,4 +1,4 @@
-//! Short, bounded requests to an identity provider.
+//! HTTP requests to an identity provider, with a timeout and a limit on the size of the response.
 
 use std::path::Path;
 use std::time::Duration;
@@ -20,16 +20,22 @@ use crate::net::tls;
 use crate::{json, text};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_ANSWER: usize = 1 << 20;
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct ProviderClient(HttpClient);
 
-/// The gateway as an OAuth client.
+/// The credentials with which the gateway authenticates to the provider.
 pub(crate) struct OAuthClient<'a> {
     pub id: &'a str,
     pub secret: SecretString,
     pub auth: ClientAuth,
+}
+
+pub(crate) struct ProviderResponse {
+    pub status: StatusCode,
+    /// Null if the body is not JSON.
+    pub body: Value,
 }
 
 impl ProviderClient {
@@ -38,27 +44,29 @@ impl ProviderClient {
         Ok(Self(HttpClient::tcp(Some(tls::client(ca_file.as_deref(), None)?))))
     }
 
-    /// A JSON document. Anything but 200 is an error, a redirect included.
+    /// Fetches a JSON object. Any status other than 200 is an error, including a redirect.
     pub(crate) async fn get(&self, url: &str, bearer: Option<&SecretString>) -> Result<Value, String> {
         let mut request = Request::get(url);
         if let Some(token) = bearer {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
         }
-        match self.send(request, String::new()).await {
-            Ok((StatusCode::OK, document)) if document.is_object() => Ok(document),
-            Ok((StatusCode::OK, _)) => Err(format!("{url} is not a JSON object")),
-            Ok((status, _)) => Err(format!("{url} answered {status}")),
-            Err(cause) => Err(format!("{url}: {cause}")),
+        let response = self.send(request, String::new()).await.map_err(|cause| format!("{url}: {cause}"))?;
+        if response.status != StatusCode::OK {
+            return Err(format!("{url} answered {}", response.status));
         }
+        if !response.body.is_object() {
+            return Err(format!("{url} is not a JSON object"));
+        }
+        Ok(response.body)
     }
 
-    /// Posts a form. The answer is null where it is not JSON.
+    /// Posts a form.
     pub(crate) async fn post(
         &self,
         url: &str,
         client: OAuthClient<'_>,
         fields: &[(&str, &str)],
-    ) -> Result<(StatusCode, Value), String> {
+    ) -> Result<ProviderResponse, String> {
         let mut request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         let mut fields = fields.to_vec();
         match client.auth {
@@ -75,15 +83,16 @@ impl ProviderClient {
         self.send(request, form).await.map_err(|cause| format!("{url}: {cause}"))
     }
 
-    async fn send(&self, request: Builder, body: String) -> Result<(StatusCode, Value), String> {
+    async fn send(&self, request: Builder, body: String) -> Result<ProviderResponse, String> {
         let request =
             request.header(ACCEPT, "application/json").header(USER_AGENT, crate::net::http_client::USER_AGENT);
         let request = request.body(Full::new(Bytes::from(body))).map_err(|error| error.to_string())?;
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(|error| text::causes(&error))?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(|error| text::causes(&*error))?;
-            Ok((head.status, json::parse_rounding(&body.to_bytes()).unwrap_or_default()))
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| text::causes(&*error))?;
+            let body = json::parse_rounding(&body.to_bytes()).unwrap_or_default();
+            Ok(ProviderResponse { status: head.status, body })
         };
-        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("no answer in time".to_owned()))
+        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("the request timed out".to_owned()))
     }
 }

@@ -108,6 +108,9 @@ impl Visit {
                     tracing::info!(request_id, upstream, cause, "a credential was refused");
                     unauthenticated("The credential is not accepted.")
                 }
+                Rejection::Overloaded => Code::Overloaded
+                    .because("Too many requests are waiting for the identity provider.")
+                    .status(StatusCode::SERVICE_UNAVAILABLE),
                 Rejection::Unverifiable(cause) => {
                     tracing::warn!(request_id, upstream, cause, "a credential cannot be checked");
                     let message = "The identity provider cannot be reached, so the token cannot be checked.";

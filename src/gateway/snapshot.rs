@@ -82,12 +82,18 @@ impl Snapshot {
 
     fn build(config: Config, old: Option<&Self>, mut problems: Problems) -> Result<Self, Problems> {
         let policies = Policies::load(&config, &mut problems);
-        let secrets = Arc::new(Secrets::load(&config, |_| true, &mut problems));
+        let mut secrets = Secrets::load(&config, |_| true, &mut problems);
         if problems.errors() > 0 {
             return Err(problems.only_errors());
         }
-        let auth = Authenticator::new(&config, &secrets, &mut problems);
-        old.inspect(|old| auth.inherit(&old.auth));
+        if let Some(old) = old {
+            secrets.inherit(&old.secrets);
+        }
+        let secrets = Arc::new(secrets);
+        let mut auth = Authenticator::new(&config, &secrets, &mut problems);
+        if let Some(old) = old {
+            auth.inherit(&old.auth);
+        }
         let children = old.map(|old| old.children.clone()).unwrap_or_default();
         let in_force = old.map_or_else(|| LiveSecrets::new(secrets.clone()), |old| old.in_force.clone());
         let mut endpoints = HashMap::default();

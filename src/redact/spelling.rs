@@ -94,9 +94,9 @@ fn plain_or_encoded(byte: u8, text: &[u8]) -> Option<usize> {
 /// The length of `byte` at the start of `text`, percent-encoded up to three times.
 fn percent_encoded(byte: u8, text: &[u8]) -> Option<usize> {
     let prefixes: [&[u8]; 3] = [b"%2525", b"%25", b"%"];
-    prefixes
-        .into_iter()
-        .find_map(|prefix| (parse_hex(text.strip_prefix(prefix)?.get(..2)?) == Some(byte.into())).then_some(prefix.len() + 2))
+    prefixes.into_iter().find_map(|prefix| {
+        (parse_hex(text.strip_prefix(prefix)?.get(..2)?) == Some(byte.into())).then_some(prefix.len() + 2)
+    })
 }
 
 fn parse_hex(digits: &[u8]) -> Option<u16> {

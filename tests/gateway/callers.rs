@@ -1,4 +1,4 @@
-//! Who a credential is taken to be, and which are refused.
+//! Authentication: which caller a credential identifies, and which credentials are refused.
 
 use futures_util::future::join_all;
 
@@ -207,4 +207,171 @@ async fn a_key_from_the_command_works_until_it_expires() {
         gateway.client(made["key"].as_str().unwrap()).call("read", json!({})).await.with_status(status);
     }
     assert_eq!(mock.calls(), 1);
+}
+
+/// Says that tokens which start with `good` are active, and never answers about those that start with `hang`.
+async fn introspection_provider() -> Mock {
+    let provider = Mock::start().await;
+    provider.on_async("POST", async |seen| {
+        if seen.text.starts_with("token=hang") {
+            std::future::pending::<()>().await;
+        }
+        let active = seen.text.starts_with("token=good");
+        Some(document(json!({ "active": active, "sub": "olga", "aud": AUDIENCE, "groups": ["support"] })))
+    });
+    provider
+}
+
+fn introspecting(mock: &Mock, provider: &Mock, cache: &str) -> Setup {
+    let settings = json!({
+        "issuer": ISSUER, "url": provider.url, "client_id": "gate", "client_secret": "secret", "audiences": [AUDIENCE], "cache": cache,
+    });
+    Setup::new(mock).config(json!({ "auth": { "introspection": settings } }))
+}
+
+async fn read_status(gateway: &Gateway, token: &str) -> u16 {
+    gateway.client(token).call("read", json!({})).await.status
+}
+
+const SUPPORT_MAY_READ: &str = "rules: [{ id: r, allow: { tools: [read] }, to: { roles: [support] } }]";
+
+#[tokio::test]
+async fn a_reload_keeps_introspection_responses_and_checks_them_against_the_new_settings() {
+    let (mock, provider) = (Mock::start().await, introspection_provider().await);
+    let gateway = introspecting(&mock, &provider, "10m").policy(SUPPORT_MAY_READ).start().await;
+    assert_eq!(read_status(&gateway, "good").await, 403);
+    provider.on("POST", |_| mock::status(500));
+    for (change, status) in [
+        (json!({}), 403),
+        (json!({ "roles_claim": "groups" }), 200),
+        (json!({ "audiences": ["other"] }), 401),
+        (json!({ "client_ids": ["other"] }), 401),
+        (json!({ "client_secret": "rotated" }), 403),
+    ] {
+        gateway.setup.clone().config(json!({ "auth": { "introspection": change } }));
+        gateway.reload().await;
+        assert_eq!(read_status(&gateway, "good").await, status, "{change}");
+    }
+    assert_eq!((provider.seen("").len(), mock.calls()), (1, 1));
+
+    for change in [json!({ "cache": "1ms" }), json!({ "client_id": "other" })] {
+        gateway.setup.clone().config(json!({ "auth": { "introspection": change } }));
+        gateway.reload().await;
+        assert_eq!(read_status(&gateway, "good").await, 503, "{change}");
+    }
+    assert_eq!((provider.seen("").len(), mock.calls()), (3, 1));
+}
+
+#[tokio::test]
+async fn known_opaque_tokens_are_not_rate_limited_after_a_reload() {
+    let (mock, provider) = (Mock::start().await, introspection_provider().await);
+    let gateway = introspecting(&mock, &provider, "1ms").start().await;
+    let tokens = Vec::from_iter((0..200).map(|number| format!("good-{number}")));
+    for token in &tokens {
+        eventually("the first check", async || read_status(&gateway, token).await == 200).await;
+    }
+    for change in [json!({}), json!({ "url": format!("{}/moved", provider.url) })] {
+        gateway.setup.clone().config(json!({ "auth": { "introspection": change } }));
+        gateway.reload().await;
+        assert_eq!(join_all(tokens.iter().map(|token| read_status(&gateway, token))).await, [200; 200], "{change}");
+    }
+    assert_eq!(provider.seen("").iter().filter(|seen| seen.uri.ends_with("/moved")).count(), 200);
+}
+
+#[tokio::test]
+async fn a_reload_fetches_no_keys_and_checks_verified_tokens_against_the_new_settings() {
+    let (mock, provider, signer) = (Mock::start().await, Mock::start().await, Signer::new("EdDSA", "k"));
+    let issuer = publish(&provider, &[&signer]);
+    let settings = |change: Value| {
+        let mut jwt = json!({ "issuer": issuer, "audiences": [AUDIENCE], "jwks_url": format!("{issuer}/keys") });
+        merge(&mut jwt, change);
+        json!({ "auth": { "jwt": [jwt] } })
+    };
+    let gateway = Setup::new(&mock).config(settings(json!({}))).policy(SUPPORT_MAY_READ).start().await;
+    let token = signer.token(json!({ "iss": issuer, "groups": ["support"] }));
+    assert_eq!(read_status(&gateway, &token).await, 403);
+    for (change, status) in [
+        (json!({ "roles_claim": "groups", "name": "renamed" }), 200),
+        (json!({ "audiences": ["other"] }), 401),
+        (json!({ "algorithms": ["RS256"] }), 401),
+        (json!({}), 403),
+    ] {
+        gateway.setup.clone().config(settings(change.clone()));
+        gateway.reload().await;
+        assert_eq!(read_status(&gateway, &token).await, status, "{change}");
+    }
+    gateway.audited(json!({ "issuer": "renamed" })).await;
+    assert_eq!(provider.seen("").len(), 1);
+
+    let other = Mock::start().await;
+    let other_url = publish(&other, &[&Signer::new("EdDSA", "k")]) + "/keys";
+    gateway.setup.clone().config(settings(json!({ "jwks_url": other_url })));
+    gateway.reload().await;
+    assert_eq!((read_status(&gateway, &token).await, mock.calls()), (401, 1));
+}
+
+/// Sends each token in the background.
+fn send_all(gateway: &Gateway, tokens: impl IntoIterator<Item = String>) -> tokio::task::JoinSet<Answer> {
+    let clients = tokens.into_iter().map(|token| gateway.client(&token));
+    clients.map(|client| async move { client.call("read", json!({})).await }).collect()
+}
+
+#[tokio::test]
+async fn waits_for_introspection_are_bounded_across_a_reload_and_known_callers_get_through() {
+    let (mock, provider, signer) = (Mock::start().await, introspection_provider().await, Signer::new("EdDSA", "k"));
+    let setup = introspecting(&mock, &provider, "1ms").trusting(&signer);
+    let gateway = setup.config(json!({ "limits": { "calls": 4 } })).start().await;
+    assert_eq!(read_status(&gateway, "good").await, 200);
+
+    let waiting = send_all(&gateway, (0..4).map(|number| format!("hang-{number}")));
+    provider.awaits("POST", 5).await;
+    gateway.reload().await;
+    for token in ["hang-0", "hang-new"] {
+        gateway.client(token).call("read", json!({})).await.with_status(503).is("OVERLOADED");
+    }
+    assert_eq!((provider.seen("").len(), mock.calls()), (5, 1));
+    for token in ["alice", &signer.token(json!({})), "good"] {
+        assert_eq!(read_status(&gateway, token).await, 200);
+    }
+    assert_eq!(provider.seen("").len(), 6);
+
+    for answer in waiting.join_all().await {
+        answer.with_status(503).is("UPSTREAM_UNAVAILABLE");
+    }
+    assert_eq!(read_status(&gateway, "good-new").await, 200);
+}
+
+#[tokio::test]
+async fn waits_to_check_known_tokens_again_are_bounded_for_each_token_and_in_all() {
+    let (mock, provider) = (Mock::start().await, introspection_provider().await);
+    let limits = json!({ "limits": { "calls": 3, "calls_per_caller": 2 } });
+    let gateway = introspecting(&mock, &provider, "1ms").config(limits).start().await;
+    for token in ["good-a", "good-b", "good-c"] {
+        assert_eq!(read_status(&gateway, token).await, 200);
+    }
+    provider.on_async("POST", |_| std::future::pending());
+
+    let mut same_token = send_all(&gateway, vec!["good-a".to_owned(); 3]);
+    same_token.join_next().await.unwrap().unwrap().with_status(503).is("OVERLOADED");
+    let _other_token = send_all(&gateway, ["good-b".to_owned()]);
+    provider.awaits("POST", 5).await;
+    gateway.client("good-c").call("read", json!({})).await.with_status(503).is("OVERLOADED");
+    assert_eq!((provider.seen("").len(), mock.calls()), (5, 3));
+}
+
+#[tokio::test]
+async fn waits_for_signing_keys_are_bounded() {
+    let (mock, provider, signer) = (Mock::start().await, Mock::start().await, Signer::new("EdDSA", "k"));
+    provider.on_async("GET", |_| std::future::pending());
+    let jwt = json!([{ "issuer": ISSUER, "audiences": [AUDIENCE], "jwks_url": provider.url }]);
+    let gateway = Setup::new(&mock).config(json!({ "auth": { "jwt": jwt }, "limits": { "calls": 4 } })).start().await;
+    let mut requests = send_all(&gateway, vec![signer.token(json!({})); 10]);
+    for _ in 0..6 {
+        requests.join_next().await.unwrap().unwrap().with_status(503).is("OVERLOADED");
+    }
+    assert_eq!(read_status(&gateway, "alice").await, 200);
+    for answer in requests.join_all().await {
+        answer.with_status(503).is("UPSTREAM_UNAVAILABLE");
+    }
+    assert_eq!((provider.seen("").len(), mock.calls()), (1, 1));
 }

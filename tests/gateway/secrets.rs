@@ -1,12 +1,13 @@
-//! Credentials for upstreams, and where they must never show.
+//! Credentials for upstreams, and their redaction from everything that the gateway sends or writes.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use rustix::fs::inotify;
 
 use crate::support::mock::{body, event, notice, status, with};
 use crate::support::tokens::{AUDIENCE, ISSUER, Signer};
 use crate::support::*;
 
-/// Gives out `canary-token-N`, good for `seconds`.
+/// A token endpoint that issues `canary-token-N`, valid for `seconds`.
 async fn provider(seconds: u64) -> Mock {
     let provider = Mock::start().await;
     provider.on("POST", move |seen| {
@@ -17,13 +18,15 @@ async fn provider(seconds: u64) -> Mock {
     provider
 }
 
-fn bearing(mock: &Mock, secret: Value) -> Setup {
+/// Sends `secret` to the upstream in the header `X-Key`.
+fn with_secret(mock: &Mock, secret: Value) -> Setup {
     Setup::new(mock)
         .config(json!({ "secrets": { "key": secret } }))
         .upstream(json!({ "headers": { "X-Key": "${secrets.key}" } }))
 }
 
-async fn sent(mock: &Mock, client: &Client) -> String {
+/// Makes a call, and returns the `X-Key` header that the upstream received.
+async fn sent_key(mock: &Mock, client: &Client) -> String {
     client.call("read", json!({})).await.is("ok");
     mock.last_call().header("x-key").unwrap().to_owned()
 }
@@ -31,18 +34,18 @@ async fn sent(mock: &Mock, client: &Client) -> String {
 #[tokio::test]
 async fn a_secret_file_is_read_again_when_it_changes() {
     let mock = Mock::start().await;
-    let setup = bearing(&mock, json!({ "file": "key" }));
+    let setup = with_secret(&mock, json!({ "file": "key" }));
     setup.write("key", "\u{feff}first-key\r\n");
     let gateway = setup.start().await;
-    assert_eq!(sent(&mock, &gateway.alice()).await, "first-key");
+    assert_eq!(sent_key(&mock, &gateway.alice()).await, "first-key");
     setup.write("key", "second-key");
-    eventually("the new key", async || sent(&mock, &gateway.alice()).await == "second-key").await;
+    eventually("the new key", async || sent_key(&mock, &gateway.alice()).await == "second-key").await;
 }
 
 #[tokio::test]
 async fn no_claim_names_a_file_outside_the_folder_or_breaks_a_header() {
     let (mock, signer) = (Mock::start().await, Signer::new("EdDSA", "k"));
-    let setup = bearing(&mock, json!({ "dir": "keys", "by": "caller.claims.tenant" })).trusting(&signer);
+    let setup = with_secret(&mock, json!({ "dir": "keys", "by": "caller.claims.tenant" })).trusting(&signer);
     for name in ["keys/acme", "keys/globex", "keys/.hidden", "outside"] {
         setup.write(name, &format!("key of {name}"));
     }
@@ -54,8 +57,8 @@ async fn no_claim_names_a_file_outside_the_folder_or_breaks_a_header() {
         gateway.client(&signer.token(claims)).call("read", json!({})).await.is("FORBIDDEN");
     }
     assert!(mock.seen("").is_empty());
-    assert_eq!(sent(&mock, &gateway.alice()).await, "key of keys/acme");
-    assert_eq!(sent(&mock, &gateway.client("bob")).await, "key of keys/globex");
+    assert_eq!(sent_key(&mock, &gateway.alice()).await, "key of keys/acme");
+    assert_eq!(sent_key(&mock, &gateway.client("bob")).await, "key of keys/globex");
     assert_eq!(mock.last_call().header("x-user"), Some("bob"));
 }
 
@@ -64,11 +67,11 @@ async fn the_gateways_own_token_is_shared_and_renewed() {
     let (mock, provider) = (Mock::start().await, provider(4).await);
     let oauth =
         json!({ "token_url": provider.url, "client_id": "gate", "client_secret": "secret", "scopes": ["a", "b"] });
-    let gateway = bearing(&mock, json!({ "client_credentials": oauth })).start().await;
+    let gateway = with_secret(&mock, json!({ "client_credentials": oauth })).start().await;
     let (alice, bob) = (gateway.alice(), gateway.client("bob"));
-    assert_eq!(<[_; 2]>::from(tokio::join!(sent(&mock, &alice), sent(&mock, &bob))), ["canary-token-1"; 2]);
+    assert_eq!(<[_; 2]>::from(tokio::join!(sent_key(&mock, &alice), sent_key(&mock, &bob))), ["canary-token-1"; 2]);
     assert_eq!(provider.seen("")[0].text, "grant_type=client_credentials&scope=a+b");
-    eventually("the renewal", async || sent(&mock, &alice).await == "canary-token-2").await;
+    eventually("the renewal", async || sent_key(&mock, &alice).await == "canary-token-2").await;
     assert_eq!(provider.seen("").len(), 2);
 }
 
@@ -77,12 +80,12 @@ async fn an_exchanged_token_stands_for_one_caller() {
     let (mock, provider, signer) = (Mock::start().await, provider(600).await, Signer::new("EdDSA", "k"));
     let oauth =
         json!({ "token_url": provider.url, "client_id": "gate", "client_secret": "secret", "audience": "orders" });
-    let gateway = bearing(&mock, json!({ "token_exchange": oauth })).trusting(&signer).start().await;
+    let gateway = with_secret(&mock, json!({ "token_exchange": oauth })).trusting(&signer).start().await;
     gateway.alice().call("read", json!({})).await.is("FORBIDDEN");
     assert!(mock.seen("").is_empty() && provider.seen("").is_empty());
     let tokens = ["carol", "dave"].map(|subject| signer.token(json!({ "sub": subject })));
     for index in [0, 1, 0] {
-        assert_eq!(sent(&mock, &gateway.client(&tokens[index])).await, format!("canary-token-{}", index + 1));
+        assert_eq!(sent_key(&mock, &gateway.client(&tokens[index])).await, format!("canary-token-{}", index + 1));
         assert_has(&provider.seen("")[index].text, &format!("token-exchange&subject_token={}&", tokens[index]));
     }
 }
@@ -97,7 +100,14 @@ async fn a_credential_follows_no_redirect() {
     let oauth =
         json!({ "client_credentials": { "token_url": mock.url, "client_id": "gate", "client_secret": "secret" } });
     for (secret, outcome) in [(json!({ "env": "KEY" }), "UPSTREAM_ERROR"), (oauth, "UPSTREAM_UNAVAILABLE")] {
-        bearing(&mock, secret).env("KEY", "some-key").start().await.alice().call("read", json!({})).await.is(outcome);
+        with_secret(&mock, secret)
+            .env("KEY", "some-key")
+            .start()
+            .await
+            .alice()
+            .call("read", json!({}))
+            .await
+            .is(outcome);
     }
     assert!(elsewhere.seen("").is_empty());
 }
@@ -229,13 +239,13 @@ tools: {{ read: {{ effect: read }}, write: {{ effect: write, inject: {{ key: '${
 #[tokio::test]
 async fn a_stream_that_is_older_than_a_secret_does_not_show_it() {
     let mock = Mock::start().await;
-    let setup = bearing(&mock, json!({ "file": "key" }));
+    let setup = with_secret(&mock, json!({ "file": "key" }));
     setup.write("key", "first-key");
     let (gateway, mut opened) = (setup.start().await, mock::streams(&mock, "GET"));
     let mut events = gateway.alice().initialize().await.listen(&[]).await;
     let (_, upstream) = opened.recv().await.unwrap();
     setup.write("key", "second-key");
-    eventually("the new key", async || sent(&mock, &gateway.alice()).await == "second-key").await;
+    eventually("the new key", async || sent_key(&mock, &gateway.alice()).await == "second-key").await;
     upstream.send(notice("message", json!({ "level": "info", "data": "second-key" }))).unwrap();
     assert_eq!(events.next().await.unwrap()["params"]["data"], "[REDACTED]");
 }
@@ -273,7 +283,7 @@ async fn a_process_that_is_older_than_a_secret_does_not_log_it() {
 #[tokio::test]
 async fn a_call_that_outlives_its_upstreams_settings_does_not_show_the_new_secret() {
     let mock = Mock::start().await;
-    let setup = bearing(&mock, json!({ "env": "OLD" })).env("OLD", "canary-old").env("NEW", "canary-new");
+    let setup = with_secret(&mock, json!({ "env": "OLD" })).env("OLD", "canary-old").env("NEW", "canary-new");
     let (gateway, mut opened) = (setup.start().await, mock::streams(&mock, "tools/call"));
     let serving = async {
         let (seen, events) = opened.recv().await.unwrap();
@@ -286,4 +296,99 @@ async fn a_call_that_outlives_its_upstreams_settings_does_not_show_the_new_secre
     let alice = gateway.alice().initialize().await;
     let (answer, ()) = tokio::join!(alice.call("read", json!({})), serving);
     assert_has(format!("{answer:?}"), "[REDACTED] [REDACTED]");
+}
+
+#[tokio::test]
+async fn a_reload_keeps_oauth_tokens_unless_it_changes_what_is_asked_for() {
+    for grant in ["client_credentials", "token_exchange"] {
+        let (mock, provider, signer) = (Mock::start().await, provider(600).await, Signer::new("EdDSA", "k"));
+        let oauth = json!({ "token_url": provider.url, "client_id": "gate", "client_secret": "secret" });
+        let gateway = with_secret(&mock, json!({ grant: oauth })).trusting(&signer).start().await;
+        let carol = gateway.client(&signer.token(json!({})));
+        assert_eq!(sent_key(&mock, &carol).await, "canary-token-1");
+
+        // The reload is refused, because the lock file is not JSON.
+        gateway.setup.write("policies/up.lock.json", "{");
+        gateway.setup.clone().config(json!({ "secrets": { "key": { grant: { "scopes": ["refused"] } } } }));
+        gateway.reload().await;
+        assert_eq!(sent_key(&mock, &carol).await, "canary-token-1");
+        std::fs::remove_file(gateway.setup.path("policies/up.lock.json")).unwrap();
+
+        let mut setup = gateway.setup.clone();
+        for (change, number) in [
+            (json!({}), 1),
+            (json!({ "client_secret": "rotated" }), 1),
+            (json!({ "scopes": ["a"] }), 2),
+            (json!({ "audience": "a" }), 3),
+            (json!({ "resource": "https://a.example.com" }), 4),
+            (json!({ "client_id": "other" }), 5),
+            (json!({ "token_url": format!("{}/moved", provider.url) }), 6),
+        ] {
+            setup = setup.config(json!({ "secrets": { "key": { grant: change } } }));
+            gateway.reload().await;
+            assert_eq!(sent_key(&mock, &carol).await, format!("canary-token-{number}"), "{grant} {change}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_token_that_a_reload_kept_is_renewed_with_the_new_client_secret() {
+    let (mock, provider) = (Mock::start().await, provider(2).await);
+    let oauth = json!({
+        "token_url": provider.url, "client_id": "gate", "client_secret": "${secrets.client}", "client_auth": "post",
+    });
+    let setup = with_secret(&mock, json!({ "client_credentials": oauth })).env("OLD", "old-one").env("NEW", "new-one");
+    let gateway = setup.config(json!({ "secrets": { "client": { "env": "OLD" } } })).start().await;
+    sent_key(&mock, &gateway.alice()).await;
+    gateway.setup.clone().config(json!({ "secrets": { "client": { "env": "NEW" } } }));
+    gateway.reload().await;
+    let before = sent_key(&mock, &gateway.alice()).await;
+    eventually("the renewal", async || sent_key(&mock, &gateway.alice()).await != before).await;
+    assert_has(&provider.seen("").pop().unwrap().text, "client_secret=new-one");
+}
+
+#[tokio::test]
+async fn a_files_previous_value_is_redacted_after_a_reload() {
+    for secret in [json!({ "file": "keys/alice" }), json!({ "dir": "keys", "by": "caller.subject" })] {
+        let mock = Mock::start().await;
+        let setup = with_secret(&mock, secret);
+        setup.write("keys/alice", "first-key");
+        let gateway = setup.start().await;
+        assert_eq!(sent_key(&mock, &gateway.alice()).await, "first-key");
+        setup.write("keys/alice", "second-key");
+        gateway.reload().await;
+        eventually("the new key", async || sent_key(&mock, &gateway.alice()).await == "second-key").await;
+        gateway.reload().await;
+        mock.on("tools/call", |seen| seen.says("first-key second-key"));
+        assert_eq!(gateway.alice().call("read", json!({})).await.said(), "[REDACTED] [REDACTED]");
+    }
+}
+
+/// The caller's file is empty and not absent, because inotify reports only the opens that succeed.
+#[tokio::test]
+async fn a_caller_without_a_secret_in_the_folder_does_not_cause_an_open_for_each_call() {
+    let mock = Mock::start().await;
+    let setup = with_secret(&mock, json!({ "dir": "keys", "by": "caller.subject" }));
+    setup.write("keys/alice", "");
+    let gateway = setup.start().await;
+    let watcher = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC).unwrap();
+    // Closes are watched as well, because inotify merges equal events that follow each other.
+    let events = inotify::WatchFlags::OPEN | inotify::WatchFlags::CLOSE_NOWRITE;
+    inotify::add_watch(&watcher, setup.path("keys/alice"), events).unwrap();
+
+    let started = std::time::Instant::now();
+    for _ in 0..50 {
+        gateway.alice().call("read", json!({})).await.is("FORBIDDEN");
+    }
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+    let mut reader = inotify::Reader::new(&watcher, &mut buffer);
+    let mut opens = 0;
+    while let Ok(event) = reader.next() {
+        opens += u64::from(event.events().contains(inotify::ReadFlags::OPEN));
+    }
+    assert!((1..=1 + started.elapsed().as_secs()).contains(&opens), "{opens} opens");
+    assert!(mock.seen("").is_empty());
+
+    setup.write("keys/alice", "alice-key");
+    eventually("the new file", async || gateway.alice().call("read", json!({})).await.outcome() == "ok").await;
 }

@@ -1,177 +1,119 @@
-//! Keeps an issuer's keys current without letting bad tokens flood the provider.
+//! Keeps an issuer's keys current, and limits how often invalid tokens can cause a fetch.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use super::key_set::KeySet;
+use super::key_source::{KeySource, RemoteKeySource, read_key_file};
+use crate::auth::rejection::Rejection;
+use crate::auth::wait_limit::WaitLimit;
+use crate::cache::{PendingFetch, SingleFlight};
+use crate::config::Config;
 use crate::config::auth::Jwt;
-use crate::config::{Config, Template, provider_url};
 use crate::credentials::Secrets;
-use crate::credentials::provider::ProviderClient;
 use crate::yaml::{Location, Problem};
-use crate::{json, text};
+
+const FILE_TIMING: RefreshTiming =
+    RefreshTiming { min_interval: Duration::from_secs(1), max_age: Duration::from_secs(1) };
+const REMOTE_TIMING: RefreshTiming =
+    RefreshTiming { min_interval: Duration::from_secs(10), max_age: Duration::from_secs(300) };
 
 pub(super) struct KeyCache {
-    origin: Origin,
-    /// Held for the length of a fetch, so that one fetch serves all who wait.
-    fetching: Arc<tokio::sync::Mutex<()>>,
-    state: Mutex<State>,
+    source: Arc<KeySource>,
+    timing: RefreshTiming,
+    configured_at: Instant,
+    /// The `Arc` stays the same for as long as the keys do. The cache of verified tokens relies on that.
+    keys: SingleFlight<Arc<KeySet>, String>,
 }
 
-enum Origin {
-    File(PathBuf),
-    Remote(Box<Remote>),
+struct RefreshTiming {
+    /// The least time between two fetches, whether after a failure or for an unknown `kid`.
+    min_interval: Duration,
+    /// The age at which keys are fetched again in the background.
+    max_age: Duration,
 }
 
-struct Remote {
-    provider: ProviderClient,
-    issuer: String,
-    jwks_url: Option<String>,
-    token: Option<Template>,
-    secrets: Arc<Secrets>,
-}
-
-#[derive(Default)]
-struct State {
-    /// The last good keys. They outlive an outage.
-    set: Option<Arc<KeySet>>,
-    /// When the last fetch ended, and whether it worked.
-    tried: Option<(Instant, bool)>,
+struct KeyLookup {
+    /// The last good keys, which stay in use during an outage.
+    keys: Option<Arc<KeySet>>,
+    refresh: Option<PendingFetch<Arc<KeySet>, String>>,
 }
 
 impl KeyCache {
-    pub(super) fn new(
-        config: &Config,
-        settings: &Jwt,
-        at: &Location,
-        secrets: &Arc<Secrets>,
-    ) -> Result<Arc<Self>, Problem> {
-        let mut state = State::default();
-        let origin = match &settings.jwks_file {
-            Some(path) => {
-                let path = config.path(path);
-                let set = read(&path).and_then(KeySet::parse);
-                let set =
-                    set.map_err(|cause| at.key("jwks_file").error(format!("cannot use {}: {cause}", path.display())))?;
-                state.set = Some(Arc::new(set));
-                Origin::File(path)
-            }
-            None => Origin::Remote(Box::new(Remote {
-                provider: ProviderClient::new(config, settings.ca_file.as_deref())
-                    .map_err(|cause| at.key("ca_file").error(cause))?,
-                issuer: settings.issuer.clone(),
-                jwks_url: settings.jwks_url.clone(),
-                token: settings.token.clone(),
-                secrets: secrets.clone(),
-            })),
+    pub(super) fn new(config: &Config, settings: &Jwt, at: &Location, secrets: &Arc<Secrets>) -> Result<Self, Problem> {
+        let configured_at = Instant::now();
+        let Some(path) = &settings.jwks_file else {
+            let remote =
+                RemoteKeySource::new(config, settings, secrets).map_err(|cause| at.key("ca_file").error(cause))?;
+            let source = Arc::new(KeySource::Remote(Box::new(remote)));
+            return Ok(Self { source, timing: REMOTE_TIMING, configured_at, keys: SingleFlight::default() });
         };
-        Ok(Arc::new(Self { origin, fetching: Arc::default(), state: Mutex::new(state) }))
+        let path = config.path(path);
+        let keys = read_key_file(&path)
+            .map_err(|cause| at.key("jwks_file").error(format!("cannot use {}: {cause}", path.display())))?;
+        let source = Arc::new(KeySource::File(path));
+        Ok(Self { source, timing: FILE_TIMING, configured_at, keys: SingleFlight::new(Some(Arc::new(keys))) })
     }
 
-    pub(super) fn inherit(&self, old: &Self) {
-        if let (Origin::Remote(new), Origin::Remote(remote)) = (&self.origin, &old.origin)
-            && (&new.issuer, &new.jwks_url) == (&remote.issuer, &remote.jwks_url)
-        {
-            self.state.lock().set = old.state.lock().set.clone();
+    pub(super) fn inherit(&mut self, old: &Self) {
+        let old_keys = old.keys.lock().value().cloned();
+        match (&*self.source, &*old.source) {
+            (KeySource::Remote(remote), KeySource::Remote(old_remote)) if remote.has_same_location(old_remote) => {
+                if remote.has_same_ca_and_token(old_remote) {
+                    self.keys = old.keys.clone();
+                } else {
+                    // Without a record of the last fetch, the new settings are tried at once.
+                    self.keys = SingleFlight::new(old_keys);
+                }
+            }
+            (KeySource::File(_), _) => {
+                let keys = self.keys.lock().value().cloned();
+                if keys.zip(old_keys.as_ref()).is_some_and(|(keys, old_keys)| keys.is_same_as(old_keys)) {
+                    self.keys = SingleFlight::new(old_keys);
+                }
+            }
+            (KeySource::Remote(_), _) => {}
         }
     }
 
-    /// The keys at hand. Old ones are renewed in the background, which is how a key that the issuer
-    /// has withdrawn stops working.
-    pub(super) fn current(self: &Arc<Self>) -> Option<Arc<KeySet>> {
-        let state = self.state.lock();
-        let due =
-            state.tried.is_none_or(|(at, worked)| at.elapsed() >= if worked { self.max_age() } else { self.min_gap() });
-        if due && let Ok(fetching) = self.fetching.clone().try_lock_owned() {
-            self.spawn_fetch(fetching);
+    /// The cached keys. Old keys are refreshed in the background, so that a withdrawn key stops working.
+    pub(super) fn current(&self) -> Option<Arc<KeySet>> {
+        self.lookup(self.timing.max_age).keys
+    }
+
+    /// The keys after a new fetch, or the cached ones if the last fetch was too recent or the new one fails.
+    /// The fetch starts even if this request may not wait for it, so a flood cannot hold back a new key.
+    pub(super) async fn refreshed(&self, waits: &WaitLimit) -> Result<Option<Arc<KeySet>>, Rejection> {
+        let KeyLookup { keys, refresh } = self.lookup(self.timing.min_interval);
+        let Some(refresh) = refresh else { return Ok(keys) };
+        let _permit = waits.try_acquire()?;
+        Ok(refresh.wait().await.ok().or(keys))
+    }
+
+    /// Starts a fetch if the keys are older than `max_age`, or if a failed fetch is due for a retry.
+    fn lookup(&self, max_age: Duration) -> KeyLookup {
+        let cached = self.keys.lock();
+        let keys = cached.value().cloned();
+        let is_due = match cached.last_fetch() {
+            Some(last) if last.error.is_none() => last.ended.elapsed() >= max_age,
+            _ => cached.recent_error(self.timing.min_interval, self.configured_at).is_none(),
+        };
+        let mut refresh = cached.running();
+        if is_due && refresh.is_none() {
+            refresh = Some(cached.start(fetch_keys(self.source.clone(), keys.clone())));
         }
-        state.set.clone()
-    }
-
-    /// The keys after a fetch, unless there was one too recently.
-    pub(super) async fn refreshed(self: &Arc<Self>) -> Option<Arc<KeySet>> {
-        let fetching = self.fetching.clone().lock_owned().await;
-        let due = self.state.lock().tried.is_none_or(|(at, _)| at.elapsed() >= self.min_gap());
-        if due {
-            let _ = self.spawn_fetch(fetching).await;
-        }
-        self.state.lock().set.clone()
-    }
-
-    /// A task of its own, or a client that hangs up at once could start fetch after fetch.
-    fn spawn_fetch(self: &Arc<Self>, fetching: tokio::sync::OwnedMutexGuard<()>) -> tokio::task::JoinHandle<()> {
-        let keys = self.clone();
-        tokio::spawn(async move {
-            let document = match &keys.origin {
-                Origin::File(path) => read(path).map_err(|cause| format!("{}: {cause}", path.display())),
-                Origin::Remote(remote) => remote.fetch().await,
-            };
-            keys.adopt(document.and_then(KeySet::parse));
-            drop(fetching);
-        })
-    }
-
-    fn adopt(&self, fetched: Result<KeySet, String>) {
-        let mut state = self.state.lock();
-        state.tried = Some((Instant::now(), fetched.is_ok()));
-        match fetched {
-            Ok(set) if state.set.as_ref().is_some_and(|old| old.source == set.source) => {}
-            Ok(set) => state.set = Some(Arc::new(set)),
-            Err(cause) => tracing::warn!(cause, kept_old_keys = state.set.is_some(), "cannot get an issuer's keys"),
-        }
-    }
-
-    fn min_gap(&self) -> Duration {
-        Duration::from_secs(if matches!(self.origin, Origin::File(_)) { 1 } else { 10 })
-    }
-
-    fn max_age(&self) -> Duration {
-        Duration::from_secs(if matches!(self.origin, Origin::File(_)) { 1 } else { 300 })
+        KeyLookup { keys, refresh }
     }
 }
 
-fn read(path: &Path) -> Result<Value, String> {
-    let text = text::read_file(path).map_err(|error| error.to_string())?;
-    json::parse_rounding(text.as_bytes()).map_err(|error| error.to_string())
-}
-
-impl Remote {
-    async fn fetch(&self) -> Result<Value, String> {
-        let token = self
-            .token
-            .as_ref()
-            .map(|token| self.secrets.render_own(token))
-            .transpose()
-            .map_err(|missing| missing.to_string())?;
-        let url = match &self.jwks_url {
-            Some(url) => url.clone(),
-            None => self.discover(token.as_ref()).await?,
-        };
-        self.provider.get(&url, token.as_ref()).await
-    }
-
-    /// Tries OpenID Connect's place for the document, then RFC 8414's.
-    async fn discover(&self, token: Option<&secrecy::SecretString>) -> Result<String, String> {
-        let issuer = provider_url(&self.issuer)?;
-        let (origin, path) = (issuer.origin().ascii_serialization(), issuer.path().trim_end_matches('/'));
-        let document = match self.provider.get(&format!("{origin}{path}/.well-known/openid-configuration"), token).await
-        {
-            Ok(document) => document,
-            Err(first) => {
-                let url = format!("{origin}/.well-known/oauth-authorization-server{path}");
-                self.provider.get(&url, token).await.map_err(|second| format!("{first}; {second}"))?
-            }
-        };
-        if document["issuer"] != self.issuer {
-            let found = text::quoted(document["issuer"].as_str().unwrap_or_default());
-            return Err(format!("the discovery document is for the issuer {found}, not `{}`", self.issuer));
+async fn fetch_keys(source: Arc<KeySource>, old: Option<Arc<KeySet>>) -> Result<Arc<KeySet>, String> {
+    match source.load().await {
+        Ok(keys) => Ok(old.filter(|old| old.is_same_as(&keys)).unwrap_or_else(|| Arc::new(keys))),
+        Err(cause) => {
+            tracing::warn!(cause, kept_old_keys = old.is_some(), "cannot get an issuer's keys");
+            Err(cause)
         }
-        let url = document["jwks_uri"].as_str().ok_or("the discovery document has no jwks_uri")?;
-        provider_url(url).map(String::from).map_err(|fault| format!("the discovery document's jwks_uri {fault}"))
     }
 }

@@ -1,52 +1,59 @@
-//! A JSON Web Key Set. Keys are read one by one: a set often holds some that are not for signatures.
+//! A JSON Web Key Set. Unusable keys are skipped, because a set often holds some that are not for signatures.
 
 use jsonwebtoken::{Algorithm, DecodingKey};
 use serde_json::Value;
 
+use super::algorithm::parse_algorithm;
+
 pub(super) struct KeySet {
-    keys: Vec<Key>,
-    /// The document, to tell whether a new fetch changed anything.
-    pub source: Value,
+    keys: Vec<VerificationKey>,
+    /// Kept to tell whether a later fetch changed anything.
+    document: Value,
 }
 
-struct Key {
+struct VerificationKey {
     id: Option<String>,
-    /// The key decides which algorithms it serves. A token's header only picks among them.
+    /// The algorithms that this key may be used with. A token's header can only choose among them.
     algorithms: Vec<Algorithm>,
     key: DecodingKey,
 }
 
 impl KeySet {
-    pub(super) fn parse(source: Value) -> Result<Self, String> {
-        let listed = source["keys"].as_array().ok_or("it is no key set: it has no `keys` list")?;
-        let keys: Vec<_> = listed.iter().filter_map(Key::parse).collect();
-        match keys.is_empty() {
-            true => Err("it holds no public RSA, P-256, P-384 or Ed25519 signature key".to_owned()),
-            false => Ok(Self { keys, source }),
+    pub(super) fn parse(document: Value) -> Result<Self, String> {
+        let listed = document["keys"].as_array().ok_or("it is not a key set: it has no `keys` list")?;
+        let keys: Vec<_> = listed.iter().filter_map(VerificationKey::parse).collect();
+        if keys.is_empty() {
+            return Err("it holds no public RSA, P-256, P-384 or Ed25519 signature key".to_owned());
         }
+        Ok(Self { keys, document })
     }
 
-    /// Whether a token with this `kid` could be checked at all.
-    pub(super) fn knows(&self, id: Option<&str>) -> bool {
-        self.named(id).next().is_some()
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.document == other.document
+    }
+
+    /// Whether any key matches a token with this `kid`.
+    pub(super) fn has_key(&self, id: Option<&str>) -> bool {
+        self.matching(id).next().is_some()
     }
 
     pub(super) fn candidates(&self, id: Option<&str>, algorithm: Algorithm) -> impl Iterator<Item = &DecodingKey> {
-        self.named(id).filter(move |key| key.algorithms.contains(&algorithm)).map(|key| &key.key)
+        self.matching(id).filter(move |key| key.algorithms.contains(&algorithm)).map(|key| &key.key)
     }
 
-    fn named(&self, id: Option<&str>) -> impl Iterator<Item = &Key> {
+    /// A token without a `kid` matches every key, and a key without one matches every token.
+    fn matching(&self, id: Option<&str>) -> impl Iterator<Item = &VerificationKey> {
         self.keys.iter().filter(move |key| id.is_none() || key.id.is_none() || key.id.as_deref() == id)
     }
 }
 
-impl Key {
+impl VerificationKey {
     fn parse(jwk: &Value) -> Option<Self> {
         use Algorithm::*;
         let field = |name: &str| jwk[name].as_str();
-        let verifies =
+        let may_verify =
             jwk["key_ops"].as_array().is_none_or(|operations| operations.iter().any(|operation| operation == "verify"));
-        if field("use").is_some_and(|purpose| purpose != "sig") || !verifies {
+        if field("use").is_some_and(|purpose| purpose != "sig") || !may_verify {
             return None;
         }
         let (key, mut algorithms) = match (field("kty")?, field("crv")) {
@@ -60,7 +67,7 @@ impl Key {
             _ => return None,
         };
         if let Some(declared) = field("alg") {
-            algorithms.retain(|algorithm| super::verifier::algorithm(declared) == Some(*algorithm));
+            algorithms.retain(|algorithm| parse_algorithm(declared) == Some(*algorithm));
         }
         let key = key.ok().filter(|_| !algorithms.is_empty())?;
         Some(Self { id: field("kid").map(str::to_owned), algorithms, key })

@@ -1,170 +1,157 @@
-//! Access tokens that the gateway obtains for upstreams: its own, or one for each caller.
+//! Caches the access tokens of one OAuth secret, and renews them before they expire.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use http::StatusCode;
-use parking_lot::Mutex;
-use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
+use secrecy::SecretString;
+use tokio::time::Instant;
 
-use crate::credentials::provider::{OAuthClient, ProviderClient};
-use crate::credentials::{MissingSecret, Secrets};
-use crate::cache::{BoundedMap, bounded_map};
+use super::endpoint::{GrantType, IssuedToken, TokenEndpoint};
+use crate::cache::{BoundedMap, SingleFlight, bounded_map};
 use crate::caller::Caller;
-use crate::config::Config;
 use crate::config::secret::OAuth;
-use crate::crypto::digest::{
-    Digest, {self},
-};
+use crate::config::{Config, Template};
+use crate::credentials::error::MissingSecret;
+use crate::crypto::digest::Digest;
+use crate::redact::Redactor;
 
-/// Assumed where the provider does not say how long a token lasts.
-const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
+/// How long a failure is reused before the provider is asked again.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
-const ACCESS_TOKEN: &str = "urn:ietf:params:oauth:token-type:access_token";
+const MAX_EXCHANGED_TOKENS: usize = 10_000;
 
 pub(in crate::credentials) struct TokenSource {
-    settings: OAuth,
-    provider: ProviderClient,
-    pub is_exchange: bool,
-    /// An exchanged token stands for the very token that was exchanged, whose scopes may be narrower
-    /// than those of the same caller's next one.
-    slots: BoundedMap<Digest, Arc<Slot>>,
-}
-
-#[derive(Default)]
-struct Slot {
-    fetching: tokio::sync::Mutex<()>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    current: Option<Token>,
-    previous: Option<Arc<SecretString>>,
-    failure: Option<(Instant, MissingSecret)>,
+    endpoint: Arc<TokenEndpoint>,
+    cache: TokenCache,
+    configured_at: Instant,
 }
 
 #[derive(Clone)]
-struct Token {
+enum TokenCache {
+    /// The gateway's own token, which serves all callers.
+    Own(TokenEntry),
+    /// Keyed by the digest of the caller's token and not by the caller, because two tokens of one caller
+    /// may have different scopes.
+    Exchanged(Arc<BoundedMap<Digest, TokenEntry>>),
+}
+
+type TokenEntry = SingleFlight<AccessToken, MissingSecret>;
+
+#[derive(Clone)]
+struct AccessToken {
     value: Arc<SecretString>,
     renew_at: Instant,
     expires_at: Instant,
+    /// Holds this token and the one before it, which an upstream may still echo.
+    redactor: Redactor,
 }
 
 impl TokenSource {
-    pub(in crate::credentials) fn new(config: &Config, settings: &OAuth, is_exchange: bool) -> Result<Self, String> {
-        let provider = ProviderClient::new(config, settings.ca_file.as_deref())?;
-        Ok(Self { settings: settings.clone(), provider, is_exchange, slots: bounded_map(10_000) })
+    pub(in crate::credentials) fn new(
+        config: &Config,
+        settings: &OAuth,
+        grant_type: GrantType,
+    ) -> Result<Self, String> {
+        let endpoint = Arc::new(TokenEndpoint::new(config, settings, grant_type)?);
+        let cache = match grant_type {
+            GrantType::ClientCredentials => TokenCache::Own(TokenEntry::default()),
+            GrantType::TokenExchange => TokenCache::Exchanged(Arc::new(bounded_map(MAX_EXCHANGED_TOKENS))),
+        };
+        Ok(Self { endpoint, cache, configured_at: Instant::now() })
     }
 
-    /// One request renews a token that is due, while the others go on with the old one.
-    pub(in crate::credentials) async fn token(&self, secrets: &Secrets, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
-        let no_token =
-            || MissingSecret::ForCaller("the caller has no identity provider's token to exchange".to_owned());
-        let key = self.key(Some(caller)).ok_or_else(no_token)?;
-        let slot = self.slots.lock().get_or_insert(key, Arc::default).clone();
-        let _fetching = match (slot.usable(), slot.fetching.try_lock()) {
-            (Some(token), Err(_)) => return Ok(token.value),
-            (_, Ok(guard)) => guard,
-            (None, Err(_)) => slot.fetching.lock().await,
-        };
-        let recent_failure = slot.state.lock().failure.clone().filter(|(at, _)| at.elapsed() < RETRY_AFTER);
-        let failure = match (slot.usable(), recent_failure) {
-            (Some(token), _) if Instant::now() < token.renew_at => return Ok(token.value),
-            (_, Some((_, failure))) => failure,
-            (_, None) => match self.fetch(secrets, caller).await {
-                Ok(token) => {
-                    let mut state = slot.state.lock();
-                    state.previous = state.current.replace(token.clone()).map(|old| old.value);
-                    return Ok(token.value);
-                }
-                Err(failure) => {
-                    tracing::warn!(cause = failure.to_string(), "cannot obtain a token for an upstream");
-                    slot.state.lock().failure.insert((Instant::now(), failure)).1.clone()
-                }
-            },
-        };
-        slot.usable().map(|token| token.value).ok_or(failure)
-    }
-
-    pub(in crate::credentials) fn known(&self, caller: Option<&Caller>) -> Vec<Arc<SecretString>> {
-        let Some(slot) = self.key(caller).and_then(|key| self.slots.lock().peek(&key).cloned()) else {
-            return Vec::new();
-        };
-        let state = slot.state.lock();
-        state.current.iter().map(|token| &token.value).chain(&state.previous).cloned().collect()
-    }
-
-    fn key(&self, caller: Option<&Caller>) -> Option<Digest> {
-        match self.is_exchange {
-            true => Some(digest::sha256(caller?.token.as_ref()?.expose_secret().as_bytes())),
-            false => Some(Digest::default()),
+    /// Shares the tokens of `old` if this source would ask for the same ones. Renewals use the new settings.
+    pub(in crate::credentials) fn inherit(&mut self, old: &Self) {
+        if self.endpoint.issues_same_tokens(&old.endpoint) {
+            self.cache = old.cache.clone();
         }
     }
 
-    async fn fetch(&self, secrets: &Secrets, caller: &Caller) -> Result<Token, MissingSecret> {
-        let settings = &self.settings;
-        let subject_token = caller.token.as_ref().filter(|_| self.is_exchange).map(ExposeSecret::expose_secret);
-        let mut fields = match subject_token {
-            None => vec![("grant_type", "client_credentials")],
-            Some(token) => vec![
-                ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
-                ("subject_token", token),
-                ("subject_token_type", ACCESS_TOKEN),
-                ("requested_token_type", ACCESS_TOKEN),
-            ],
-        };
-        let scope = Some(settings.scopes.join(" ")).filter(|scope| !scope.is_empty());
-        let optional = [("scope", &scope), ("audience", &settings.audience), ("resource", &settings.resource)];
-        fields.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))));
+    pub(in crate::credentials) fn grant_type(&self) -> GrantType {
+        self.endpoint.grant_type
+    }
 
-        let client = OAuthClient {
-            id: &settings.client_id,
-            secret: secrets.render_own(&settings.client_secret)?,
-            auth: settings.client_auth,
+    pub(in crate::credentials) fn client_secret(&self) -> &Template {
+        &self.endpoint.settings.client_secret
+    }
+
+    /// The cached token for `caller`, unless it is due for renewal.
+    pub(in crate::credentials) fn fresh_token(&self, caller: &Caller) -> Option<Arc<SecretString>> {
+        self.read_cached(Some(caller), |token| (Instant::now() < token.renew_at).then(|| token.value.clone()))?
+    }
+
+    /// Adds the current and the previous token for `caller` to `redactor`.
+    pub(in crate::credentials) fn add_to(&self, redactor: &mut Redactor, caller: Option<&Caller>) {
+        self.read_cached(caller, |token| redactor.extend(&token.redactor));
+    }
+
+    /// Obtains a token. The request that starts a renewal waits for it. Until the old token expires, other
+    /// requests go on using it, and so does this one if the renewal fails.
+    pub(in crate::credentials) async fn renew(
+        &self,
+        caller: &Caller,
+        client_secret: Result<SecretString, MissingSecret>,
+    ) -> Result<Arc<SecretString>, MissingSecret> {
+        let (entry, subject_token) = match (&self.cache, &caller.token) {
+            (TokenCache::Own(entry), _) => (entry.clone(), None),
+            (TokenCache::Exchanged(entries), Some(token)) => {
+                (entries.lock().get_or_insert(token.digest, TokenEntry::default).clone(), Some(token.text.clone()))
+            }
+            (TokenCache::Exchanged(_), None) => {
+                let cause = "the caller has no identity provider's token to exchange";
+                return Err(MissingSecret::ForCaller(cause.to_owned()));
+            }
         };
-        let asked_at = Instant::now();
-        let (status, answer) =
-            self.provider.post(&settings.token_url, client, &fields).await.map_err(MissingSecret::Unavailable)?;
-        match answer["access_token"].as_str().filter(|token| status.is_success() && !token.is_empty()) {
-            Some(token) if Some(token) == subject_token => {
-                Err(MissingSecret::Unavailable("the provider answered with the caller's own token".to_owned()))
+        let pending = {
+            let cached = entry.lock();
+            let now = Instant::now();
+            if let Some(token) = cached.value()
+                && (now < token.renew_at || (now < token.expires_at && cached.running().is_some()))
+            {
+                return Ok(token.value.clone());
             }
-            Some(token) => {
-                let lifetime = lifetime(&answer["expires_in"]);
-                Ok(Token {
-                    value: Arc::new(token.into()),
-                    renew_at: asked_at + lifetime * 3 / 4,
-                    expires_at: asked_at + lifetime,
-                })
+            if let Some(error) = cached.recent_error(RETRY_AFTER, self.configured_at) {
+                return unexpired(cached.value()).ok_or_else(|| error.clone());
             }
-            None => Err(self.refusal(status, &answer)),
+            let previous = cached.value().map(|token| token.value.clone());
+            let endpoint = self.endpoint.clone();
+            cached.start(async move {
+                let issued = async { endpoint.request(client_secret?, subject_token).await }.await;
+                if let Err(error) = &issued {
+                    tracing::warn!(cause = error.to_string(), "cannot obtain a token for an upstream");
+                }
+                Ok(AccessToken::new(issued?, now, previous))
+            })
+        };
+        match pending.wait().await {
+            Ok(token) => Ok(token.value),
+            Err(error) => unexpired(entry.lock().value()).ok_or(error),
         }
     }
 
-    /// Names only a registered error code: the rest of the answer may quote what was sent.
-    fn refusal(&self, status: StatusCode, answer: &Value) -> MissingSecret {
-        const ABOUT_CALLER: [&str; 5] =
-            ["invalid_grant", "invalid_request", "invalid_scope", "invalid_target", "access_denied"];
-        const ABOUT_GATEWAY: [&str; 3] = ["invalid_client", "unauthorized_client", "unsupported_grant_type"];
-        let code = ABOUT_CALLER.into_iter().chain(ABOUT_GATEWAY).find(|code| answer["error"] == *code);
-        let cause = format!("{} answered {status} ({})", self.settings.token_url, code.unwrap_or("no token"));
-        match self.is_exchange && code.is_some_and(|code| ABOUT_CALLER.contains(&code)) {
-            true => MissingSecret::ForCaller(cause),
-            false => MissingSecret::Unavailable(cause),
+    fn read_cached<R>(&self, caller: Option<&Caller>, read: impl FnOnce(&AccessToken) -> R) -> Option<R> {
+        match &self.cache {
+            TokenCache::Own(entry) => entry.lock().value().map(read),
+            TokenCache::Exchanged(entries) => {
+                let key = &caller?.token.as_ref()?.digest;
+                let entry = entries.lock().get(key)?.clone();
+                entry.lock().value().map(read)
+            }
         }
     }
 }
 
-impl Slot {
-    fn usable(&self) -> Option<Token> {
-        self.state.lock().current.clone().filter(|token| Instant::now() < token.expires_at)
+impl AccessToken {
+    fn new(issued: IssuedToken, requested_at: Instant, previous: Option<Arc<SecretString>>) -> Self {
+        let value = Arc::new(issued.value);
+        Self {
+            redactor: previous.into_iter().chain([value.clone()]).collect(),
+            value,
+            renew_at: requested_at + issued.lifetime * 3 / 4,
+            expires_at: requested_at + issued.lifetime,
+        }
     }
 }
 
-/// Entra's older endpoint writes the number as a string.
-fn lifetime(expires_in: &Value) -> Duration {
-    let seconds = expires_in.as_u64().or_else(|| expires_in.as_str()?.parse().ok());
-    seconds.map_or(DEFAULT_LIFETIME, |seconds| Duration::from_secs(seconds.min(24 * 3600)))
+fn unexpired(token: Option<&AccessToken>) -> Option<Arc<SecretString>> {
+    token.filter(|token| Instant::now() < token.expires_at).map(|token| token.value.clone())
 }

@@ -1,0 +1,52 @@
+//! API keys. The config holds only their hashes.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde_json::{Value, json};
+
+use crate::caller::Caller;
+use crate::config::auth::{API_KEY_ISSUER, ApiKey};
+use crate::crypto::digest::{self, Digest};
+use crate::crypto::random;
+
+/// Starts every key that `toolgate api-key` makes, so that secret scanners can recognize a leaked one.
+pub(super) const API_KEY_PREFIX: &str = "tg_";
+
+/// A generated API key, and the config entry that holds its hash.
+pub(crate) struct NewKey {
+    pub key: String,
+    pub entry: Value,
+}
+
+impl NewKey {
+    pub(crate) fn new(subject: &str, roles: &[String], scopes: &[String]) -> Self {
+        let key = format!("{API_KEY_PREFIX}{}", random::hex::<24>());
+        let mut entry = json!({ "subject": subject, "sha256": const_hex::encode(digest::sha256(key.as_bytes())) });
+        if !roles.is_empty() {
+            entry["roles"] = roles.into();
+        }
+        if !scopes.is_empty() {
+            entry["scopes"] = scopes.into();
+        }
+        Self { key, entry }
+    }
+}
+
+/// The caller of each key, by the key's SHA-256.
+pub(super) fn callers_by_digest(keys: &[ApiKey]) -> HashMap<Digest, Arc<Caller>> {
+    let mut callers = HashMap::default();
+    for key in keys {
+        // The config's own checks report a malformed hash.
+        let Ok(digest) = const_hex::decode_to_array(&key.sha256) else { continue };
+        let caller = Caller {
+            roles: key.roles.clone(),
+            scopes: key.scopes.clone(),
+            claims: key.claims.clone(),
+            expires: key.expires.map(|time| time.0.timestamp_millis().try_into().unwrap_or(0)),
+            ..Caller::new(API_KEY_ISSUER, &key.subject)
+        };
+        callers.insert(digest, Arc::new(caller));
+    }
+    callers
+}

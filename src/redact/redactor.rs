@@ -21,24 +21,24 @@ const MASK: &str = "[REDACTED]";
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
     /// `None` while the set is empty, so that an empty redactor needs no allocation.
-    secrets: Option<Arc<Vec<Arc<SecretString>>>>,
+    secrets: Option<Arc<[Arc<SecretString>]>>,
 }
 
 impl Redactor {
     pub(crate) fn add(&mut self, secret: Arc<SecretString>) {
         if self.should_add(&secret) {
-            Arc::make_mut(self.secrets.get_or_insert_default()).push(secret);
+            self.append(&[secret]);
         }
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
         if self.secrets.is_none() {
             self.secrets = other.secrets.clone();
-            return;
-        }
-        for secret in other.secrets() {
-            if self.should_add(secret) {
-                Arc::make_mut(self.secrets.get_or_insert_default()).push(secret.clone());
+        } else if other.secrets.is_some() && other.secrets().iter().all(|secret| self.should_add(secret)) {
+            self.append(other.secrets());
+        } else {
+            for secret in other.secrets() {
+                self.add(secret.clone());
             }
         }
     }
@@ -90,7 +90,12 @@ impl Redactor {
     }
 
     fn secrets(&self) -> &[Arc<SecretString>] {
-        self.secrets.as_deref().map_or(&[], Vec::as_slice)
+        self.secrets.as_deref().unwrap_or_default()
+    }
+
+    /// Replaces the shared set with a larger one, in one allocation.
+    fn append(&mut self, secrets: &[Arc<SecretString>]) {
+        self.secrets = Some(self.secrets().iter().chain(secrets).cloned().collect());
     }
 
     fn should_add(&self, secret: &Arc<SecretString>) -> bool {

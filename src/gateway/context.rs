@@ -89,7 +89,7 @@ impl<'a> Context<'a> {
     /// The refusal for a failure after which the request may be repeated.
     pub(crate) fn failed(&self, failure: &Failure) -> Stop {
         self.log(failure);
-        if failure.kind != FailureKind::OtherGeneration {
+        if failure.kind != FailureKind::GenerationMismatch {
             return explain::failure(failure).into();
         }
         let ours = self.revision.as_str();
@@ -111,7 +111,7 @@ impl<'a> Context<'a> {
         let (upstream, redactor) = (&*self.endpoint.name, self.snapshot.secrets.redactor(Some(self.caller())));
         let cause = &*redactor.text(&failure.cause);
         match failure.kind {
-            FailureKind::CircuitOpen(_) | FailureKind::OtherGeneration => {
+            FailureKind::CircuitOpen(_) | FailureKind::GenerationMismatch => {
                 tracing::debug!(request_id, upstream, cause, "not sent")
             }
             _ => tracing::warn!(request_id, upstream, cause, "the upstream failed a request"),

@@ -106,7 +106,7 @@ pub(crate) fn failure(failure: &Failure) -> Box<Refusal> {
         FailureKind::Faulty => Code::UpstreamError.because("The server failed."),
         FailureKind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
         FailureKind::Rejected => Code::UpstreamError.because("The server turned the gateway's request away."),
-        FailureKind::OtherGeneration => {
+        FailureKind::GenerationMismatch => {
             Code::UpstreamError.because("The server and this client share no protocol revision.")
         }
         FailureKind::NoCredential => {

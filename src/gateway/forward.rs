@@ -105,7 +105,7 @@ impl Context<'_> {
                     if due < deadline && relay.quiet_since() + patience > Instant::now() {
                         continue;
                     }
-                    exchange.overdue();
+                    exchange.record_timeout();
                     if due == deadline || interest == Interest::Attached {
                         break Failure::timeout();
                     }

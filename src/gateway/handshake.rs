@@ -41,7 +41,7 @@ impl Context<'_> {
 
     /// The named members of the server's greeting, and those of its capabilities that are carried.
     async fn hello(&self, members: &[&str]) -> Result<RawObject, Stop> {
-        let theirs = self.endpoint.upstream.hello(&self.peer).await.map_err(|failure| self.failed(&failure))?;
+        let theirs = self.endpoint.upstream.server_info(&self.peer).await.map_err(|failure| self.failed(&failure))?;
         let mut carried = capabilities::of_server(theirs.get("capabilities").as_ref());
         // A reload of the policy changes these lists, whatever the server does.
         for (_, options) in carried.iter_mut().filter(|(name, _)| ["tools", "prompts", "resources"].contains(&&***name))

@@ -15,7 +15,7 @@ use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{
     meta, {self},
 };
-use crate::upstream::{Question, ServerEvent};
+use crate::upstream::{ServerEvent, ServerQuestion};
 
 pub(crate) const LIST_CHANGES: [&str; 3] =
     ["notifications/tools/list_changed", "notifications/prompts/list_changed", "notifications/resources/list_changed"];
@@ -98,7 +98,7 @@ impl<'a> Relay<'a> {
         }
     }
 
-    fn ask(&self, mut question: Question) {
+    fn ask(&self, mut question: ServerQuestion) {
         let features = self.visit.endpoint.upstream.settings.client_features();
         let feature = ClientFeature::of_method(&question.method).filter(|feature| features.contains(feature));
         let Some((feature, session)) = feature.zip(self.session) else { return };

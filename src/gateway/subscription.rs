@@ -48,7 +48,7 @@ impl Context<'_> {
         // Only the id and the filter last as long as the stream.
         let load = Load { bytes: json!([id, filter]).to_string().len().saturating_sub(UNCOUNTED), ..Load::STREAM };
         self.responder.permit.get().map_or(Ok(()), |permit| permit.hold(load)).map_err(|_| explain::overloaded())?;
-        Box::pin(self.endpoint.upstream.hello(&self.peer)).await.map_err(|failure| self.failed(&failure))?;
+        Box::pin(self.endpoint.upstream.server_info(&self.peer)).await.map_err(|failure| self.failed(&failure))?;
         let subscription = Subscription { context: self, id, filter, acknowledged: AtomicBool::new(false) };
 
         let changed = || LIST_CHANGES.into_iter().for_each(|method| subscription.pass(method, Object::new()));

@@ -48,7 +48,7 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
         }
     }
     children.stop().await;
-    failures.sort_by_key(|failure| failure.kind == FailureKind::OtherGeneration);
+    failures.sort_by_key(|failure| failure.kind == FailureKind::GenerationMismatch);
     match failures.as_slice() {
         [failure, _] => {
             let cause = secrets.redactor(Some(&caller)).text(&failure.cause).into_owned();

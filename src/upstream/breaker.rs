@@ -7,9 +7,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Failure, FailureKind};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::config::upstream::Breaker as Settings;
+use crate::upstream::{Failure, FailureKind};
 
 pub(crate) struct Breakers {
     settings: Settings,
@@ -20,7 +20,7 @@ pub(crate) struct Breakers {
 
 /// Leave to send one request. Dropped without a verdict, it counts for nothing.
 #[must_use]
-pub(super) struct Permit {
+pub(in crate::upstream) struct Permit {
     upstream: Option<Pass>,
     tool: Option<Pass>,
 }
@@ -48,11 +48,11 @@ struct Pass {
 }
 
 impl Breakers {
-    pub(super) fn new(settings: Settings, is_one_server: bool) -> Self {
+    pub(in crate::upstream) fn new(settings: Settings, is_one_server: bool) -> Self {
         Self { settings, upstream: is_one_server.then(|| Breaker::new(settings)), tools: bounded_map(16_384) }
     }
 
-    pub(super) fn admit(&self, tool: Option<&str>) -> Result<Permit, Failure> {
+    pub(in crate::upstream) fn admit(&self, tool: Option<&str>) -> Result<Permit, Failure> {
         let tool = tool.map(|name| self.tools.lock().get_or_insert_ref(name, || Breaker::new(self.settings)).clone());
         Ok(Permit {
             tool: tool.map(Breaker::admit).transpose()?,
@@ -71,7 +71,7 @@ impl Breakers {
 
 impl Permit {
     /// `None` is an answer, whatever it says: "not found" is no sign of a sick server.
-    pub(super) fn record(self, failure: Option<FailureKind>) {
+    pub(in crate::upstream) fn record(self, failure: Option<FailureKind>) {
         let (upstream_ok, tool_ok) = match failure {
             Some(FailureKind::Unreachable) => (Some(false), None),
             Some(FailureKind::Timeout | FailureKind::Faulty) if self.tool.is_some() => (None, Some(false)),

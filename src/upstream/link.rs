@@ -5,28 +5,29 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::call::Call;
-use super::censor::RedactionScope;
-use super::inbound::Inbound;
-use super::switchboard::{Delivery, Demux};
-use super::{Failure, FailureKind, SendOutcome, http as web, stdio};
 use crate::crypto::digest;
 use crate::json::Object;
 use crate::mcp::{
     Message, Method, Reply, Revision, RpcError, {self},
 };
+use crate::upstream::protocol::encoding::Call;
+use crate::upstream::redaction::RedactionScope;
+use crate::upstream::transport::demux::{Delivery, Demux};
+use crate::upstream::transport::inbound::Inbound;
+use crate::upstream::transport::{http as web, stdio};
+use crate::upstream::{Failure, FailureKind, SendOutcome};
 
 /// What a server sends besides its answer, already redacted.
 pub(crate) enum ServerEvent {
     Notification { method: String, params: Object },
-    Question(Question),
+    Question(ServerQuestion),
 }
 
 /// Must not block: a slow client may not hold up the reading of an answer.
 pub(crate) type EventSink<'a> = &'a (dyn Fn(ServerEvent) + Sync);
 
 /// A server's request to the client. Dropped unanswered, it is answered with an error.
-pub(crate) struct Question {
+pub(crate) struct ServerQuestion {
     /// An id that no other server's or session's question has.
     pub key: String,
     pub method: String,
@@ -35,7 +36,7 @@ pub(crate) struct Question {
 }
 
 #[derive(Clone)]
-pub(super) struct Link {
+pub(in crate::upstream) struct Link {
     pub wire: Wire,
     pub revision: Revision,
     /// Tells this session or process from the one before it.
@@ -44,14 +45,14 @@ pub(super) struct Link {
 }
 
 #[derive(Clone)]
-pub(super) enum Wire {
+pub(in crate::upstream) enum Wire {
     Streamable(web::Endpoint),
     /// The older HTTP+SSE transport: messages are posted, and all answers come on one stream.
     Legacy(web::Endpoint, std::sync::Arc<web::legacy::EventStream>),
     Stdio(stdio::Lease),
 }
 
-pub(super) struct Answer {
+pub(in crate::upstream) struct Answer {
     pub ending: SendOutcome,
     /// It came with a 5xx status, which counts for the breaker even beside a JSON-RPC error.
     pub faulty: bool,
@@ -66,7 +67,7 @@ impl From<SendOutcome> for Answer {
 }
 
 impl Link {
-    pub(super) async fn call(&self, call: &Call, sink: EventSink<'_>) -> Answer {
+    pub(in crate::upstream) async fn call(&self, call: &Call, sink: EventSink<'_>) -> Answer {
         let answer = match &self.wire {
             Wire::Streamable(endpoint) => web::streamable::call(self, endpoint, call, sink).await,
             Wire::Legacy(_, stream) => Box::pin(self.call_on(&stream.board, call, sink)).await.into(),
@@ -77,7 +78,7 @@ impl Link {
             _ if !self.revision.is_stateless() => return answer,
             SendOutcome::Reply(Reply::Error(error)) if error.code == RpcError::HEADER_MISMATCH => FailureKind::Rejected,
             SendOutcome::Reply(Reply::Error(error)) if error.code == RpcError::UNSUPPORTED_VERSION => {
-                FailureKind::OtherGeneration
+                FailureKind::GenerationMismatch
             }
             _ => return answer,
         };
@@ -85,12 +86,12 @@ impl Link {
     }
 
     /// A request of the gateway's own.
-    pub(super) async fn ask(&self, call: Call) -> Result<Reply, Failure> {
+    pub(in crate::upstream) async fn ask(&self, call: Call) -> Result<Reply, Failure> {
         self.call(&call, &drop).await.ending.into_reply()
     }
 
     /// Hears what a handshake-revision server sends outside any call. `Ok` means that it sends none.
-    pub(super) async fn listen(&self, sink: EventSink<'_>) -> Result<(), Failure> {
+    pub(in crate::upstream) async fn listen(&self, sink: EventSink<'_>) -> Result<(), Failure> {
         let board = match &self.wire {
             Wire::Streamable(endpoint) => return web::streamable::listen(self, endpoint, sink).await,
             Wire::Legacy(_, stream) => &stream.board,
@@ -107,14 +108,14 @@ impl Link {
     }
 
     /// Sends a message that has no answer of its own.
-    pub(super) async fn post(&self, body: Bytes) -> Result<(), SendOutcome> {
+    pub(in crate::upstream) async fn post(&self, body: Bytes) -> Result<(), SendOutcome> {
         match &self.wire {
             Wire::Streamable(endpoint) | Wire::Legacy(endpoint, _) => endpoint.deliver(body).await,
             Wire::Stdio(process) => process.write(body).await.map_err(SendOutcome::NotRun),
         }
     }
 
-    pub(super) fn post_in_background(self, body: Bytes) {
+    pub(in crate::upstream) fn post_in_background(self, body: Bytes) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { drop(tokio::time::timeout(Duration::from_secs(10), self.post(body)).await) });
         }
@@ -122,14 +123,14 @@ impl Link {
 
     /// Hands on a message that is not the awaited response. `stream` tells apart the streams of a
     /// server that counts the ids of its questions anew on each.
-    pub(super) fn hear(&self, inbound: Inbound, stream: u64, sink: EventSink) {
+    pub(in crate::upstream) fn hear(&self, inbound: Inbound, stream: u64, sink: EventSink) {
         let key = |id: &Value| digest::short(&digest::of_fields([format!("{} {stream} {id}", self.epoch)]));
         match inbound.redacted(&self.censor.current()) {
             Ok(Message::Request { id, method, .. }) if method == "ping" => {
                 self.clone().post_in_background(mcp::encode_response(Some(&id), &Reply::empty()));
             }
             Ok(Message::Request { id, method, params }) => {
-                sink(ServerEvent::Question(Question {
+                sink(ServerEvent::Question(ServerQuestion {
                     key: key(&id),
                     method,
                     params,
@@ -146,7 +147,7 @@ impl Link {
         }
     }
 
-    pub(super) fn ending(&self, response: Inbound) -> SendOutcome {
+    pub(in crate::upstream) fn ending(&self, response: Inbound) -> SendOutcome {
         match response.redacted(&self.censor.given) {
             Ok(Message::Response { reply, .. }) => SendOutcome::Reply(reply),
             Ok(_) => SendOutcome::Unknown(Failure::unusable("redaction left no response")),
@@ -176,7 +177,7 @@ impl Link {
     }
 }
 
-impl Question {
+impl ServerQuestion {
     /// Whether it is known to be about the request that heard it. On a common stream that is a guess.
     pub(crate) fn is_attributed(&self) -> bool {
         self.asker.as_ref().is_some_and(|(_, link)| matches!(link.wire, Wire::Streamable(_)))
@@ -197,7 +198,7 @@ impl Question {
     }
 }
 
-impl Drop for Question {
+impl Drop for ServerQuestion {
     fn drop(&mut self) {
         self.send(&Reply::Error(RpcError::new(RpcError::METHOD_NOT_FOUND, "The client cannot be asked this.")));
     }

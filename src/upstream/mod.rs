@@ -1,21 +1,14 @@
 //! The gateway as an MCP client. Whatever its transport and revision, an upstream is one interface:
 //! [`Upstream::prepare`] fails with nothing sent, or gives an [`Exchange`] that has one [`SendOutcome`].
 
-mod allowance;
 mod breaker;
-mod call;
-mod censor;
-mod exchange;
-mod failure;
-mod greeting;
-mod http;
-mod inbound;
 mod link;
-mod listing;
-mod peer;
-mod stdio;
-mod switchboard;
-mod terms;
+mod outcome;
+mod pagination;
+mod protocol;
+mod redaction;
+mod request;
+mod transport;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -23,15 +16,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::RwLock;
 
-pub(crate) use self::breaker::Breakers;
-use self::censor::RedactionScope;
-pub(crate) use self::exchange::{Exchange, Outgoing};
-pub(crate) use self::failure::{Failure, FailureKind, SendOutcome};
-use self::link::Link;
-pub(crate) use self::link::{EventSink, Question, ServerEvent};
-pub(crate) use self::peer::{Peer, RemoteSession, UpstreamSession};
-pub(crate) use self::stdio::ChildProcesses;
-pub(crate) use self::terms::ClientProfile;
 use crate::caller::Caller;
 use crate::config::{
     Config, {self},
@@ -39,7 +23,17 @@ use crate::config::{
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::crypto::digest::Hasher;
 use crate::json::RawObject;
-use crate::upstream::allowance::Allowance;
+pub(crate) use crate::upstream::breaker::Breakers;
+use crate::upstream::link::Link;
+pub(crate) use crate::upstream::link::{EventSink, ServerEvent, ServerQuestion};
+pub(crate) use crate::upstream::outcome::{Failure, FailureKind, SendOutcome};
+pub(crate) use crate::upstream::protocol::client_profile::ClientProfile;
+pub(crate) use crate::upstream::protocol::session::{Peer, RemoteSession, UpstreamSession};
+use crate::upstream::redaction::RedactionScope;
+pub(crate) use crate::upstream::request::{Exchange, Outgoing};
+use crate::upstream::transport::limits::Allowance;
+pub(crate) use crate::upstream::transport::stdio::ChildProcesses;
+use crate::upstream::transport::{http, stdio};
 use crate::yaml::Problem;
 
 pub(crate) struct Upstream {
@@ -50,7 +44,7 @@ pub(crate) struct Upstream {
     secrets: RwLock<Arc<Secrets>>,
     in_force: LiveSecrets,
     transport: Transport,
-    greetings: greeting::Greetings,
+    greetings: protocol::negotiation::Greetings,
     shared: Arc<Shared>,
 }
 
@@ -97,7 +91,7 @@ impl Upstream {
 
             secrets: RwLock::new(secrets),
             in_force,
-            greetings: greeting::Greetings::default(),
+            greetings: protocol::negotiation::Greetings::default(),
             settings,
             transport,
             shared,
@@ -138,7 +132,7 @@ impl Upstream {
         if self.pools_sessions() && !self.settings.is_shared_process() {
             profile.field(caller.identity);
         }
-        Peer { caller, terms, session, profile: profile.finish() }
+        Peer { caller, client: terms, session, profile: profile.finish() }
     }
 
     /// Ends the server's side of an MCP session.

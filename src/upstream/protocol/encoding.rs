@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http::HeaderValue;
 
-use super::ClientProfile;
 use crate::crypto::random;
 use crate::json::{Lookup, Object};
 use crate::mcp::headers::{
@@ -16,8 +15,9 @@ use crate::mcp::headers::{
 use crate::mcp::{
     Method, meta, {self},
 };
+use crate::upstream::ClientProfile;
 
-pub(super) struct Call {
+pub(in crate::upstream) struct Call {
     pub id: u64,
     pub method: Method,
     pub body: Bytes,
@@ -26,7 +26,7 @@ pub(super) struct Call {
 
 impl Call {
     /// Under the stateless revision a request carries its `terms`, and repeats its name in headers.
-    pub(super) fn on_terms(method: Method, mut params: Object, terms: &ClientProfile) -> Self {
+    pub(in crate::upstream) fn on_terms(method: Method, mut params: Object, terms: &ClientProfile) -> Self {
         if !terms.revision.is_stateless() {
             return Self::new(method, params);
         }
@@ -38,7 +38,7 @@ impl Call {
     }
 
     /// For a handshake revision.
-    pub(super) fn new(method: Method, mut params: Object) -> Self {
+    pub(in crate::upstream) fn new(method: Method, mut params: Object) -> Self {
         let id = own_id(&mut params);
         Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &params), headers: Headers::new() }
     }
@@ -54,7 +54,7 @@ fn own_id(params: &mut Object) -> u64 {
 }
 
 /// Ids start anywhere, so that replicas which share an upstream session do not collide.
-pub(super) fn next_id() -> u64 {
+pub(in crate::upstream) fn next_id() -> u64 {
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(u64::from_be_bytes(random::bytes()) >> 14));
     NEXT.fetch_add(1, Relaxed)
 }

@@ -9,7 +9,7 @@ use url::Url;
 use super::Endpoint;
 use super::reader::Reader;
 use crate::upstream::Failure;
-use crate::upstream::switchboard::Demux;
+use crate::upstream::transport::demux::Demux;
 
 pub(in crate::upstream) struct EventStream {
     pub(in crate::upstream) board: Arc<Demux>,

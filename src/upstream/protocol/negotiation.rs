@@ -6,9 +6,6 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::call::Call;
-use super::link::Link;
-use super::{ClientProfile, Failure, FailureKind, Peer, Upstream};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::crypto::digest::Digest;
 use crate::json;
@@ -17,6 +14,9 @@ use crate::mcp::{
     Method, Reply, Revision, RpcError, {self},
 };
 use crate::text::quoted;
+use crate::upstream::link::Link;
+use crate::upstream::protocol::encoding::Call;
+use crate::upstream::{ClientProfile, Failure, FailureKind, Peer, Upstream};
 
 /// An older server may meet `server/discover` with silence.
 const DISCOVER_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ const DISCOVER_PATIENCE: Duration = Duration::from_secs(10);
 const REFUSAL_KEPT: Duration = Duration::from_secs(30);
 
 /// The last good answer for each profile, which outlives an outage, or the last refusal.
-pub(super) struct Greetings(BoundedMap<Digest, Result<RawObject, Instant>>);
+pub(in crate::upstream) struct Greetings(BoundedMap<Digest, Result<RawObject, Instant>>);
 
 impl Default for Greetings {
     fn default() -> Self {
@@ -33,14 +33,14 @@ impl Default for Greetings {
 }
 
 impl Greetings {
-    pub(super) fn forget(&self, peer: &Peer) {
+    pub(in crate::upstream) fn forget(&self, peer: &Peer) {
         self.0.lock().pop(&peer.profile);
     }
 }
 
 impl Upstream {
     /// What the server says about itself to this peer.
-    pub(crate) async fn hello(&self, peer: &Peer) -> Result<RawObject, Failure> {
+    pub(crate) async fn server_info(&self, peer: &Peer) -> Result<RawObject, Failure> {
         let asking = async {
             let permit = self.breakers.admit(None)?;
             let greeted = self.greet(peer, true).await;
@@ -65,7 +65,7 @@ impl Upstream {
     }
 
     /// A link on which the peer's requests can be sent.
-    pub(super) async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
+    pub(in crate::upstream) async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
         let link = self.greet(peer, false).await?;
         self.restore(peer, &link).await?;
         Ok(link)
@@ -77,12 +77,12 @@ impl Upstream {
         let known =
             self.greetings.0.lock().get(&peer.profile).map(|kept| kept.as_ref().map(drop).map_err(Instant::elapsed));
         if known.is_some_and(|known| known.is_err_and(|age| age < REFUSAL_KEPT)) {
-            return Err(Failure::new(FailureKind::OtherGeneration, "it refused this revision a moment ago"));
+            return Err(Failure::new(FailureKind::GenerationMismatch, "it refused this revision a moment ago"));
         }
         let greeting = async {
             match self.open(peer).await? {
                 (link, None) if peer.session.is_none() && (afresh || known != Some(Ok(()))) => {
-                    let hello = Box::pin(discover(&link, &peer.terms)).await?;
+                    let hello = Box::pin(discover(&link, &peer.client)).await?;
                     Ok((link, Some(hello)))
                 }
                 opened => Ok::<_, Failure>(opened),
@@ -96,7 +96,7 @@ impl Upstream {
                 Ok(link)
             }
             Err(failure) => {
-                if failure.kind == FailureKind::OtherGeneration {
+                if failure.kind == FailureKind::GenerationMismatch {
                     self.greetings.0.lock().put(peer.profile, Err(Instant::now()));
                 }
                 Err(failure)
@@ -129,14 +129,14 @@ impl Upstream {
     }
 }
 
-pub(super) async fn discover(link: &Link, terms: &Arc<ClientProfile>) -> Result<RawObject, Failure> {
+pub(in crate::upstream) async fn discover(link: &Link, terms: &Arc<ClientProfile>) -> Result<RawObject, Failure> {
     // The answer is kept for others, so it must not depend on what one client calls itself.
     let call = Call::on_terms(
         Method::Discover,
         Object::new(),
         &ClientProfile::new(terms.revision, terms.capabilities.clone(), None),
     );
-    let older = |cause: &str| Failure::new(FailureKind::OtherGeneration, format!("server/discover failed: {cause}"));
+    let older = |cause: &str| Failure::new(FailureKind::GenerationMismatch, format!("server/discover failed: {cause}"));
     let lists_revision = |hello: &RawObject| {
         hello.get("supportedVersions").is_some_and(|versions| {
             versions.as_array().is_some_and(|all| all.contains(&terms.revision.as_str().into()))
@@ -145,7 +145,7 @@ pub(super) async fn discover(link: &Link, terms: &Arc<ClientProfile>) -> Result<
     match tokio::time::timeout(DISCOVER_PATIENCE, link.ask(call)).await {
         Ok(Ok(Reply::Result(hello))) if lists_revision(&hello) => Ok(hello),
         Ok(Ok(_)) => Err(older("it does not offer the revision")),
-        Ok(Err(failure)) if matches!(failure.kind, FailureKind::Unusable | FailureKind::OtherGeneration) => {
+        Ok(Err(failure)) if matches!(failure.kind, FailureKind::Unusable | FailureKind::GenerationMismatch) => {
             Err(older(&failure.cause))
         }
         Ok(Err(failure)) => Err(failure),
@@ -153,37 +153,40 @@ pub(super) async fn discover(link: &Link, terms: &Arc<ClientProfile>) -> Result<
     }
 }
 
-pub(super) fn initialize_params(terms: &ClientProfile) -> Object {
+pub(in crate::upstream) fn initialize_params(terms: &ClientProfile) -> Object {
     json::into_object(
         json!({ "protocolVersion": terms.revision.as_str(), "capabilities": terms.capabilities, "clientInfo": terms.client_info }),
     )
 }
 
 /// The server's answer to `initialize`, and the revision that it chose.
-pub(super) fn initialized(reply: Reply) -> Result<(RawObject, Revision), Failure> {
+pub(in crate::upstream) fn initialized(reply: Reply) -> Result<(RawObject, Revision), Failure> {
     let hello = match reply {
         Reply::Result(hello) => hello,
         Reply::Error(error) => {
             let newer = [RpcError::METHOD_NOT_FOUND, RpcError::INVALID_PARAMS, RpcError::UNSUPPORTED_VERSION]
                 .contains(&error.code);
-            let kind = if newer { FailureKind::OtherGeneration } else { FailureKind::Rejected };
+            let kind = if newer { FailureKind::GenerationMismatch } else { FailureKind::Rejected };
             return Err(Failure::new(kind, format!("initialize failed: {}", quoted(&error.message))));
         }
     };
     let revision = hello.get("protocolVersion").and_then(|name| Revision::parse_handshake(name.as_str()?));
     let revision = revision.ok_or_else(|| {
-        Failure::new(FailureKind::OtherGeneration, "it chose a revision that the gateway does not speak")
+        Failure::new(FailureKind::GenerationMismatch, "it chose a revision that the gateway does not speak")
     })?;
     Ok((hello, revision))
 }
 
 /// The whole handshake, on a link that is one session already.
-pub(super) async fn initialize(link: &Link, terms: &ClientProfile) -> Result<(RawObject, Revision), Failure> {
+pub(in crate::upstream) async fn initialize(
+    link: &Link,
+    terms: &ClientProfile,
+) -> Result<(RawObject, Revision), Failure> {
     let greeted = initialized(link.ask(Call::new(Method::Initialize, initialize_params(terms))).await?)?;
     confirm(link).await.map(|()| greeted)
 }
 
-pub(super) async fn confirm(link: &Link) -> Result<(), Failure> {
+pub(in crate::upstream) async fn confirm(link: &Link) -> Result<(), Failure> {
     let posted = link.post(mcp::encode_notification("notifications/initialized", &Object::new())).await;
     posted.or_else(|ending| ending.into_reply().map(drop))
 }

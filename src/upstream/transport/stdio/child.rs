@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
 use crate::text::{clip, visible};
-use crate::upstream::censor::RedactionScope;
+use crate::upstream::redaction::RedactionScope;
 use crate::upstream::{ClientProfile, Shared};
 
 /// All that a child gets of the gateway's environment.

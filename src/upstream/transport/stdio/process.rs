@@ -18,12 +18,13 @@ use crate::json::RawObject;
 use crate::mcp::{
     Message, Reply, Revision, {self},
 };
-use crate::upstream::call::next_id;
-use crate::upstream::censor::RedactionScope;
-use crate::upstream::inbound::Meter;
 use crate::upstream::link::{Link, Wire};
-use crate::upstream::switchboard::Demux;
-use crate::upstream::{Failure, FailureKind, greeting};
+use crate::upstream::protocol::encoding::next_id;
+use crate::upstream::protocol::negotiation;
+use crate::upstream::redaction::RedactionScope;
+use crate::upstream::transport::demux::Demux;
+use crate::upstream::transport::inbound::Meter;
+use crate::upstream::{Failure, FailureKind};
 
 type Greeted = Result<(RawObject, Revision), Failure>;
 
@@ -116,7 +117,7 @@ impl Process {
         match crash {
             // An older server may refuse `server/discover` by exiting.
             Some(failure) if launch.terms.revision.is_stateless() && self.greeted.borrow().is_none() => {
-                self.end(Failure { kind: FailureKind::OtherGeneration, ..failure }, None);
+                self.end(Failure { kind: FailureKind::GenerationMismatch, ..failure }, None);
             }
             Some(failure) => {
                 tracing::warn!(upstream, cause = &*failure.cause, "a process has ended");
@@ -140,8 +141,8 @@ impl Process {
     async fn greet(self: &Arc<Self>, launch: &Launch) -> Failure {
         let (terms, link) = (&launch.terms, self.lease().into_link(launch.terms.revision, launch.censor.clone()));
         let greeted = match terms.revision.is_stateless() {
-            true => greeting::discover(&link, terms).await.map(|hello| (hello, terms.revision)),
-            false => timeout(launch.start_timeout, greeting::initialize(&link, terms))
+            true => negotiation::discover(&link, terms).await.map(|hello| (hello, terms.revision)),
+            false => timeout(launch.start_timeout, negotiation::initialize(&link, terms))
                 .await
                 .unwrap_or_else(|_| Err(Failure::timeout())),
         };

@@ -10,9 +10,10 @@ use super::endpoint::{Endpoint, bare, turned_away};
 use super::reader::Reader;
 use crate::json::{Object, RawObject};
 use crate::mcp::{Message, Method, Reply, Revision, headers};
-use crate::upstream::call::Call;
 use crate::upstream::link::{Answer, Link};
-use crate::upstream::{ClientProfile, EventSink, Failure, FailureKind, SendOutcome, greeting};
+use crate::upstream::protocol::encoding::Call;
+use crate::upstream::protocol::negotiation;
+use crate::upstream::{ClientProfile, EventSink, Failure, FailureKind, SendOutcome};
 
 /// Attempts in a row to take a broken stream up again that may fail.
 const MAX_FAILED_RESUMES: usize = 3;
@@ -60,7 +61,7 @@ pub(super) async fn initialize(
     endpoint: &Endpoint,
     terms: &ClientProfile,
 ) -> (Result<Opened, Failure>, bool) {
-    let call = Call::new(Method::Initialize, greeting::initialize_params(terms));
+    let call = Call::new(Method::Initialize, negotiation::initialize_params(terms));
     let (ending, id, status) = match endpoint.post(call.body, &call.headers).await {
         Ok(response) => {
             let id = response.headers().get(headers::SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned);
@@ -69,7 +70,7 @@ pub(super) async fn initialize(
         }
         Err(ending) => (ending, None, 0),
     };
-    let opened = ending.into_reply().and_then(greeting::initialized).map(|(hello, revision)| (hello, revision, id));
+    let opened = ending.into_reply().and_then(negotiation::initialized).map(|(hello, revision)| (hello, revision, id));
     (opened, [400, 404, 405].contains(&status))
 }
 
@@ -102,7 +103,7 @@ async fn read(
     if let Some(failure) = turned_away(&head, false) {
         let no_such_method = head.status == StatusCode::METHOD_NOT_ALLOWED && link.revision.is_stateless();
         return SendOutcome::NotRun(if no_such_method {
-            Failure { kind: FailureKind::OtherGeneration, ..failure }
+            Failure { kind: FailureKind::GenerationMismatch, ..failure }
         } else {
             failure
         });

@@ -7,7 +7,7 @@ use crate::credentials::LiveSecrets;
 use crate::redact::Redactor;
 
 #[derive(Clone)]
-pub(super) struct RedactionScope {
+pub(in crate::upstream) struct RedactionScope {
     /// Those that were in force, or were sent, when the request or the process began.
     pub given: Redactor,
     caller: Arc<Caller>,
@@ -15,12 +15,12 @@ pub(super) struct RedactionScope {
 }
 
 impl RedactionScope {
-    pub(super) fn new(given: Redactor, caller: Arc<Caller>, in_force: LiveSecrets) -> Self {
+    pub(in crate::upstream) fn new(given: Redactor, caller: Arc<Caller>, in_force: LiveSecrets) -> Self {
         Self { given, caller, in_force }
     }
 
     /// For a stream or a process, which outlives the secrets that it began with.
-    pub(super) fn current(&self) -> Redactor {
+    pub(in crate::upstream) fn current(&self) -> Redactor {
         let mut redactor = self.in_force.redactor(&self.caller);
         redactor.extend(&self.given);
         redactor

@@ -7,17 +7,17 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::Failure;
-use super::call::next_id;
-use super::inbound::Inbound;
 use crate::mcp::{Message, meta};
+use crate::upstream::Failure;
+use crate::upstream::protocol::encoding::next_id;
+use crate::upstream::transport::inbound::Inbound;
 
 /// Asides beyond this are dropped, so that there is always room for the response.
 const QUEUE: usize = 2048;
 /// A server may ask for roots before the client has opened a stream to be asked on.
 const MAX_HELD: usize = 8;
 
-pub(super) struct Demux {
+pub(in crate::upstream) struct Demux {
     /// It serves several callers, so what names no call is nobody's.
     shared: bool,
     lines: Arc<Mutex<Lines>>,
@@ -32,25 +32,25 @@ struct Lines {
     closed: Option<Failure>,
 }
 
-pub(super) enum Delivery {
+pub(in crate::upstream) enum Delivery {
     Aside(Inbound),
     Response(Inbound),
     Closed(Failure),
 }
 
-pub(super) struct Line {
+pub(in crate::upstream) struct Line {
     id: u64,
     deliveries: mpsc::Receiver<Delivery>,
     lines: Arc<Mutex<Lines>>,
 }
 
 impl Demux {
-    pub(super) fn new(shared: bool) -> Self {
+    pub(in crate::upstream) fn new(shared: bool) -> Self {
         Self { shared, lines: Arc::default() }
     }
 
     /// A line for the call with this id, or else one for what belongs to no call.
-    pub(super) fn connect(&self, call: Option<u64>, takes_questions: bool) -> Result<Line, Failure> {
+    pub(in crate::upstream) fn connect(&self, call: Option<u64>, takes_questions: bool) -> Result<Line, Failure> {
         let mut lines = self.lines.lock();
         lines.closed.clone().map_or(Ok(()), Err)?;
         let (sender, deliveries) = mpsc::channel(QUEUE);
@@ -65,7 +65,7 @@ impl Demux {
     }
 
     /// Whether it was the response that a call waited for.
-    pub(super) fn route(&self, inbound: Inbound) -> bool {
+    pub(in crate::upstream) fn route(&self, inbound: Inbound) -> bool {
         let mut lines = self.lines.lock();
         let named_call = match &inbound.message {
             Message::Response { id, .. } => {
@@ -103,12 +103,12 @@ impl Demux {
         false
     }
 
-    pub(super) fn close(&self, failure: Failure) {
+    pub(in crate::upstream) fn close(&self, failure: Failure) {
         let mut lines = self.lines.lock();
         *lines = Lines { closed: Some(lines.closed.take().unwrap_or(failure)), ..Lines::default() };
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(in crate::upstream) fn is_closed(&self) -> bool {
         self.lines.lock().closed.is_some()
     }
 }
@@ -120,7 +120,7 @@ fn aside(line: &mpsc::Sender<Delivery>, inbound: Inbound) {
 }
 
 impl Line {
-    pub(super) async fn next(&mut self) -> Delivery {
+    pub(in crate::upstream) async fn next(&mut self) -> Delivery {
         let delivery = self.deliveries.recv().await;
         delivery.unwrap_or_else(|| {
             Delivery::Closed(

@@ -11,7 +11,7 @@ use crate::mcp::framing::Splitter;
 use crate::mcp::sse;
 use crate::net::http_client::has_media_type;
 use crate::text;
-use crate::upstream::inbound::{Inbound, MAX_MESSAGE, Meter, too_large};
+use crate::upstream::transport::inbound::{Inbound, MAX_MESSAGE, Meter, too_large};
 use crate::upstream::{Failure, Shared};
 
 pub(super) struct Reader {

@@ -5,10 +5,6 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::breaker::Permit;
-use super::call::Call;
-use super::link::{Answer, Link, Wire};
-use super::{EventSink, Failure, FailureKind, Peer, SendOutcome, Upstream};
 use crate::json;
 use crate::json::Object;
 use crate::mcp::headers::Headers;
@@ -16,6 +12,10 @@ use crate::mcp::{
     Method, Reply, {self},
 };
 use crate::redact::Redactor;
+use crate::upstream::breaker::Permit;
+use crate::upstream::link::{Answer, Link, Wire};
+use crate::upstream::protocol::encoding::Call;
+use crate::upstream::{EventSink, Failure, FailureKind, Peer, SendOutcome, Upstream};
 
 pub(crate) struct Outgoing<'a> {
     pub method: Method,
@@ -61,7 +61,7 @@ impl Upstream {
             }
         };
         link.censor.given.extend(&outgoing.redactor);
-        let mut call = Call::on_terms(outgoing.method, outgoing.params, &peer.terms);
+        let mut call = Call::on_terms(outgoing.method, outgoing.params, &peer.client);
         call.headers.extend(outgoing.headers);
         // A stream of notices has no end at which it could give a verdict.
         let permit = Some(permit).filter(|_| outgoing.method != Method::Listen);
@@ -113,7 +113,7 @@ impl Exchange<'_> {
             self.peer.session.iter().for_each(|session| session.forget(link.epoch));
         }
         // One request's refusal proves nothing about the server's revision. The next one asks again.
-        if let SendOutcome::NotRun(Failure { kind: kind @ FailureKind::OtherGeneration, .. }) = &mut answer.ending {
+        if let SendOutcome::NotRun(Failure { kind: kind @ FailureKind::GenerationMismatch, .. }) = &mut answer.ending {
             self.upstream.greetings.forget(self.peer);
             *kind = FailureKind::Rejected;
         }
@@ -125,7 +125,7 @@ impl Exchange<'_> {
     }
 
     /// Counts a timeout against the tool. The request goes on.
-    pub(crate) fn overdue(&self) {
+    pub(crate) fn record_timeout(&self) {
         self.record(Some(FailureKind::Timeout));
     }
 

@@ -38,7 +38,7 @@ pub(crate) enum FailureKind {
     /// It no longer knows the MCP session.
     SessionLost,
     /// It does not speak the client's generation of the protocol.
-    OtherGeneration,
+    GenerationMismatch,
     /// The gateway has no credential with which to stand for this caller.
     NoCredential,
     /// The gateway cannot get at a credential just now.
@@ -66,7 +66,7 @@ impl Failure {
 
     /// Another caller, or another client, might have been served.
     pub(crate) fn is_about_the_caller(&self) -> bool {
-        matches!(self.kind, FailureKind::NoCredential | FailureKind::OtherGeneration)
+        matches!(self.kind, FailureKind::NoCredential | FailureKind::GenerationMismatch)
     }
 }
 

@@ -1,20 +1,16 @@
 //! Servers that are reached over HTTP, on TCP or a Unix socket.
 
 mod endpoint;
-pub(super) mod legacy;
+pub(in crate::upstream) mod legacy;
 mod reader;
-pub(super) mod streamable;
+pub(in crate::upstream) mod streamable;
 
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue, Uri};
 use url::Url;
 
-pub(super) use self::endpoint::Endpoint;
-use super::call::next_id;
-use super::censor::RedactionScope;
-use super::link::{Link, Wire};
-use super::{Credentials, Failure, FailureKind, Peer, RemoteSession, Shared, greeting};
+pub(in crate::upstream) use self::endpoint::Endpoint;
 use crate::config::{
     Config, {self},
 };
@@ -22,8 +18,13 @@ use crate::json::RawObject;
 use crate::mcp::{Revision, headers};
 use crate::net::http_client::HttpClient;
 use crate::net::tls;
+use crate::upstream::link::{Link, Wire};
+use crate::upstream::protocol::encoding::next_id;
+use crate::upstream::protocol::negotiation;
+use crate::upstream::redaction::RedactionScope;
+use crate::upstream::{Credentials, Failure, FailureKind, Peer, RemoteSession, Shared};
 
-pub(super) struct Transport {
+pub(in crate::upstream) struct Transport {
     client: HttpClient,
     url: Url,
     uri: Uri,
@@ -33,7 +34,7 @@ pub(super) struct Transport {
 }
 
 impl Transport {
-    pub(super) fn new(
+    pub(in crate::upstream) fn new(
         config: &Config,
         settings: &config::upstream::Upstream,
         shared: Arc<Shared>,
@@ -64,14 +65,14 @@ impl Transport {
         })
     }
 
-    pub(super) async fn link(
+    pub(in crate::upstream) async fn link(
         &self,
         peer: &Peer,
         credentials: Credentials,
     ) -> Result<(Link, Option<RawObject>), Failure> {
         let endpoint = self.endpoint(&credentials.values)?;
         let Some(session) = &peer.session else {
-            let remote = RemoteSession { epoch: 0, revision: peer.terms.revision, id: None, stream: None };
+            let remote = RemoteSession { epoch: 0, revision: peer.client.revision, id: None, stream: None };
             return Ok((link(endpoint, &remote, credentials.censor), None));
         };
         let live = || {
@@ -96,7 +97,7 @@ impl Transport {
         Ok((link(endpoint, &remote, credentials.censor), hello))
     }
 
-    pub(super) async fn close(&self, peer: &Peer, credentials: Credentials) {
+    pub(in crate::upstream) async fn close(&self, peer: &Peer, credentials: Credentials) {
         let remote = peer.session.as_ref().and_then(|session| session.state.lock().remote.take());
         if let (Some(remote), Ok(endpoint)) =
             (remote.filter(|remote| remote.id.is_some()), self.endpoint(&credentials.values))
@@ -153,24 +154,25 @@ async fn handshake(
     endpoint: &Endpoint,
     censor: &RedactionScope,
 ) -> Result<(RemoteSession, RawObject), Failure> {
-    let mut remote = RemoteSession { epoch: next_id(), revision: peer.terms.revision, id: None, stream: None };
+    let mut remote = RemoteSession { epoch: next_id(), revision: peer.client.revision, id: None, stream: None };
     let unnamed = Link {
         wire: Wire::Streamable(endpoint.clone()),
         revision: remote.revision,
         epoch: remote.epoch,
         censor: censor.clone(),
     };
-    let (opened, may_be_legacy) = streamable::initialize(&unnamed, endpoint, &peer.terms).await;
+    let (opened, may_be_legacy) = streamable::initialize(&unnamed, endpoint, &peer.client).await;
     let failure = match opened {
         Ok((hello, revision, id)) => {
             let remote = RemoteSession { revision, id, ..remote };
-            greeting::confirm(&link(endpoint.clone(), &remote, censor.clone())).await?;
+            negotiation::confirm(&link(endpoint.clone(), &remote, censor.clone())).await?;
             return Ok((remote, hello));
         }
         Err(failure) if may_be_legacy => failure,
         Err(failure) => return Err(failure),
     };
     remote.stream = Some(legacy::EventStream::open(endpoint).await?.ok_or(failure)?);
-    let (hello, revision) = greeting::initialize(&link(endpoint.clone(), &remote, censor.clone()), &peer.terms).await?;
+    let (hello, revision) =
+        negotiation::initialize(&link(endpoint.clone(), &remote, censor.clone()), &peer.client).await?;
     Ok((RemoteSession { revision, ..remote }, hello))
 }

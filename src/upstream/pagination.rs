@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use super::{Failure, FailureKind, Peer, Upstream};
 use crate::json::Object;
 use crate::mcp::{Method, Reply, RpcError};
 use crate::text::quoted;
+use crate::upstream::{Failure, FailureKind, Peer, Upstream};
 
 const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;

@@ -23,7 +23,7 @@ pub(crate) struct ClientInfo {
 
 /// The parameters of a request of the stateless revision.
 #[derive(Serialize)]
-pub(super) struct WithMeta<'a> {
+pub(in crate::upstream) struct WithMeta<'a> {
     #[serde(flatten)]
     params: Object,
     #[serde(rename = "_meta")]
@@ -43,12 +43,12 @@ impl ClientProfile {
     }
 
     /// Hashes what a server's answers may depend on. Capabilities come in one fixed spelling.
-    pub(super) fn distinguish(&self, hasher: &mut Hasher) {
+    pub(in crate::upstream) fn distinguish(&self, hasher: &mut Hasher) {
         hasher.field(self.revision.as_str()).field(serde_json::to_vec(&self.capabilities).unwrap_or_default());
     }
 
     /// Puts these terms in the place of those that the client declared.
-    pub(super) fn stamp(&self, mut params: Object) -> WithMeta<'_> {
+    pub(in crate::upstream) fn stamp(&self, mut params: Object) -> WithMeta<'_> {
         let own = params.member_mut("_meta").map(Value::take).map(json::into_object).unwrap_or_default();
         params.retain(|key, _| key != "_meta");
         WithMeta { params, meta: Meta(own, self) }

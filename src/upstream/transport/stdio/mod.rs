@@ -15,15 +15,15 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use self::child::Launch;
-pub(super) use self::process::Lease;
+pub(in crate::upstream) use self::process::Lease;
 use self::process::Process;
-use super::link::Link;
-use super::{Credentials, Failure, FailureKind, Peer, Shared};
 use crate::config::{
     Config, {self},
 };
 use crate::crypto::digest::{Digest, Hasher};
 use crate::json::RawObject;
+use crate::upstream::link::Link;
+use crate::upstream::{Credentials, Failure, FailureKind, Peer, Shared};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -45,7 +45,7 @@ impl ChildProcesses {
     }
 }
 
-pub(super) struct Pool {
+pub(in crate::upstream) struct Pool {
     settings: config::upstream::Upstream,
     folder: PathBuf,
     slots: Mutex<HashMap<Digest, Slot>>,
@@ -65,7 +65,7 @@ struct Slot {
 }
 
 impl Pool {
-    pub(super) fn new(
+    pub(in crate::upstream) fn new(
         config: &Config,
         settings: &config::upstream::Upstream,
         shared: Arc<Shared>,
@@ -83,11 +83,11 @@ impl Pool {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::upstream) fn len(&self) -> usize {
         self.settings.max_processes() - self.room.available_permits()
     }
 
-    pub(super) async fn link(
+    pub(in crate::upstream) async fn link(
         &self,
         peer: &Peer,
         credentials: Credentials,
@@ -102,7 +102,7 @@ impl Pool {
         let mut key = Hasher::new();
         credentials.values.iter().fold(key.field(peer.profile), Hasher::field);
         // Roots replace a server's settings, so two sessions with roots cannot share it.
-        if let Some(session) = peer.session.as_ref().filter(|_| peer.terms.capabilities.contains_key("roots")) {
+        if let Some(session) = peer.session.as_ref().filter(|_| peer.client.capabilities.contains_key("roots")) {
             key.field(&session.id);
         }
         let key = key.finish();
@@ -126,7 +126,7 @@ impl Pool {
             command: command.to_vec(),
             env: self.settings.env.keys().cloned().zip(env.iter().cloned()).collect(),
             folder: self.folder.clone(),
-            terms: peer.terms.clone(),
+            terms: peer.client.clone(),
             censor: credentials.censor.clone(),
             is_shared: self.settings.is_shared_process(),
             idle_timeout: self.settings.idle_timeout(),

@@ -5,12 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{Failure, FailureKind, Shared};
 use crate::mcp::Message;
 use crate::redact::Redactor;
-use crate::upstream::allowance::Share;
+use crate::upstream::transport::limits::Share;
+use crate::upstream::{Failure, FailureKind, Shared};
 
-pub(super) const MAX_MESSAGE: usize = 32 << 20;
+pub(in crate::upstream) const MAX_MESSAGE: usize = 32 << 20;
 /// Smaller buffers are bounded well enough by the number of calls in flight.
 const UNCOUNTED: usize = 64 << 10;
 const MAX_UNASKED_PER_SECOND: u32 = 1000;
@@ -19,17 +19,17 @@ const ROOM_WAIT: Duration = Duration::from_secs(5);
 
 /// A message that may still hold secrets. It can be routed, but only [`Self::redacted`] opens it.
 #[derive(Clone)]
-pub(super) struct Inbound {
+pub(in crate::upstream) struct Inbound {
     bytes: Bytes,
-    pub(super) message: Message,
+    pub(in crate::upstream) message: Message,
 }
 
 impl Inbound {
-    pub(super) fn size(&self) -> usize {
+    pub(in crate::upstream) fn size(&self) -> usize {
         self.bytes.len()
     }
 
-    pub(super) fn redacted(self, redactor: &Redactor) -> Result<Message, Failure> {
+    pub(in crate::upstream) fn redacted(self, redactor: &Redactor) -> Result<Message, Failure> {
         let clean = redactor.json(self.bytes.clone());
         if clean.as_ptr() == self.bytes.as_ptr() {
             Ok(self.message)
@@ -40,7 +40,7 @@ impl Inbound {
 }
 
 /// Charges one stream for the memory that it holds and for the messages that nobody asked for.
-pub(super) struct Meter {
+pub(in crate::upstream) struct Meter {
     share: Share,
     second: Instant,
     unasked: u32,
@@ -56,12 +56,12 @@ impl AsRef<[u8]> for Counted {
 }
 
 impl Meter {
-    pub(super) fn new(shared: &Shared) -> Self {
+    pub(in crate::upstream) fn new(shared: &Shared) -> Self {
         Self { share: shared.allowance.share(), second: Instant::now(), unasked: 0 }
     }
 
     /// Notes that `bytes` of an unfinished message are buffered.
-    pub(super) async fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
+    pub(in crate::upstream) async fn hold(&mut self, bytes: usize) -> Result<(), Failure> {
         if bytes > MAX_MESSAGE {
             return Err(too_large());
         }
@@ -76,7 +76,7 @@ impl Meter {
         Ok(())
     }
 
-    pub(super) async fn read(&mut self, shared: &Shared, mut bytes: Bytes) -> Result<Inbound, Failure> {
+    pub(in crate::upstream) async fn read(&mut self, shared: &Shared, mut bytes: Bytes) -> Result<Inbound, Failure> {
         self.hold(bytes.len()).await?;
         if bytes.len() > UNCOUNTED {
             bytes = Bytes::from_owner(Counted(bytes, std::mem::replace(&mut self.share, shared.allowance.share())));
@@ -89,7 +89,7 @@ impl Meter {
     }
 
     /// Slows a flood down by not reading it, which costs other upstreams nothing.
-    pub(super) async fn pace(&mut self, bytes: usize) {
+    pub(in crate::upstream) async fn pace(&mut self, bytes: usize) {
         if self.second.elapsed() >= Duration::from_secs(1) {
             (self.second, self.unasked) = (Instant::now(), 0);
         }
@@ -100,7 +100,7 @@ impl Meter {
     }
 }
 
-pub(super) fn too_large() -> Failure {
+pub(in crate::upstream) fn too_large() -> Failure {
     Failure::unusable("a message is larger than 32 MiB")
 }
 

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::ClientProfile;
-use super::http::legacy::EventStream;
 use crate::caller::Caller;
 use crate::crypto::digest::Digest;
 use crate::crypto::random;
 use crate::mcp::Revision;
+use crate::upstream::ClientProfile;
+use crate::upstream::transport::http::legacy::EventStream;
 
 #[derive(Clone)]
 pub(crate) struct Peer {
     pub caller: Arc<Caller>,
-    pub terms: Arc<ClientProfile>,
+    pub client: Arc<ClientProfile>,
     /// `None` under the stateless revision.
     pub session: Option<Arc<UpstreamSession>>,
     /// Stands for everything that the server's answers may depend on, apart from the session.
@@ -27,12 +27,12 @@ pub(crate) struct Peer {
 /// whenever the server has forgotten it.
 pub(crate) struct UpstreamSession {
     pub id: String,
-    pub(super) opening: tokio::sync::Mutex<()>,
-    pub(super) state: Mutex<State>,
+    pub(in crate::upstream) opening: tokio::sync::Mutex<()>,
+    pub(in crate::upstream) state: Mutex<State>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(in crate::upstream) struct State {
     pub remote: Option<RemoteSession>,
     /// The link that knows the two settings below.
     pub restored_on: Option<u64>,
@@ -43,12 +43,12 @@ pub(super) struct State {
 /// A session as an HTTP server knows it. Any replica that is told this can carry it on.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RemoteSession {
-    pub(super) epoch: u64,
-    pub(super) revision: Revision,
-    pub(super) id: Option<String>,
+    pub(in crate::upstream) epoch: u64,
+    pub(in crate::upstream) revision: Revision,
+    pub(in crate::upstream) id: Option<String>,
     /// Under HTTP+SSE the session lives and dies with this stream.
     #[serde(skip)]
-    pub(super) stream: Option<Arc<EventStream>>,
+    pub(in crate::upstream) stream: Option<Arc<EventStream>>,
 }
 
 impl Peer {
@@ -103,7 +103,7 @@ impl UpstreamSession {
         self.state.lock().subscriptions.iter().any(|subscribed| uri.starts_with(subscribed))
     }
 
-    pub(super) fn forget(&self, epoch: u64) {
+    pub(in crate::upstream) fn forget(&self, epoch: u64) {
         self.state.lock().remote.take_if(|remote| remote.epoch == epoch);
     }
 }

@@ -18,7 +18,7 @@ pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
 }
 
-/// Trusts `ca_file` alone if there is one, else the system's roots. `identity` is a certificate
+/// Trusts only `ca_file` if there is one, and otherwise the system's roots. `identity` is a certificate
 /// file and its key file.
 pub(crate) fn client(ca_file: Option<&Path>, identity: Option<(&Path, &Path)>) -> Result<ClientConfig, String> {
     static SYSTEM: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
@@ -36,7 +36,7 @@ pub(crate) fn client(ca_file: Option<&Path>, identity: Option<(&Path, &Path)>) -
         None => Ok(builder.with_no_client_auth()),
         Some((cert, key)) => builder
             .with_client_auth_cert(certificates(cert)?, private_key(key)?)
-            .map_err(|error| format!("{} does not go with {}: {error}", key.display(), cert.display())),
+            .map_err(|error| format!("{} does not match {}: {error}", key.display(), cert.display())),
     }
 }
 

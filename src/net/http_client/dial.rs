@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 use tower::{BoxError, ServiceExt};
 
-/// Covers the TLS handshake too, so that a stalled one is known to have sent nothing.
+/// Covers the TLS handshake too, so that a request whose handshake stalls is known to have sent nothing.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum Dialer {
@@ -43,23 +43,25 @@ impl Dialer {
     pub(super) async fn connect(&self, url: &Uri) -> Result<Box<Connection>, BoxError> {
         let connecting = async {
             match self {
-                Self::Tcp(tcp) => speak(tcp.clone().oneshot(url.clone()).await?).await,
-                Self::Tls(tls) => speak(tls.clone().oneshot(url.clone()).await?).await,
-                Self::Unix(socket) => speak(TokioIo::new(UnixStream::connect(socket).await?)).await,
+                Self::Tcp(tcp) => start_http(tcp.clone().oneshot(url.clone()).await?).await,
+                Self::Tls(tls) => start_http(tls.clone().oneshot(url.clone()).await?).await,
+                Self::Unix(socket) => start_http(TokioIo::new(UnixStream::connect(socket).await?)).await,
             }
         };
-        let sender = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| "it took too long")??;
-        Ok(Box::new(Connection { sender, host: host(url)?, dialed: url.clone() }))
+        let sender = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+            .await
+            .map_err(|_| "the connection attempt timed out")??;
+        Ok(Box::new(Connection { sender, host: host_header(url)?, dialed: url.clone() }))
     }
 }
 
 impl Connection {
-    pub(super) fn leads_to(&self, url: &Uri) -> bool {
+    pub(super) fn has_origin_of(&self, url: &Uri) -> bool {
         self.dialed.scheme() == url.scheme() && self.dialed.authority() == url.authority()
     }
 }
 
-async fn speak<Io>(stream: Io) -> Result<SendRequest<Full<Bytes>>, BoxError>
+async fn start_http<Io>(stream: Io) -> Result<SendRequest<Full<Bytes>>, BoxError>
 where
     Io: hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
 {
@@ -69,8 +71,8 @@ where
     Ok(sender)
 }
 
-/// Without a user, and without the scheme's own port.
-fn host(url: &Uri) -> Result<HeaderValue, BoxError> {
+/// The `Host` header for a URL, without user info and without the scheme's default port.
+fn host_header(url: &Uri) -> Result<HeaderValue, BoxError> {
     let name = url.host().ok_or("the URL has no host")?;
     Ok(match (url.scheme_str(), url.port_u16()) {
         (Some("http"), Some(80)) | (Some("https"), Some(443)) | (_, None) => name.parse()?,
@@ -90,7 +92,7 @@ mod tests {
             ("http://[::1]:9", "[::1]:9"),
         ];
         for (url, expected) in cases {
-            assert_eq!(host(&url.parse().unwrap()).unwrap(), expected);
+            assert_eq!(host_header(&url.parse().unwrap()).unwrap(), expected);
         }
     }
 }

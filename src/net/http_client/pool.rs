@@ -1,4 +1,4 @@
-//! Connections between two requests.
+//! Keeps idle connections for reuse.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -10,27 +10,35 @@ use tokio::sync::Notify;
 use super::dial::Connection;
 
 /// A request written just as the server closes an idle connection has an unknown outcome. Node and
-/// uvicorn close after 5 s and gunicorn after 2 s, so no connection that has rested that long is used.
+/// uvicorn close after 5 s and gunicorn after 2 s, so no connection that has been idle for that long is reused.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Default)]
-pub(super) struct Pool {
-    idle: Mutex<Idle>,
+pub(super) struct ConnectionPool {
+    idle: Mutex<IdleConnections>,
     freed: Notify,
 }
 
 #[derive(Default)]
-struct Idle {
-    /// Each with the start of its rest, the latest last.
-    connections: Vec<(Box<Connection>, Instant)>,
-    is_swept: bool,
+struct IdleConnections {
+    /// From the longest idle to the most recently used.
+    connections: Vec<IdleConnection>,
+    /// Whether the task that closes expired connections is running.
+    has_sweeper: bool,
 }
 
-impl Pool {
+struct IdleConnection {
+    connection: Box<Connection>,
+    since: Instant,
+}
+
+impl ConnectionPool {
     pub(super) fn take(&self, url: &Uri) -> Option<Box<Connection>> {
         let connections = &mut self.idle.lock().connections;
-        let latest = connections.iter().rposition(|(it, _)| it.sender.is_ready() && it.leads_to(url))?;
-        let (connection, since) = connections.remove(latest);
+        let latest = connections
+            .iter()
+            .rposition(|idle| idle.connection.sender.is_ready() && idle.connection.has_origin_of(url))?;
+        let IdleConnection { connection, since } = connections.remove(latest);
         (since.elapsed() < IDLE_TIMEOUT).then_some(connection)
     }
 
@@ -43,19 +51,24 @@ impl Pool {
         }
     }
 
-    /// It rests from when its response has arrived whole. If that breaks off or is dropped, it closes.
-    pub(super) fn give_back(self: &Arc<Self>, mut connection: Box<Connection>) {
+    /// The connection becomes idle when its response is complete. If the response breaks or is dropped, it closes.
+    pub(super) fn release(self: &Arc<Self>, mut connection: Box<Connection>) {
         if connection.sender.is_ready() {
             return self.put(connection);
         }
         let pool = self.clone();
-        tokio::spawn(async move { connection.sender.ready().await.map(|()| pool.put(connection)) });
+        tokio::spawn(async move {
+            if connection.sender.ready().await.is_ok() {
+                pool.put(connection);
+            }
+        });
     }
 
     fn put(self: &Arc<Self>, connection: Box<Connection>) {
         let mut idle = self.idle.lock();
-        idle.connections.push((connection, Instant::now()));
-        if !std::mem::replace(&mut idle.is_swept, true) {
+        idle.connections.push(IdleConnection { connection, since: Instant::now() });
+        if !idle.has_sweeper {
+            idle.has_sweeper = true;
             tokio::spawn(Self::sweep(Arc::downgrade(self)));
         }
         self.freed.notify_one();
@@ -66,9 +79,9 @@ impl Pool {
             tokio::time::sleep(IDLE_TIMEOUT).await;
             let Some(pool) = pool.upgrade() else { return };
             let mut idle = pool.idle.lock();
-            idle.connections.retain(|(_, since)| since.elapsed() < IDLE_TIMEOUT);
+            idle.connections.retain(|idle| idle.since.elapsed() < IDLE_TIMEOUT);
             if idle.connections.is_empty() {
-                idle.is_swept = false;
+                idle.has_sweeper = false;
                 return;
             }
         }

@@ -1,4 +1,8 @@
-use http_body_util::BodyExt;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::Request;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -43,7 +47,9 @@ async fn is_closed(mut stream: TcpStream) -> bool {
 
 #[tokio::test]
 async fn a_connection_is_used_again_after_each_kind_of_whole_answer_and_closed_when_idle() {
-    let (server, client, mut open) = (Server::start().await, HttpClient::tcp(None), None);
+    let server = Server::start().await;
+    let client = HttpClient::tcp(None);
+    let mut open = None;
     let chunked = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n";
     for answer in [WHOLE, chunked, "HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n", WHOLE] {
         let (stream, body) = server.serve(&client, open, answer).await;
@@ -55,7 +61,9 @@ async fn a_connection_is_used_again_after_each_kind_of_whole_answer_and_closed_w
 
 #[tokio::test]
 async fn no_connection_is_used_that_is_in_mid_answer_or_closed_or_another_servers() {
-    let (server, other, client) = (Server::start().await, Server::start().await, HttpClient::tcp(None));
+    let server = Server::start().await;
+    let other = Server::start().await;
+    let client = HttpClient::tcp(None);
     let (unfinished, body) = server.serve(&client, None, &WHOLE[..WHOLE.len() - 1]).await;
     drop(body);
     let (mut closing, body) = server.serve(&client, None, WHOLE).await;
@@ -72,7 +80,8 @@ async fn no_connection_is_used_that_is_in_mid_answer_or_closed_or_another_server
 async fn a_request_takes_a_connection_that_falls_free_while_no_new_one_opens() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let (server, client) = (Server(socket.listen(0).unwrap()), HttpClient::tcp(None));
+    let server = Server(socket.listen(0).unwrap());
+    let client = HttpClient::tcp(None);
     let (mut stream, body) = server.serve(&client, None, &WHOLE[..WHOLE.len() - 1]).await;
     let _filling_the_backlog = TcpStream::connect(server.0.local_addr().unwrap()).await.unwrap();
     let freeing = async {
@@ -86,8 +95,27 @@ async fn a_request_takes_a_connection_that_falls_free_while_no_new_one_opens() {
 }
 
 #[tokio::test]
+async fn a_request_is_unsent_while_dialing_and_sent_from_the_poll_that_hands_it_to_a_connection() {
+    let server = Server::start().await;
+    let client = HttpClient::tcp(None);
+    let sent = SentFlag::default();
+    assert!(client.send_tracked(server.request(), &sent).now_or_never().is_none());
+    assert!(!sent.get());
+    assert!(is_closed(server.0.accept().await.unwrap().0).await);
+
+    let mut sending = std::pin::pin!(client.send_tracked(server.request(), &sent));
+    while !sent.get() {
+        assert!(sending.as_mut().now_or_never().is_none());
+        tokio::task::yield_now().await;
+    }
+    // The request arrives although its future is not polled again.
+    assert_eq!(server.0.accept().await.unwrap().0.read_u8().await.unwrap(), b'G');
+}
+
+#[tokio::test]
 async fn a_request_that_has_left_is_never_sent_again_nor_said_to_be_unsent() {
-    let (server, client) = (Server::start().await, HttpClient::tcp(None));
+    let server = Server::start().await;
+    let client = HttpClient::tcp(None);
     let (mut stream, body) = server.serve(&client, None, WHOLE).await;
     body.collect().await.unwrap();
     let hanging_up = async move { stream.read_exact(&mut [0]).await.unwrap() };

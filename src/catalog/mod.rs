@@ -1,44 +1,12 @@
 //! An upstream's tools: their definitions, a cache of them, and their pins.
 
 mod cache;
+mod freshness;
 pub(crate) mod pins;
 mod tool;
+mod tool_list;
 
-use std::sync::Arc;
-
-use bytes::Bytes;
-use indexmap::IndexMap;
-
-pub(crate) use self::cache::{CatalogCache, Freshness};
+pub(crate) use self::cache::CatalogCache;
+pub(crate) use self::freshness::Freshness;
 pub(crate) use self::tool::Tool;
-use crate::crypto::digest::{
-    Digest, {self},
-};
-
-pub(crate) struct Catalog {
-    tools: IndexMap<String, Arc<Tool>, foldhash::fast::RandomState>,
-    digest: Digest,
-}
-
-impl Catalog {
-    /// What has no name cannot be called, and is left out.
-    pub(crate) fn new(upstream: &str, definitions: &[Bytes]) -> Self {
-        let mut tools = IndexMap::default();
-        for tool in definitions.iter().filter_map(|definition| Tool::shared(upstream, definition)) {
-            let tool = match tools.get(&tool.name) {
-                Some(first) if !Arc::ptr_eq(first, &tool) => Arc::new(tool.ambiguous(upstream)),
-                _ => tool,
-            };
-            tools.insert(tool.name.clone(), tool);
-        }
-        Self { tools, digest: digest::of_fields(definitions) }
-    }
-
-    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Tool>> {
-        self.tools.get(name)
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        self.tools.values()
-    }
-}
+pub(crate) use self::tool_list::Catalog;

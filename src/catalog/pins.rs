@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::Tool;
+use super::tool::{Tool, pin_of, pinned_members};
 use crate::config::Config;
 use crate::crypto::digest::{
     Digest, {self},
@@ -14,11 +14,13 @@ use crate::json::Object;
 use crate::yaml::Problem;
 use crate::{json, text};
 
-/// What a model reads or a client acts on. Icons and `_meta` change without changing the tool.
-const PINNED: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
-
 pub(crate) struct LockFile {
-    tools: BTreeMap<String, (Digest, Object)>,
+    tools: BTreeMap<String, PinnedTool>,
+}
+
+struct PinnedTool {
+    pin: Digest,
+    definition: Object,
 }
 
 impl LockFile {
@@ -30,12 +32,13 @@ impl LockFile {
 
     pub(crate) fn of<'a>(definitions: impl IntoIterator<Item = &'a Object>) -> Self {
         let entry = |definition: &Object| {
-            Some((definition.get("name")?.as_str()?.to_owned(), (digest_of(definition), pinned(definition))))
+            let name = definition.get("name")?.as_str()?.to_owned();
+            Some((name, PinnedTool { pin: pin_of(definition), definition: pinned_members(definition) }))
         };
         Self { tools: definitions.into_iter().filter_map(entry).collect() }
     }
 
-    /// `None` if there is no such file. One that cannot be read is an error, never "no pins".
+    /// `None` if there is no such file. A file that cannot be read is an error, so that pins are never skipped.
     pub(crate) fn read(path: &Path) -> Result<Option<Self>, Problem> {
         if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
             return Ok(None);
@@ -64,29 +67,18 @@ impl LockFile {
     }
 
     pub(crate) fn pin(&self, name: &str) -> Option<Digest> {
-        self.tools.get(name).map(|(pin, _)| *pin)
+        self.tools.get(name).map(|tool| tool.pin)
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Object> {
-        self.tools.get(name).map(|(_, definition)| definition)
+        self.tools.get(name).map(|tool| &tool.definition)
     }
 
     pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, &Object)> {
-        self.tools.iter().map(|(name, (_, definition))| (name.as_str(), definition))
+        self.tools.iter().map(|(name, tool)| (name.as_str(), &tool.definition))
     }
 
     pub(crate) fn digest(&self) -> Digest {
-        digest::of_fields(self.tools.values().map(|(pin, _)| pin))
+        digest::of_fields(self.tools.values().map(|tool| tool.pin))
     }
-}
-
-fn pinned(definition: &Object) -> Object {
-    PINNED
-        .into_iter()
-        .filter_map(|key| Some((key.to_owned(), definition.get(key).filter(|value| !value.is_null())?.clone())))
-        .collect()
-}
-
-pub(super) fn digest_of(definition: &Object) -> Digest {
-    crate::json::canonical::digest(&pinned(definition))
 }

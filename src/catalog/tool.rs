@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::pins;
 use crate::crypto::digest::{
     Digest, {self},
 };
@@ -15,35 +14,53 @@ use crate::json::Object;
 use crate::schema::InputSchema;
 use crate::text::clip;
 
+/// The members that a model reads or a client acts on. Icons and `_meta` can change without changing the tool.
+const PINNED_MEMBERS: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
+
 pub(crate) struct Tool {
     pub name: String,
     pub definition: Object,
-    /// What a lock file's entry is compared by.
+    /// The definition as JSON text, in which numbers have the digits that the server sent.
+    pub source: Bytes,
+    /// The digest that is compared with a lock file's entry.
     pub pin: Digest,
-    /// The error says why the tool cannot be offered. One such tool spoils no other.
+    /// The error says why the tool cannot be offered. Other tools are not affected.
     pub schema: Result<InputSchema, String>,
 }
 
 impl Tool {
     pub(crate) fn new(definition: Object) -> Option<Self> {
-        let name = definition.get("name")?.as_str()?.to_owned();
-        Some(Self { name, pin: pins::digest_of(&definition), schema: InputSchema::compile(&definition), definition })
+        let source = serde_json::to_vec(&definition).ok()?.into();
+        Self::with_source(definition, source)
     }
 
-    /// Compiles a definition once, however many catalogs hold it and however often they are renewed.
-    pub(super) fn shared(upstream: &str, definition: &Bytes) -> Option<Arc<Self>> {
+    fn with_source(definition: Object, source: Bytes) -> Option<Self> {
+        let name = definition.get("name")?.as_str()?.to_owned();
+        Some(Self { name, source, pin: pin_of(&definition), schema: InputSchema::compile(&definition), definition })
+    }
+
+    fn parse(source: &[u8]) -> Result<Self, String> {
+        let definition = json::parse_rounding(source).map_err(|error| error.to_string())?;
+        // A slice would keep the whole page alive, and with it the page's share of `limits.buffered`.
+        let source = Bytes::copy_from_slice(source);
+        Self::with_source(json::into_object(definition), source).ok_or_else(|| "the tool has no name".to_owned())
+    }
+
+    /// Compiles a definition once, however many catalogs hold it and however often they are refreshed.
+    pub(super) fn interned(upstream: &str, definition: &Bytes) -> Option<Arc<Self>> {
         static COMPILED: LazyLock<Mutex<HashMap<Digest, Weak<Tool>>>> = LazyLock::new(Mutex::default);
         let key = digest::sha256(definition);
         if let Some(tool) = COMPILED.lock().get(&key).and_then(Weak::upgrade) {
             return Some(tool);
         }
-        let parsed = json::parse_rounding(definition).map_err(|error| error.to_string());
-        let tool =
-            parsed.and_then(|parsed| Self::new(json::into_object(parsed)).ok_or_else(|| "it has no name".to_owned()));
-        let tool = Arc::new(
-            tool.inspect_err(|cause| tracing::warn!(upstream, cause, "a tool's definition cannot be read")).ok()?,
-        );
-        tool.report(upstream);
+        let tool = match Self::parse(definition) {
+            Ok(tool) => Arc::new(tool),
+            Err(cause) => {
+                tracing::warn!(upstream, cause, "a tool's definition cannot be read");
+                return None;
+            }
+        };
+        tool.warn_if_unavailable(upstream);
         let mut compiled = COMPILED.lock();
         if compiled.len() == compiled.capacity() {
             compiled.retain(|_, tool| tool.strong_count() > 0);
@@ -52,14 +69,21 @@ impl Tool {
         Some(tool)
     }
 
+    /// An unavailable copy, for a name that the server lists with two different definitions.
     pub(super) fn ambiguous(&self, upstream: &str) -> Self {
         let schema = Err("the server defines it twice, differently".to_owned());
-        let tool = Self { name: self.name.clone(), definition: self.definition.clone(), pin: self.pin, schema };
-        tool.report(upstream);
+        let tool = Self {
+            name: self.name.clone(),
+            definition: self.definition.clone(),
+            source: self.source.clone(),
+            pin: self.pin,
+            schema,
+        };
+        tool.warn_if_unavailable(upstream);
         tool
     }
 
-    fn report(&self, upstream: &str) {
+    fn warn_if_unavailable(&self, upstream: &str) {
         if let Err(cause) = &self.schema {
             tracing::warn!(
                 upstream,
@@ -69,4 +93,13 @@ impl Tool {
             );
         }
     }
+}
+
+pub(super) fn pinned_members(definition: &Object) -> Object {
+    let member = |key: &str| Some((key.to_owned(), definition.get(key).filter(|value| !value.is_null())?.clone()));
+    PINNED_MEMBERS.into_iter().filter_map(member).collect()
+}
+
+pub(super) fn pin_of(definition: &Object) -> Digest {
+    json::canonical::digest(&pinned_members(definition))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::confirm::Confirmed;
 use super::context::{Context, text};
 use super::continuation::{Consent, Round, State};
+use super::forward::Outgoing;
 use super::refusal::{Outcome, Stop};
 use super::{checks, explain};
 use crate::catalog::{Freshness, Tool};
@@ -21,7 +22,7 @@ use crate::policy::{Facts, Permitted, RateLimit, TargetPolicy};
 use crate::redact::Redactor;
 use crate::schema::{InputSchema, ToolSignature, ValidArguments};
 use crate::text::quoted;
-use crate::upstream::{Failure, Outgoing};
+use crate::upstream::Failure;
 
 /// A call that has passed every check that needs no store. Only those checks can make its parts.
 pub(crate) struct Call<'a> {

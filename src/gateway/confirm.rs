@@ -93,7 +93,7 @@ impl Context<'_> {
         if !session.add_question(id.clone(), Box::new(|reply| drop(answer.send(reply)))) {
             return Err(explain::overloaded().into());
         }
-        self.responder.event(&mcp::encode_request(&id.as_str().into(), "elicitation/create", &question));
+        self.responder.event(&mcp::encode_request(&id.as_str().into(), "elicitation/create", &question.into()));
         let ended = tokio::select! {
             reply = tokio::time::timeout(PATIENCE, answered) => Ok(reply.ok().and_then(Result::ok).flatten()),
             () = self.cancellation().cancelled() => Err(Stop::Cancelled),
@@ -102,7 +102,7 @@ impl Context<'_> {
         };
         if session.take_question(&id).is_some() {
             let params = json::into_object(json!({ "requestId": id }));
-            self.responder.event(&mcp::encode_notification("notifications/cancelled", &params));
+            self.responder.event(&mcp::encode_notification("notifications/cancelled", &params.into()));
         }
         self.trail.lock().with_person = asked.elapsed();
         ended

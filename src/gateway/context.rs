@@ -100,7 +100,7 @@ impl<'a> Context<'a> {
         } else {
             let theirs = Revision::STATELESS.as_str();
             let message = format!("This server does not speak MCP {ours}. Use a client that speaks {theirs}.");
-            let data = Some(json!({ "supported": [theirs], "requested": ours }));
+            let data = Some(json!({ "supported": [theirs], "requested": ours }).to_string().into());
             RpcError { code: RpcError::UNSUPPORTED_VERSION, message, data }
         };
         Stop::Protocol(StatusCode::BAD_REQUEST, Box::new(error))

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::context::Context;
+use super::forward::Outgoing;
 use super::refusal::{Outcome, Stop};
 use crate::clock::{millis, now_ms};
 use crate::crypto::digest::{Digest, Hasher};
@@ -17,7 +18,7 @@ use crate::json::{Object, RawObject, canonical, lookup};
 use crate::mcp::Reply;
 use crate::mcp::capabilities::ClientFeature;
 use crate::store::AttemptToken;
-use crate::upstream::{Failure, Outgoing};
+use crate::upstream::Failure;
 
 pub(crate) const GOOD_FOR: Duration = Duration::from_secs(3600);
 

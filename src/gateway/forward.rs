@@ -13,8 +13,38 @@ use super::refusal::{Code, Outcome, Stop};
 use super::relay::Relay;
 use crate::json::{Lookup, Object, lookup};
 use crate::limits::Spending;
+use crate::mcp::headers::Headers;
 use crate::mcp::{Method, Reply, RpcError, meta};
-use crate::upstream::{Exchange, Failure, FailureKind, Outgoing, SendOutcome};
+use crate::redact::Redactor;
+use crate::upstream::{Exchange, Failure, FailureKind, SendOutcome};
+
+/// A request for the upstream, while its parameters are still a tree.
+pub(super) struct Outgoing<'a> {
+    pub method: Method,
+    pub params: Object,
+    pub tool: Option<&'a str>,
+    pub headers: Headers,
+    pub redactor: Redactor,
+}
+
+impl Outgoing<'_> {
+    pub(super) fn new(method: Method, params: Object) -> Self {
+        Self { method, params, tool: None, headers: Headers::new(), redactor: Redactor::default() }
+    }
+
+    fn encode(mut self, trace_headers: Headers) -> crate::upstream::Outgoing {
+        let meta = lookup::take(&mut self.params, "_meta").map(crate::json::into_object).unwrap_or_default();
+        crate::upstream::Outgoing {
+            method: self.method,
+            params: self.params.into(),
+            meta: meta.into(),
+            tool: self.tool.map(Into::into),
+            headers: trace_headers,
+            param_headers: self.headers,
+            redactor: self.redactor,
+        }
+    }
+}
 
 /// What becomes of a request that its client no longer waits for.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,11 +82,13 @@ impl Context<'_> {
     ) -> Result<SendOutcome, Stop> {
         strip(&mut outgoing.params);
         let relay = Relay::of_request(self, &outgoing.params);
+        let mut trace_headers = Headers::new();
         let (span, trace_context) = self.span.get().map(|span| span.forward()).unzip();
         for (key, value) in trace_context.into_iter().flatten() {
-            outgoing.headers.extend(value.parse().map(|value| (http::HeaderName::from_static(key), value)));
+            trace_headers.extend(value.parse().map(|value| (http::HeaderName::from_static(key), value)));
             meta::of(&mut outgoing.params).insert(key.to_owned(), value.into());
         }
+        let outgoing = outgoing.encode(trace_headers);
         let started = Instant::now();
         let prepared = {
             let preparing =

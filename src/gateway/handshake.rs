@@ -3,13 +3,13 @@
 use serde_json::json;
 
 use super::context::{Context, text};
+use super::forward::Outgoing;
 use super::refusal::{Outcome, Stop};
 use crate::json;
 use crate::json::RawObject;
 use crate::mcp::{
     Reply, Revision, capabilities, headers, {self},
 };
-use crate::upstream::Outgoing;
 
 impl Context<'_> {
     pub(super) async fn initialize(&self) -> Outcome {

@@ -137,7 +137,7 @@ impl Refusal {
         let error = self.to_json(request_id);
         if !is_tool_call || self.status != StatusCode::OK {
             let message = self.hint.as_ref().map_or(self.message.clone(), |hint| format!("{} {hint}", self.message));
-            return Reply::Error(RpcError { code: REFUSED, message, data: Some(error) });
+            return Reply::Error(RpcError { code: REFUSED, message, data: Some(error.to_string().into()) });
         }
         let content = [json!({ "type": "text", "text": error.to_string() })];
         let result = json!({ "content": content, "isError": true, "_meta": { "toolgate/error": error } });

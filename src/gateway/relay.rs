@@ -10,7 +10,7 @@ use super::context::Context;
 use super::session::ClientSession;
 use super::visit::Visit;
 use crate::caller::Caller;
-use crate::json::{Lookup, Object};
+use crate::json::{Lookup, Object, RawObject};
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{
     meta, {self},
@@ -70,25 +70,27 @@ impl<'a> Relay<'a> {
         }
     }
 
-    fn admits(&self, method: &str, params: &mut Object) -> bool {
-        let text = |key| params.get(key).and_then(Value::as_str).unwrap_or_default();
+    fn admits(&self, method: &str, params: &mut RawObject) -> bool {
+        let text = |key| params.text(key).unwrap_or_default().into_owned();
         match (method, self.session) {
             ("notifications/progress", _) => self.progress_token.clone().is_some_and(|token| {
                 *self.heard.lock() = Instant::now();
-                params.insert(meta::PROGRESS_TOKEN.to_owned(), token).is_some()
+                let has_token = params.raw(meta::PROGRESS_TOKEN).is_some();
+                params.set(meta::PROGRESS_TOKEN, token);
+                has_token
             }),
             ("notifications/message", session) => {
                 let of_session =
                     |it: &Arc<ClientSession>| it.upstream.log_level().map_or(Some(0), |it| mcp::severity(&it));
                 session
                     .map_or(self.log_level, of_session)
-                    .is_some_and(|least| mcp::severity(text("level")) >= Some(least))
+                    .is_some_and(|least| mcp::severity(&text("level")) >= Some(least))
             }
             ("notifications/resources/updated", Some(session)) => {
-                session.upstream.is_subscribed(text("uri")) && may_read_now(self.visit, self.caller, text("uri"))
+                session.upstream.is_subscribed(&text("uri")) && may_read_now(self.visit, self.caller, &text("uri"))
             }
             ("notifications/cancelled", Some(session)) => {
-                session.take_question(text("requestId")).map(|answer| answer(None)).is_some()
+                session.take_question(&text("requestId")).map(|answer| answer(None)).is_some()
             }
             ("notifications/elicitation/complete", Some(session)) => {
                 session.terms.capabilities.contains_key("elicitation")
@@ -105,7 +107,7 @@ impl<'a> Relay<'a> {
         if !session.terms.capabilities.contains_key(feature.key()) {
             return;
         }
-        question.params.shift_remove("task");
+        question.params.remove("task");
         let (id, is_of_this_call) = (question.key.clone(), question.is_attributed());
         let request = mcp::encode_request(&id.as_str().into(), &question.method, &question.params);
         if !session.add_question(id.clone(), Box::new(|reply| question.answer(reply.as_ref()))) {

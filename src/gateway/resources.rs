@@ -6,13 +6,13 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::context::{Context, text};
+use super::forward::Outgoing;
 use super::refusal::{Outcome, Stop};
 use super::{checks, explain};
 use crate::json;
 use crate::json::{Object, RawObject, lookalike};
 use crate::mcp::Reply;
 use crate::policy::{ArgumentUse, Facts, Subject, Visibility};
-use crate::upstream::Outgoing;
 
 /// Of one that is subscribed to or completed.
 pub(super) const MAX_URI: usize = 4096;

@@ -30,7 +30,7 @@ impl Visit {
         let sink = |event| relay.pass(event);
         let changed = || {
             for method in LIST_CHANGES {
-                self.responder.event(&mcp::encode_notification(method, &Object::new()));
+                self.responder.event(&mcp::encode_notification(method, &Object::new().into()));
             }
         };
         tokio::select! {

@@ -15,7 +15,7 @@ use super::relay::{LIST_CHANGES, may_read_now};
 use super::resources::MAX_URI;
 use super::streams::keep_listening;
 use crate::json;
-use crate::json::Object;
+use crate::json::{Object, RawObject};
 use crate::mcp::{
     Method, Reply, meta, {self},
 };
@@ -51,7 +51,7 @@ impl Context<'_> {
         Box::pin(self.endpoint.upstream.server_info(&self.peer)).await.map_err(|failure| self.failed(&failure))?;
         let subscription = Subscription { context: self, id, filter, acknowledged: AtomicBool::new(false) };
 
-        let changed = || LIST_CHANGES.into_iter().for_each(|method| subscription.pass(method, Object::new()));
+        let changed = || LIST_CHANGES.into_iter().for_each(|method| subscription.pass(method, RawObject::default()));
         let at_the_latest = async {
             tokio::time::sleep(ACKNOWLEDGE_WITHIN).await;
             subscription.acknowledge(None);
@@ -91,12 +91,12 @@ impl Subscription<'_> {
         let upstream = &self.context.endpoint.upstream;
         let params = Object::from_iter([("notifications".to_owned(), self.filter.clone().into())]);
         let exchange =
-            Box::pin(upstream.prepare(peer, Outgoing::new(Method::Listen, params), upstream.settings.timeout()))
+            Box::pin(upstream.prepare(peer, Outgoing::new(Method::Listen, params.into()), upstream.settings.timeout()))
                 .await?;
         let exchange = exchange.cancel_on_drop();
         let sink = |event| match event {
             ServerEvent::Notification { method, params } if method == ACKNOWLEDGED => {
-                self.acknowledge(params.get("notifications"))
+                self.acknowledge(params.get("notifications").as_ref())
             }
             ServerEvent::Notification { method, params } => self.pass(&method, params),
             ServerEvent::Question(_) => {}
@@ -119,14 +119,14 @@ impl Subscription<'_> {
         if let (Some(Value::Array(uris)), Some(theirs)) = (filter.get_mut("resourceSubscriptions"), theirs) {
             uris.retain(|uri| theirs["resourceSubscriptions"].as_array().is_some_and(|theirs| theirs.contains(uri)));
         }
-        self.send(ACKNOWLEDGED, Object::from_iter([("notifications".to_owned(), filter.into())]));
+        self.send(ACKNOWLEDGED, Object::from_iter([("notifications".to_owned(), filter.into())]).into());
     }
 
-    fn pass(&self, method: &str, params: Object) {
+    fn pass(&self, method: &str, params: RawObject) {
         let wanted = match LIST_CHANGES.iter().position(|change| *change == method) {
             Some(index) => self.filter.contains_key(FILTERS[index]),
             None => {
-                let uri = params.get("uri").and_then(Value::as_str).unwrap_or_default();
+                let uri = &*params.text("uri").unwrap_or_default();
                 let mut subscribed =
                     self.filter.get("resourceSubscriptions").and_then(Value::as_array).into_iter().flatten();
                 method == "notifications/resources/updated"
@@ -140,8 +140,8 @@ impl Subscription<'_> {
         }
     }
 
-    fn send(&self, method: &str, mut params: Object) {
-        meta::of(&mut params).insert(meta::SUBSCRIPTION_ID.to_owned(), self.id.clone());
+    fn send(&self, method: &str, mut params: RawObject) {
+        params.set_within("_meta", meta::SUBSCRIPTION_ID, self.id.clone());
         self.context.responder.event(&mcp::encode_notification(method, &params));
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn replay(reply: Reply, first_ran: u64) -> Reply {
     let mut replayed = match reply {
         Reply::Result(result) => result,
         Reply::Error(error) => {
-            let content = [json!({ "type": "text", "text": json!(error).to_string() })];
+            let content = [json!({ "type": "text", "text": String::from_utf8_lossy(&error.to_bytes()) })];
             RawObject::from(json::into_object(json!({ "content": content, "isError": true })))
         }
     };

@@ -1,4 +1,4 @@
-//! Capabilities, cut down to what the gateway carries.
+//! Capabilities, reduced to those that the gateway supports.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -42,8 +42,8 @@ impl ClientFeature {
     }
 }
 
-/// Those of a client's capabilities that are among `features`, in one fixed spelling. They key
-/// caches and processes, so a client must not be able to vary them without end.
+/// Those of a client's capabilities that are among `features`, in a normal form. They are part of the keys
+/// of caches and processes, so a client must have only a few ways to vary them.
 pub(crate) fn of_client(declared: Option<&Value>, features: &[ClientFeature]) -> Object {
     let offered = |feature: &ClientFeature| {
         let declared = declared?.member(feature.key())?.as_object()?;
@@ -57,14 +57,15 @@ pub(crate) fn of_client(declared: Option<&Value>, features: &[ClientFeature]) ->
     features.iter().filter_map(offered).collect()
 }
 
-/// Whether a client can show a form. An empty `elicitation` means forms alone.
+/// Whether a client can show a form. An empty `elicitation` means forms only.
 pub(crate) fn shows_forms(declared: Option<&Value>) -> bool {
     let elicitation = declared.and_then(|declared| declared.member("elicitation")?.as_object());
     elicitation.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"))
 }
 
+/// Those of a server's capabilities that the gateway supports.
 pub(crate) fn of_server(declared: Option<&Value>) -> Object {
-    let carried = ["tools", "resources", "prompts", "completions", "logging"];
+    let supported = ["tools", "resources", "prompts", "completions", "logging"];
     let kept = |name: &str| Some((name.to_owned(), declared?.get(name).filter(|options| options.is_object())?.clone()));
-    carried.into_iter().filter_map(kept).collect()
+    supported.into_iter().filter_map(kept).collect()
 }

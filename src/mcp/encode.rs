@@ -4,20 +4,23 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Reply;
-use crate::json::Object;
+use super::message::Reply;
+use crate::json::RawObject;
 
-pub(crate) fn encode_request(id: &Value, method: &str, params: &impl Serialize) -> Bytes {
+/// A member of a result that is larger than this is shared instead of copied.
+const MAX_COPIED_BYTES: usize = 4096;
+
+pub(crate) fn encode_request(id: &Value, method: &str, params: &RawObject) -> Bytes {
     encode_call(Some(id), method, params)
 }
 
-pub(crate) fn encode_notification(method: &str, params: &Object) -> Bytes {
+pub(crate) fn encode_notification(method: &str, params: &RawObject) -> Bytes {
     encode_call(None, method, params)
 }
 
 /// Without an `id`, the response is to a request whose id could not be read.
 pub(crate) fn encode_response(id: Option<&Value>, reply: &Reply) -> Bytes {
-    let mut out = open(id);
+    let mut out = start_message(id);
     match reply {
         Reply::Result(result) => {
             out.reserve(result.size() + 16);
@@ -26,7 +29,7 @@ pub(crate) fn encode_response(id: Option<&Value>, reply: &Reply) -> Bytes {
         }
         Reply::Error(error) => {
             out.extend_from_slice(br#""error":"#);
-            write(&mut out, error);
+            out.extend_from_slice(&error.to_bytes());
         }
     }
     out.push(b'}');
@@ -36,38 +39,44 @@ pub(crate) fn encode_response(id: Option<&Value>, reply: &Reply) -> Bytes {
 /// The same bytes as [`encode_response`], with a result's large members shared instead of copied.
 pub(crate) fn response_parts(id: Option<&Value>, reply: &Reply) -> Vec<Bytes> {
     let Reply::Result(result) = reply else { return vec![encode_response(id, reply)] };
-    let (mut parts, mut out) = (Vec::new(), open(id));
+    let mut parts = Vec::new();
+    let mut out = start_message(id);
     out.extend_from_slice(br#""result":"#);
-    result.write_with(&mut out, |out, value| match value.len() > 4096 {
-        true => parts.extend([std::mem::take(out).into(), value.clone()]),
-        false => out.extend_from_slice(value),
+    result.write_with(&mut out, |out, value| {
+        if value.len() > MAX_COPIED_BYTES {
+            parts.extend([std::mem::take(out).into(), value.clone()]);
+        } else {
+            out.extend_from_slice(value);
+        }
     });
     out.push(b'}');
     parts.push(out.into());
     parts
 }
 
-fn encode_call(id: Option<&Value>, method: &str, params: &impl Serialize) -> Bytes {
-    let mut out = open(id);
+fn encode_call(id: Option<&Value>, method: &str, params: &RawObject) -> Bytes {
+    let mut out = start_message(id);
     out.extend_from_slice(br#""method":"#);
-    write(&mut out, method);
+    write_json(&mut out, method);
     out.extend_from_slice(br#","params":"#);
-    write(&mut out, params);
+    out.reserve(params.size() + 1);
+    params.write(&mut out);
     out.push(b'}');
     out.into()
 }
 
-fn open(id: Option<&Value>) -> Vec<u8> {
+fn start_message(id: Option<&Value>) -> Vec<u8> {
     let mut out = Vec::with_capacity(512);
     out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
     if let Some(id) = id {
         out.extend_from_slice(br#""id":"#);
-        write(&mut out, id);
+        write_json(&mut out, id);
         out.push(b',');
     }
     out
 }
 
-pub(super) fn write<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
+/// Appends `value` as JSON text.
+pub(crate) fn write_json<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) {
     serde_json::to_writer(out, value).expect("JSON values can be written to memory");
 }

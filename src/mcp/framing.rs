@@ -2,8 +2,8 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-/// Cuts a stream into top-level objects, in one pass. It only counts braces: whether
-/// a piece is JSON is for the parser to say. Objects may stand side by side or in an array.
+/// Splits a stream into top-level objects, in one pass. It only counts braces, and leaves
+/// validation to the parser. The objects may be concatenated or in an array.
 #[derive(Default)]
 pub(crate) struct Splitter {
     buffer: BytesMut,
@@ -41,9 +41,10 @@ impl Splitter {
             }
         }
         while let Some(rest) = self.buffer.get(self.scanned..) {
-            let found = match self.in_string {
-                true => memchr::memchr(b'"', rest),
-                false => rest.iter().position(|byte| matches!(byte, b'"' | b'{' | b'}')),
+            let found = if self.in_string {
+                memchr::memchr(b'"', rest)
+            } else {
+                rest.iter().position(|byte| matches!(byte, b'"' | b'{' | b'}'))
             };
             let Some(at) = found else {
                 self.scanned = self.buffer.len();
@@ -76,7 +77,8 @@ mod tests {
         let objects = [r#"{"a":"}\"\\"}"#, "{\n\"b\":[{}]}", "{}"];
         let stream = format!("\u{feff}{}\r\n[{},{}]", objects[0], objects[1], objects[2]);
         for size in 1..stream.len() {
-            let (mut splitter, mut found) = (Splitter::default(), Vec::new());
+            let mut splitter = Splitter::default();
+            let mut found = Vec::new();
             for chunk in stream.as_bytes().chunks(size) {
                 splitter.push(chunk);
                 found.extend(std::iter::from_fn(|| splitter.next_object().unwrap()));

@@ -138,5 +138,8 @@ fn mismatch(name: &HeaderName) -> RpcError {
 
 fn unsupported(requested: &str) -> RpcError {
     let data = json!({ "supported": [Revision::STATELESS.as_str()], "requested": requested });
-    RpcError { data: Some(data), ..RpcError::new(RpcError::UNSUPPORTED_VERSION, "Unsupported protocol version") }
+    RpcError {
+        data: Some(data.to_string().into()),
+        ..RpcError::new(RpcError::UNSUPPORTED_VERSION, "Unsupported protocol version")
+    }
 }

@@ -3,27 +3,26 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::Serialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::json::{
-    Key, Members, Object, RawObject, Rounded, {self},
-};
+use super::revision::Revision;
+use crate::json::{self, Key, Members, RawObject, Rounded};
 
-/// What a server sends.
+/// A message from a server. Parameters, results and error data stay bytes, so their numbers keep their digits.
 #[derive(Clone, Debug)]
 pub(crate) enum Message {
     Request {
         id: Value,
         method: String,
-        params: Object,
+        params: RawObject,
     },
     Notification {
         method: String,
-        params: Object,
+        params: RawObject,
     },
-    /// `id` is null where the server could not read the request's.
+    /// `id` is null if the server could not read the request's id.
     Response {
         id: Value,
         reply: Reply,
@@ -36,12 +35,12 @@ pub(crate) enum Reply {
     Error(RpcError),
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct RpcError {
     pub code: i64,
     pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub data: Option<Value>,
+    /// Valid JSON text.
+    pub data: Option<Bytes>,
 }
 
 impl RpcError {
@@ -63,13 +62,25 @@ impl RpcError {
         Self::new(Self::INVALID_PARAMS, message)
     }
 
-    pub(super) fn from_value(value: Value) -> Option<Self> {
-        let mut object = json::into_object(value);
+    /// Reads the `error` member of a response. `None` unless it is unambiguous JSON with an integer `code`.
+    pub(crate) fn parse(bytes: &Bytes) -> Option<Self> {
+        let error = json::parse_rounding(bytes).ok()?;
         Some(Self {
-            code: object.get("code")?.as_i64()?,
-            message: object.get("message").and_then(Value::as_str).unwrap_or_default().to_owned(),
-            data: object.swap_remove("data"),
+            code: error.get("code")?.as_i64()?,
+            message: error.get("message").and_then(Value::as_str).unwrap_or_default().to_owned(),
+            data: RawObject::parse(bytes).ok()?.remove("data"),
         })
+    }
+
+    /// The `error` member of a response, as JSON text.
+    pub(crate) fn to_bytes(&self) -> Bytes {
+        let mut error = RawObject::default();
+        error.set("code", self.code);
+        error.set("message", self.message.as_str());
+        if let Some(data) = &self.data {
+            error.set_raw("data", data.clone());
+        }
+        error.to_bytes()
     }
 }
 
@@ -86,13 +97,11 @@ impl Reply {
         }
     }
 
-    /// The request is not finished: the server wants something from the client first.
-    pub(crate) fn wants_input(&self, revision: super::Revision) -> bool {
+    /// Whether the server needs input from the client before it can finish the request.
+    pub(crate) fn wants_input(&self, revision: Revision) -> bool {
         match self {
-            Self::Result(result) => result.get("resultType").is_some_and(|kind| kind == "input_required"),
-            Self::Error(error) => {
-                error.code == RpcError::URL_ELICITATION_REQUIRED && revision == super::Revision::V2025_11_25
-            }
+            Self::Result(result) => result.text("resultType").is_some_and(|kind| kind == "input_required"),
+            Self::Error(error) => error.code == RpcError::URL_ELICITATION_REQUIRED && revision == Revision::V2025_11_25,
         }
     }
 }
@@ -101,14 +110,23 @@ impl Message {
     pub(crate) fn parse(bytes: &Bytes) -> Result<Self, serde_json::Error> {
         let text = simdutf8::basic::from_utf8(bytes).map_err(serde_json::Error::custom)?;
         let mut reader = serde_json::Deserializer::from_str(text);
-        let message = reader.deserialize_map(Envelope(bytes))?;
+        let message = reader.deserialize_map(EnvelopeVisitor(bytes))?;
         reader.end().map(|()| message)
     }
 }
 
-struct Envelope<'a>(&'a Bytes);
+struct EnvelopeVisitor<'a>(&'a Bytes);
 
-impl<'de> Visitor<'de> for Envelope<'_> {
+impl EnvelopeVisitor<'_> {
+    /// The bytes of a member that the gateway acts on. A repeated key or excessive nesting in it is an error.
+    fn strict_bytes<E: Error>(&self, member: &RawValue) -> Result<Bytes, E> {
+        let bytes = member.get().as_bytes();
+        json::parse_rounding(bytes).map_err(E::custom)?;
+        Ok(self.0.slice_ref(bytes))
+    }
+}
+
+impl<'de> Visitor<'de> for EnvelopeVisitor<'_> {
     type Value = Message;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -116,20 +134,26 @@ impl<'de> Visitor<'de> for Envelope<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Message, A::Error> {
-        let [mut id, mut method, mut params, mut error] = [const { Value::Null }; 4];
+        let mut id = Value::Null;
+        let mut method = Value::Null;
+        let mut params = None;
+        let mut error = None;
         let mut result = None;
         while let Some(Key(key)) = access.next_key()? {
             match &*key {
                 "id" => Rounded(id) = access.next_value()?,
                 "method" => Rounded(method) = access.next_value()?,
-                "params" => Rounded(params) = access.next_value()?,
-                "error" => Rounded(error) = access.next_value()?,
-                "result" => result = access.next_value_seed(OrNull(Members(self.0)))?,
+                "params" => params = Some(self.strict_bytes(access.next_value()?)?),
+                "error" => error = Some(self.strict_bytes(access.next_value()?)?),
+                "result" => result = access.next_value_seed(ResultOrNull(Members(self.0)))?,
                 _ => Rounded(_) = access.next_value()?,
             }
         }
-        let params = json::into_object(params);
-        match (method, result, RpcError::from_value(error)) {
+        let params = match params {
+            Some(params) if params.starts_with(b"{") => RawObject::parse(&params).map_err(A::Error::custom)?,
+            _ => RawObject::default(),
+        };
+        match (method, result, error.as_ref().and_then(RpcError::parse)) {
             (Value::String(method), None, None) if id.is_null() => Ok(Message::Notification { method, params }),
             (Value::String(method), None, None) => Ok(Message::Request { id, method, params }),
             (Value::Null, Some(result), None) => Ok(Message::Response { id, reply: Reply::Result(result) }),
@@ -140,9 +164,9 @@ impl<'de> Visitor<'de> for Envelope<'_> {
 }
 
 /// Some servers write `"result": null` beside an error.
-struct OrNull<'a>(Members<'a>);
+struct ResultOrNull<'a>(Members<'a>);
 
-impl<'de> DeserializeSeed<'de> for OrNull<'_> {
+impl<'de> DeserializeSeed<'de> for ResultOrNull<'_> {
     type Value = Option<RawObject>;
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
@@ -150,7 +174,7 @@ impl<'de> DeserializeSeed<'de> for OrNull<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for OrNull<'_> {
+impl<'de> Visitor<'de> for ResultOrNull<'_> {
     type Value = Option<RawObject>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -169,6 +193,29 @@ impl<'de> Visitor<'de> for OrNull<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mcp::{encode_notification, encode_response};
+
+    #[test]
+    fn numbers_in_parameters_and_error_data_keep_their_digits() {
+        let notification = r#"{"jsonrpc":"2.0","method":"m","params":{"n":[1.000000000000000001]}}"#;
+        let Ok(Message::Notification { method, params }) = Message::parse(&notification.into()) else { panic!() };
+        assert_eq!(encode_notification(&method, &params), notification);
+
+        let response = r#"{"jsonrpc":"2.0","id":1,"error":{"code":1,"message":"m","data":12345678901234567.89}}"#;
+        let Ok(Message::Response { id, reply }) = Message::parse(&response.into()) else { panic!() };
+        assert_eq!(encode_response(Some(&id), &reply), response);
+    }
+
+    #[test]
+    fn parameters_and_errors_are_read_strictly_at_every_depth() {
+        for message in [r#"{"method":"m","params":{"a":VALUE}}"#, r#"{"id":1,"error":{"code":1,"data":VALUE}}"#] {
+            let parse = |value: &str| Message::parse(&message.replace("VALUE", value).into());
+            assert!(parse(r#"{"a":1}"#).is_ok());
+            for value in [r#"{"a":1,"a":2}"#, "1e999", &("[".repeat(65) + &"]".repeat(65))] {
+                assert!(parse(value).is_err(), "{value}");
+            }
+        }
+    }
 
     #[test]
     fn a_member_that_is_not_used_is_read_as_strictly_as_the_others() {

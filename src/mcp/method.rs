@@ -1,6 +1,6 @@
-//! The requests that the gateway carries. Any other is refused.
+//! The requests that the gateway supports. Any other is refused.
 
-use super::Revision;
+use super::revision::Revision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Method {
@@ -82,6 +82,10 @@ impl Method {
             ReadResource | Subscribe | Unsubscribe => Some("uri"),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_list(self) -> bool {
+        matches!(self, ListTools | ListResources | ListTemplates | ListPrompts)
     }
 
     pub(crate) fn is_cacheable(self) -> bool {

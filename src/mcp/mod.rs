@@ -11,7 +11,7 @@ pub(crate) mod result;
 mod revision;
 pub(crate) mod sse;
 
-pub(crate) use self::encode::{encode_notification, encode_request, encode_response, response_parts};
+pub(crate) use self::encode::{encode_notification, encode_request, encode_response, response_parts, write_json};
 pub(crate) use self::message::{Message, Reply, RpcError};
 pub(crate) use self::method::Method;
 pub(crate) use self::request::{ClientMessage, Request};

@@ -101,7 +101,7 @@ impl ClientMessage {
             (Some(id), None, Some(Value::Object(result)), None) => {
                 Ok(Self::Response { id, reply: Reply::Result(result.into()) })
             }
-            (Some(id), None, None, Some(error)) => match RpcError::from_value(error) {
+            (Some(id), None, None, Some(error)) => match RpcError::parse(&error.to_string().into()) {
                 Some(error) => Ok(Self::Response { id, reply: Reply::Error(error) }),
                 None => Err(invalid("`error` needs an integer `code`.")),
             },

@@ -1,5 +1,5 @@
 //! The protocol's revisions, in two generations: those that open with `initialize`, and the
-//! stateless one, in which every request carries its own terms.
+//! stateless one, in which every request declares the client's revision and capabilities.
 
 use serde::{Deserialize, Serialize};
 

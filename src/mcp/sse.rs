@@ -16,7 +16,7 @@ pub(crate) struct Event {
 #[derive(Debug, PartialEq)]
 pub(crate) struct TooLarge;
 
-/// Turns chunks into events, the same ones wherever the chunks were cut.
+/// Turns chunks into events. The events do not depend on where the chunks were split.
 #[derive(Default)]
 pub(crate) struct Decoder {
     limit: usize,
@@ -26,13 +26,14 @@ pub(crate) struct Decoder {
     /// The last line ended in CR, so an LF that follows belongs to it.
     after_cr: bool,
     past_first_line: bool,
-    /// Bytes in the lines since the last event. Comments count, so an endless run of them ends.
-    spent: usize,
+    /// Bytes in the lines since the last event. Comments count, so endless comments reach the limit.
+    event_bytes: usize,
     kind: Bytes,
     data: Option<BytesMut>,
     pending_id: Option<Bytes>,
-    /// Where to resume, and how long to wait first.
+    /// The id of the event after which the stream can be resumed.
     pub last_id: Option<Bytes>,
+    /// How long the server asked clients to wait before they resume.
     pub retry: Option<Duration>,
 }
 
@@ -53,7 +54,7 @@ impl Decoder {
     pub(crate) fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
         while let Some(line) = self.next_line()? {
             if !line.is_empty() {
-                self.field(line);
+                self.read_field(line);
                 continue;
             }
             if let Some(id) = self.pending_id.take() {
@@ -61,7 +62,7 @@ impl Decoder {
             }
             let kind = std::mem::take(&mut self.kind);
             if let Some(data) = self.data.take().filter(|data| !data.is_empty()) {
-                self.spent = 0;
+                self.event_bytes = 0;
                 return Ok(Some(Event { kind, data: data.freeze() }));
             }
         }
@@ -73,7 +74,7 @@ impl Decoder {
             self.buffer.advance(1);
         }
         let end = memchr::memchr2(b'\r', b'\n', &self.buffer[self.searched..]).map(|at| self.searched + at);
-        if self.spent + end.unwrap_or(self.buffer.len()) > self.limit {
+        if self.event_bytes + end.unwrap_or(self.buffer.len()) > self.limit {
             return Err(TooLarge);
         }
         let Some(end) = end else {
@@ -83,14 +84,14 @@ impl Decoder {
         let mut line = self.buffer.split_to(end);
         self.after_cr = self.buffer.get_u8() == b'\r';
         self.searched = 0;
-        self.spent += end + 1;
+        self.event_bytes += end + 1;
         if !std::mem::replace(&mut self.past_first_line, true) && line.starts_with("\u{feff}".as_bytes()) {
             line.advance(3);
         }
         Ok(Some(line))
     }
 
-    fn field(&mut self, mut value: BytesMut) {
+    fn read_field(&mut self, mut value: BytesMut) {
         let name = value.split_to(memchr::memchr(b':', &value).unwrap_or(value.len()));
         value.advance(if value.starts_with(b": ") { 2 } else { value.len().min(1) });
         match (&name[..], &mut self.data) {
@@ -115,7 +116,7 @@ impl Decoder {
 pub(crate) fn encode(json: &[u8]) -> Bytes {
     let mut event = BytesMut::with_capacity(json.len() + 24);
     event.put_slice(b"event: message\ndata: ");
-    // In JSON a raw line break can only be white space, so it can go.
+    // In JSON a raw line break can only be white space, so it can be removed.
     let mut start = 0;
     for at in memchr::memchr2_iter(b'\r', b'\n', json) {
         event.put_slice(&json[start..at]);

@@ -15,24 +15,26 @@ use crate::mcp::{Method, Revision, capabilities};
 use crate::upstream::{ChildProcesses, ClientProfile, Failure, FailureKind, Upstream, UpstreamSession};
 use crate::yaml::Problems;
 
-const BARE_ENVIRONMENT: &str = "\nA command gets little of this environment. If it needs a variable, such as one for \
+const ENVIRONMENT_HINT: &str = "\nA command inherits only a few environment variables. If it needs another, such as one for \
     a proxy or a CA, give it with `init --env VARIABLE` or under the upstream's `env`.";
 
-/// Asks in both protocol generations and as a client that can do everything, because some servers
-/// list more for one client than for another.
+/// Asks in both protocol generations and as a client with every capability, because some servers
+/// list more tools for one client than for another.
 pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> Result<LockFile, Error> {
     let mut problems = Problems::default();
     config.require_filled(&[&format!("/upstreams/{name}"), "/secrets"], &mut problems);
     let used: Vec<_> = config.upstreams[name].templates().flat_map(|template| template.secrets()).collect();
     let needed = |secret: &str| {
-        used.iter().any(|used| *used == secret || config.secrets[*used].secrets().any(|it| it == secret))
+        used.iter().any(|used| *used == secret || config.secrets[*used].secrets().any(|nested| nested == secret))
     };
     let secrets = Secrets::load(config, needed, &mut problems);
-    let (secrets, children, caller) =
-        (Arc::new(problems.or_fail(Some(secrets))?), ChildProcesses::default(), Arc::new(caller));
+    let secrets = Arc::new(problems.or_fail(Some(secrets))?);
+    let children = ChildProcesses::default();
+    let caller = Arc::new(caller);
     let upstream = Upstream::new(config, name, secrets.clone(), LiveSecrets::new(secrets.clone()), &children)?;
 
-    let (mut tools, mut failures) = (IndexMap::<String, Arc<Tool>>::new(), Vec::new());
+    let mut tools = IndexMap::<String, Arc<Tool>>::new();
+    let mut failures = Vec::new();
     for revision in [Revision::LAST_HANDSHAKE, Revision::STATELESS] {
         let catalog = match list(&upstream, caller.clone(), revision).await {
             Ok(catalog) => catalog,
@@ -48,11 +50,12 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
         }
     }
     children.stop().await;
+    // Reading fails only if both generations failed. A generation mismatch is the less useful of two causes.
     failures.sort_by_key(|failure| failure.kind == FailureKind::GenerationMismatch);
     match failures.as_slice() {
         [failure, _] => {
             let cause = secrets.redactor(Some(&caller)).text(&failure.cause).into_owned();
-            let help = if upstream.settings.command.is_some() { BARE_ENVIRONMENT } else { "" };
+            let help = if upstream.settings.command.is_some() { ENVIRONMENT_HINT } else { "" };
             Err(format!("cannot read the tools of `{name}`: {cause}{help}").into())
         }
         _ => Ok(LockFile::of(tools.values().map(|tool| &tool.definition))),
@@ -60,8 +63,8 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
 }
 
 async fn list(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> Result<Catalog, Failure> {
-    let everything = json!({ "elicitation": { "form": {}, "url": {} }, "sampling": {}, "roots": {} });
-    let offered = capabilities::of_client(Some(&everything), upstream.settings.client_features());
+    let all_capabilities = json!({ "elicitation": { "form": {}, "url": {} }, "sampling": {}, "roots": {} });
+    let offered = capabilities::of_client(Some(&all_capabilities), upstream.settings.client_features());
     let session = (!revision.is_stateless()).then(|| Arc::new(UpstreamSession::new()));
     let peer = upstream.peer(caller, Arc::new(ClientProfile::new(revision, offered, None)), session);
     let definitions = upstream.list(&peer, Method::ListTools, "tools").await;

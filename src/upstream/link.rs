@@ -1,145 +1,79 @@
-//! One way to a server, over any transport: sends a message, and hears what comes back.
+//! A channel to a server, with its negotiated revision. Everything that the server sends is redacted here.
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use serde_json::Value;
 
+use super::event::{EventSink, ServerEvent, ServerQuestion};
+use super::outcome::{Failure, SendFailure, SendOutcome};
+use super::protocol::encoding::EncodedRequest;
+use super::protocol::stateless;
+use super::redaction::RedactionScope;
+use super::transport::channel::Channel;
+use super::transport::inbound::{Inbound, TransportOutcome};
 use crate::crypto::digest;
-use crate::json::Object;
-use crate::mcp::{
-    Message, Method, Reply, Revision, RpcError, {self},
-};
-use crate::upstream::protocol::encoding::Call;
-use crate::upstream::redaction::RedactionScope;
-use crate::upstream::transport::demux::{Delivery, Demux};
-use crate::upstream::transport::inbound::Inbound;
-use crate::upstream::transport::{http as web, stdio};
-use crate::upstream::{Failure, FailureKind, SendOutcome};
+use crate::mcp::{self, Message, Reply, Revision};
+use crate::net::http_client::SentFlag;
 
-/// What a server sends besides its answer, already redacted.
-pub(crate) enum ServerEvent {
-    Notification { method: String, params: Object },
-    Question(ServerQuestion),
-}
-
-/// Must not block: a slow client may not hold up the reading of an answer.
-pub(crate) type EventSink<'a> = &'a (dyn Fn(ServerEvent) + Sync);
-
-/// A server's request to the client. Dropped unanswered, it is answered with an error.
-pub(crate) struct ServerQuestion {
-    /// An id that no other server's or session's question has.
-    pub key: String,
-    pub method: String,
-    pub params: Object,
-    asker: Option<(Value, Link)>,
-}
-
-#[derive(Clone)]
-pub(in crate::upstream) struct Link {
-    pub wire: Wire,
+pub(super) struct Link {
+    pub channel: Channel,
     pub revision: Revision,
-    /// Tells this session or process from the one before it.
+    /// Distinguishes this session or process from the ones that it replaced.
     pub epoch: u64,
-    pub censor: RedactionScope,
+    pub redaction: RedactionScope,
 }
 
-#[derive(Clone)]
-pub(in crate::upstream) enum Wire {
-    Streamable(web::Endpoint),
-    /// The older HTTP+SSE transport: messages are posted, and all answers come on one stream.
-    Legacy(web::Endpoint, std::sync::Arc<web::legacy::EventStream>),
-    Stdio(stdio::Lease),
-}
-
-pub(in crate::upstream) struct Answer {
-    pub ending: SendOutcome,
-    /// It came with a 5xx status, which counts for the breaker even beside a JSON-RPC error.
-    pub faulty: bool,
+pub(super) struct LinkOutcome {
+    pub outcome: SendOutcome,
+    /// The response had a 5xx status, which counts for the breaker even if it carried a JSON-RPC error.
+    pub is_server_error: bool,
     /// The next request needs a new session, though this one may have run.
     pub session_lost: bool,
 }
 
-impl From<SendOutcome> for Answer {
-    fn from(ending: SendOutcome) -> Self {
-        Self { ending, faulty: false, session_lost: false }
+impl From<SendOutcome> for LinkOutcome {
+    fn from(outcome: SendOutcome) -> Self {
+        Self { outcome, is_server_error: false, session_lost: false }
     }
 }
 
 impl Link {
-    pub(in crate::upstream) async fn call(&self, call: &Call, sink: EventSink<'_>) -> Answer {
-        let answer = match &self.wire {
-            Wire::Streamable(endpoint) => web::streamable::call(self, endpoint, call, sink).await,
-            Wire::Legacy(_, stream) => Box::pin(self.call_on(&stream.board, call, sink)).await.into(),
-            Wire::Stdio(process) => Box::pin(self.call_on(process.board(), call, sink)).await.into(),
-        };
-        let kind = match &answer.ending {
-            // Earlier revisions leave these codes to a server's own use.
-            _ if !self.revision.is_stateless() => return answer,
-            SendOutcome::Reply(Reply::Error(error)) if error.code == RpcError::HEADER_MISMATCH => FailureKind::Rejected,
-            SendOutcome::Reply(Reply::Error(error)) if error.code == RpcError::UNSUPPORTED_VERSION => {
-                FailureKind::GenerationMismatch
-            }
-            _ => return answer,
-        };
-        SendOutcome::NotRun(Failure::new(kind, "it refused the request's headers or revision")).into()
-    }
-
-    /// A request of the gateway's own.
-    pub(in crate::upstream) async fn ask(&self, call: Call) -> Result<Reply, Failure> {
-        self.call(&call, &drop).await.ending.into_reply()
-    }
-
-    /// Hears what a handshake-revision server sends outside any call. `Ok` means that it sends none.
-    pub(in crate::upstream) async fn listen(&self, sink: EventSink<'_>) -> Result<(), Failure> {
-        let board = match &self.wire {
-            Wire::Streamable(endpoint) => return web::streamable::listen(self, endpoint, sink).await,
-            Wire::Legacy(_, stream) => &stream.board,
-            Wire::Stdio(process) => process.board(),
-        };
-        let mut line = board.connect(None, true)?;
-        loop {
-            match line.next().await {
-                Delivery::Aside(inbound) => self.hear(inbound, 0, sink),
-                Delivery::Response(_) => {}
-                Delivery::Closed(failure) => return Err(failure),
-            }
+    pub(super) async fn call(&self, request: &EncodedRequest, sent: &SentFlag, sink: EventSink<'_>) -> LinkOutcome {
+        // A server may number its questions from the start on each response stream.
+        let stream = if matches!(self.channel, Channel::Streamable(_)) { request.id } else { 0 };
+        let on_message = |inbound| self.dispatch(inbound, stream, sink);
+        let result = self.channel.call(request, sent, &on_message).await;
+        let result = self.interpret(result);
+        if matches!(result.outcome, SendOutcome::NotRun(_)) {
+            sent.set(false);
         }
+        result
     }
 
-    /// Sends a message that has no answer of its own.
-    pub(in crate::upstream) async fn post(&self, body: Bytes) -> Result<(), SendOutcome> {
-        match &self.wire {
-            Wire::Streamable(endpoint) | Wire::Legacy(endpoint, _) => endpoint.deliver(body).await,
-            Wire::Stdio(process) => process.write(body).await.map_err(SendOutcome::NotRun),
-        }
+    /// Sends one of the gateway's own requests, and ignores the server's events.
+    pub(super) async fn ask(&self, request: EncodedRequest) -> Result<Reply, Failure> {
+        self.call(&request, &SentFlag::default(), &drop).await.outcome.into_reply()
     }
 
-    pub(in crate::upstream) fn post_in_background(self, body: Bytes) {
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move { drop(tokio::time::timeout(Duration::from_secs(10), self.post(body)).await) });
-        }
+    /// Receives what a handshake server sends outside any call. `Ok` means that it has no such stream.
+    pub(super) async fn listen(&self, sink: EventSink<'_>) -> Result<(), Failure> {
+        self.channel.listen(&|inbound| self.dispatch(inbound, 0, sink)).await
     }
 
-    /// Hands on a message that is not the awaited response. `stream` tells apart the streams of a
-    /// server that counts the ids of its questions anew on each.
-    pub(in crate::upstream) fn hear(&self, inbound: Inbound, stream: u64, sink: EventSink) {
-        let key = |id: &Value| digest::short(&digest::of_fields([format!("{} {stream} {id}", self.epoch)]));
-        match inbound.redacted(&self.censor.current()) {
+    /// Passes on a message that is not the awaited response. `stream` is the scope of the server's request ids.
+    pub(super) fn dispatch(&self, inbound: Inbound, stream: u64, sink: EventSink) {
+        let question_key = |id: &Value| digest::short(&digest::of_fields([format!("{} {stream} {id}", self.epoch)]));
+        match inbound.redacted(&self.redaction.current()) {
             Ok(Message::Request { id, method, .. }) if method == "ping" => {
-                self.clone().post_in_background(mcp::encode_response(Some(&id), &Reply::empty()));
+                self.channel.clone().post_in_background(mcp::encode_response(Some(&id), &Reply::empty()));
             }
             Ok(Message::Request { id, method, params }) => {
-                sink(ServerEvent::Question(ServerQuestion {
-                    key: key(&id),
-                    method,
-                    params,
-                    asker: Some((id, self.clone())),
-                }));
+                let question = ServerQuestion::new(question_key(&id), method, params, id, self.channel.clone());
+                sink(ServerEvent::Question(question));
             }
             Ok(Message::Notification { method, mut params }) => {
-                if let Some(id) = params.get_mut("requestId").filter(|_| method == "notifications/cancelled") {
-                    *id = key(id).into();
+                if method == "notifications/cancelled"
+                    && let Some(id) = params.get("requestId")
+                {
+                    params.set("requestId", question_key(&id));
                 }
                 sink(ServerEvent::Notification { method, params });
             }
@@ -147,59 +81,22 @@ impl Link {
         }
     }
 
-    pub(in crate::upstream) fn ending(&self, response: Inbound) -> SendOutcome {
-        match response.redacted(&self.censor.given) {
-            Ok(Message::Response { reply, .. }) => SendOutcome::Reply(reply),
-            Ok(_) => SendOutcome::Unknown(Failure::unusable("redaction left no response")),
-            Err(failure) => SendOutcome::Unknown(failure),
-        }
-    }
-
-    async fn call_on(&self, board: &Demux, call: &Call, sink: EventSink<'_>) -> SendOutcome {
-        let takes_questions = matches!(call.method, Method::CallTool | Method::GetPrompt | Method::ReadResource);
-        let mut line = match board.connect(Some(call.id), takes_questions) {
-            Ok(line) => line,
-            Err(failure) => return SendOutcome::NotRun(Failure { kind: FailureKind::SessionLost, ..failure }),
+    /// Redacts a response, and recognizes the errors with which a stateless server refuses a request unread.
+    pub(super) fn interpret(&self, result: TransportOutcome) -> LinkOutcome {
+        let TransportOutcome { response, is_server_error, session_lost } = result;
+        let outcome = match response.map(|response| response.redacted(&self.redaction.initial)) {
+            Ok(Ok(Message::Response { reply, .. })) => SendOutcome::Reply(reply),
+            Ok(Ok(_)) => SendOutcome::Unknown(Failure::unusable("the redacted message is not a response")),
+            Ok(Err(failure)) | Err(SendFailure::Unknown(failure)) => SendOutcome::Unknown(failure),
+            Err(SendFailure::NotRun(failure)) => SendOutcome::NotRun(failure),
         };
-        // Some servers answer the POST only when the call has ended, and stream meanwhile.
-        let mut posting = std::pin::pin!(futures_util::FutureExt::fuse(self.post(call.body.clone())));
-        loop {
-            tokio::select! {
-                biased;
-                posted = &mut posting => if let Err(ending) = posted { return ending },
-                delivery = line.next() => match delivery {
-                    Delivery::Aside(inbound) => self.hear(inbound, 0, sink),
-                    Delivery::Response(inbound) => return self.ending(inbound),
-                    Delivery::Closed(failure) => return SendOutcome::Unknown(failure),
-                },
-            }
+        // Earlier revisions leave these error codes to a server's own use.
+        if self.revision.is_stateless()
+            && let SendOutcome::Reply(Reply::Error(error)) = &outcome
+            && let Some(failure) = stateless::refusal(error)
+        {
+            return SendOutcome::NotRun(failure).into();
         }
-    }
-}
-
-impl ServerQuestion {
-    /// Whether it is known to be about the request that heard it. On a common stream that is a guess.
-    pub(crate) fn is_attributed(&self) -> bool {
-        self.asker.as_ref().is_some_and(|(_, link)| matches!(link.wire, Wire::Streamable(_)))
-    }
-
-    /// `None` sends nothing, for a question that the server has taken back.
-    pub(crate) fn answer(mut self, reply: Option<&Reply>) {
-        match reply {
-            Some(reply) => self.send(reply),
-            None => self.asker = None,
-        }
-    }
-
-    fn send(&mut self, reply: &Reply) {
-        if let Some((id, link)) = self.asker.take() {
-            link.post_in_background(mcp::encode_response(Some(&id), reply));
-        }
-    }
-}
-
-impl Drop for ServerQuestion {
-    fn drop(&mut self) {
-        self.send(&Reply::Error(RpcError::new(RpcError::METHOD_NOT_FOUND, "The client cannot be asked this.")));
+        LinkOutcome { outcome, is_server_error, session_lost }
     }
 }

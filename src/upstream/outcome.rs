@@ -6,12 +6,19 @@ use std::time::Duration;
 use crate::credentials::MissingSecret;
 use crate::mcp::Reply;
 
-/// Whether the server may have acted is told by type, because a write's record depends on it.
+/// The variant says whether the server may have acted, because a write's record depends on that.
 #[must_use]
 #[derive(Clone, Debug)]
 pub(crate) enum SendOutcome {
     Reply(Reply),
-    /// The request was never sent, or was turned away before any handler saw it.
+    /// The request was never sent, or was refused before any handler saw it.
+    NotRun(Failure),
+    /// The request may have run.
+    Unknown(Failure),
+}
+
+/// A [`SendOutcome`] other than a reply.
+pub(super) enum SendFailure {
     NotRun(Failure),
     Unknown(Failure),
 }
@@ -27,23 +34,26 @@ pub(crate) struct Failure {
 pub(crate) enum FailureKind {
     /// No connection, a broken one, a dead process, or a proxy's 502 or 503.
     Unreachable,
-    /// Any other bare 5xx.
+    /// Any other 5xx status.
     Faulty,
     Timeout,
-    /// It answered with something that is no answer.
+    /// The server sent something that is not a valid response.
     Unusable,
-    /// It turned the gateway's request away.
+    /// The server refused the gateway's request.
     Rejected,
+    /// The server answered 429, with this `Retry-After`.
     RateLimited(Option<Duration>),
-    /// It no longer knows the MCP session.
+    /// The server does not know the MCP session.
     SessionLost,
-    /// It does not speak the client's generation of the protocol.
+    /// The server does not speak the client's generation of the protocol (handshake or stateless).
     GenerationMismatch,
-    /// The gateway has no credential with which to stand for this caller.
+    /// The gateway has no upstream credential for this caller.
     NoCredential,
-    /// The gateway cannot get at a credential just now.
+    /// The gateway cannot read or obtain a credential at the moment.
     CredentialUnavailable,
+    /// The upstream has reached its limit of processes or of buffered bytes.
     Overloaded,
+    /// A circuit breaker is open for this much longer.
     CircuitOpen(Duration),
 }
 
@@ -53,7 +63,7 @@ impl Failure {
     }
 
     pub(crate) fn timeout() -> Self {
-        Self::new(FailureKind::Timeout, "no answer in time")
+        Self::new(FailureKind::Timeout, "the server did not respond before the timeout")
     }
 
     pub(crate) fn unusable(cause: impl AsRef<str>) -> Self {
@@ -64,7 +74,7 @@ impl Failure {
         Self::new(FailureKind::Unreachable, cause)
     }
 
-    /// Another caller, or another client, might have been served.
+    /// Whether the same request could have succeeded for another caller or another client.
     pub(crate) fn is_about_the_caller(&self) -> bool {
         matches!(self.kind, FailureKind::NoCredential | FailureKind::GenerationMismatch)
     }
@@ -80,11 +90,20 @@ impl From<MissingSecret> for Failure {
 }
 
 impl SendOutcome {
-    /// For a request without effects, where it does not matter whether it ran.
+    /// For a request without side effects, where it does not matter whether it ran.
     pub(crate) fn into_reply(self) -> Result<Reply, Failure> {
         match self {
             Self::Reply(reply) => Ok(reply),
             Self::NotRun(failure) | Self::Unknown(failure) => Err(failure),
+        }
+    }
+}
+
+impl SendFailure {
+    /// For a message without side effects, where it does not matter whether it arrived.
+    pub(super) fn into_failure(self) -> Failure {
+        match self {
+            Self::NotRun(failure) | Self::Unknown(failure) => failure,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Which secrets to take out of what one server sends.
+//! Which secrets to remove from what one server sends.
 
 use std::sync::Arc;
 
@@ -7,22 +7,22 @@ use crate::credentials::LiveSecrets;
 use crate::redact::Redactor;
 
 #[derive(Clone)]
-pub(in crate::upstream) struct RedactionScope {
-    /// Those that were in force, or were sent, when the request or the process began.
-    pub given: Redactor,
+pub(super) struct RedactionScope {
+    /// The secrets that were configured, or were sent, when the request or the process began.
+    pub initial: Redactor,
     caller: Arc<Caller>,
-    in_force: LiveSecrets,
+    live_secrets: LiveSecrets,
 }
 
 impl RedactionScope {
-    pub(in crate::upstream) fn new(given: Redactor, caller: Arc<Caller>, in_force: LiveSecrets) -> Self {
-        Self { given, caller, in_force }
+    pub(super) fn new(initial: Redactor, caller: Arc<Caller>, live_secrets: LiveSecrets) -> Self {
+        Self { initial, caller, live_secrets }
     }
 
-    /// For a stream or a process, which outlives the secrets that it began with.
-    pub(in crate::upstream) fn current(&self) -> Redactor {
-        let mut redactor = self.in_force.redactor(&self.caller);
-        redactor.extend(&self.given);
+    /// The initial secrets and the current ones. A stream or a process can outlive a rotation.
+    pub(super) fn current(&self) -> Redactor {
+        let mut redactor = self.live_secrets.redactor(&self.caller);
+        redactor.extend(&self.initial);
         redactor
     }
 }

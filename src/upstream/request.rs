@@ -1,159 +1,166 @@
-//! One request to an upstream, from the breaker's leave to its ending.
+//! One request to an upstream, from the circuit breaker's permit to the response or failure.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::json;
 
-use crate::json;
-use crate::json::Object;
+use super::breaker::BreakerPermit;
+use super::connector::Connector;
+use super::event::EventSink;
+use super::link::{Link, LinkOutcome};
+use super::outcome::{FailureKind, SendOutcome};
+use super::protocol::encoding::EncodedRequest;
+use super::protocol::session::Peer;
+use crate::json::RawObject;
 use crate::mcp::headers::Headers;
-use crate::mcp::{
-    Method, Reply, {self},
-};
+use crate::mcp::{self, Method};
+use crate::net::http_client::SentFlag;
 use crate::redact::Redactor;
-use crate::upstream::breaker::Permit;
-use crate::upstream::link::{Answer, Link, Wire};
-use crate::upstream::protocol::encoding::Call;
-use crate::upstream::{EventSink, Failure, FailureKind, Peer, SendOutcome, Upstream};
 
-pub(crate) struct Outgoing<'a> {
+/// A request for an upstream, in a form that does not depend on the server's revision.
+pub(crate) struct Outgoing {
     pub method: Method,
-    pub params: Object,
-    /// The tool whose breaker the request counts for.
-    pub tool: Option<&'a str>,
+    /// The parameters, without `_meta`.
+    pub params: RawObject,
+    /// The members of `_meta`, which is left out of the message if it would be empty.
+    pub meta: RawObject,
+    /// The tool whose circuit breaker the request counts for.
+    pub tool: Option<Arc<str>>,
+    /// The trace context, which is sent under every revision.
     pub headers: Headers,
-    /// Secrets in the request, beyond the upstream's own.
+    /// The `Mcp-Param-*` headers, which are sent only under the stateless revision.
+    pub param_headers: Headers,
+    /// The secrets in the request, apart from the upstream's own credentials.
     pub redactor: Redactor,
 }
 
-/// A request that is ready to go. Nothing has been sent until [`Self::run`] is polled.
+/// A request that is ready to be sent. Nothing is sent until [`Self::run`] is polled.
 pub(crate) struct Exchange<'a> {
-    upstream: &'a Upstream,
+    connector: &'a Connector,
     peer: &'a Peer,
-    call: Call,
-    link: Mutex<Link>,
-    permit: Mutex<Option<Permit>>,
+    request: EncodedRequest,
+    link: Link,
+    /// Replaces `link` once a lost session has been reopened.
+    reopened_link: Mutex<Option<Arc<Link>>>,
+    permit: Mutex<Option<BreakerPermit>>,
+    sent: SentFlag,
     cancels_on_drop: bool,
 }
 
-impl Outgoing<'_> {
-    pub(crate) fn new(method: Method, params: Object) -> Self {
-        Self { method, params, tool: None, headers: Headers::new(), redactor: Redactor::default() }
+impl Outgoing {
+    pub(crate) fn new(method: Method, params: RawObject) -> Self {
+        Self {
+            method,
+            params,
+            meta: RawObject::default(),
+            tool: None,
+            headers: Headers::new(),
+            param_headers: Headers::new(),
+            redactor: Redactor::default(),
+        }
     }
 }
 
-impl Upstream {
-    /// On an error the request has not been sent.
-    pub(crate) async fn prepare<'a>(
-        &'a self,
+impl<'a> Exchange<'a> {
+    pub(super) fn new(
+        connector: &'a Connector,
         peer: &'a Peer,
-        outgoing: Outgoing<'_>,
-        patience: Duration,
-    ) -> Result<Exchange<'a>, Failure> {
-        let permit = self.breakers.admit(outgoing.tool)?;
-        let no_link = |_| Err(Failure::unreachable("no MCP session could be opened in time"));
-        let mut link = match tokio::time::timeout(patience, self.connect(peer)).await.unwrap_or_else(no_link) {
-            Ok(link) => link,
-            Err(failure) => {
-                permit.record(Some(failure.kind));
-                return Err(failure);
-            }
-        };
-        link.censor.given.extend(&outgoing.redactor);
-        let mut call = Call::on_terms(outgoing.method, outgoing.params, &peer.client);
-        call.headers.extend(outgoing.headers);
-        // A stream of notices has no end at which it could give a verdict.
-        let permit = Some(permit).filter(|_| outgoing.method != Method::Listen);
-        Ok(Exchange {
-            upstream: self,
+        mut link: Link,
+        permit: BreakerPermit,
+        outgoing: Outgoing,
+    ) -> Self {
+        let Outgoing { method, params, meta, headers, param_headers, redactor, .. } = outgoing;
+        link.redaction.initial.extend(&redactor);
+        let mut request = EncodedRequest::for_client(method, &params, &meta, &peer.client);
+        request.headers.extend(headers);
+        if link.revision.is_stateless() {
+            request.headers.extend(param_headers);
+        }
+        // A notification stream has no final response that the breaker could count.
+        let permit = (method != Method::Listen).then_some(permit);
+        Self {
+            connector,
             peer,
-            call,
-            link: Mutex::new(link),
+            request,
+            link,
+            reopened_link: Mutex::default(),
             permit: Mutex::new(permit),
+            sent: SentFlag::default(),
             cancels_on_drop: false,
-        })
-    }
-
-    /// A request of the gateway's own, without effects.
-    pub(crate) async fn ask(&self, peer: &Peer, method: Method, params: Object) -> Result<Reply, Failure> {
-        let patience = self.settings.timeout();
-        let exchange = self.prepare(peer, Outgoing::new(method, params), patience).await?;
-        let ending = tokio::time::timeout(patience, exchange.run(&drop)).await;
-        ending.inspect_err(|_| exchange.cancel()).map_err(|_| Failure::timeout())?.into_reply()
-    }
-
-    /// Hears what a server sends to an MCP session outside its calls. `Ok` means that it sends nothing.
-    pub(crate) async fn listen(&self, peer: &Peer, sink: EventSink<'_>) -> Result<(), Failure> {
-        let connected = tokio::time::timeout(self.settings.timeout(), self.connect(peer)).await;
-        let link = connected.unwrap_or_else(|_| Err(Failure::timeout()))?;
-        let ended = link.listen(sink).await;
-        if let (Err(Failure { kind: FailureKind::SessionLost, .. }), Some(session)) = (&ended, &peer.session) {
-            session.forget(link.epoch);
-        }
-        ended
-    }
-
-    /// Hands a client's notification to the server, if that is easily done.
-    pub(crate) async fn notify(&self, peer: &Peer, method: &str) {
-        if let Ok(Ok(link)) = tokio::time::timeout(self.settings.timeout(), self.connect(peer)).await {
-            link.post_in_background(mcp::encode_notification(method, &Object::new()));
         }
     }
-}
 
-impl Exchange<'_> {
-    /// Sends the request and waits for as long as it takes.
+    /// Sends the request and waits for its outcome, with no timeout.
     pub(crate) async fn run(&self, sink: EventSink<'_>) -> SendOutcome {
-        let link = self.link.lock().clone();
-        let mut answer = link.call(&self.call, sink).await;
-        if matches!(&answer.ending, SendOutcome::NotRun(failure) if failure.kind == FailureKind::SessionLost) {
-            answer = Box::pin(self.run_in_new_session(link, sink)).await;
-        } else if answer.session_lost {
-            self.peer.session.iter().for_each(|session| session.forget(link.epoch));
+        let mut result = self.link.call(&self.request, &self.sent, sink).await;
+        if matches!(&result.outcome, SendOutcome::NotRun(failure) if failure.kind == FailureKind::SessionLost) {
+            result = Box::pin(self.run_in_new_session(sink)).await;
+        } else if result.session_lost {
+            self.peer.forget_remote_session(self.link.epoch);
         }
-        // One request's refusal proves nothing about the server's revision. The next one asks again.
-        if let SendOutcome::NotRun(Failure { kind: kind @ FailureKind::GenerationMismatch, .. }) = &mut answer.ending {
-            self.upstream.greetings.forget(self.peer);
-            *kind = FailureKind::Rejected;
+        // One refused request does not prove which revision the server speaks. The next request negotiates again.
+        if let SendOutcome::NotRun(failure) = &mut result.outcome
+            && failure.kind == FailureKind::GenerationMismatch
+        {
+            self.connector.negotiations.forget(&self.peer.profile);
+            failure.kind = FailureKind::Rejected;
         }
-        self.record(match &answer.ending {
-            SendOutcome::Reply(_) => answer.faulty.then_some(FailureKind::Faulty),
+        self.record(match &result.outcome {
+            SendOutcome::Reply(_) => result.is_server_error.then_some(FailureKind::Faulty),
             SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure) => Some(failure.kind),
         });
-        answer.ending
+        result.outcome
     }
 
-    /// Counts a timeout against the tool. The request goes on.
+    /// Whether the request may reach, or may have reached, a handler.
+    ///
+    /// While this is false, dropping the [`Self::run`] future guarantees that the request does not run. It turns
+    /// true in the poll that hands the request to a connection or a process. It turns false again if the request
+    /// is returned or refused unread, and `run` then yields before it tries again.
+    pub(crate) fn is_sent(&self) -> bool {
+        self.sent.get()
+    }
+
+    /// Counts a timeout against the tool's circuit breaker. The request continues.
     pub(crate) fn record_timeout(&self) {
         self.record(Some(FailureKind::Timeout));
     }
 
-    /// Asks the server to stop. Under stateless HTTP, dropping [`Self::run`] has said so already.
+    /// Asks the server to stop, if the request was sent.
     pub(crate) fn cancel(&self) {
-        let link = self.link.lock().clone();
-        if !link.revision.is_stateless() || matches!(link.wire, Wire::Stdio(_)) {
-            let params = json::into_object(json!({ "requestId": self.call.id }));
-            link.post_in_background(mcp::encode_notification("notifications/cancelled", &params));
+        if !self.is_sent() {
+            return;
         }
+        let reopened = self.reopened_link.lock().clone();
+        let link = reopened.as_deref().unwrap_or(&self.link);
+        // Under stateless HTTP, the cancellation is the closed connection that dropping `run` causes.
+        if link.revision.is_stateless() && !link.channel.is_stdio() {
+            return;
+        }
+        let mut params = RawObject::default();
+        params.set("requestId", self.request.id);
+        link.channel.clone().post_in_background(mcp::encode_notification("notifications/cancelled", &params));
     }
 
-    /// For a stream, which ends by nobody listening any more.
+    /// For a stream, which ends when its reader drops it.
     pub(crate) fn cancel_on_drop(mut self) -> Self {
         self.cancels_on_drop = true;
         self
     }
 
-    async fn run_in_new_session(&self, old: Link, sink: EventSink<'_>) -> Answer {
-        self.peer.session.iter().for_each(|session| session.forget(old.epoch));
-        self.upstream.shared.tools_changed();
-        let mut link = match self.upstream.connect(self.peer).await {
+    async fn run_in_new_session(&self, sink: EventSink<'_>) -> LinkOutcome {
+        self.peer.forget_remote_session(self.link.epoch);
+        self.connector.state.record_tool_change();
+        // Lets the caller see that the request is unsent, even if another call has already reopened the session.
+        tokio::task::yield_now().await;
+        let mut link = match self.connector.connect(self.peer).await {
             Ok(link) => link,
             Err(failure) => return SendOutcome::NotRun(failure).into(),
         };
-        link.censor.given.extend(&old.censor.given);
-        *self.link.lock() = link.clone();
-        link.call(&self.call, sink).await
+        link.redaction.initial.extend(&self.link.redaction.initial);
+        let link = Arc::new(link);
+        *self.reopened_link.lock() = Some(link.clone());
+        link.call(&self.request, &self.sent, sink).await
     }
 
     fn record(&self, failure: Option<FailureKind>) {

@@ -1,71 +1,114 @@
-//! What a server is told about the client.
+//! What a server is told about the client, and the cache key for what the server says in return.
+
+use std::borrow::Cow;
+use std::hash::Hash;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::crypto::digest::Hasher;
-use crate::json;
+use crate::crypto::digest::{Digest, Hasher};
 use crate::json::{Lookup, Object};
-use crate::mcp::{Revision, meta};
+use crate::mcp::{self, Revision, meta};
 use crate::text::clip;
+
+/// The keys of `_meta` that a profile sets under the stateless revision.
+pub(super) const PROFILE_META_KEYS: [&str; 3] = [meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
 
 pub(crate) struct ClientProfile {
     pub revision: Revision,
     pub capabilities: Object,
     pub client_info: ClientInfo,
+    /// The three fields above as members of `_meta`: JSON text without the braces.
+    meta_members: Vec<u8>,
+    /// The length of the prefix of `meta_members` that holds the revision and the capabilities.
+    key_length: usize,
 }
 
 #[derive(Serialize)]
 pub(crate) struct ClientInfo {
-    name: String,
-    version: String,
+    name: Cow<'static, str>,
+    version: Cow<'static, str>,
 }
 
-/// The parameters of a request of the stateless revision.
-#[derive(Serialize)]
-pub(in crate::upstream) struct WithMeta<'a> {
-    #[serde(flatten)]
-    params: Object,
-    #[serde(rename = "_meta")]
-    meta: Meta<'a>,
+/// Everything that a server's replies may depend on, apart from the session. The client's name is not part of it.
+#[derive(Clone)]
+pub(crate) struct ProfileKey {
+    client: Arc<ClientProfile>,
+    /// A digest of the caller's values that select the upstream's credentials, if any do.
+    pub(in crate::upstream) credentials: Option<Digest>,
+    /// The caller's identity, if the caller has separate processes.
+    pub(in crate::upstream) process_owner: Option<Digest>,
 }
-
-struct Meta<'a>(Object, &'a ClientProfile);
-
-const STAMPED: [&str; 3] = [meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
 
 impl ClientProfile {
+    /// `capabilities` must be in the normal form of [`mcp::capabilities::of_client`], because they key caches.
     pub(crate) fn new(revision: Revision, capabilities: Object, client_info: Option<&Value>) -> Self {
-        let field = |key| client_info?.member(key)?.as_str().map(|text| clip(text, 64).into_owned());
-        let own = || ("toolgate".to_owned(), env!("CARGO_PKG_VERSION").to_owned());
-        let (name, version) = field("name").zip(field("version")).unwrap_or_else(own);
-        Self { revision, capabilities, client_info: ClientInfo { name, version } }
+        let client_info = ClientInfo::parse(client_info).unwrap_or(ClientInfo::GATEWAY);
+        let mut meta_members = Vec::with_capacity(256);
+        for text in
+            ["\"", meta::PROTOCOL_VERSION, "\":\"", revision.as_str(), "\",\"", meta::CLIENT_CAPABILITIES, "\":"]
+        {
+            meta_members.extend_from_slice(text.as_bytes());
+        }
+        mcp::write_json(&mut meta_members, &capabilities);
+        let key_length = meta_members.len();
+        for text in [",\"", meta::CLIENT_INFO, "\":"] {
+            meta_members.extend_from_slice(text.as_bytes());
+        }
+        mcp::write_json(&mut meta_members, &client_info);
+        Self { revision, capabilities, client_info, meta_members, key_length }
     }
 
-    /// Hashes what a server's answers may depend on. Capabilities come in one fixed spelling.
-    pub(in crate::upstream) fn distinguish(&self, hasher: &mut Hasher) {
-        hasher.field(self.revision.as_str()).field(serde_json::to_vec(&self.capabilities).unwrap_or_default());
+    pub(super) fn meta_members(&self) -> &[u8] {
+        &self.meta_members
     }
 
-    /// Puts these terms in the place of those that the client declared.
-    pub(in crate::upstream) fn stamp(&self, mut params: Object) -> WithMeta<'_> {
-        let own = params.member_mut("_meta").map(Value::take).map(json::into_object).unwrap_or_default();
-        params.retain(|key, _| key != "_meta");
-        WithMeta { params, meta: Meta(own, self) }
+    fn key_bytes(&self) -> &[u8] {
+        &self.meta_members[..self.key_length]
     }
 }
 
-impl Serialize for Meta<'_> {
-    fn serialize<S: serde::Serializer>(&self, writer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeMap;
-        let (Self(own, terms), mut members) = (self, writer.serialize_map(None)?);
-        members.serialize_entry(meta::PROTOCOL_VERSION, terms.revision.as_str())?;
-        members.serialize_entry(meta::CLIENT_CAPABILITIES, &terms.capabilities)?;
-        members.serialize_entry(meta::CLIENT_INFO, &terms.client_info)?;
-        for (key, value) in own.iter().filter(|(key, _)| !STAMPED.contains(&key.as_str())) {
-            members.serialize_entry(key, value)?;
+impl ClientInfo {
+    const GATEWAY: Self = Self { name: Cow::Borrowed("toolgate"), version: Cow::Borrowed(env!("CARGO_PKG_VERSION")) };
+
+    fn parse(declared: Option<&Value>) -> Option<Self> {
+        let field = |key| Some(Cow::Owned(clip(declared?.member(key)?.as_str()?, 64).into_owned()));
+        Some(Self { name: field("name")?, version: field("version")? })
+    }
+}
+
+impl ProfileKey {
+    pub(in crate::upstream) fn new(
+        client: Arc<ClientProfile>,
+        credentials: Option<Digest>,
+        process_owner: Option<Digest>,
+    ) -> Self {
+        Self { client, credentials, process_owner }
+    }
+
+    /// Adds the key to a digest.
+    pub(in crate::upstream) fn write_to(&self, hasher: &mut Hasher) {
+        hasher.field(self.client.key_bytes());
+        for digest in [&self.credentials, &self.process_owner] {
+            hasher.field(digest.as_slice().as_flattened());
         }
-        members.end()
+    }
+}
+
+impl PartialEq for ProfileKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.client.key_bytes() == other.client.key_bytes()
+            && self.credentials == other.credentials
+            && self.process_owner == other.process_owner
+    }
+}
+
+impl Eq for ProfileKey {}
+
+impl Hash for ProfileKey {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.client.key_bytes(), &self.credentials, &self.process_owner).hash(state);
     }
 }
 
@@ -74,24 +117,20 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::json;
 
     #[test]
-    fn the_gateways_terms_replace_the_clients_and_all_else_stays() {
-        let terms =
-            ClientProfile::new(Revision::STATELESS, Object::new(), Some(&json!({ "name": "a\"", "version": "1" })));
-        let declared = json!({ meta::CLIENT_CAPABILITIES: { "roots": {} }, meta::CLIENT_INFO: 1, "trace": "t" });
-        let stamped = json!({
-            meta::PROTOCOL_VERSION: "2026-07-28",
-            meta::CLIENT_CAPABILITIES: {},
-            meta::CLIENT_INFO: { "name": "a\"", "version": "1" },
-            "trace": "t",
-        });
-        for others in [1, 100] {
-            let with = |own: &Value| {
-                Object::from_iter((0..others).map(|n| (n.to_string(), json!(n))).chain([("_meta".into(), own.clone())]))
-            };
-            let written = serde_json::to_vec(&terms.stamp(with(&declared))).unwrap();
-            assert_eq!(json::parse(&written).unwrap(), Value::Object(with(&stamped)));
-        }
+    fn the_key_depends_on_everything_but_the_clients_name() {
+        let key = |revision, capabilities, name, credentials, owner| {
+            let info = json!({ "name": name, "version": "1" });
+            let client = ClientProfile::new(revision, json::into_object(capabilities), Some(&info));
+            ProfileKey::new(Arc::new(client), credentials, owner)
+        };
+        let plain = key(Revision::STATELESS, json!({}), "a", None, None);
+        assert!(plain == key(Revision::STATELESS, json!({}), "b", None, None));
+        assert!(plain != key(Revision::LAST_HANDSHAKE, json!({}), "a", None, None));
+        assert!(plain != key(Revision::STATELESS, json!({ "roots": {} }), "a", None, None));
+        assert!(plain != key(Revision::STATELESS, json!({}), "a", Some([1; 32]), None));
+        assert!(plain != key(Revision::STATELESS, json!({}), "a", None, Some([1; 32])));
     }
 }

@@ -1,4 +1,4 @@
-//! A request as it is written to a server, under an id of the gateway's own.
+//! Encodes a request for a server, under an id that the gateway chooses.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
@@ -7,54 +7,132 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use http::HeaderValue;
 
+use super::client_profile::{ClientProfile, PROFILE_META_KEYS};
 use crate::crypto::random;
-use crate::json::{Lookup, Object};
-use crate::mcp::headers::{
-    Headers, {self},
-};
-use crate::mcp::{
-    Method, meta, {self},
-};
-use crate::upstream::ClientProfile;
+use crate::json::RawObject;
+use crate::mcp::headers::{self, Headers};
+use crate::mcp::{Method, meta, write_json};
 
-pub(in crate::upstream) struct Call {
+/// Room for the JSON-RPC envelope, the id and a progress token.
+const ENVELOPE_SIZE: usize = 128;
+
+pub(crate) struct EncodedRequest {
     pub id: u64,
     pub method: Method,
     pub body: Bytes,
     pub headers: Headers,
 }
 
-impl Call {
-    /// Under the stateless revision a request carries its `terms`, and repeats its name in headers.
-    pub(in crate::upstream) fn on_terms(method: Method, mut params: Object, terms: &ClientProfile) -> Self {
-        if !terms.revision.is_stateless() {
-            return Self::new(method, params);
+impl EncodedRequest {
+    /// One of the gateway's own requests under a handshake revision.
+    pub(crate) fn new(method: Method, params: &RawObject) -> Self {
+        Self::encode(method, params, &RawObject::default(), None)
+    }
+
+    /// Under the stateless revision, a request carries the client's profile in `_meta`, and repeats its method
+    /// and name in headers.
+    pub(crate) fn for_client(method: Method, params: &RawObject, meta: &RawObject, client: &ClientProfile) -> Self {
+        if !client.revision.is_stateless() {
+            return Self::encode(method, params, meta, None);
         }
-        let id = own_id(&mut params);
-        let name = method.name_key().and_then(|key| params.member(key)?.as_str());
-        let mut headers = vec![(headers::METHOD, HeaderValue::from_static(method.as_str()))];
-        headers.extend(name.map(|name| (headers::NAME, headers::encode(name))));
-        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &terms.stamp(params)), headers }
+        let mut request = Self::encode(method, params, meta, Some(client.meta_members()));
+        request.headers.push((headers::METHOD, HeaderValue::from_static(method.as_str())));
+        if let Some(name) = method.name_key().and_then(|key| params.text(key)) {
+            request.headers.push((headers::NAME, headers::encode(&name)));
+        }
+        request
     }
 
-    /// For a handshake revision.
-    pub(in crate::upstream) fn new(method: Method, mut params: Object) -> Self {
-        let id = own_id(&mut params);
-        Self { id, method, body: mcp::encode_request(&id.into(), method.as_str(), &params), headers: Headers::new() }
+    fn encode(method: Method, params: &RawObject, meta: &RawObject, profile: Option<&[u8]>) -> Self {
+        let id = next_id();
+        let mut body = Vec::with_capacity(ENVELOPE_SIZE + params.size() + meta.size() + profile.map_or(0, <[u8]>::len));
+        body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
+        write_json(&mut body, &id);
+        body.extend_from_slice(br#","method":""#);
+        body.extend_from_slice(method.as_str().as_bytes());
+        body.extend_from_slice(br#"","params":{"#);
+        for (key, value) in params.iter().filter(|(key, _)| *key != "_meta") {
+            write_key(&mut body, key);
+            body.extend_from_slice(value);
+        }
+        if profile.is_some() || !meta.is_empty() {
+            write_key(&mut body, "_meta");
+            write_meta(&mut body, id, meta, profile);
+        }
+        body.extend_from_slice(b"}}");
+        Self { id, method, body: body.into(), headers: Headers::new() }
     }
 }
 
-/// A call's progress token is its id.
-fn own_id(params: &mut Object) -> u64 {
-    let id = next_id();
-    if let Some(token) = params.member_mut("_meta").and_then(|own| own.member_mut(meta::PROGRESS_TOKEN)) {
-        *token = id.into();
+/// The profile replaces what the client declared, and the request's id replaces the client's progress token.
+fn write_meta(body: &mut Vec<u8>, id: u64, members: &RawObject, profile: Option<&[u8]>) {
+    body.push(b'{');
+    body.extend_from_slice(profile.unwrap_or_default());
+    for (key, value) in members.iter() {
+        if profile.is_some() && PROFILE_META_KEYS.contains(&key) {
+            continue;
+        }
+        write_key(body, key);
+        if key == meta::PROGRESS_TOKEN {
+            write_json(body, &id);
+        } else {
+            body.extend_from_slice(value);
+        }
     }
-    id
+    body.push(b'}');
 }
 
-/// Ids start anywhere, so that replicas which share an upstream session do not collide.
-pub(in crate::upstream) fn next_id() -> u64 {
+/// Starts a member of the object that is open at the end of `body`.
+fn write_key(body: &mut Vec<u8>, key: &str) {
+    if body.last() != Some(&b'{') {
+        body.push(b',');
+    }
+    write_json(body, key);
+    body.push(b':');
+}
+
+/// Ids start at a random number, so that replicas which share an upstream session do not collide.
+pub(crate) fn next_id() -> u64 {
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(u64::from_be_bytes(random::bytes()) >> 14));
     NEXT.fetch_add(1, Relaxed)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::json::{self, Object};
+    use crate::mcp::Revision;
+
+    fn raw(value: Value) -> RawObject {
+        json::into_object(value).into()
+    }
+
+    #[test]
+    fn the_profile_and_the_progress_token_replace_the_clients_and_other_members_stay() {
+        let info = json!({ "name": "a\"", "version": "1" });
+        let client = ClientProfile::new(Revision::STATELESS, Object::new(), Some(&info));
+        let declared = raw(json!({
+            meta::CLIENT_CAPABILITIES: { "roots": {} }, meta::CLIENT_INFO: 1, meta::PROGRESS_TOKEN: "p", "trace": "t",
+        }));
+        let request = EncodedRequest::for_client(Method::CallTool, &raw(json!({ "name": "t" })), &declared, &client);
+        let expected = json!({
+            meta::PROTOCOL_VERSION: "2026-07-28",
+            meta::CLIENT_CAPABILITIES: {},
+            meta::CLIENT_INFO: info,
+            meta::PROGRESS_TOKEN: request.id,
+            "trace": "t",
+        });
+        assert_eq!(json::parse(&request.body).unwrap()["params"], json!({ "name": "t", "_meta": expected }));
+        assert_eq!(Vec::from_iter(request.headers.iter().map(|(_, value)| value)), ["tools/call", "t"]);
+    }
+
+    #[test]
+    fn numbers_keep_their_digits_and_an_empty_meta_is_left_out() {
+        let params = r#"{"name":"t","arguments":{"n":1.000000000000000001}}"#;
+        let request = EncodedRequest::new(Method::CallTool, &RawObject::parse(&params.into()).unwrap());
+        let id = request.id;
+        assert_eq!(request.body, format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{params}}}"#));
+    }
 }

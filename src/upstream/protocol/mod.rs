@@ -1,4 +1,8 @@
+//! What the gateway says to a server under each generation of MCP, and what it remembers of the replies.
+
 pub(super) mod client_profile;
 pub(super) mod encoding;
+pub(super) mod handshake;
 pub(super) mod negotiation;
 pub(super) mod session;
+pub(super) mod stateless;

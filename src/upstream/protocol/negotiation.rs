@@ -1,192 +1,195 @@
-//! The first words with a server: `initialize`, or `server/discover` under the stateless revision.
+//! Remembers, for each profile, whether the server speaks the client's generation of the protocol.
+//!
+//! | State | A request | Left by |
+//! |---|---|---|
+//! | No entry | Negotiates | A success, or a generation mismatch |
+//! | Accepted | Is sent | A generation mismatch, or [`Negotiations::forget`]. An outage changes nothing. |
+//! | Refused | Fails for 30 s, then negotiates | A success |
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::time::Instant;
 
+use super::client_profile::ProfileKey;
 use crate::cache::{BoundedMap, bounded_map};
-use crate::crypto::digest::Digest;
-use crate::json;
-use crate::json::{Object, RawObject};
-use crate::mcp::{
-    Method, Reply, Revision, RpcError, {self},
-};
-use crate::text::quoted;
-use crate::upstream::link::Link;
-use crate::upstream::protocol::encoding::Call;
-use crate::upstream::{ClientProfile, Failure, FailureKind, Peer, Upstream};
+use crate::json::RawObject;
+use crate::mcp::Revision;
+use crate::upstream::outcome::{Failure, FailureKind};
 
-/// An older server may meet `server/discover` with silence.
-const DISCOVER_PATIENCE: Duration = Duration::from_secs(10);
-/// How long a server is taken to be of the other generation before it is asked again.
-const REFUSAL_KEPT: Duration = Duration::from_secs(30);
+/// How long a generation mismatch is remembered before the server is asked again.
+const REFUSAL_TTL: Duration = Duration::from_secs(30);
 
-/// The last good answer for each profile, which outlives an outage, or the last refusal.
-pub(in crate::upstream) struct Greetings(BoundedMap<Digest, Result<RawObject, Instant>>);
+/// A server's result for `initialize` or `server/discover`.
+pub(crate) type ServerInfo = Arc<RawObject>;
 
-impl Default for Greetings {
+#[derive(Clone)]
+pub(crate) struct Negotiated {
+    pub info: ServerInfo,
+    /// The revision that the server chose.
+    pub revision: Revision,
+}
+
+pub(crate) struct Negotiations(BoundedMap<ProfileKey, NegotiationState>);
+
+enum NegotiationState {
+    Accepted(ServerInfo),
+    Refused { at: Instant },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum NegotiationStatus {
+    Done,
+    Needed,
+}
+
+impl Default for Negotiations {
     fn default() -> Self {
         Self(bounded_map(4096))
     }
 }
 
-impl Greetings {
-    pub(in crate::upstream) fn forget(&self, peer: &Peer) {
-        self.0.lock().pop(&peer.profile);
-    }
-}
-
-impl Upstream {
-    /// What the server says about itself to this peer.
-    pub(crate) async fn server_info(&self, peer: &Peer) -> Result<RawObject, Failure> {
-        let asking = async {
-            let permit = self.breakers.admit(None)?;
-            let greeted = self.greet(peer, true).await;
-            permit.record(greeted.as_ref().err().map(|failure| failure.kind));
-            greeted
-        };
-        let greeted =
-            tokio::time::timeout(self.settings.timeout(), asking).await.unwrap_or_else(|_| Err(Failure::timeout()));
-        let kept = self.greetings.0.lock().get(&peer.profile).cloned().and_then(Result::ok);
-        match greeted {
-            Ok(_) => kept.ok_or_else(|| Failure::unusable("its greeting was lost")),
-            Err(failure)
-                if matches!(
-                    failure.kind,
-                    FailureKind::Unreachable | FailureKind::Faulty | FailureKind::Timeout | FailureKind::CircuitOpen(_)
-                ) =>
-            {
-                kept.ok_or(failure)
+impl Negotiations {
+    /// Fails while a refusal is remembered.
+    pub(crate) fn status(&self, profile: &ProfileKey) -> Result<NegotiationStatus, Failure> {
+        match self.0.lock().get(profile) {
+            Some(NegotiationState::Accepted(_)) => Ok(NegotiationStatus::Done),
+            Some(NegotiationState::Refused { at }) if at.elapsed() < REFUSAL_TTL => {
+                Err(Failure::new(FailureKind::GenerationMismatch, "the server recently refused this revision"))
             }
+            Some(NegotiationState::Refused { .. }) | None => Ok(NegotiationStatus::Needed),
+        }
+    }
+
+    pub(crate) fn record_success(&self, profile: &ProfileKey, info: ServerInfo) {
+        self.0.lock().put(profile.clone(), NegotiationState::Accepted(info));
+    }
+
+    pub(crate) fn record_failure(&self, profile: &ProfileKey, failure: &Failure) {
+        if failure.kind == FailureKind::GenerationMismatch {
+            self.0.lock().put(profile.clone(), NegotiationState::Refused { at: Instant::now() });
+        }
+    }
+
+    pub(crate) fn forget(&self, profile: &ProfileKey) {
+        self.0.lock().pop(profile);
+    }
+
+    /// The server's info after an attempt to refresh it. If that met an outage, the last good info is used.
+    pub(crate) fn server_info(&self, profile: &ProfileKey, refresh: Result<(), Failure>) -> Result<RawObject, Failure> {
+        let cached = match self.0.lock().get(profile) {
+            Some(NegotiationState::Accepted(info)) => Some(RawObject::clone(info)),
+            Some(NegotiationState::Refused { .. }) | None => None,
+        };
+        match refresh {
+            Ok(()) => cached.ok_or_else(|| Failure::unusable("the server's info is missing from the cache")),
+            Err(failure) if is_outage(failure.kind) => cached.ok_or(failure),
             Err(failure) => Err(failure),
         }
     }
+}
 
-    /// A link on which the peer's requests can be sent.
-    pub(in crate::upstream) async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
-        let link = self.greet(peer, false).await?;
-        self.restore(peer, &link).await?;
-        Ok(link)
+fn is_outage(kind: FailureKind) -> bool {
+    matches!(kind, FailureKind::Unreachable | FailureKind::Faulty | FailureKind::Timeout | FailureKind::CircuitOpen(_))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::json::Object;
+    use crate::mcp::{Reply, RpcError};
+    use crate::upstream::protocol::client_profile::ClientProfile;
+    use crate::upstream::protocol::stateless;
+
+    fn client() -> Arc<ClientProfile> {
+        Arc::new(ClientProfile::new(Revision::STATELESS, Object::new(), None))
     }
 
-    /// Only a successful discover proves the stateless revision: an older server may well answer
-    /// other requests without a handshake, and misread them.
-    async fn greet(&self, peer: &Peer, afresh: bool) -> Result<Link, Failure> {
-        let known =
-            self.greetings.0.lock().get(&peer.profile).map(|kept| kept.as_ref().map(drop).map_err(Instant::elapsed));
-        if known.is_some_and(|known| known.is_err_and(|age| age < REFUSAL_KEPT)) {
-            return Err(Failure::new(FailureKind::GenerationMismatch, "it refused this revision a moment ago"));
-        }
-        let greeting = async {
-            match self.open(peer).await? {
-                (link, None) if peer.session.is_none() && (afresh || known != Some(Ok(()))) => {
-                    let hello = Box::pin(discover(&link, &peer.client)).await?;
-                    Ok((link, Some(hello)))
-                }
-                opened => Ok::<_, Failure>(opened),
-            }
-        };
-        match greeting.await {
-            Ok((link, hello)) => {
-                if let Some(hello) = hello.filter(|_| afresh || known != Some(Ok(()))) {
-                    self.greetings.0.lock().put(peer.profile, Ok(hello));
-                }
-                Ok(link)
+    fn profile() -> ProfileKey {
+        ProfileKey::new(client(), None, None)
+    }
+
+    fn offering(revision: Revision) -> Result<Reply, Failure> {
+        let mut info = RawObject::default();
+        info.set("supportedVersions", vec![revision.as_str()]);
+        Ok(Reply::Result(info))
+    }
+
+    /// One discovery, to which the server gives `reply`.
+    async fn discover(
+        negotiations: &Negotiations,
+        reply: impl Future<Output = Result<Reply, Failure>>,
+    ) -> Result<RawObject, FailureKind> {
+        let refresh = match stateless::discover(&client(), |_| reply).await {
+            Ok(info) => {
+                negotiations.record_success(&profile(), info);
+                Ok(())
             }
             Err(failure) => {
-                if failure.kind == FailureKind::GenerationMismatch {
-                    self.greetings.0.lock().put(peer.profile, Err(Instant::now()));
-                }
+                negotiations.record_failure(&profile(), &failure);
                 Err(failure)
             }
-        }
-    }
-
-    /// Tells a new session or process what the client had asked of the old one.
-    async fn restore(&self, peer: &Peer, link: &Link) -> Result<(), Failure> {
-        let Some(session) = &peer.session else { return Ok(()) };
-        let requests: Vec<_> = {
-            let state = session.state.lock();
-            if state.restored_on == Some(link.epoch) {
-                return Ok(());
-            }
-            let level =
-                state.log_level.iter().map(|level| (Method::SetLogLevel, json!({ "level": self.level_to_ask(level) })));
-            level.chain(state.subscriptions.iter().map(|uri| (Method::Subscribe, json!({ "uri": uri })))).collect()
         };
-        for (method, params) in requests {
-            Box::pin(link.ask(Call::new(method, json::into_object(params)))).await?;
-        }
-        session.state.lock().restored_on = Some(link.epoch);
-        Ok(())
+        negotiations.server_info(&profile(), refresh).map_err(|failure| failure.kind)
     }
 
-    /// A process that several sessions use logs everything, and the gateway filters for each.
-    pub(crate) fn level_to_ask<'a>(&self, level: &'a str) -> &'a str {
-        if self.pools_sessions() { "debug" } else { level }
+    fn status(negotiations: &Negotiations) -> Result<NegotiationStatus, FailureKind> {
+        negotiations.status(&profile()).map_err(|failure| failure.kind)
     }
-}
 
-pub(in crate::upstream) async fn discover(link: &Link, terms: &Arc<ClientProfile>) -> Result<RawObject, Failure> {
-    // The answer is kept for others, so it must not depend on what one client calls itself.
-    let call = Call::on_terms(
-        Method::Discover,
-        Object::new(),
-        &ClientProfile::new(terms.revision, terms.capabilities.clone(), None),
-    );
-    let older = |cause: &str| Failure::new(FailureKind::GenerationMismatch, format!("server/discover failed: {cause}"));
-    let lists_revision = |hello: &RawObject| {
-        hello.get("supportedVersions").is_some_and(|versions| {
-            versions.as_array().is_some_and(|all| all.contains(&terms.revision.as_str().into()))
-        })
-    };
-    match tokio::time::timeout(DISCOVER_PATIENCE, link.ask(call)).await {
-        Ok(Ok(Reply::Result(hello))) if lists_revision(&hello) => Ok(hello),
-        Ok(Ok(_)) => Err(older("it does not offer the revision")),
-        Ok(Err(failure)) if matches!(failure.kind, FailureKind::Unusable | FailureKind::GenerationMismatch) => {
-            Err(older(&failure.cause))
-        }
-        Ok(Err(failure)) => Err(failure),
-        Err(_) => Err(older("no answer")),
+    #[tokio::test(start_paused = true)]
+    async fn a_successful_discovery_holds_for_its_profile_until_it_is_forgotten() {
+        let negotiations = Negotiations::default();
+        assert_eq!(status(&negotiations), Ok(NegotiationStatus::Needed));
+        discover(&negotiations, ready(offering(Revision::STATELESS))).await.unwrap();
+        advance(Duration::from_secs(3600)).await;
+        assert_eq!(status(&negotiations), Ok(NegotiationStatus::Done));
+        let other = ProfileKey::new(client(), Some([1; 32]), None);
+        assert_eq!(negotiations.status(&other).unwrap(), NegotiationStatus::Needed);
+        negotiations.forget(&profile());
+        assert_eq!(status(&negotiations), Ok(NegotiationStatus::Needed));
     }
-}
 
-pub(in crate::upstream) fn initialize_params(terms: &ClientProfile) -> Object {
-    json::into_object(
-        json!({ "protocolVersion": terms.revision.as_str(), "capabilities": terms.capabilities, "clientInfo": terms.client_info }),
-    )
-}
-
-/// The server's answer to `initialize`, and the revision that it chose.
-pub(in crate::upstream) fn initialized(reply: Reply) -> Result<(RawObject, Revision), Failure> {
-    let hello = match reply {
-        Reply::Result(hello) => hello,
-        Reply::Error(error) => {
-            let newer = [RpcError::METHOD_NOT_FOUND, RpcError::INVALID_PARAMS, RpcError::UNSUPPORTED_VERSION]
-                .contains(&error.code);
-            let kind = if newer { FailureKind::GenerationMismatch } else { FailureKind::Rejected };
-            return Err(Failure::new(kind, format!("initialize failed: {}", quoted(&error.message))));
+    #[tokio::test(start_paused = true)]
+    async fn each_kind_of_refusal_is_remembered_for_thirty_seconds() {
+        let unknown_method = Ok(Reply::Error(RpcError::new(RpcError::METHOD_NOT_FOUND, "")));
+        for reply in [unknown_method, offering(Revision::LAST_HANDSHAKE), Err(Failure::unusable("not JSON"))] {
+            let negotiations = Negotiations::default();
+            assert_eq!(discover(&negotiations, ready(reply)).await.unwrap_err(), FailureKind::GenerationMismatch);
+            advance(Duration::from_secs(29)).await;
+            assert_eq!(status(&negotiations), Err(FailureKind::GenerationMismatch));
+            advance(Duration::from_secs(1)).await;
+            assert_eq!(status(&negotiations), Ok(NegotiationStatus::Needed));
+            discover(&negotiations, ready(offering(Revision::STATELESS))).await.unwrap();
+            assert_eq!(status(&negotiations), Ok(NegotiationStatus::Done));
         }
-    };
-    let revision = hello.get("protocolVersion").and_then(|name| Revision::parse_handshake(name.as_str()?));
-    let revision = revision.ok_or_else(|| {
-        Failure::new(FailureKind::GenerationMismatch, "it chose a revision that the gateway does not speak")
-    })?;
-    Ok((hello, revision))
-}
+    }
 
-/// The whole handshake, on a link that is one session already.
-pub(in crate::upstream) async fn initialize(
-    link: &Link,
-    terms: &ClientProfile,
-) -> Result<(RawObject, Revision), Failure> {
-    let greeted = initialized(link.ask(Call::new(Method::Initialize, initialize_params(terms))).await?)?;
-    confirm(link).await.map(|()| greeted)
-}
+    #[tokio::test(start_paused = true)]
+    async fn ten_seconds_of_silence_are_a_refusal() {
+        let negotiations = Negotiations::default();
+        let started = Instant::now();
+        assert_eq!(discover(&negotiations, pending()).await.unwrap_err(), FailureKind::GenerationMismatch);
+        assert_eq!(started.elapsed().as_secs(), 10);
+        assert_eq!(status(&negotiations), Err(FailureKind::GenerationMismatch));
+    }
 
-pub(in crate::upstream) async fn confirm(link: &Link) -> Result<(), Failure> {
-    let posted = link.post(mcp::encode_notification("notifications/initialized", &Object::new())).await;
-    posted.or_else(|ending| ending.into_reply().map(drop))
+    #[tokio::test(start_paused = true)]
+    async fn the_last_good_info_outlives_an_outage_but_does_not_hide_a_rejection() {
+        let negotiations = Negotiations::default();
+        let failing = |kind| ready(Err(Failure::new(kind, "")));
+        let without_cache = discover(&negotiations, failing(FailureKind::Unreachable)).await;
+        assert_eq!(without_cache.unwrap_err(), FailureKind::Unreachable);
+        assert_eq!(status(&negotiations), Ok(NegotiationStatus::Needed));
+
+        let good = discover(&negotiations, ready(offering(Revision::STATELESS))).await.unwrap();
+        for kind in [FailureKind::Unreachable, FailureKind::Faulty, FailureKind::Timeout] {
+            assert_eq!(discover(&negotiations, failing(kind)).await.unwrap().to_bytes(), good.to_bytes());
+        }
+        assert_eq!(discover(&negotiations, failing(FailureKind::Rejected)).await.unwrap_err(), FailureKind::Rejected);
+    }
 }

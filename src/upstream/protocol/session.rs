@@ -1,4 +1,4 @@
-//! On whose behalf, and in which session, the gateway speaks to an upstream.
+//! For which caller, and in which session, the gateway sends requests to an upstream.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,104 +6,140 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::client_profile::{ClientProfile, ProfileKey};
 use crate::caller::Caller;
-use crate::crypto::digest::Digest;
 use crate::crypto::random;
 use crate::mcp::Revision;
-use crate::upstream::ClientProfile;
-use crate::upstream::transport::http::legacy::EventStream;
+use crate::upstream::transport::http::LegacyStream;
 
+const MAX_SUBSCRIPTIONS: usize = 1000;
+const MAX_SUBSCRIPTION_BYTES: usize = 128 << 10;
+
+/// The caller and the client on whose behalf a request is sent.
 #[derive(Clone)]
 pub(crate) struct Peer {
     pub caller: Arc<Caller>,
     pub client: Arc<ClientProfile>,
     /// `None` under the stateless revision.
     pub session: Option<Arc<UpstreamSession>>,
-    /// Stands for everything that the server's answers may depend on, apart from the session.
-    pub profile: Digest,
+    pub profile: ProfileKey,
 }
 
 /// The server's side of one client's MCP session. It is opened when first needed, and again
-/// whenever the server has forgotten it.
+/// whenever the server has lost it.
 pub(crate) struct UpstreamSession {
     pub id: String,
+    /// Held during the handshake, so that concurrent requests open only one session.
     pub(in crate::upstream) opening: tokio::sync::Mutex<()>,
-    pub(in crate::upstream) state: Mutex<State>,
+    state: Mutex<UpstreamSessionState>,
 }
 
 #[derive(Default)]
-pub(in crate::upstream) struct State {
-    pub remote: Option<RemoteSession>,
-    /// The link that knows the two settings below.
-    pub restored_on: Option<u64>,
+struct UpstreamSessionState {
+    remote: Option<Arc<RemoteSession>>,
+    settings: SessionSettings,
+    /// The epoch of the link whose server has been told `settings`.
+    restored_on: Option<u64>,
+}
+
+/// What the client has set on its session.
+#[derive(Clone, Default)]
+pub(in crate::upstream) struct SessionSettings {
     pub log_level: Option<String>,
     pub subscriptions: BTreeSet<String>,
 }
 
-/// A session as an HTTP server knows it. Any replica that is told this can carry it on.
+/// A session as an HTTP server knows it. Any replica can continue the session from this value. Its serialized
+/// form is part of the session ids that clients hold.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct RemoteSession {
     pub(in crate::upstream) epoch: u64,
     pub(in crate::upstream) revision: Revision,
     pub(in crate::upstream) id: Option<String>,
-    /// Under HTTP+SSE the session lives and dies with this stream.
+    /// Under HTTP+SSE, the session lasts as long as this stream.
     #[serde(skip)]
-    pub(in crate::upstream) stream: Option<Arc<EventStream>>,
+    pub(in crate::upstream) stream: Option<Arc<LegacyStream>>,
 }
 
 impl Peer {
-    /// The session, if the server tells it from others and so may show it tools of its own.
+    /// The session's id, if the server distinguishes it from other sessions and so may list other tools for it.
     pub(crate) fn stateful_session(&self) -> Option<&str> {
         let session = self.session.as_deref()?;
-        let is_stateful =
-            session.state.lock().remote.as_ref().is_some_and(|remote| remote.id.is_some() || remote.stream.is_some());
-        is_stateful.then_some(&session.id)
+        let state = session.state.lock();
+        let remote = state.remote.as_ref()?;
+        (remote.id.is_some() || remote.stream.is_some()).then_some(&session.id)
+    }
+
+    /// Makes the next request open a new session, unless the one with this epoch has already been replaced.
+    pub(in crate::upstream) fn forget_remote_session(&self, epoch: u64) {
+        if let Some(session) = &self.session {
+            session.state.lock().remote.take_if(|remote| remote.epoch == epoch);
+        }
     }
 }
 
 impl UpstreamSession {
-    const MAX_SUBSCRIPTIONS: usize = 1000;
-
     pub(crate) fn new() -> Self {
         Self::resume(random::hex::<12>(), None)
     }
 
     pub(crate) fn resume(id: String, remote: Option<RemoteSession>) -> Self {
-        Self { id, opening: tokio::sync::Mutex::default(), state: Mutex::new(State { remote, ..State::default() }) }
+        let state = UpstreamSessionState { remote: remote.map(Arc::new), ..UpstreamSessionState::default() };
+        Self { id, opening: tokio::sync::Mutex::default(), state: Mutex::new(state) }
     }
 
-    /// What another replica needs to carry the session on, if it can.
+    /// What another replica needs to continue the session. An HTTP+SSE session cannot be continued elsewhere.
     pub(crate) fn remote(&self) -> Option<RemoteSession> {
-        self.state.lock().remote.clone().filter(|remote| remote.stream.is_none())
+        self.state.lock().remote.as_deref().filter(|remote| remote.stream.is_none()).cloned()
     }
 
     pub(crate) fn log_level(&self) -> Option<String> {
-        self.state.lock().log_level.clone()
+        self.state.lock().settings.log_level.clone()
     }
 
     pub(crate) fn set_log_level(&self, level: &str) {
-        self.state.lock().log_level = Some(level.to_owned());
+        self.state.lock().settings.log_level = Some(level.to_owned());
     }
 
     pub(crate) fn has_room_to_subscribe(&self) -> bool {
-        let uris = &self.state.lock().subscriptions;
-        uris.len() < Self::MAX_SUBSCRIPTIONS && uris.iter().map(String::len).sum::<usize>() < 128 << 10
+        let uris = &self.state.lock().settings.subscriptions;
+        uris.len() < MAX_SUBSCRIPTIONS && uris.iter().map(String::len).sum::<usize>() < MAX_SUBSCRIPTION_BYTES
     }
 
     pub(crate) fn subscribe(&self, uri: &str) {
-        self.state.lock().subscriptions.insert(uri.to_owned());
+        self.state.lock().settings.subscriptions.insert(uri.to_owned());
     }
 
     pub(crate) fn unsubscribe(&self, uri: &str) {
-        self.state.lock().subscriptions.remove(uri);
+        self.state.lock().settings.subscriptions.remove(uri);
     }
 
-    /// An update may be about a part of what was subscribed to.
+    /// Matches by prefix, because an update may be about a part of the subscribed resource.
     pub(crate) fn is_subscribed(&self, uri: &str) -> bool {
-        self.state.lock().subscriptions.iter().any(|subscribed| uri.starts_with(subscribed))
+        self.state.lock().settings.subscriptions.iter().any(|subscribed| uri.starts_with(subscribed))
     }
 
-    pub(in crate::upstream) fn forget(&self, epoch: u64) {
-        self.state.lock().remote.take_if(|remote| remote.epoch == epoch);
+    /// The remote session, unless none has been opened or its stream has closed.
+    pub(in crate::upstream) fn live_remote(&self) -> Option<Arc<RemoteSession>> {
+        let remote = self.state.lock().remote.clone()?;
+        remote.stream.as_ref().is_none_or(|stream| !stream.demux.is_closed()).then_some(remote)
+    }
+
+    pub(in crate::upstream) fn set_remote(&self, remote: RemoteSession) {
+        self.state.lock().remote = Some(Arc::new(remote));
+    }
+
+    pub(in crate::upstream) fn take_remote(&self) -> Option<Arc<RemoteSession>> {
+        self.state.lock().remote.take()
+    }
+
+    /// `None` if the server behind the link with this epoch already has the settings.
+    pub(in crate::upstream) fn settings_to_restore(&self, epoch: u64) -> Option<SessionSettings> {
+        let state = self.state.lock();
+        (state.restored_on != Some(epoch)).then(|| state.settings.clone())
+    }
+
+    pub(in crate::upstream) fn mark_restored(&self, epoch: u64) {
+        self.state.lock().restored_on = Some(epoch);
     }
 }

@@ -6,53 +6,53 @@ use http::Uri;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
-use super::Endpoint;
-use super::reader::Reader;
-use crate::upstream::Failure;
-use crate::upstream::transport::demux::Demux;
+use super::reader::BodyReader;
+use super::target::HttpTarget;
+use crate::upstream::outcome::Failure;
+use crate::upstream::transport::demux::{Demux, Routed};
 
-pub(in crate::upstream) struct EventStream {
-    pub(in crate::upstream) board: Arc<Demux>,
-    pub(super) post_to: Uri,
-    _reading: AbortOnDropHandle<()>,
+pub(crate) struct LegacyStream {
+    pub demux: Arc<Demux>,
+    /// Where the server wants messages to be posted.
+    pub(super) post_uri: Uri,
+    _reader_task: AbortOnDropHandle<()>,
 }
 
-impl EventStream {
+impl LegacyStream {
     /// `None` if the server does not speak this transport.
-    pub(super) async fn open(endpoint: &Endpoint) -> Result<Option<Arc<Self>>, Failure> {
-        let (head, body) = endpoint.get(None).await?.into_parts();
-        let Some(mut reader) = Reader::new(&head.headers, body, endpoint.shared()).filter(|_| head.status.is_success())
-        else {
+    pub(super) async fn open(target: &HttpTarget) -> Result<Option<Arc<Self>>, Failure> {
+        let response = target.get(None).await?;
+        if !response.status().is_success() {
             return Ok(None);
-        };
-        let Some(first) = reader.event().await?.filter(|event| event.kind == "endpoint") else { return Ok(None) };
-        let post_to = same_origin(endpoint.uri(), &first.data)
-            .ok_or_else(|| Failure::unusable("it wants messages posted to another origin"))?;
-        let board = Arc::new(Demux::new(false));
-        let reading = tokio::spawn({
-            let board = board.clone();
-            async move {
-                board
-                    .close(read(reader, &board).await.err().unwrap_or_else(|| Failure::unreachable("the stream ended")))
-            }
-        });
-        Ok(Some(Arc::new(Self { board, post_to, _reading: AbortOnDropHandle::new(reading) })))
-    }
-}
-
-async fn read(mut reader: Reader, board: &Demux) -> Result<(), Failure> {
-    while let Some(inbound) = reader.message().await? {
-        let size = inbound.size();
-        if !board.route(inbound) {
-            reader.pace(size).await;
         }
+        let Some(mut reader) = target.reader(response) else { return Ok(None) };
+        let Some(first) = reader.next_event().await?.filter(|event| event.kind == "endpoint") else { return Ok(None) };
+        let post_uri = resolve_in_same_origin(&target.endpoint.uri, &first.data)
+            .ok_or_else(|| Failure::unusable("the server wants messages posted to another origin"))?;
+        let demux = Arc::new(Demux::new(false));
+        let reader_task = tokio::spawn(route_messages(reader, demux.clone()));
+        Ok(Some(Arc::new(Self { demux, post_uri, _reader_task: AbortOnDropHandle::new(reader_task) })))
     }
-    Ok(())
 }
 
-/// The gateway's credential goes along, so the server may not point anywhere else.
-fn same_origin(base: &Uri, target: &[u8]) -> Option<Uri> {
+async fn route_messages(mut reader: BodyReader, demux: Arc<Demux>) {
+    let failure = loop {
+        let inbound = match reader.next_message().await {
+            Ok(Some(inbound)) => inbound,
+            Ok(None) => break Failure::unreachable("the stream ended"),
+            Err(failure) => break failure,
+        };
+        let size = inbound.size();
+        if demux.route(inbound) == Routed::Unsolicited {
+            reader.throttle(size).await;
+        }
+    };
+    demux.close(failure);
+}
+
+/// Each POST carries the gateway's credential, so the server may not direct it to another origin.
+fn resolve_in_same_origin(base: &Uri, reference: &[u8]) -> Option<Uri> {
     let base = Url::parse(&base.to_string()).ok()?;
-    let target = base.join(str::from_utf8(target).ok()?).ok().filter(|target| target.origin() == base.origin())?;
-    target.as_str().parse().ok()
+    let url = base.join(str::from_utf8(reference).ok()?).ok().filter(|url| url.origin() == base.origin())?;
+    url.as_str().parse().ok()
 }

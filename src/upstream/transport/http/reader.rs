@@ -1,96 +1,138 @@
-//! The messages in a response body, be it JSON or an event stream.
+//! Reads the messages in a response body, which is JSON or an event stream.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use http::Response;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Body, Incoming};
 
 use crate::mcp::framing::Splitter;
 use crate::mcp::sse;
 use crate::net::http_client::has_media_type;
 use crate::text;
-use crate::upstream::transport::inbound::{Inbound, MAX_MESSAGE, Meter, too_large};
-use crate::upstream::{Failure, Shared};
+use crate::upstream::outcome::Failure;
+use crate::upstream::transport::inbound::Inbound;
+use crate::upstream::transport::limits::{MAX_MESSAGE_BYTES, message_too_large};
+use crate::upstream::transport::meter::StreamMeter;
+use crate::upstream::transport::state::UpstreamState;
 
-pub(super) struct Reader {
+/// `Content-Length` is not trusted, so at most this much is allocated before the bytes arrive.
+const MAX_PREALLOCATED_BYTES: u64 = 128 << 10;
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_DRAINED_BYTES: usize = 4096;
+
+pub(super) struct BodyReader {
     body: Incoming,
-    format: Format,
-    meter: Meter,
-    shared: Arc<Shared>,
+    format: BodyFormat,
+    meter: StreamMeter,
 }
 
-enum Format {
+enum BodyFormat {
     Json(Splitter),
     Events(sse::Decoder),
 }
 
-impl Reader {
-    /// `None` for a body of any other type.
-    pub(super) fn new(headers: &http::HeaderMap, body: Incoming, shared: &Arc<Shared>) -> Option<Self> {
-        let format = if has_media_type(headers, "application/json") {
-            // The length is only the server's word, so it sets aside no more than a small answer needs.
-            Format::Json(Splitter::with_capacity(hyper::body::Body::size_hint(&body).lower().min(128 << 10) as usize))
-        } else if has_media_type(headers, "text/event-stream") {
-            Format::Events(sse::Decoder::new(MAX_MESSAGE))
+impl BodyReader {
+    /// `None` for a body of any other type. The response's head is dropped here, because it keeps a read buffer
+    /// alive and a stream may last for hours.
+    pub(super) fn new(response: Response<Incoming>, upstream: &Arc<UpstreamState>) -> Option<Self> {
+        let format = if has_media_type(response.headers(), "application/json") {
+            let capacity = response.body().size_hint().lower().min(MAX_PREALLOCATED_BYTES);
+            BodyFormat::Json(Splitter::with_capacity(capacity as usize))
+        } else if has_media_type(response.headers(), "text/event-stream") {
+            BodyFormat::Events(sse::Decoder::new(MAX_MESSAGE_BYTES))
         } else {
             return None;
         };
-        Some(Self { body, format, meter: Meter::new(shared), shared: shared.clone() })
+        Some(Self { body: response.into_body(), format, meter: StreamMeter::new(upstream.clone()) })
     }
 
     /// The next message, or `None` at the end of the body.
-    pub(super) async fn message(&mut self) -> Result<Option<Inbound>, Failure> {
-        while let Some(event) = self.event().await? {
+    pub(super) async fn next_message(&mut self) -> Result<Option<Inbound>, Failure> {
+        while let Some(event) = self.next_event().await? {
             if event.kind.is_empty() || event.kind == "message" {
-                return self.meter.read(&self.shared, event.data).await.map(Some);
+                return self.meter.parse(event.data).await.map(Some);
             }
-            self.meter.pace(event.data.len()).await;
+            self.meter.throttle(event.data.len()).await;
         }
         Ok(None)
     }
 
-    pub(super) async fn event(&mut self) -> Result<Option<sse::Event>, Failure> {
+    /// The next event. In a JSON body, each object is an event without a type.
+    pub(super) async fn next_event(&mut self) -> Result<Option<sse::Event>, Failure> {
         loop {
-            let (event, buffered) = match &mut self.format {
-                Format::Events(decoder) => (decoder.next_event().map_err(|_| too_large())?, decoder.buffered()),
-                Format::Json(splitter) => {
-                    let object = splitter.next_object().map_err(|_| Failure::unusable("its answer is not JSON"))?;
-                    (object.map(|data| sse::Event { kind: Bytes::new(), data }), splitter.pending())
-                }
-            };
-            if event.is_some() {
-                return Ok(event);
+            if let Some(event) = self.format.next_event()? {
+                return Ok(Some(event));
             }
-            self.meter.hold(buffered).await?;
+            self.meter.reserve(self.format.buffered()).await?;
             let Some(frame) = self.body.frame().await else { return Ok(None) };
-            let chunk =
-                frame.map_err(|error| Failure::unreachable(text::causes(&error)))?.into_data().unwrap_or_default();
-            match &mut self.format {
-                Format::Events(decoder) => decoder.push(&chunk),
-                Format::Json(splitter) => splitter.push(&chunk),
-            }
+            let frame = frame.map_err(|error| Failure::unreachable(text::causes(&error)))?;
+            self.format.push(&frame.into_data().unwrap_or_default());
         }
     }
 
-    pub(super) async fn pace(&mut self, bytes: usize) {
-        self.meter.pace(bytes).await;
+    /// Counts an unsolicited message of this size against the stream's rate limit.
+    pub(super) async fn throttle(&mut self, bytes: usize) {
+        self.meter.throttle(bytes).await;
     }
 
     pub(super) fn is_event_stream(&self) -> bool {
-        matches!(self.format, Format::Events(_))
+        matches!(self.format, BodyFormat::Events(_))
     }
 
-    /// The event after which a stream can be taken up again, and how long to wait first.
-    pub(super) fn resumption(&self) -> (Option<Bytes>, Option<Duration>) {
+    /// The id of the event after which the stream can be resumed.
+    pub(super) fn last_event_id(&self) -> Option<Bytes> {
         match &self.format {
-            Format::Events(decoder) => (decoder.last_id.clone(), decoder.retry),
-            Format::Json(_) => (None, None),
+            BodyFormat::Events(decoder) => decoder.last_id.clone(),
+            BodyFormat::Json(_) => None,
+        }
+    }
+
+    /// How long the server asked clients to wait before they resume the stream.
+    pub(super) fn retry_delay(&self) -> Option<Duration> {
+        match &self.format {
+            BodyFormat::Events(decoder) => decoder.retry,
+            BodyFormat::Json(_) => None,
         }
     }
 
     pub(super) fn finish(self) {
-        super::endpoint::drain(self.body);
+        drain(self.body);
+    }
+}
+
+impl BodyFormat {
+    fn push(&mut self, chunk: &[u8]) {
+        match self {
+            Self::Events(decoder) => decoder.push(chunk),
+            Self::Json(splitter) => splitter.push(chunk),
+        }
+    }
+
+    fn buffered(&self) -> usize {
+        match self {
+            Self::Events(decoder) => decoder.buffered(),
+            Self::Json(splitter) => splitter.pending(),
+        }
+    }
+
+    fn next_event(&mut self) -> Result<Option<sse::Event>, Failure> {
+        match self {
+            Self::Events(decoder) => decoder.next_event().map_err(|_| message_too_large()),
+            Self::Json(splitter) => {
+                let object =
+                    splitter.next_object().map_err(|_| Failure::unusable("the server's response is not JSON"))?;
+                Ok(object.map(|data| sse::Event { kind: Bytes::new(), data }))
+            }
+        }
+    }
+}
+
+/// Reads a short remainder of a body in the background, so that its connection can be reused.
+pub(super) fn drain(body: Incoming) {
+    if !body.is_end_stream() {
+        tokio::spawn(tokio::time::timeout(DRAIN_TIMEOUT, Limited::new(body, MAX_DRAINED_BYTES).collect()));
     }
 }

@@ -1,4 +1,4 @@
-//! Streamable HTTP: each request is a POST, whose response carries the answer.
+//! Streamable HTTP: each request is a POST, whose body in return carries the JSON-RPC response.
 
 use std::time::Duration;
 
@@ -6,172 +6,159 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 
-use super::endpoint::{Endpoint, bare, turned_away};
-use super::reader::Reader;
-use crate::json::{Object, RawObject};
-use crate::mcp::{Message, Method, Reply, Revision, headers};
-use crate::upstream::link::{Answer, Link};
-use crate::upstream::protocol::encoding::Call;
-use crate::upstream::protocol::negotiation;
-use crate::upstream::{ClientProfile, EventSink, Failure, FailureKind, SendOutcome};
+use super::reader::BodyReader;
+use super::status;
+use super::target::HttpTarget;
+use crate::json::RawObject;
+use crate::mcp::{Message, Method, Reply};
+use crate::net::http_client::SentFlag;
+use crate::upstream::outcome::{Failure, FailureKind, SendFailure};
+use crate::upstream::protocol::encoding::EncodedRequest;
+use crate::upstream::transport::inbound::{Inbound, MessageSink, TransportOutcome};
 
-/// Attempts in a row to take a broken stream up again that may fail.
+/// How many attempts in a row to resume a broken stream may fail.
 const MAX_FAILED_RESUMES: usize = 3;
+const MIN_RESUME_DELAY: Duration = Duration::from_millis(100);
+const MAX_RESUME_DELAY: Duration = Duration::from_secs(30);
 
-pub(in crate::upstream) async fn call(link: &Link, endpoint: &Endpoint, call: &Call, sink: EventSink<'_>) -> Answer {
-    let response = match endpoint.post(call.body.clone(), &call.headers).await {
+pub(in crate::upstream) async fn call(
+    target: &HttpTarget,
+    request: &EncodedRequest,
+    sent: &SentFlag,
+    sink: MessageSink<'_>,
+) -> TransportOutcome {
+    let response = match target.post(request.body.clone(), &request.headers, sent).await {
         Ok(response) => response,
-        Err(ending) => return ending.into(),
+        Err(failure) => return Err(failure).into(),
     };
     let status = response.status();
-    if endpoint.has_session() && [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND].contains(&status) {
-        return Box::pin(doubt_session(link, endpoint, response, call)).await;
+    if target.session_id.is_some() && status::may_mean_lost_session(status) {
+        return Box::pin(check_for_lost_session(target, response, request)).await;
     }
-    Answer { faulty: status.is_server_error(), ..read(link, endpoint, response, call.id, sink).await.into() }
+    let response = read_response(target, response, request.id, sink).await;
+    TransportOutcome { response, is_server_error: status.is_server_error(), session_lost: false }
 }
 
-/// A server that has forgotten a session answers 404, or 400 if it follows the SDKs' examples. But
-/// an error under a tool call's own id may be its handler's, and that call is never sent again.
-async fn doubt_session(link: &Link, endpoint: &Endpoint, response: Response<Incoming>, call: &Call) -> Answer {
-    let (head, body) = response.into_parts();
-    let first = match Reader::new(&head.headers, body, endpoint.shared()) {
-        Some(mut reader) => {
-            reader.message().await.ok().flatten().filter(|it| answers(&it.message, call.id, head.status))
-        }
-        None => None,
-    };
-    let is_own = first.as_ref().is_some_and(|it| matches!(&it.message, Message::Response { id, .. } if *id == call.id));
-    let ending = first.map_or_else(|| SendOutcome::Unknown(bare(head.status)), |inbound| link.ending(inbound));
-    let session_lost = match (&ending, head.status == StatusCode::NOT_FOUND) {
-        (_, true) if !is_own => true,
-        (SendOutcome::Reply(Reply::Error(error)), false) if !error.message.to_lowercase().contains("session") => false,
-        _ => is_forgotten(endpoint).await,
-    };
-    match session_lost && !(is_own && call.method == Method::CallTool) {
-        true => SendOutcome::NotRun(Failure::new(FailureKind::SessionLost, "it has forgotten the session")).into(),
-        false => Answer { session_lost, ..ending.into() },
-    }
-}
-
-type Opened = (RawObject, Revision, Option<String>);
-
-/// The server's answer, its revision and its session id; and whether a failure hints at HTTP+SSE.
-pub(super) async fn initialize(
-    link: &Link,
-    endpoint: &Endpoint,
-    terms: &ClientProfile,
-) -> (Result<Opened, Failure>, bool) {
-    let call = Call::new(Method::Initialize, negotiation::initialize_params(terms));
-    let (ending, id, status) = match endpoint.post(call.body, &call.headers).await {
-        Ok(response) => {
-            let id = response.headers().get(headers::SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned);
-            let status = response.status().as_u16();
-            (read(link, endpoint, response, call.id, &drop).await, id, status)
-        }
-        Err(ending) => (ending, None, 0),
-    };
-    let opened = ending.into_reply().and_then(negotiation::initialized).map(|(hello, revision)| (hello, revision, id));
-    (opened, [400, 404, 405].contains(&status))
-}
-
-pub(in crate::upstream) async fn listen(link: &Link, endpoint: &Endpoint, sink: EventSink<'_>) -> Result<(), Failure> {
-    let (head, body) = endpoint.get(None).await?.into_parts();
-    let mut reader = match head.status.as_u16() {
-        200 => Reader::new(&head.headers, body, endpoint.shared()).ok_or_else(|| bare(head.status))?,
-        400 | 404 if is_forgotten(endpoint).await => {
-            return Err(Failure::new(FailureKind::SessionLost, "it has forgotten the session"));
-        }
+/// Receives the messages of the GET stream. `Ok` means that the server offers none.
+pub(crate) async fn listen(target: &HttpTarget, sink: MessageSink<'_>) -> Result<(), Failure> {
+    let response = target.get(None).await?;
+    let status = response.status();
+    let mut reader = match status.as_u16() {
+        200 => target.reader(response).ok_or_else(|| status::missing_response(status))?,
+        400 | 404 if ping_confirms_lost_session(target).await => return Err(status::session_lost()),
         400 | 404 | 405 => return Ok(()),
-        _ => return Err(bare(head.status)),
+        _ => return Err(status::missing_response(status)),
     };
-    drop(head);
-    while let Some(inbound) = reader.message().await? {
-        reader.pace(inbound.size()).await;
-        link.hear(inbound, 0, sink);
+    while let Some(inbound) = reader.next_message().await? {
+        reader.throttle(inbound.size()).await;
+        sink(inbound);
     }
     Err(Failure::unreachable("the stream ended"))
 }
 
-async fn read(
-    link: &Link,
-    endpoint: &Endpoint,
+/// Reads up to the response to the request `id`. Under a handshake revision, a broken stream is resumed.
+pub(super) async fn read_response(
+    target: &HttpTarget,
     response: Response<Incoming>,
     id: u64,
-    sink: EventSink<'_>,
-) -> SendOutcome {
-    let (head, body) = response.into_parts();
-    if let Some(failure) = turned_away(&head, false) {
-        let no_such_method = head.status == StatusCode::METHOD_NOT_ALLOWED && link.revision.is_stateless();
-        return SendOutcome::NotRun(if no_such_method {
-            Failure { kind: FailureKind::GenerationMismatch, ..failure }
-        } else {
-            failure
-        });
+    sink: MessageSink<'_>,
+) -> Result<Inbound, SendFailure> {
+    let status = response.status();
+    if let Some(mut failure) = status::refusal(status, response.headers()) {
+        if status == StatusCode::METHOD_NOT_ALLOWED && target.is_stateless() {
+            failure.kind = FailureKind::GenerationMismatch;
+        }
+        return Err(SendFailure::NotRun(failure));
     }
-    let Some(mut reader) = Reader::new(&head.headers, body, endpoint.shared()) else {
-        return SendOutcome::Unknown(bare(head.status));
-    };
-    let (status, mut last_event) = (head.status, None);
-    // The head pins a read buffer, and this may be a stream that lasts for hours.
-    drop(head);
+    let missing_response = || SendFailure::Unknown(status::missing_response(status));
+    let mut reader = target.reader(response).ok_or_else(missing_response)?;
+    let mut last_event_id = None;
     loop {
-        let failure = match reader.message().await {
-            Ok(Some(inbound)) if answers(&inbound.message, id, status) => {
+        let failure = match reader.next_message().await {
+            Ok(Some(inbound)) if is_response_to(&inbound.message, id, status) => {
                 reader.finish();
-                return link.ending(inbound);
+                return Ok(inbound);
             }
             Ok(Some(inbound)) => {
-                reader.pace(inbound.size()).await;
-                link.hear(inbound, id, sink);
+                reader.throttle(inbound.size()).await;
+                sink(inbound);
                 continue;
             }
-            _ if !status.is_success() => return SendOutcome::Unknown(bare(status)),
-            Ok(None) if reader.is_event_stream() => Failure::unreachable("its stream ended without a response"),
-            Ok(None) => Failure::unusable("its answer holds no response"),
+            _ if !status.is_success() => return Err(missing_response()),
+            Ok(None) if reader.is_event_stream() => Failure::unreachable("the stream ended without a response"),
+            Ok(None) => Failure::unusable("the HTTP body holds no JSON-RPC response"),
             Err(failure) => failure,
         };
-        let (event, pause) = reader.resumption();
-        last_event = event.or(last_event);
-        let resumed = match &last_event {
-            Some(event) if failure.kind == FailureKind::Unreachable && !link.revision.is_stateless() => {
-                Box::pin(resume(endpoint, event, pause)).await
+        last_event_id = reader.last_event_id().or(last_event_id);
+        let resumed = match &last_event_id {
+            Some(event_id) if failure.kind == FailureKind::Unreachable && !target.is_stateless() => {
+                Box::pin(resume(target, event_id, reader.retry_delay())).await
             }
             _ => None,
         };
-        match resumed {
-            Some(resumed) => reader = resumed,
-            None => return SendOutcome::Unknown(failure),
-        }
+        reader = resumed.ok_or(SendFailure::Unknown(failure))?;
     }
 }
 
-/// A server that refuses a request before reading it cannot give its id.
-fn answers(message: &Message, call: u64, status: StatusCode) -> bool {
+/// Decides whether a 400 or a 404 in a session means that the server has lost the session. An error under a tool
+/// call's own id may come from the tool's handler, so such a call is never reported as not run.
+async fn check_for_lost_session(
+    target: &HttpTarget,
+    response: Response<Incoming>,
+    request: &EncodedRequest,
+) -> TransportOutcome {
+    let status = response.status();
+    let first = match target.reader(response) {
+        Some(mut reader) => reader.next_message().await.ok().flatten(),
+        None => None,
+    };
+    let response = first.filter(|inbound| is_response_to(&inbound.message, request.id, status));
+    let message = response.as_ref().map(|inbound| &inbound.message);
+    let has_own_id = matches!(message, Some(Message::Response { id, .. }) if *id == request.id);
+    let is_unrelated_error = matches!(
+        message,
+        Some(Message::Response { reply: Reply::Error(error), .. }) if !error.message.to_lowercase().contains("session")
+    );
+    let session_lost = match status {
+        StatusCode::NOT_FOUND if !has_own_id => true,
+        StatusCode::BAD_REQUEST if is_unrelated_error => false,
+        _ => ping_confirms_lost_session(target).await,
+    };
+    let may_have_run = has_own_id && request.method == Method::CallTool;
+    if session_lost && !may_have_run {
+        return Err(SendFailure::NotRun(status::session_lost())).into();
+    }
+    let response = response.ok_or_else(|| SendFailure::Unknown(status::missing_response(status)));
+    TransportOutcome { response, is_server_error: false, session_lost }
+}
+
+/// A handler's own 400 must not be mistaken for a lost session, so a ping has to fail in the same way.
+async fn ping_confirms_lost_session(target: &HttpTarget) -> bool {
+    if target.session_id.is_none() {
+        return false;
+    }
+    let ping = EncodedRequest::new(Method::Ping, &RawObject::default());
+    let response = target.post(ping.body, &ping.headers, &SentFlag::default()).await;
+    response.is_ok_and(|response| status::may_mean_lost_session(response.status()))
+}
+
+/// An error counts even without the request's id, because a server that refuses a request unread cannot know it.
+fn is_response_to(message: &Message, request_id: u64, status: StatusCode) -> bool {
     match message {
         Message::Response { id, reply: Reply::Error(_) } if id.is_null() || !status.is_success() => true,
-        Message::Response { id, .. } => *id == call,
+        Message::Response { id, .. } => *id == request_id,
         Message::Request { .. } | Message::Notification { .. } => false,
     }
 }
 
-async fn resume(endpoint: &Endpoint, after: &Bytes, pause: Option<Duration>) -> Option<Reader> {
+async fn resume(target: &HttpTarget, last_event_id: &Bytes, delay: Option<Duration>) -> Option<BodyReader> {
     for _ in 0..MAX_FAILED_RESUMES {
-        tokio::time::sleep(pause.unwrap_or_default().clamp(Duration::from_millis(100), Duration::from_secs(30))).await;
-        match endpoint.get(Some(after)).await.map(Response::into_parts) {
-            Ok((head, body)) if head.status.is_success() => return Reader::new(&head.headers, body, endpoint.shared()),
-            Ok((head, _)) if head.status.is_client_error() => return None,
+        tokio::time::sleep(delay.unwrap_or_default().clamp(MIN_RESUME_DELAY, MAX_RESUME_DELAY)).await;
+        match target.get(Some(last_event_id)).await {
+            Ok(response) if response.status().is_success() => return target.reader(response),
+            Ok(response) if response.status().is_client_error() => return None,
             _ => {}
         }
     }
     None
-}
-
-/// A handler's own 400 must not be taken for a lost session, so a ping has to fail the same way.
-async fn is_forgotten(endpoint: &Endpoint) -> bool {
-    let ping = Call::new(Method::Ping, Object::new());
-    endpoint.has_session()
-        && endpoint
-            .post(ping.body, &ping.headers)
-            .await
-            .is_ok_and(|response| [400, 404].contains(&response.status().as_u16()))
 }

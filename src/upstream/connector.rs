@@ -1,0 +1,189 @@
+//! Makes a link for a peer: renders the credentials, picks a connection or a process, and negotiates the revision.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::link::Link;
+use super::outcome::Failure;
+use super::protocol::client_profile::{ClientProfile, ProfileKey};
+use super::protocol::encoding::EncodedRequest;
+use super::protocol::negotiation::{NegotiationStatus, Negotiations, ServerInfo};
+use super::protocol::session::Peer;
+use super::protocol::stateless;
+use super::redaction::RedactionScope;
+use super::transport::http::HttpTransport;
+use super::transport::state::UpstreamState;
+use super::transport::stdio::{ChildProcesses, ProcessPool};
+use crate::caller::Caller;
+use crate::config::{self, Config, Template};
+use crate::credentials::{LiveSecrets, Secrets};
+use crate::crypto::digest::Hasher;
+use crate::json::RawObject;
+use crate::mcp::Method;
+
+pub(super) struct Connector {
+    pub negotiations: Negotiations,
+    pub state: Arc<UpstreamState>,
+    transport: Transport,
+    /// The upstream's headers, query, environment and command, in that order.
+    templates: Vec<Template>,
+    /// Whether each caller gets separate processes.
+    isolates_callers: bool,
+    secrets: RwLock<Arc<Secrets>>,
+    live_secrets: LiveSecrets,
+}
+
+enum Transport {
+    Http(Box<HttpTransport>),
+    Stdio(Box<ProcessPool>),
+}
+
+/// The upstream's templates, rendered for one caller.
+struct RenderedCredentials {
+    values: Vec<String>,
+    redaction: RedactionScope,
+}
+
+impl Connector {
+    pub(super) fn new(
+        config: &Config,
+        name: &str,
+        settings: &config::upstream::Upstream,
+        secrets: Arc<Secrets>,
+        live_secrets: LiveSecrets,
+        children: &ChildProcesses,
+    ) -> Result<Self, String> {
+        let state = Arc::new(UpstreamState::new(name, config.limits.buffered()));
+        let transport = match settings.command {
+            Some(_) => Transport::Stdio(Box::new(ProcessPool::new(config, settings, state.clone(), children))),
+            None => Transport::Http(Box::new(HttpTransport::new(config, settings, state.clone())?)),
+        };
+        Ok(Self {
+            negotiations: Negotiations::default(),
+            state,
+            transport,
+            templates: settings.templates().cloned().collect(),
+            isolates_callers: settings.command.is_some() && !settings.is_shared_process(),
+            secrets: RwLock::new(secrets),
+            live_secrets,
+        })
+    }
+
+    pub(super) fn use_secrets(&self, secrets: Arc<Secrets>) {
+        *self.secrets.write() = secrets;
+    }
+
+    pub(super) fn processes(&self) -> usize {
+        match &self.transport {
+            Transport::Stdio(pool) => pool.len(),
+            Transport::Http(_) => 0,
+        }
+    }
+
+    pub(super) fn pools_sessions(&self) -> bool {
+        matches!(self.transport, Transport::Stdio(_))
+    }
+
+    /// A process that several sessions use logs everything, and the gateway filters for each session.
+    pub(super) fn level_to_ask<'a>(&self, level: &'a str) -> &'a str {
+        if self.pools_sessions() { "debug" } else { level }
+    }
+
+    pub(super) fn profile_key(&self, caller: &Caller, client: Arc<ClientProfile>) -> ProfileKey {
+        let mut credentials = None;
+        if !self.templates.is_empty() {
+            let mut personal = Hasher::new();
+            let secrets = self.secrets.read();
+            for template in &self.templates {
+                secrets.distinguish(template, caller, &mut personal);
+            }
+            credentials = (personal.size() > 0).then(|| personal.finish());
+        }
+        ProfileKey::new(client, credentials, self.isolates_callers.then_some(caller.identity))
+    }
+
+    /// A link on which the peer's requests can be sent.
+    pub(super) async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
+        let status = self.negotiations.status(&peer.profile)?;
+        let link = self.negotiate(peer, status).await?;
+        self.restore_session(peer, &link).await?;
+        Ok(link)
+    }
+
+    /// Asks a stateless server for its info again. A session or a process keeps the info from its handshake.
+    pub(super) async fn refresh_server_info(&self, peer: &Peer) -> Result<(), Failure> {
+        self.negotiations.status(&peer.profile)?;
+        self.negotiate(peer, NegotiationStatus::Needed).await?;
+        Ok(())
+    }
+
+    pub(super) async fn close(&self, peer: &Peer) {
+        if let Transport::Http(transport) = &self.transport
+            && let Ok(credentials) = self.render_credentials(&peer.caller).await
+        {
+            transport.close(peer, credentials.values).await;
+        }
+    }
+
+    async fn negotiate(&self, peer: &Peer, status: NegotiationStatus) -> Result<Link, Failure> {
+        match self.open(peer, status).await {
+            Ok((link, info)) => {
+                if let (Some(info), NegotiationStatus::Needed) = (info, status) {
+                    self.negotiations.record_success(&peer.profile, info);
+                }
+                Ok(link)
+            }
+            Err(failure) => {
+                self.negotiations.record_failure(&peer.profile, &failure);
+                Err(failure)
+            }
+        }
+    }
+
+    /// A link, with the server's info if that was just received or the process has kept it.
+    async fn open(&self, peer: &Peer, status: NegotiationStatus) -> Result<(Link, Option<ServerInfo>), Failure> {
+        let RenderedCredentials { values, redaction } = self.render_credentials(&peer.caller).await?;
+        let (link, info) = match &self.transport {
+            Transport::Http(transport) => transport.link(peer, values, redaction).await?,
+            Transport::Stdio(pool) => pool.link(peer, &values, redaction).await?,
+        };
+        // Only a successful discovery proves the stateless revision: an older server may answer
+        // other requests without a handshake, and misread them.
+        if info.is_none() && peer.session.is_none() && status == NegotiationStatus::Needed {
+            let info = Box::pin(stateless::discover(&peer.client, |request| link.ask(request))).await?;
+            return Ok((link, Some(info)));
+        }
+        Ok((link, info))
+    }
+
+    /// Gives a new session or process the log level and subscriptions that the client had set on the old one.
+    async fn restore_session(&self, peer: &Peer, link: &Link) -> Result<(), Failure> {
+        let Some(session) = &peer.session else { return Ok(()) };
+        let Some(settings) = session.settings_to_restore(link.epoch) else { return Ok(()) };
+        let request = |method, key, value: &str| {
+            let mut params = RawObject::default();
+            params.set(key, value);
+            EncodedRequest::new(method, &params)
+        };
+        if let Some(level) = &settings.log_level {
+            Box::pin(link.ask(request(Method::SetLogLevel, "level", self.level_to_ask(level)))).await?;
+        }
+        for uri in &settings.subscriptions {
+            Box::pin(link.ask(request(Method::Subscribe, "uri", uri))).await?;
+        }
+        session.mark_restored(link.epoch);
+        Ok(())
+    }
+
+    async fn render_credentials(&self, caller: &Arc<Caller>) -> Result<RenderedCredentials, Failure> {
+        let secrets = self.secrets.read().clone();
+        let mut redactor = secrets.redactor(Some(caller));
+        let mut values = Vec::with_capacity(self.templates.len());
+        for template in &self.templates {
+            values.push(secrets.render(template, caller, &mut redactor).await?);
+        }
+        let redaction = RedactionScope::new(redactor, caller.clone(), self.live_secrets.clone());
+        Ok(RenderedCredentials { values, redaction })
+    }
+}

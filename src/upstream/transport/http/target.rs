@@ -1,0 +1,130 @@
+//! A server's URL with the headers that every request to it carries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http_body_util::Full;
+use hyper::body::Incoming;
+
+use super::reader::{self, BodyReader};
+use super::status;
+use crate::mcp::Revision;
+use crate::mcp::headers::{self, Headers};
+use crate::net::http_client::{self, HttpClient, SendError, SentFlag};
+use crate::text;
+use crate::upstream::outcome::{Failure, SendFailure};
+use crate::upstream::transport::state::UpstreamState;
+
+const DELETE_TIMEOUT: Duration = Duration::from_secs(5);
+/// `Accept`, `Content-Type`, `User-Agent`, `Host`, the revision and the session id.
+const STANDARD_HEADERS: usize = 6;
+
+/// A URL and the configured headers, rendered with one set of credentials.
+#[derive(Clone)]
+pub(super) struct HttpEndpoint {
+    pub client: HttpClient,
+    pub uri: Uri,
+    pub headers: Headers,
+    pub upstream: Arc<UpstreamState>,
+}
+
+/// An endpoint as one session, or one stateless request, addresses it.
+#[derive(Clone)]
+pub(crate) struct HttpTarget {
+    pub(super) endpoint: Arc<HttpEndpoint>,
+    /// `None` before the handshake, and under HTTP+SSE.
+    pub(super) revision: Option<Revision>,
+    pub(super) session_id: Option<HeaderValue>,
+}
+
+impl HttpTarget {
+    pub(super) fn without_session(endpoint: Arc<HttpEndpoint>) -> Self {
+        Self { endpoint, revision: None, session_id: None }
+    }
+
+    pub(super) fn is_stateless(&self) -> bool {
+        self.revision.is_some_and(Revision::is_stateless)
+    }
+
+    /// `None` for a body that is neither JSON nor an event stream.
+    pub(super) fn reader(&self, response: Response<Incoming>) -> Option<BodyReader> {
+        BodyReader::new(response, &self.endpoint.upstream)
+    }
+
+    pub(super) async fn post(
+        &self,
+        body: Bytes,
+        extra_headers: &Headers,
+        sent: &SentFlag,
+    ) -> Result<Response<Incoming>, SendFailure> {
+        let request = self.request(Method::POST, extra_headers, body);
+        self.endpoint.client.send_tracked(request, sent).await.map_err(send_failure)
+    }
+
+    /// Opens an event stream, or resumes one after the event with the id `resume_after`.
+    pub(super) async fn get(&self, resume_after: Option<&Bytes>) -> Result<Response<Incoming>, Failure> {
+        let mut extra_headers = vec![(ACCEPT, HeaderValue::from_static("text/event-stream"))];
+        if let Some(id) = resume_after.and_then(|id| HeaderValue::from_bytes(id).ok()) {
+            extra_headers.push((headers::LAST_EVENT_ID, id));
+        }
+        let mut request = self.request(Method::GET, &extra_headers, Bytes::new());
+        request.headers_mut().remove(CONTENT_TYPE);
+        self.endpoint.client.send(request).await.map_err(|error| send_failure(error).into_failure())
+    }
+
+    /// Ends the session. A failure is ignored.
+    pub(super) async fn delete(&self) {
+        let request = self.request(Method::DELETE, &Headers::new(), Bytes::new());
+        let _ = tokio::time::timeout(DELETE_TIMEOUT, self.endpoint.client.send(request)).await;
+    }
+
+    /// Posts a message whose JSON-RPC response, if it has one, arrives on another stream.
+    pub(in crate::upstream) async fn deliver(&self, body: Bytes, sent: &SentFlag) -> Result<(), SendFailure> {
+        let response = self.post(body, &Headers::new(), sent).await?;
+        let status = response.status();
+        if status.is_success() {
+            reader::drain(response.into_body());
+            return Ok(());
+        }
+        if status == StatusCode::NOT_FOUND {
+            return Err(SendFailure::NotRun(status::session_lost()));
+        }
+        match status::refusal(status, response.headers()) {
+            Some(failure) => Err(SendFailure::NotRun(failure)),
+            None => Err(SendFailure::Unknown(status::missing_response(status))),
+        }
+    }
+
+    /// Of two headers with the same name, the later one is sent.
+    fn request(&self, method: Method, extra_headers: &Headers, body: Bytes) -> Request<Full<Bytes>> {
+        let mut map = HeaderMap::with_capacity(STANDARD_HEADERS + self.endpoint.headers.len() + extra_headers.len());
+        map.insert(ACCEPT, const { HeaderValue::from_static("application/json, text/event-stream") });
+        map.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        map.insert(USER_AGENT, const { HeaderValue::from_static(http_client::USER_AGENT) });
+        if let Some(id) = &self.session_id {
+            map.insert(headers::SESSION_ID, id.clone());
+        }
+        if let Some(revision) = self.revision {
+            map.insert(headers::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
+        }
+        for (name, value) in self.endpoint.headers.iter().chain(extra_headers) {
+            map.insert(name, value.clone());
+        }
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = self.endpoint.uri.clone();
+        *request.headers_mut() = map;
+        request
+    }
+}
+
+fn send_failure(error: SendError) -> SendFailure {
+    let failure = Failure::unreachable(text::causes(&error));
+    match error {
+        SendError::NotSent(_) => SendFailure::NotRun(failure),
+        SendError::Broken(_) => SendFailure::Unknown(failure),
+    }
+}

@@ -237,3 +237,46 @@ async fn what_one_callers_session_was_shown_is_no_fallback_for_another() {
     assert_eq!(each(&gateway.alice().initialize().await.tools().await, "name"), ["private"]);
     gateway.client("bob").initialize().await.request("tools/list", json!({})).await.is("UPSTREAM_ERROR");
 }
+
+/// Makes the mock send `list_changed` before its response to each call.
+fn reports_a_change_with_each_call(mock: &Mock) {
+    mock.on("tools/call", |seen| {
+        let response = mock::event(seen.reply(json!({ "content": [] })));
+        mock::body("text/event-stream", mock::notice("tools/list_changed", json!({})) + &response)
+    });
+}
+
+#[tokio::test]
+async fn the_call_after_a_reported_change_is_checked_against_the_new_schema() {
+    let (mock, gateway) = start(json!({ "type": "object" }), "{ effect: read }").await;
+    reports_a_change_with_each_call(&mock);
+    let alice = gateway.alice();
+    alice.call("t", json!({})).await.is("ok");
+    mock.lists(json!([tool("t", refund())]));
+    alice.call("t", json!({})).await.is("VALIDATION_ERROR");
+    assert_eq!(mock.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_server_that_reports_a_change_with_each_response_is_not_listed_for_each_call() {
+    let (mock, gateway) = start(json!({ "type": "object" }), "{ effect: read }").await;
+    reports_a_change_with_each_call(&mock);
+    let alice = gateway.alice();
+    let started = std::time::Instant::now();
+    for _ in 0..40 {
+        alice.call("t", json!({})).await.is("ok");
+    }
+    // The first fetch, a burst of three, and one for each second.
+    let lists = mock.seen("tools/list").len();
+    assert!(lists <= 4 + started.elapsed().as_secs() as usize, "{lists} lists");
+
+    // The last notification is still acted on, although no other follows it.
+    mock.lists(json!([tool("t", refund())]));
+    sleep(1100).await;
+    alice.call("t", json!({})).await.is("VALIDATION_ERROR");
+    assert_eq!(mock.calls(), 40);
+
+    let lists = mock.seen("tools/list").len();
+    alice.tools().await;
+    assert_eq!(mock.seen("tools/list").len(), lists + 1);
+}

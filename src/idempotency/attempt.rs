@@ -1,71 +1,90 @@
-//! A claim that has been won, until its record is ended or released.
+//! A claim that has been won, until its record is finished or released.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{KEEP_UNKNOWN, LEASE, Write, stored};
-use crate::limits::Spending;
+use super::key::WriteKey;
+use super::stored;
+use crate::json::RawObject;
 use crate::mcp::Reply;
-use crate::policy::spec::OnToolError;
-use crate::store::{AttemptToken, Counter, Finish, RecordState, Reservation, ReserveResponse};
-use crate::upstream::SendOutcome;
+use crate::policy::KeySettings;
+use crate::store::{AttemptToken, ClaimRequest, Counter, Finish, Ledger, RecordState, Reservation, ReserveResponse};
 
+/// A running record whose lease is not renewed for this long reads as unknown.
+pub(super) const LEASE: Duration = Duration::from_secs(10);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+const KEEP_UNKNOWN: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_RESULT: usize = 1 << 20;
 /// A result up to this size weighs about as much as its record, and counts against no quota.
 const SMALL_RESULT: usize = 4 << 10;
-const RENEW_EVERY: Duration = Duration::from_secs(2);
 
-/// Proof that this request, and no other, may send the write.
 #[must_use]
-pub(crate) struct Attempt<'a> {
-    pub(super) write: &'a Write<'a>,
+pub(crate) struct Attempt {
+    key: WriteKey,
+    /// As records name callers.
+    caller: String,
     pub token: AttemptToken,
     /// From before the claim, so that `max_duration` ends here no later than an operator reckons.
     pub started: Instant,
-    /// See [`super::Vacancy::continues`].
+    /// The attempt is a later round of the call that made the record.
     pub continues: bool,
 }
 
-impl Attempt<'_> {
-    /// Renews the lease for as long as it is polled.
-    pub(crate) async fn hold(&self) -> Infallible {
-        let Write { ledger, key, .. } = self.write;
+/// How an attempt that may have run ended.
+pub(crate) enum AttemptOutcome<'a> {
+    Done(&'a Reply),
+    /// The server asks for input, and the answer will be the next round of the call.
+    Asked {
+        question: &'a RawObject,
+        was_confirmed: bool,
+    },
+    /// The server sent the user to a URL, after which the client repeats the call.
+    SentToUrl(&'a Reply),
+    Unknown,
+}
+
+pub(super) fn keep_unknown_for(settings: &KeySettings) -> Duration {
+    KEEP_UNKNOWN.max(settings.ttl)
+}
+
+impl Attempt {
+    pub(super) fn new(key: WriteKey, won: ClaimRequest, started: Instant, continues: bool) -> Self {
+        Self { key, caller: won.origin.caller, token: won.token, started, continues }
+    }
+
+    /// Renews the lease for as long as it is polled. A renewal that fails is made up for by the next.
+    pub(crate) async fn renew_lease(&self, ledger: &Ledger) -> Infallible {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
-            let _ = ledger.counted(ledger.store.renew(&key.id, &self.token, LEASE).await);
+            let _ = ledger.counted(ledger.store.renew(&self.key.id, &self.token, LEASE).await);
         }
     }
 
-    /// Frees the key. The budget goes first, so that the next attempt finds it there.
-    pub(crate) async fn release(self, spending: Spending) {
-        spending.give_back(self.write.ledger).await;
-        self.write.ledger.release(self.write.key.id.clone(), self.token).await;
+    /// Frees the key, for a write that has had no effect.
+    pub(crate) async fn release(self, ledger: &Ledger) {
+        ledger.release(self.key.id, self.token).await;
     }
 
     /// Records how the attempt ended. `quota` is how many bytes of results a caller may have stored.
-    pub(crate) async fn end(self, ending: &SendOutcome, spending: Spending, quota: usize) {
-        let Write { ledger, settings, key, .. } = self.write;
-        let finish = match ending {
-            SendOutcome::NotRun(_) => return self.release(spending).await,
-            SendOutcome::Unknown(_) => {
-                Finish { state: RecordState::Unknown, result: None, keep: KEEP_UNKNOWN.max(settings.ttl) }
+    pub(crate) async fn finish(self, ledger: &Ledger, outcome: AttemptOutcome<'_>, quota: usize) {
+        let (state, result) = match outcome {
+            AttemptOutcome::Done(reply) => (RecordState::Done, self.storable(ledger, reply, quota).await),
+            AttemptOutcome::SentToUrl(reply) => (RecordState::Waiting, self.storable(ledger, reply, quota).await),
+            AttemptOutcome::Asked { question, was_confirmed } => {
+                let reply = stored::question(question.clone(), was_confirmed);
+                (RecordState::Waiting, self.storable(ledger, &reply, quota).await)
             }
-            SendOutcome::Reply(reply) if reply.wants_input(self.write.revision) => {
-                Finish { state: RecordState::Waiting, result: self.keepable(reply, quota).await, keep: settings.ttl }
-            }
-            SendOutcome::Reply(reply) if reply.is_error() && settings.on_tool_error == OnToolError::Release => {
-                return self.release(spending).await;
-            }
-            SendOutcome::Reply(reply) => {
-                Finish { state: RecordState::Done, result: self.keepable(reply, quota).await, keep: settings.ttl }
-            }
+            AttemptOutcome::Unknown => (RecordState::Unknown, None),
         };
-        ledger.finish(key.id.clone(), self.token, finish).await;
+        let settings = &self.key.settings;
+        let keep = if state == RecordState::Unknown { keep_unknown_for(settings) } else { settings.ttl };
+        ledger.finish(self.key.id, self.token, Finish { state, result, keep }).await;
     }
 
-    async fn keepable(&self, reply: &Reply, quota: usize) -> Option<String> {
+    /// The reply as the record stores it, or `None` if it is too large or past the caller's quota.
+    async fn storable(&self, ledger: &Ledger, reply: &Reply, quota: usize) -> Option<String> {
         if matches!(reply, Reply::Result(result) if result.size() > MAX_RESULT) {
             return None;
         }
@@ -73,13 +92,16 @@ impl Attempt<'_> {
         if encoded.len() <= SMALL_RESULT {
             return Some(encoded);
         }
-        let Write { ledger, settings, origin, .. } = self.write;
-        let counter = Counter::own("results", origin.caller.clone());
-        let (token, amount, max) = (AttemptToken::fresh(), encoded.len() as f64, quota as f64);
-        let reservation = Reservation { counter, token, amount, max, per: settings.ttl };
+        let reservation = Reservation {
+            counter: Counter::own("results", self.caller.clone()),
+            token: AttemptToken::fresh(),
+            amount: encoded.len() as f64,
+            max: quota as f64,
+            per: self.key.settings.ttl,
+        };
         // An outage must not cost the result: it is what the gateway then keeps trying to store.
-        let over_quota =
-            ledger.counted(ledger.store.reserve(&reservation).await).is_ok_and(|it| it != ReserveResponse::Granted);
-        (!over_quota && encoded.len() <= MAX_RESULT + SMALL_RESULT).then_some(encoded)
+        let response = ledger.counted(ledger.store.reserve(&reservation).await);
+        let is_over_quota = response.is_ok_and(|response| response != ReserveResponse::Granted);
+        (!is_over_quota && encoded.len() <= MAX_RESULT + SMALL_RESULT).then_some(encoded)
     }
 }

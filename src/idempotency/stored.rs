@@ -1,6 +1,6 @@
 //! A reply as a record keeps it, and as a retry gets it.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::clock::rfc3339;
 use crate::json;
@@ -8,6 +8,18 @@ use crate::json::RawObject;
 use crate::mcp::{
     Message, Reply, result, {self},
 };
+
+/// A member that the gateway adds to a stored request for input, if a person had confirmed the call.
+pub(super) const CONFIRMED: &str = "toolgate/confirmed";
+
+/// A server's request for input, as it is stored. The server cannot set the mark itself.
+pub(super) fn question(mut question: RawObject, was_confirmed: bool) -> Reply {
+    question.remove(CONFIRMED);
+    if was_confirmed {
+        question.set(CONFIRMED, true);
+    }
+    Reply::Result(question)
+}
 
 /// A JSON-RPC response without an id.
 pub(crate) fn encode(reply: &Reply) -> Option<String> {
@@ -41,8 +53,6 @@ pub(crate) fn replay(reply: Reply, first_ran: u64) -> Reply {
     let mut content = replayed.items("content").unwrap_or_default();
     content.push(result::text_block(&note));
     replayed.set_items("content", &content);
-    let mut meta = json::into_object(replayed.get("_meta").unwrap_or(Value::Null));
-    meta.insert("toolgate/replayed".to_owned(), true.into());
-    replayed.set("_meta", meta);
+    replayed.set_within("_meta", "toolgate/replayed", true);
     Reply::Result(replayed)
 }

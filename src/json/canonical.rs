@@ -9,14 +9,9 @@ use super::strict;
 use crate::crypto::digest::{Digest, Hasher};
 
 pub(crate) fn digest<'a>(members: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Digest {
-    hasher(members).finish()
-}
-
-/// For a digest that may never be needed.
-pub(crate) fn hasher<'a>(members: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Hasher {
     let mut hasher = Hasher::new();
     object(&mut hasher, members.into_iter().collect());
-    hasher
+    hasher.finish()
 }
 
 fn object(hasher: &mut Hasher, mut members: Vec<(&String, &Value)>) {
@@ -49,7 +44,7 @@ mod tests {
     use super::*;
 
     fn of(text: &str) -> Digest {
-        digest(&strict::into_object(strict::parse(text.as_bytes()).unwrap()))
+        digest(&crate::json::into_object(strict::parse(text.as_bytes()).unwrap()))
     }
 
     #[test]

@@ -2,14 +2,16 @@
 
 pub(crate) mod canonical;
 pub(crate) mod lookalike;
-pub(crate) mod lookup;
+mod object;
+mod parsed;
 mod raw;
 pub(crate) mod schema;
 mod strict;
 
-pub(crate) use self::lookup::Lookup;
+pub(crate) use self::object::{Lookup, into_object, object_at};
+pub(crate) use self::parsed::ParsedObject;
 pub(crate) use self::raw::{Members, RawObject};
 pub(crate) use self::strict::{
-    Fields, Key, MAX_DEPTH, Object, Rounded, SCALARS, integer, into_object, object_at, parse, parse_fields,
-    parse_rounding, weight,
+    Key, MAX_DEPTH, Object, Rounded, SCALARS, StrictReader, integer, parse, parse_rounding, weight,
+    write_keeping_digits,
 };

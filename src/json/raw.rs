@@ -66,8 +66,22 @@ impl RawObject {
         Some(items.into_iter().map(|item| array.slice_ref(item.get().as_bytes())).collect())
     }
 
+    /// A copy with only those of the named members that are not null.
+    pub(crate) fn non_null(&self, keys: &[&str]) -> Self {
+        let kept = self.members.iter().filter(|(key, value)| keys.contains(&key.as_str()) && value != "null");
+        Self { members: kept.cloned().collect() }
+    }
+
     pub(crate) fn set(&mut self, key: &str, value: impl Into<Value>) {
         self.set_raw(key, value.into().to_string().into());
+    }
+
+    /// Sets a string, unless the member already is that string without any escape.
+    pub(crate) fn set_text(&mut self, key: &str, text: &str) {
+        let unquoted = self.raw(key).and_then(|old| old.strip_prefix(b"\"")?.strip_suffix(b"\""));
+        if unquoted != Some(text.as_bytes()) || text.contains('\\') {
+            self.set(key, text);
+        }
     }
 
     pub(crate) fn set_items(&mut self, key: &str, items: &[Bytes]) {

@@ -1,79 +1,99 @@
 //! Budgets: reserved before a call is sent, and given back only if it did not run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Breach, Cause, Monitored};
-use crate::policy::{Budget, Facts};
-use crate::store::{AttemptToken, Counter, Ledger, Reservation, ReserveResponse};
+use super::breach::{Breach, Cause, Monitored};
+use super::reservations::{Reservations, counter};
+use crate::names::UpstreamName;
+use crate::policy::{Budget, Facts, TargetPolicy};
+use crate::store::{Counter, Ledger, ReserveResponse};
 
-/// What one call costs one budget.
-pub(crate) struct Charge<'a> {
-    pub budget: &'a Budget,
-    pub counter: Counter,
-    pub amount: f64,
+/// What one call costs each budget that applies to it.
+pub(crate) struct Charges(Vec<Charge>);
+
+struct Charge {
+    budget: Arc<Budget>,
+    counter: Counter,
+    amount: f64,
 }
 
-/// Proof that every budget has room for a call. Dropped, the amounts stay spent.
+/// Proof that every budget has room for a call. Only [`Charges::reserve`] makes one.
 #[must_use]
-#[derive(Default)]
-pub(crate) struct Spending(Vec<(Counter, AttemptToken)>);
+pub(crate) struct WithinBudget(());
 
-impl<'a> Charge<'a> {
-    pub(crate) fn all(
-        budgets: &'a [Arc<Budget>],
-        upstream: &str,
+impl Charges {
+    /// Fails where a budget's `by` or `sum` cannot be evaluated.
+    pub(crate) fn of<'a>(
+        policy: &'a TargetPolicy,
+        upstream: &UpstreamName,
         facts: Facts,
         monitored: &mut Monitored,
-    ) -> Result<Vec<Self>, Breach<'a>> {
-        let applying = budgets.iter().filter(|budget| budget.limit.applies_to(facts.caller));
-        let charges = applying.map(|budget| {
-            let counter = budget.limit.holder(facts).map(|holder| budget.limit.counter(upstream, holder));
-            let charge = counter.and_then(|counter| Ok(Self { budget, counter, amount: budget.amount(facts)? }));
-            budget.limit.enforce(charge.map_err(Cause::EvalError), monitored)
-        });
-        charges.filter_map(Result::transpose).collect()
+    ) -> Result<Self, Breach<'a>> {
+        let mut charges = Vec::new();
+        for budget in policy.budgets.iter().filter(|budget| budget.limit.applies(facts)) {
+            match Charge::new(budget, upstream, facts) {
+                Ok(charge) => charges.push(charge),
+                Err(cause) => Breach::enforce(&budget.limit, Cause::EvalError(cause), monitored)?,
+            }
+        }
+        Ok(Self(charges))
+    }
+
+    pub(crate) fn budget_ids(&self) -> Vec<String> {
+        self.0.iter().map(|charge| charge.budget.limit.id.clone()).collect()
+    }
+
+    /// The shortest `per` among the budgets.
+    pub(crate) fn shortest_period(&self) -> Option<Duration> {
+        self.0.iter().map(|charge| charge.budget.limit.per).min()
+    }
+
+    /// Charges each budget, except those in `prepaid`, which an earlier round of the same call paid. What was
+    /// reserved is added to `reservations`, also when a later budget has no room.
+    pub(crate) async fn reserve(
+        &self,
+        ledger: &Ledger,
+        prepaid: &[String],
+        reservations: &mut Reservations,
+        monitored: &mut Monitored,
+    ) -> Result<WithinBudget, Breach<'_>> {
+        for charge in self.0.iter().filter(|charge| !prepaid.contains(&charge.budget.limit.id)) {
+            let Budget { limit, max, .. } = &*charge.budget;
+            let reserving = reservations.reserve(ledger, charge.counter.clone(), charge.amount, *max, limit.per);
+            let cause = match Box::pin(reserving).await {
+                Ok(ReserveResponse::Granted) => continue,
+                Ok(ReserveResponse::Exceeded { spent }) => charge.exceeding(spent),
+                // Only a repeat of a reservation that did not fit finds its own token spent.
+                Ok(ReserveResponse::Spent) => charge.exceeding(*max),
+                Err(_) if limit.monitor => continue,
+                Err(error) => Cause::Store(error),
+            };
+            Breach::enforce(limit, cause, monitored)?;
+        }
+        Ok(WithinBudget(()))
+    }
+
+    /// What [`Self::reserve`] would find if each budget had counted what `spent` gives for its id. Nothing is reserved.
+    pub(crate) fn would_fit(&self, spent: impl Fn(&str) -> f64, monitored: &mut Monitored) -> Result<(), Breach<'_>> {
+        for charge in &self.0 {
+            let spent = spent(&charge.budget.limit.id);
+            if spent + charge.amount > charge.budget.max {
+                Breach::enforce(&charge.budget.limit, charge.exceeding(spent), monitored)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Charge {
+    fn new(budget: &Arc<Budget>, upstream: &UpstreamName, facts: Facts) -> Result<Self, String> {
+        let counter = counter(upstream, &budget.limit, budget.limit.holder(facts)?);
+        Ok(Self { budget: budget.clone(), counter, amount: budget.amount(facts)? })
     }
 
     /// Why the charge does not fit on top of `spent`.
-    pub(crate) fn exceeding(&self, spent: f64) -> Cause {
+    fn exceeding(&self, spent: f64) -> Cause {
         Cause::Budget { left: (self.budget.max - spent).max(0.0), amount: self.amount }
-    }
-}
-
-/// All or nothing.
-pub(crate) async fn reserve<'a>(
-    ledger: &Ledger,
-    charges: &[Charge<'a>],
-    monitored: &mut Monitored,
-) -> Result<Spending, Breach<'a>> {
-    let mut spending = Spending::default();
-    for charge in charges {
-        let Charge { budget, ref counter, amount } = *charge;
-        let (counter, token) = (counter.clone(), AttemptToken::fresh());
-        let reservation = Reservation { counter, token, amount, max: budget.max, per: budget.limit.per };
-        let (held, verdict) = match ledger.counted(ledger.store.reserve(&reservation).await) {
-            Ok(ReserveResponse::Granted) => (true, Ok(())),
-            Ok(ReserveResponse::Exceeded { spent }) => (false, Err(charge.exceeding(spent))),
-            // Only a repeat of a reservation that did not fit finds its own token spent.
-            Ok(ReserveResponse::Spent) => (false, Err(charge.exceeding(budget.max))),
-            Err(error) if budget.limit.monitor => (error.sent, Ok(())),
-            Err(error) => (error.sent, Err(Cause::Store(error))),
-        };
-        if held {
-            spending.0.push((reservation.counter, reservation.token));
-        }
-        if let Err(breach) = budget.limit.enforce(verdict, monitored) {
-            spending.give_back(ledger).await;
-            return Err(breach);
-        }
-    }
-    Ok(spending)
-}
-
-impl Spending {
-    pub(crate) async fn give_back(self, ledger: &Ledger) {
-        for (counter, token) in self.0 {
-            ledger.give_back(counter, token).await;
-        }
     }
 }

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Value, json};
 
-use super::{Request, Revision, RpcError, meta};
+use super::{Method, Request, Revision, RpcError, meta};
 use crate::json;
 use crate::json::Object;
 
@@ -22,8 +22,10 @@ pub(crate) type Headers = Vec<(HeaderName, HeaderValue)>;
 /// The revision that a request declares. One without a declaration is from before there was one.
 pub(crate) fn revision(headers: &HeaderMap, request: Option<&Request>) -> Result<Revision, RpcError> {
     let header = single(headers, &PROTOCOL_VERSION)?;
-    let in_body = request.and_then(|request| request.meta(meta::PROTOCOL_VERSION));
-    if in_body.is_some_and(|declared| declared.as_str().is_none() || declared.as_str() != header) {
+    let body_meta = request.map(|request| &request.params.meta);
+    let in_body = body_meta.filter(|body_meta| body_meta.raw(meta::PROTOCOL_VERSION).is_some());
+    if in_body.is_some_and(|body_meta| header.is_none() || body_meta.text(meta::PROTOCOL_VERSION).as_deref() != header)
+    {
         return Err(mismatch(&PROTOCOL_VERSION));
     }
     let Some(header) = header else { return Ok(Revision::V2025_03_26) };
@@ -36,7 +38,8 @@ pub(crate) fn revision(headers: &HeaderMap, request: Option<&Request>) -> Result
         None => return Err(unsupported(header)),
     };
     let Some(request) = request else { return Ok(revision) };
-    let has_capabilities = request.meta(meta::CLIENT_CAPABILITIES).is_some_and(Value::is_object);
+    let has_capabilities =
+        request.params.meta.raw(meta::CLIENT_CAPABILITIES).is_some_and(|declared| declared.starts_with(b"{"));
     match (revision.is_stateless(), in_body.is_some()) {
         (true, true) if has_capabilities => Ok(revision),
         (true, _) => Err(RpcError::invalid_params(format!(
@@ -54,8 +57,8 @@ pub(crate) fn revision(headers: &HeaderMap, request: Option<&Request>) -> Result
 pub(crate) fn check_mirrors(headers: &HeaderMap, request: &Request, revision: Revision) -> Result<(), RpcError> {
     let required = revision.is_stateless();
     check(headers, &METHOD, Some(&request.method), required)?;
-    match request.name() {
-        Some(name) => check(headers, &NAME, Some(name), required),
+    match Method::parse(&request.method).and_then(|method| request.params.name(method)) {
+        Some(name) => check(headers, &NAME, Some(&name), required),
         None => Ok(()),
     }
 }
@@ -67,15 +70,41 @@ pub(crate) struct ParamHeader {
     pub path: Vec<String>,
 }
 
-impl ParamHeader {
-    pub(crate) fn check(&self, headers: &HeaderMap, arguments: &Object, revision: Revision) -> Result<(), RpcError> {
-        if let (Some(Value::Number(number)), Some(header)) = (self.find(arguments), single(headers, &self.name)?)
-            && let Ok(sent) = header.parse::<serde_json::Number>()
-            && json::integer(&sent).is_some_and(|sent| Some(sent) == json::integer(number))
-        {
-            return Ok(());
+/// The copies of arguments that a client sent beside its request, in `Mcp-Param-*` headers. Which arguments must
+/// have one is known only once the tool's schema is.
+#[derive(Clone, Default)]
+pub(crate) struct ParamCopies {
+    headers: HeaderMap,
+    are_required: bool,
+}
+
+impl ParamCopies {
+    pub(crate) fn new(headers: &HeaderMap, revision: Revision) -> Self {
+        let copies = headers.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
+        let mut headers = HeaderMap::new();
+        for (name, value) in copies {
+            headers.append(name, value.clone());
         }
-        check(headers, &self.name, self.text(arguments).as_deref(), revision.is_stateless())
+        Self { headers, are_required: revision.is_stateless() }
+    }
+
+    /// Refuses a copy that differs from its argument, or is missing though the client's revision requires it.
+    pub(crate) fn check(&self, wanted: &[ParamHeader], arguments: &Object) -> Result<(), RpcError> {
+        for param in wanted {
+            if !param.has_same_integer(&self.headers, arguments)? {
+                check(&self.headers, &param.name, param.text(arguments).as_deref(), self.are_required)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ParamHeader {
+    /// Integers are compared by value, so that `42.0` matches `42`.
+    fn has_same_integer(&self, headers: &HeaderMap, arguments: &Object) -> Result<bool, RpcError> {
+        let in_header = single(headers, &self.name)?.and_then(|text| json::integer(&text.parse().ok()?));
+        let in_body = self.find(arguments).and_then(Value::as_number).and_then(json::integer);
+        Ok(in_header.is_some() && in_header == in_body)
     }
 
     pub(crate) fn header(&self, arguments: &Object) -> Option<(HeaderName, HeaderValue)> {

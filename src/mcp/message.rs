@@ -7,7 +7,6 @@ use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::revision::Revision;
 use crate::json::{self, Key, Members, RawObject, Rounded};
 
 /// A message from a server. Parameters, results and error data stay bytes, so their numbers keep their digits.
@@ -94,14 +93,6 @@ impl Reply {
         match self {
             Self::Result(result) => result.raw("isError").is_some_and(|flag| flag == "true"),
             Self::Error(_) => true,
-        }
-    }
-
-    /// Whether the server needs input from the client before it can finish the request.
-    pub(crate) fn wants_input(&self, revision: Revision) -> bool {
-        match self {
-            Self::Result(result) => result.text("resultType").is_some_and(|kind| kind == "input_required"),
-            Self::Error(error) => error.code == RpcError::URL_ELICITATION_REQUIRED && revision == Revision::V2025_11_25,
         }
     }
 }

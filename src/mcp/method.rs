@@ -88,6 +88,10 @@ impl Method {
         matches!(self, ListTools | ListResources | ListTemplates | ListPrompts)
     }
 
+    pub(crate) fn takes_arguments(self) -> bool {
+        matches!(self, CallTool | GetPrompt)
+    }
+
     pub(crate) fn is_cacheable(self) -> bool {
         matches!(self, Discover | ListTools | ListResources | ListTemplates | ReadResource | ListPrompts)
     }

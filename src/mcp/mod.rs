@@ -14,7 +14,7 @@ pub(crate) mod sse;
 pub(crate) use self::encode::{encode_notification, encode_request, encode_response, response_parts, write_json};
 pub(crate) use self::message::{Message, Reply, RpcError};
 pub(crate) use self::method::Method;
-pub(crate) use self::request::{ClientMessage, Request};
+pub(crate) use self::request::{ClientMessage, Params, Request};
 pub(crate) use self::revision::Revision;
 
 /// Keys of `_meta` that the protocol defines.
@@ -26,11 +26,6 @@ pub(crate) mod meta {
     pub(crate) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
     pub(crate) const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
     pub(crate) const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
-
-    /// The `_meta` of `params`, made if it is missing.
-    pub(crate) fn of(params: &mut crate::json::Object) -> &mut crate::json::Object {
-        crate::json::object_at(params, "_meta")
-    }
 }
 
 /// The rank of a log level, from `debug` upwards.

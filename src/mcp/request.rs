@@ -1,25 +1,38 @@
 //! What a client posts: exactly one JSON-RPC message, with nothing ambiguous in it.
+//!
+//! Every byte is read strictly, but only `arguments` becomes a tree. The rest is kept as the text that it came as.
 
+use bytes::Bytes;
+use serde::de::{DeserializeSeed, Error};
 use serde_json::Value;
 
-use super::{Method, Reply, RpcError, meta};
-use crate::json::{
-    Fields, Lookup, Object, lookalike, {self},
-};
+use super::message::{Reply, RpcError};
+use super::meta;
+use super::method::Method;
+use crate::json::{self, Members, ParsedObject, RawObject, StrictReader, lookalike};
 use crate::text::quoted;
 
-#[derive(Debug)]
 pub(crate) enum ClientMessage {
     Request(Request),
-    Notification { method: String, params: Object },
+    Notification { method: String, params: RawObject },
     Response { id: Value, reply: Reply },
 }
 
-#[derive(Debug)]
 pub(crate) struct Request {
     pub id: Value,
+    /// As the client spelled it.
     pub method: String,
-    pub params: Object,
+    pub params: Params,
+}
+
+/// A request's `params`, taken apart.
+#[derive(Clone, Default)]
+pub(crate) struct Params {
+    /// Empty if there are none. Any `arguments` that are not an object are among [`Self::others`].
+    pub arguments: ParsedObject,
+    /// The members of `_meta`.
+    pub meta: RawObject,
+    pub others: RawObject,
 }
 
 /// A message that was refused, with its id where that could be read.
@@ -51,110 +64,177 @@ const PARAMS_KEYS: &[&str] = &[
     "clientInfo",
     "requestId",
 ];
-const NESTED_KEYS: &[(&str, &[&str])] = &[
-    (
-        "_meta",
-        &[
-            meta::PROGRESS_TOKEN,
-            meta::PROTOCOL_VERSION,
-            meta::CLIENT_CAPABILITIES,
-            meta::CLIENT_INFO,
-            meta::LOG_LEVEL,
-            meta::RELATED_TASK,
-        ],
-    ),
-    ("ref", &["type", "name", "uri"]),
-    ("argument", &["name", "value"]),
-    ("context", &["arguments"]),
+const META_KEYS: &[&str] = &[
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_CAPABILITIES,
+    meta::CLIENT_INFO,
+    meta::PROGRESS_TOKEN,
+    meta::LOG_LEVEL,
+    meta::RELATED_TASK,
 ];
+const NESTED_KEYS: &[(&str, &[&str])] =
+    &[("ref", &["type", "name", "uri"]), ("argument", &["name", "value"]), ("context", &["arguments"])];
 
 impl ClientMessage {
-    pub(crate) fn parse(body: &[u8]) -> Result<Self, Malformed> {
-        let anonymous = |error| Malformed { id: None, error: Box::new(error) };
-        let envelope = json::parse_fields(body, ENVELOPE_KEYS).map_err(|error| {
-            anonymous(RpcError::new(RpcError::PARSE, format!("The body is not acceptable JSON: {error}.")))
-        })?;
-        let Some(envelope) = envelope else {
-            return Err(anonymous(invalid("The body must be one JSON-RPC message. Batches are not accepted.")));
-        };
-        let [_, id, ..] = &envelope.known;
+    pub(crate) fn parse(body: &Bytes) -> Result<Self, Malformed> {
+        let without_id = |error| Malformed { id: None, error: Box::new(error) };
+        let envelope = Envelope::read(body).map_err(|error| without_id(explain_unreadable(body, error)))?;
+        let id = envelope.id.clone();
         if id.as_ref().is_some_and(|id| !id.is_string() && !id.is_i64() && !id.is_u64()) {
-            return Err(anonymous(invalid("The id must be a string or an integer.")));
+            return Err(without_id(invalid("The id must be a string or an integer.")));
         }
-        let id = id.clone();
-        Self::classify(envelope).map_err(|error| Malformed { id, error: Box::new(error) })
+        envelope.classify().map_err(|error| Malformed { id, error: Box::new(error) })
+    }
+}
+
+impl Params {
+    /// The tool, prompt or resource that a request with this method is about.
+    pub(crate) fn name(&self, method: Method) -> Option<std::borrow::Cow<'_, str>> {
+        self.others.text(method.name_key()?)
+    }
+}
+
+/// The members of a message, once all of it is known to be acceptable JSON.
+#[derive(Default)]
+struct Envelope {
+    id: Option<Value>,
+    /// All members but `id`, and but `params` if that is an object.
+    members: RawObject,
+    params: Params,
+}
+
+impl Envelope {
+    fn read(body: &Bytes) -> Result<Self, serde_json::Error> {
+        let text = simdutf8::basic::from_utf8(body).map_err(serde_json::Error::custom)?;
+        let mut deserializer = serde_json::Deserializer::from_str(text);
+        let mut members = Members(body).deserialize(&mut deserializer)?;
+        deserializer.end()?;
+
+        let reader = StrictReader::default();
+        let id = members.remove("id").map(|id| reader.read(&id, 1)).transpose()?;
+        let mut others = take_object(&mut members, "params")?;
+        let meta = take_object(&mut others, "_meta")?;
+        let arguments = match remove_if_object(&mut others, "arguments") {
+            Some(source) => ParsedObject::new(json::into_object(reader.read(&source, 2)?), source),
+            None => ParsedObject::default(),
+        };
+        for (object, depth) in [(&members, 1), (&others, 2), (&meta, 3)] {
+            for (_, value) in object.iter() {
+                reader.check(value, depth)?;
+            }
+        }
+        Ok(Self { id, members, params: Params { arguments, meta, others } })
     }
 
-    fn classify(envelope: Fields<6>) -> Result<Self, RpcError> {
-        unambiguous(&envelope.others, &ENVELOPE_KEYS)?;
-        let [version, id, method, given, result, error] = envelope.known;
-        if version.is_none_or(|version| version != "2.0") {
+    fn classify(self) -> Result<ClientMessage, RpcError> {
+        let Self { id, members, mut params } = self;
+        unambiguous(&members, &ENVELOPE_KEYS)?;
+        if members.text("jsonrpc").is_none_or(|version| version != "2.0") {
             return Err(invalid("`jsonrpc` must be \"2.0\"."));
         }
-        let params = params(given)?;
-        match (id, method, result, error) {
-            (Some(id), Some(Value::String(method)), None, None) => Ok(Self::Request(Request { id, method, params })),
-            (None, Some(Value::String(method)), None, None) => match method.starts_with("notifications/") {
-                true => Ok(Self::Notification { method, params }),
-                false => Err(invalid(format!("{} is a request and needs an id.", quoted(&method)))),
-            },
-            (Some(id), None, Some(Value::Object(result)), None) => {
-                Ok(Self::Response { id, reply: Reply::Result(result.into()) })
+        if members.raw("params").is_some_and(|params| params != "null") {
+            return Err(invalid("`params` must be an object."));
+        }
+        check_params(&mut params)?;
+
+        let method = members.raw("method").map(|_| members.text("method"));
+        match (id, method, members.raw("result"), members.raw("error")) {
+            (Some(id), Some(Some(method)), None, None) => {
+                Ok(ClientMessage::Request(Request { id, method: method.into_owned(), params }))
             }
-            (Some(id), None, None, Some(error)) => match RpcError::parse(&error.to_string().into()) {
-                Some(error) => Ok(Self::Response { id, reply: Reply::Error(error) }),
-                None => Err(invalid("`error` needs an integer `code`.")),
-            },
+            (None, Some(Some(method)), None, None) if method.starts_with("notifications/") => {
+                Ok(ClientMessage::Notification { method: method.into_owned(), params: params.others })
+            }
+            (None, Some(Some(method)), None, None) => {
+                Err(invalid(format!("{} is a request and needs an id.", quoted(&method))))
+            }
+            (Some(id), None, Some(result), None) => {
+                let result = RawObject::parse(result).map_err(|_| invalid("`result` must be an object."))?;
+                Ok(ClientMessage::Response { id, reply: Reply::Result(result) })
+            }
+            (Some(id), None, None, Some(error)) => {
+                let error = RpcError::parse(error).ok_or_else(|| invalid("`error` needs an integer `code`."))?;
+                Ok(ClientMessage::Response { id, reply: Reply::Error(error) })
+            }
             _ => Err(invalid("The message is neither a request, a notification nor a response.")),
         }
     }
 }
 
-impl Request {
-    pub(crate) fn meta(&self, key: &str) -> Option<&Value> {
-        self.params.member("_meta")?.member(key)
-    }
-
-    /// The tool, prompt or resource that the request is about.
-    pub(crate) fn name(&self) -> Option<&str> {
-        self.params.member(Method::parse(&self.method)?.name_key()?)?.as_str()
-    }
-
-    /// Takes `arguments`, and leaves null in their place. None at all are an empty object.
-    pub(crate) fn take_arguments(&mut self) -> Result<Object, RpcError> {
-        match self.params.member_mut("arguments").map(Value::take) {
-            None | Some(Value::Null) => Ok(Object::new()),
-            Some(Value::Object(arguments)) => Ok(arguments),
-            Some(_) => Err(RpcError::invalid_params("`arguments` must be an object.")),
-        }
-    }
+fn remove_if_object(parent: &mut RawObject, key: &str) -> Option<Bytes> {
+    if parent.raw(key)?.starts_with(b"{") { parent.remove(key) } else { None }
 }
 
-fn params(params: Option<Value>) -> Result<Object, RpcError> {
-    let mut params = match params {
-        None | Some(Value::Null) => return Ok(Object::new()),
-        Some(Value::Object(params)) => params,
-        Some(_) => return Err(invalid("`params` must be an object.")),
+/// Takes the member out if it is an object. The object is empty if it is anything else, or missing.
+fn take_object(parent: &mut RawObject, key: &str) -> Result<RawObject, serde_json::Error> {
+    remove_if_object(parent, key).map_or_else(|| Ok(RawObject::default()), |text| RawObject::parse(&text))
+}
+
+/// Reads the body once more and as a whole, so that the error gives a position in the body and not in a piece of it.
+fn explain_unreadable(body: &Bytes, error: serde_json::Error) -> RpcError {
+    let error = match json::parse(body) {
+        Ok(Value::Object(_)) => error,
+        Ok(_) => return invalid("The body must be one JSON-RPC message. Batches are not accepted."),
+        Err(error) => error,
     };
-    unambiguous(&params, PARAMS_KEYS)?;
-    for (key, known) in NESTED_KEYS {
-        match params.member(key) {
-            None => {}
-            Some(Value::Null) => drop(params.shift_remove(*key)),
-            Some(Value::Object(nested)) => unambiguous(nested, known)?,
-            Some(_) => return Err(invalid(format!("`{key}` must be an object."))),
-        }
-    }
-    Ok(params)
+    RpcError::new(RpcError::PARSE, format!("The body is not acceptable JSON: {error}."))
 }
 
-fn unambiguous(object: &Object, known: &[&str]) -> Result<(), RpcError> {
-    object.keys().try_for_each(|key| match lookalike::find(key, known.iter().copied()) {
-        Some(name) => Err(invalid(format!("The key {} could be mistaken for `{name}`.", quoted(key)))),
-        None => Ok(()),
-    })
+/// Refuses what could be misread, and drops the objects that are null.
+fn check_params(params: &mut Params) -> Result<(), RpcError> {
+    let others = &mut params.others;
+    unambiguous(others, PARAMS_KEYS)?;
+    unambiguous(&params.meta, META_KEYS)?;
+    if others.raw("arguments").is_some_and(|arguments| arguments == "null") {
+        others.remove("arguments");
+    }
+    for (key, known) in NESTED_KEYS.iter().chain([&("_meta", META_KEYS)]) {
+        let Some(nested) = others.raw(key) else { continue };
+        if nested == "null" {
+            others.remove(key);
+        } else {
+            let nested = RawObject::parse(nested).map_err(|_| invalid(format!("`{key}` must be an object.")))?;
+            unambiguous(&nested, known)?;
+        }
+    }
+    Ok(())
+}
+
+fn unambiguous(object: &RawObject, known: &[&str]) -> Result<(), RpcError> {
+    for (key, _) in object.iter() {
+        if let Some(name) = lookalike::find(key, known.iter().copied()) {
+            return Err(invalid(format!("The key {} could be mistaken for `{name}`.", quoted(key))));
+        }
+    }
+    Ok(())
 }
 
 fn invalid(message: impl Into<String>) -> RpcError {
     RpcError::new(RpcError::INVALID_REQUEST, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CALL: &str = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","x":["\u00e9",{"a":1,"b":2}],
+        "params":{"name":"a","nbme":1e308,"arguments":{"a":[1.5,{"c":1,"d":"\ud83d\ude00"}]},"_meta":{"e":{},"f":0}}}"#;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 20_000, ..crate::testing::seeded() })]
+
+        #[test]
+        fn a_message_read_in_pieces_is_refused_exactly_when_the_whole_is(at in 0..CALL.len(), byte in 0x20..0x7f_u8) {
+            let mut body = CALL.as_bytes().to_vec();
+            body[at] = byte;
+            let whole = json::parse(&body);
+            let pieces = Envelope::read(&body.into());
+            prop_assert_eq!(pieces.is_ok(), whole.is_ok());
+            if let (Ok(envelope), Ok(whole)) = (pieces, whole) && whole["params"]["arguments"].is_object() {
+                prop_assert_eq!(envelope.params.arguments.value(), &whole["params"]["arguments"]);
+            }
+        }
+    }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Workbench;
 use crate::caller::Caller;
 use crate::policy::spec::{Confirmation, ToolEffect};
-use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Rules, Subject, Visibility};
+use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Rules, TargetKind, Visibility};
 
 impl Workbench {
     /// A row for each allow of each tool, prompt pattern and resource pattern, and one for what nobody
@@ -15,13 +15,14 @@ impl Workbench {
         if !self.is_pinned(upstream) {
             tools.extend(named(policy, "tools"));
         }
-        let subjects = (tools.into_iter().map(|name| ("tool", name, Subject::Tool(name))))
-            .chain(named(policy, "prompts").into_iter().map(|name| ("prompt", name, Subject::Prompt(name))))
-            .chain(named(policy, "resources").into_iter().map(|uri| ("resource", uri, Subject::Resource(uri))));
+        let subjects = (tools.into_iter().map(|name| ("tool", name, TargetKind::Tool)))
+            .chain(named(policy, "prompts").into_iter().map(|name| ("prompt", name, TargetKind::Prompt)))
+            .chain(named(policy, "resources").into_iter().map(|uri| ("resource", uri, TargetKind::Resource)));
         let mut rows = Vec::new();
         for (kind, name, subject) in subjects {
-            let rules = policy.rules_for(subject);
-            if caller.is_some_and(|caller| matches!(rules.listing(Facts::new(caller, name)), Visibility::Hidden(_))) {
+            let rules = policy.rules_for(subject, name);
+            if caller.is_some_and(|caller| matches!(rules.visibility(Facts::new(caller, name)), Visibility::Hidden(_)))
+            {
                 continue;
             }
             let effect = match policy.tool(name).settings.effect {

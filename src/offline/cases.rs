@@ -139,7 +139,7 @@ impl Workbench {
         }
         Ok(Trial {
             upstream: upstream.to_owned(),
-            caller: case.caller.clone().into_caller(&self.config),
+            caller: case.caller.clone().into_caller(&self.config).into(),
             kind,
             name: name.clone(),
             arguments: case.arguments.clone(),

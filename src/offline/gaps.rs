@@ -16,7 +16,7 @@ pub(super) struct Gaps {
 
 /// The rules in three-valued logic: one that needs what the log lacks matters only if it could tip the result.
 pub(super) fn by_rules(policy: &Policy, trial: &Trial, gaps: &Gaps) -> Result<(bool, String), String> {
-    let rules = policy.rules_for(trial.subject());
+    let rules = policy.rules_for(trial.kind, &trial.name);
     let (mut certain, mut open) = (Vec::new(), Vec::new());
     for rule in rules.iter().filter(|rule| !rule.monitor) {
         let finding = rule.judge(trial.facts(Some(&trial.arguments)));

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::Workbench;
 use crate::catalog::Tool;
 use crate::policy::spec::Key;
-use crate::policy::{ArgumentUse, Effect, Expression, Names, Policy, Rule, TargetPolicy, ToolEntry};
+use crate::policy::{ArgumentUse, Effect, Expression, Limit, Names, Policy, Rule, TargetPolicy, ToolEntry};
 use crate::schema::ToolSignature;
 use crate::text::Pattern;
 use crate::yaml::{Location, Problems};
@@ -37,18 +37,18 @@ impl Workbench {
         let mut lint = Lint { problems };
         for (rule, scope) in rules {
             let at = rule.source.at();
-            let covered = lint.names(&rule.tools, &at.key(rule.effect.key()), &scope);
-            lint.expression(rule.when.as_ref(), &at.key("when"), if rule.names_only_tools() { &covered } else { &[] });
+            let covered = lint.names(&rule.targets.tools, &at.key(rule.effect.key()), &scope);
+            lint.expression(
+                rule.when.as_ref(),
+                &at.key("when"),
+                if rule.targets.names_only_tools() { &covered } else { &[] },
+            );
         }
         for (rate, scope) in self.scoped(&known, |policy| &policy.rate_limits) {
-            let covered = lint.names(&rate.limit.tools, &rate.limit.source.at(), &scope);
-            lint.expression(rate.limit.by(), &rate.limit.source.at().key("by"), &covered);
+            lint.limit(&rate.limit, None, &scope);
         }
         for (budget, scope) in self.scoped(&known, |policy| &policy.budgets) {
-            let at = budget.limit.source.at();
-            let covered = lint.names(&budget.limit.tools, &at, &scope);
-            lint.expression(budget.limit.by(), &at.key("by"), &covered);
-            lint.expression(Some(&budget.sum), &at.key("sum"), &covered);
+            lint.limit(&budget.limit, Some(&budget.sum), &scope);
         }
         for (entry, scope) in self.scoped(&known, |policy| &policy.entries) {
             scope.inspect(|tools| lint.entry(entry, tools));
@@ -61,7 +61,8 @@ impl Workbench {
 
     /// The lock file's tools, or else those that rules name exactly.
     pub(super) fn tool_names<'a>(&'a self, upstream: &str, policy: &'a Policy) -> BTreeSet<&'a str> {
-        let named = policy.rules.iter().flat_map(|rule| &rule.tools.listed).filter(|pattern| pattern.is_exact());
+        let named =
+            policy.rules.iter().flat_map(|rule| &rule.targets.tools.listed).filter(|pattern| pattern.is_exact());
         match self.pinned.get(upstream) {
             Some(tools) => tools.keys().map(String::as_str).collect(),
             None => named.map(Pattern::as_str).collect(),
@@ -101,6 +102,15 @@ impl Lint<'_> {
         }
         let listed = names.listed.iter().flat_map(|pattern| matching(pattern, tools));
         listed.filter(|known| names.contains(&known.tool.name)).collect()
+    }
+
+    fn limit(&mut self, limit: &Limit, sum: Option<&Expression>, scope: &Scope) {
+        let at = limit.source.at();
+        let covered = self.names(&limit.targets.tools, &at, scope);
+        let tools = if limit.targets.names_only_tools() { &covered[..] } else { &[] };
+        for (key, expression) in [("when", limit.when.as_ref()), ("by", limit.by()), ("sum", sum)] {
+            self.expression(expression, &at.key(key), tools);
+        }
     }
 
     fn no_such_tool(&mut self, problem: crate::yaml::Problem, pattern: &Pattern, tools: &[&Tools]) {
@@ -195,7 +205,7 @@ impl Lint<'_> {
                 self.problems.push(problem.help(help).warning());
             }
         }
-        for allow in policy.rules.iter().filter(|rule| rule.names_only_tools()) {
+        for allow in policy.rules.iter().filter(|rule| rule.targets.names_only_tools()) {
             if let Some(Some(deny)) = beaten.get(allow.id.as_str()) {
                 let message = format!("this allow grants nothing, because the deny `{}` always beats it", deny.id);
                 self.problems.push(allow.source.at().key("allow").key_error(message).warning());

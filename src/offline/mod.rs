@@ -1,4 +1,4 @@
-//! Policies without a running gateway. Every decision here is made by [`crate::gateway::checks`].
+//! Policies without a running gateway. Every decision here is made by [`crate::gateway::decide`].
 
 mod access;
 mod cases;
@@ -37,7 +37,7 @@ pub(crate) struct Workbench {
     pub config: Config,
     pub policies: Policies,
     /// The reviewed tools of each upstream that has a lock file.
-    pinned: HashMap<String, IndexMap<String, Tool>>,
+    pinned: HashMap<String, IndexMap<String, Arc<Tool>>>,
 }
 
 impl Workbench {
@@ -47,7 +47,8 @@ impl Workbench {
         let policies = Policies::load(&config, problems);
         let pinned = config.upstreams.keys().filter_map(|name| {
             let lock = problems.note(LockFile::read(&LockFile::path(&config, name)))??;
-            let tools = lock.definitions().filter_map(|(name, it)| Some((name.to_owned(), Tool::new(it.clone())?)));
+            let tools =
+                lock.definitions().filter_map(|(name, it)| Some((name.to_owned(), Arc::new(Tool::new(it.clone())?))));
             Some((name.clone(), tools.collect()))
         });
         Some(Self { pinned: pinned.collect(), config, policies })

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::error::Error;
 use crate::mcp::{Method, Revision, capabilities};
+use crate::policy::UpstreamAccess;
 use crate::upstream::{ChildProcesses, ClientProfile, Failure, FailureKind, Upstream, UpstreamSession};
 use crate::yaml::Problems;
 
@@ -66,7 +67,12 @@ async fn list(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> R
     let all_capabilities = json!({ "elicitation": { "form": {}, "url": {} }, "sampling": {}, "roots": {} });
     let offered = capabilities::of_client(Some(&all_capabilities), upstream.settings.client_features());
     let session = (!revision.is_stateless()).then(|| Arc::new(UpstreamSession::new()));
-    let peer = upstream.peer(caller, Arc::new(ClientProfile::new(revision, offered, None)), session);
+    let peer = upstream.peer(
+        &UpstreamAccess::for_operator(),
+        caller,
+        Arc::new(ClientProfile::new(revision, offered, None)),
+        session,
+    );
     let definitions = upstream.list(&peer, Method::ListTools, "tools").await;
     upstream.close(&peer).await;
     Ok(Catalog::new(&upstream.name, &definitions?))

@@ -110,7 +110,7 @@ impl Workbench {
         };
         let trial = Trial {
             upstream: line.upstream.clone(),
-            caller: person.into_caller(&self.config),
+            caller: person.into_caller(&self.config).into(),
             kind,
             name: name.clone(),
             arguments: line.arguments.unwrap_or_default(),

@@ -1,24 +1,31 @@
 //! One request, decided as the gateway would decide it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, FixedOffset};
+use futures_util::FutureExt;
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Workbench;
 use crate::caller::Caller;
+use crate::catalog::Tool;
+use crate::catalog::pins::LockFile;
+use crate::clearance::{Confirmed, PersonsAnswer};
 use crate::config::auth::API_KEY_ISSUER;
-use crate::config::{Config, Part};
-use crate::gateway::Code;
-use crate::gateway::checks::{
-    Verdict, {self},
-};
+use crate::config::{Config, Part, Template};
+use crate::gateway::{Code, Environment, Findings, Operation, RequestError, decide, messages};
+use crate::idempotency::META_KEY;
 use crate::json::Object;
-use crate::limits::{Cause, Monitored};
-use crate::policy::spec::Confirmation;
-use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Subject, TargetPolicy};
+use crate::limits::{Cause, CountRate, Monitored};
+use crate::mcp::{Method, Params};
+use crate::names::UpstreamName;
+pub(crate) use crate::policy::TargetKind as Kind;
+use crate::policy::{Authorized, Effect, Evaluation, Facts, Holder, Policy, RateLimit, Rule};
+use crate::redact::Redactor;
 use crate::schema::{CONFIRM, ToolSignature};
 
 /// A caller as a test or a command line describes it.
@@ -34,13 +41,6 @@ pub(crate) struct Person {
     pub claims: Object,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
-    Tool,
-    Prompt,
-    Resource,
-}
-
 /// What the person says when the call needs a confirmation.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -51,7 +51,7 @@ pub(crate) enum Answer {
 
 pub(crate) struct Trial {
     pub upstream: String,
-    pub caller: Caller,
+    pub caller: Arc<Caller>,
     pub kind: Kind,
     pub name: String,
     pub arguments: Object,
@@ -102,14 +102,6 @@ impl Trial {
         Facts { caller: &self.caller, name: &self.name, arguments, now: self.now }
     }
 
-    pub(super) fn subject(&self) -> Subject<'_> {
-        match self.kind {
-            Kind::Tool => Subject::Tool(&self.name),
-            Kind::Prompt => Subject::Prompt(&self.name),
-            Kind::Resource => Subject::Resource(&self.name),
-        }
-    }
-
     /// How each rule that covers the request comes out, and whether it takes effect.
     pub(crate) fn findings(&self, policy: &Policy, decision: &Decision) -> Vec<Value> {
         let facts = self.facts(Some(decision.arguments.as_ref().unwrap_or(&self.arguments)));
@@ -120,78 +112,118 @@ impl Trial {
                 "result": result(rule, &finding), "why": why(rule, &finding), "source": rule.source.at().origin(),
             })
         };
-        policy.rules_for(self.subject()).iter().map(|rule| describe(rule)).collect()
+        policy.rules_for(self.kind, &self.name).iter().map(|rule| describe(rule)).collect()
     }
 }
 
 impl Workbench {
     /// No idempotency key is needed, and no rate limit has been reached.
     pub(crate) fn decide(&self, policy: &Policy, trial: &Trial) -> Decision {
-        let mut decision = Decision::default();
-        let verdict = match trial.kind {
-            Kind::Tool => self.decide_call(&policy.tool(&trial.name), trial, &mut decision),
-            Kind::Prompt | Kind::Resource => {
-                let (rules, facts) = (policy.rules_for(trial.subject()), trial.facts(Some(&trial.arguments)));
-                checks::permit(&rules, facts, &mut decision.monitored).map(|permitted| permitted.rule().id.clone())
+        let mut findings = Findings::default();
+        let decided = self.decide_call(policy, trial, &mut findings).now_or_never().expect("nothing offline waits");
+        let arguments = findings.valid_arguments.filter(|_| trial.kind == Kind::Tool).map(|it| it.members().clone());
+        let decision = Decision { monitored: findings.monitored, arguments, ..Decision::default() };
+        match decided {
+            Ok(()) => Decision { outcome: "allow", rule: findings.rule, ..decision },
+            Err(RequestError::Refused(refusal)) => {
+                let outcome = refusal.code.as_str();
+                Decision { outcome, rule: refusal.rule, message: Some(refusal.message), hint: refusal.hint, ..decision }
             }
-        };
-        match verdict {
-            Ok(rule) => Decision { outcome: "allow", rule: Some(rule), ..decision },
-            Err(refusal) => {
-                let (outcome, message) = (refusal.code.as_str(), Some(refusal.message));
-                Decision { outcome, rule: refusal.rule, message, hint: refusal.hint, ..decision }
-            }
+            Err(error) => Decision { outcome: error.outcome(), ..decision },
         }
     }
 
-    fn decide_call(&self, policy: &TargetPolicy, trial: &Trial, decision: &mut Decision) -> Verdict<String> {
-        checks::authorize(&policy.rules, trial.facts(None))?;
-        let tool = self.pinned.get(&trial.upstream).map(|tools| tools.get(&trial.name).ok_or_else(checks::unpinned));
-        let server = tool.transpose()?.map(|tool| checks::available(tool, None)).transpose()?;
-        let mut arguments = trial.arguments.clone();
-        if trial.answer == Some(Answer::Accept) && policy.rules.have_flag() {
-            arguments.entry(CONFIRM).or_insert(true.into());
-        }
-        let signature = ToolSignature { server, policy };
-        // A server that declares the key's argument may require it, and a trial need not give one.
-        if let Some(key) = policy.settings.key_argument().filter(|key| signature.declared().requires(key)) {
-            arguments.entry(key).or_insert("any-key".into());
-        }
-        let checked = checks::validate(signature, arguments, injected(policy, &trial.caller)?)?;
-        decision.arguments = Some(checked.arguments().clone());
-        let (facts, monitored) = (trial.facts(Some(checked.arguments())), &mut decision.monitored);
-        for rate in policy.rate_limits.iter().filter(|rate| rate.limit.applies_to(&trial.caller)) {
-            rate.limit
-                .enforce(rate.limit.holder(facts).map_err(Cause::EvalError), monitored)
-                .map_err(checks::breach)?;
-        }
-        let permitted = checks::permit(&policy.rules, facts, monitored)?;
-        let charges = checks::charges(policy, &trial.upstream, facts, monitored)?;
-        match (checks::confirmation_due(&permitted, &checked), trial.answer) {
-            (None, _) | (Some((_, Confirmation::User)), Some(Answer::Accept)) => {}
-            (Some((rule, Confirmation::User)), Some(Answer::Decline)) => return Err(checks::declined(rule)),
-            (Some((rule, with)), _) => return Err(checks::unconfirmed(rule, with)),
-        }
-        for charge in charges {
-            let spent = trial.spent.get(&charge.budget.limit.id).copied().unwrap_or_default();
-            let fits = if spent + charge.amount > charge.budget.max { Err(charge.exceeding(spent)) } else { Ok(()) };
-            charge.budget.limit.enforce(fits, monitored).map_err(checks::breach)?;
-        }
-        Ok(permitted.rule().id.clone())
+    async fn decide_call(&self, policy: &Policy, trial: &Trial, findings: &mut Findings) -> Result<(), RequestError> {
+        let tools = self.pinned.get(&trial.upstream);
+        let environment =
+            OfflineEnvironment { upstream: UpstreamName::new(&trial.upstream), policy, tools, caller: &trial.caller };
+        let mut operation = trial.operation(policy, tools.and_then(|tools| tools.get(&trial.name)).map(|tool| &**tool));
+        let decision = decide(&environment, &mut operation, trial.now, findings).await?;
+        decision.encode_arguments()?;
+        let answer = match trial.answer {
+            None => PersonsAnswer::NotAsked,
+            Some(Answer::Accept) => PersonsAnswer::Accepted,
+            Some(Answer::Decline) => PersonsAnswer::Declined,
+        };
+        let _ = Confirmed::check(&decision.permitted, &decision.arguments, answer).map_err(messages::unconfirmed)?;
+        let spent = |id: &str| trial.spent.get(id).copied().unwrap_or_default();
+        Ok(decision.charges.would_fit(spent, &mut findings.monitored)?)
     }
 }
 
-/// A secret is not read. Its name stands in for it.
-fn injected(policy: &TargetPolicy, caller: &Caller) -> Verdict<Vec<(String, String)>> {
-    let text = |part: &Part| match part {
-        Part::Text(text) => Ok(text.clone()),
-        Part::Secret(name) | Part::Env(name) => Ok(format!("${{secrets.{name}}}")),
-        Part::Caller(path) => {
-            caller.text(path).ok_or_else(|| Code::Forbidden.because(format!("caller.{path} has no value.")))
+impl Trial {
+    /// The request as a client would send it, with the flag and the idempotency key filled in.
+    fn operation(&self, policy: &Policy, tool: Option<&Tool>) -> Operation {
+        let mut params = Params::default();
+        let mut arguments = self.arguments.clone();
+        let method = match self.kind {
+            Kind::Tool => Method::CallTool,
+            Kind::Prompt => Method::GetPrompt,
+            Kind::Resource => Method::ReadResource,
+        };
+        if self.kind == Kind::Tool {
+            let policy = policy.tool(&self.name);
+            if self.answer == Some(Answer::Accept) && policy.rules.have_flag() {
+                arguments.entry(CONFIRM).or_insert(true.into());
+            }
+            // A server that declares the key's argument may require it, and a trial need not give one.
+            let signature = ToolSignature { server: tool.and_then(|tool| tool.schema.as_ref().ok()), policy: &policy };
+            if let Some(key) = policy.settings.key_argument().filter(|key| signature.declared().requires(key)) {
+                arguments.entry(key).or_insert("any-key".into());
+            }
+            params.meta.set(META_KEY, "any-key");
         }
-    };
-    let templates = policy.settings.inject.iter();
-    templates.map(|(name, template)| Ok((name.clone(), template.0.iter().map(text).collect::<Verdict<_>>()?))).collect()
+        params.others.set_text(method.name_key().unwrap_or_default(), &self.name);
+        params.arguments = arguments.into();
+        Operation::new(self.caller.clone(), method, params)
+    }
+}
+
+/// No rate limit has been reached, tools are as the lock file has them, and no secret is read.
+struct OfflineEnvironment<'a> {
+    upstream: UpstreamName,
+    policy: &'a Policy,
+    tools: Option<&'a IndexMap<String, Arc<Tool>>>,
+    caller: &'a Caller,
+}
+
+impl CountRate for OfflineEnvironment<'_> {
+    async fn count(&self, _: &RateLimit, _: Holder<'_>) -> Result<(), Cause> {
+        Ok(())
+    }
+}
+
+impl Environment for OfflineEnvironment<'_> {
+    fn upstream(&self) -> &UpstreamName {
+        &self.upstream
+    }
+
+    fn policy(&self) -> &Policy {
+        self.policy
+    }
+
+    fn lock_file(&self) -> Option<&LockFile> {
+        None
+    }
+
+    async fn find_definition(&self, target: &Authorized) -> Result<Option<Arc<Tool>>, RequestError> {
+        let target = target.target();
+        let Some(tools) = self.tools.filter(|_| target.kind == Kind::Tool) else { return Ok(None) };
+        Ok(Some(tools.get(&*target.name).ok_or_else(messages::unpinned_tool)?.clone()))
+    }
+
+    /// A secret's name stands in for it.
+    async fn render(&self, template: &Template, _: &mut Redactor) -> Result<String, RequestError> {
+        let text = |part: &Part| match part {
+            Part::Text(text) => Ok(text.clone()),
+            Part::Secret(name) | Part::Env(name) => Ok(format!("${{secrets.{name}}}")),
+            Part::Caller(path) => self
+                .caller
+                .text(path)
+                .ok_or_else(|| Code::Forbidden.because(format!("caller.{path} has no value.")).into()),
+        };
+        template.0.iter().map(text).collect()
+    }
 }
 
 fn result(rule: &Rule, finding: &Evaluation) -> String {

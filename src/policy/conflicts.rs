@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::audience::Audience;
-use super::load::Source;
+use super::source::Source;
 use super::{Effect, Policy, Rule, ToolEntry};
 use crate::config::Config;
 use crate::yaml::{Problem, Problems};

@@ -4,19 +4,22 @@ use std::sync::Arc;
 
 use super::audience::Membership;
 use super::facts::Facts;
-use super::rule::{Effect, Evaluation, Rule, Subject};
+use super::rule::{Effect, Evaluation, Rule};
 use super::spec::Confirmation;
-use super::uri::Readings;
+use super::target::{Target, TargetKind};
 use crate::caller::Caller;
 
 /// The rules that cover one tool, prompt or resource.
-pub(crate) struct Rules(Vec<Arc<Rule>>);
+pub(crate) struct Rules {
+    target: Target,
+    rules: Vec<Arc<Rule>>,
+}
 
-/// Whether some call by this caller could be allowed.
+/// Whether some call by this caller could be allowed, and so whether lists show the target.
 #[must_use]
 pub(crate) enum Visibility {
     Listed,
-    /// Listed, so that the client learns which scopes to ask for. A call is refused until it has.
+    /// Listed, so that the client learns which scopes to ask for. A call is refused until it has them.
     StepUp(Denial),
     Hidden(Denial),
 }
@@ -29,22 +32,34 @@ pub(crate) struct Denial {
     pub scopes: Vec<String>,
 }
 
-/// Proof that the policy allows a request. Only [`Rules::decide`] makes one.
+/// Proof that a caller may use a target, if the arguments are right. Only [`Rules::authorize`] makes one.
+#[must_use]
+pub(crate) struct Authorized {
+    target: Target,
+}
+
+/// Proof that the policy allows a request with its arguments. Only [`Rules::decide`] makes one.
 #[must_use]
 pub(crate) struct Permitted {
     rule: Arc<Rule>,
-    confirmation: Option<Arc<Rule>>,
+    confirmation: Option<(Arc<Rule>, Confirmation)>,
+}
+
+impl Authorized {
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
 }
 
 impl Permitted {
-    pub(crate) fn rule(&self) -> &Rule {
+    /// The allow that matched.
+    pub(crate) fn rule(&self) -> &Arc<Rule> {
         &self.rule
     }
 
-    /// The confirmation that is due before the call may be sent.
-    pub(crate) fn confirmation(&self) -> Option<(&Rule, Confirmation)> {
-        let rule = self.confirmation.as_deref()?;
-        if let Effect::Confirm(with) = rule.effect { Some((rule, with)) } else { None }
+    /// The confirmation that is due before the call may be sent, and the rule that asks for it.
+    pub(crate) fn confirmation(&self) -> Option<(&Arc<Rule>, Confirmation)> {
+        self.confirmation.as_ref().map(|(rule, with)| (rule, *with))
     }
 }
 
@@ -55,69 +70,66 @@ impl Denial {
 }
 
 impl Rules {
-    pub(super) fn select(all: &[Arc<Rule>], subject: Subject) -> Self {
-        let covering = |covers: &dyn Fn(&Rule) -> bool| all.iter().filter(|rule| covers(rule)).cloned().collect();
-        Self(match subject {
-            Subject::Tool(name) => covering(&|rule| rule.tools.contains(name)),
-            Subject::Prompt(name) => covering(&|rule| rule.covers_prompt(name)),
-            Subject::Resource(uri) => {
-                Readings::of(uri).map_or(Vec::new(), |uri| covering(&|rule| rule.covers_resource(&uri)))
-            }
-        })
+    pub(super) fn new(target: Target, rules: Vec<Arc<Rule>>) -> Self {
+        Self { target, rules }
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> {
-        self.0.iter()
+        self.rules.iter()
+    }
+
+    /// Decides all that can be decided without the arguments. For a resource, which has none, that is everything.
+    pub(crate) fn authorize(&self, facts: Facts) -> Result<Authorized, Denial> {
+        if self.target.kind == TargetKind::Resource {
+            self.find_allow(facts)?;
+        } else if let Visibility::StepUp(denial) | Visibility::Hidden(denial) = self.visibility(facts) {
+            return Err(denial);
+        }
+        Ok(Authorized { target: self.target.clone() })
     }
 
     /// Leaves out conditions on `args` and `now`: they could hold for the next call.
-    pub(crate) fn listing(&self, facts: Facts) -> Visibility {
-        if let Some(rule) =
-            self.restrictions().find(|rule| !rule.varies_by_call() && rule.takes_effect(&rule.judge(facts)))
-        {
+    pub(crate) fn visibility(&self, facts: Facts) -> Visibility {
+        if let Some(rule) = self.restrictions().find(|rule| !rule.varies_by_call() && rule.applies(facts)) {
             return Visibility::Hidden(Denial::by(rule));
         }
-        let (mut failed, mut for_scopes) = (None, None::<&Arc<Rule>>);
+        let mut failed = None;
+        let mut lacking_scopes: Option<&Arc<Rule>> = None;
         for rule in self.enforced(Effect::Allow) {
             let could_hold = || rule.varies_by_call() || rule.condition(facts) == Evaluation::Holds;
             match rule.audience.membership(facts.caller) {
                 Membership::Member if could_hold() => return Visibility::Listed,
                 Membership::Member => failed = failed.or(Some(rule)),
-                Membership::LacksScopes if for_scopes.is_none_or(|found| !found.step_up) && could_hold() => {
-                    for_scopes = Some(rule)
+                Membership::LacksScopes if lacking_scopes.is_none_or(|found| !found.step_up) && could_hold() => {
+                    lacking_scopes = Some(rule);
                 }
                 Membership::LacksScopes | Membership::LacksClaim(_) | Membership::Outside(_) => {}
             }
         }
-        match for_scopes
-            .map(|rule| (rule.step_up, Denial { scopes: rule.audience.0.scopes.clone(), ..Denial::by(rule) }))
-        {
-            Some((true, denial)) => Visibility::StepUp(denial),
-            Some((false, denial)) => Visibility::Hidden(denial),
-            None => Visibility::Hidden(failed.map(Denial::by).unwrap_or_default()),
-        }
+        let Some(rule) = lacking_scopes else {
+            return Visibility::Hidden(failed.map(Denial::by).unwrap_or_default());
+        };
+        let denial = Denial { scopes: rule.audience.0.scopes.clone(), ..Denial::by(rule) };
+        if rule.step_up { Visibility::StepUp(denial) } else { Visibility::Hidden(denial) }
     }
 
     pub(crate) fn decide(&self, facts: Facts) -> Result<Permitted, Denial> {
-        let applies = |rule: &&Arc<Rule>| rule.takes_effect(&rule.judge(facts));
-        if let Some(rule) = self.restrictions().find(applies) {
-            return Err(Denial::by(rule));
-        }
-        let Some(rule) = self.enforced(Effect::Allow).find(applies) else {
-            // Of the allows that are about this caller, one that can say why it did not match.
-            let addressed = self
-                .enforced(Effect::Allow)
-                .filter(|rule| rule.audience.membership(facts.caller) == Membership::Member);
-            return Err(addressed.min_by_key(|rule| rule.reason.is_none()).map(Denial::by).unwrap_or_default());
-        };
-        let confirms = [Confirmation::User, Confirmation::Flag].map(Effect::Confirm);
-        let confirmation = confirms.into_iter().find_map(|effect| self.enforced(effect).find(applies));
-        Ok(Permitted { rule: rule.clone(), confirmation: confirmation.cloned() })
+        let rule = self.find_allow(facts)?.clone();
+        let confirmation = [Confirmation::User, Confirmation::Flag].into_iter().find_map(|with| {
+            let rule = self.enforced(Effect::Confirm(with)).find(|rule| rule.applies(facts))?;
+            // Only a tool has a place for the flag. For a prompt or a resource the person is asked.
+            Some((rule.clone(), if self.target.kind == TargetKind::Tool { with } else { Confirmation::User }))
+        });
+        Ok(Permitted { rule, confirmation })
     }
 
     /// The monitoring rules that would have stopped this request, or asked for a confirmation.
     pub(crate) fn monitored(&self, facts: Facts) -> impl Iterator<Item = &Arc<Rule>> {
-        self.iter().filter(move |rule| rule.monitor && rule.takes_effect(&rule.judge(facts)))
+        self.iter().filter(move |rule| rule.monitor && rule.applies(facts))
     }
 
     /// Whether `confirm` is the gateway's argument on this tool.
@@ -128,6 +140,19 @@ impl Rules {
     pub(crate) fn may_ask_flag_of(&self, caller: &Caller) -> bool {
         self.enforced(Effect::Confirm(Confirmation::Flag))
             .any(|rule| matches!(rule.audience.membership(caller), Membership::Member | Membership::LacksClaim(_)))
+    }
+
+    /// The allow that matches, unless a deny or a require stops the request.
+    fn find_allow(&self, facts: Facts) -> Result<&Arc<Rule>, Denial> {
+        if let Some(rule) = self.restrictions().find(|rule| rule.applies(facts)) {
+            return Err(Denial::by(rule));
+        }
+        self.enforced(Effect::Allow).find(|rule| rule.applies(facts)).ok_or_else(|| {
+            // Of the allows that are about this caller, prefer one whose `reason` says why it did not match.
+            let is_addressed = |rule: &&Arc<Rule>| rule.audience.membership(facts.caller) == Membership::Member;
+            let addressed = self.enforced(Effect::Allow).filter(is_addressed);
+            addressed.min_by_key(|rule| rule.reason.is_none()).map(Denial::by).unwrap_or_default()
+        })
     }
 
     fn restrictions(&self) -> impl Iterator<Item = &Arc<Rule>> {

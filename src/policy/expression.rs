@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cel::common::ast::{EntryExpr, Expr, LiteralValue, operators};
+use cel::common::ast::{EntryExpr, Expr, operators};
 use cel::{IdedExpr, Value as Cel};
 
 use super::facts::{Facts, Reads, Variables};
-use super::functions;
+use super::functions::{self, literal};
 use crate::caller::Caller;
 use crate::yaml::{Location, Problem};
 
@@ -207,8 +207,4 @@ fn field_access<'a>(node: &'a IdedExpr, bound: &[String]) -> Option<(&'a str, &'
         }
         _ => None,
     }
-}
-
-pub(super) fn literal(node: &IdedExpr) -> Option<&str> {
-    if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }

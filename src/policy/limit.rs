@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::audience::{Audience, Membership};
 use super::expression::Expression;
 use super::facts::Facts;
-use super::load::Source;
-use super::rule::Names;
+use super::source::Source;
 use super::spec::{
     Mode, Sum, {self},
 };
+use super::target::Targets;
 use crate::caller::Caller;
 use crate::crypto::digest::{
     Digest, {self},
@@ -33,8 +33,9 @@ pub(crate) struct Budget {
 
 pub(crate) struct Limit {
     pub id: String,
-    pub tools: Names,
+    pub targets: Targets,
     audience: Audience,
+    pub when: Option<Expression>,
     by: By,
     pub per: Duration,
     pub reason: Option<String>,
@@ -56,11 +57,22 @@ pub(crate) struct Holder<'a> {
     pub label: Cow<'a, str>,
 }
 
+impl<'a> Holder<'a> {
+    fn caller(caller: &'a Caller) -> Self {
+        Self { digest: Some(caller.identity), label: caller.subject.as_str().into() }
+    }
+}
+
 impl Limit {
     fn compile(spec: spec::Limit, source: Source) -> Result<Self, Problem> {
         let at = source.at();
         if spec.per.0.as_millis() == 0 {
             return Err(at.key("per").error("`per` must be at least 1ms"));
+        }
+        let spec::Limit { tools, resources, prompts, except, .. } = spec;
+        let targets = Targets::new(&spec::Targets { tools, resources, prompts, except });
+        if targets.is_empty() {
+            return Err(at.key("id").error("the limit names no tool, resource or prompt"));
         }
         let by = match spec.by.as_deref().map(str::trim) {
             None | Some("caller") => By::Caller,
@@ -69,7 +81,8 @@ impl Limit {
         };
         Ok(Self {
             id: spec.id,
-            tools: Names::new(&spec.tools, &spec.except),
+            targets,
+            when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
             audience: spec.to.into(),
             by,
             per: spec.per.0,
@@ -79,9 +92,11 @@ impl Limit {
         })
     }
 
-    /// A limit also applies to a caller who lacks a claim that its `to` names.
-    pub(crate) fn applies_to(&self, caller: &Caller) -> bool {
-        matches!(self.audience.membership(caller), Membership::Member | Membership::LacksClaim(_))
+    /// A limit also applies to a caller who lacks a claim that its `to` names, and where its `when` cannot be
+    /// evaluated.
+    pub(crate) fn applies(&self, facts: Facts) -> bool {
+        matches!(self.audience.membership(facts.caller), Membership::Member | Membership::LacksClaim(_))
+            && self.when.as_ref().is_none_or(|when| when.holds(facts) != Ok(false))
     }
 
     pub(crate) fn audience(&self) -> &Audience {
@@ -92,13 +107,22 @@ impl Limit {
         if let By::Value(expression) = &self.by { Some(expression) } else { None }
     }
 
+    /// Its `when` and its `by`.
+    pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.when.iter().chain(self.by())
+    }
+
     pub(crate) fn reads_arguments(&self) -> bool {
-        self.by().is_some_and(Expression::reads_arguments)
+        self.expressions().any(Expression::reads_arguments)
     }
 
     pub(crate) fn holder<'a>(&self, facts: Facts<'a>) -> Result<Holder<'a>, String> {
         Ok(match &self.by {
-            By::Caller => Holder { digest: Some(facts.caller.identity), label: facts.caller.subject.as_str().into() },
+            By::Caller => Holder::caller(facts.caller),
+            // A completion has no arguments, and is counted for its caller instead.
+            By::Value(expression) if facts.arguments.is_none() && expression.reads_arguments() => {
+                Holder::caller(facts.caller)
+            }
             By::Global => Holder { digest: None, label: "global".into() },
             By::Value(expression) => {
                 let value = expression.text(facts)?;

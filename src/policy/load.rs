@@ -9,28 +9,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::conflicts::{check_conflicts, check_issuers, known_issuers};
+use super::source::Source;
 use super::{Budget, Policy, RateLimit, Rule, ToolEntry, spec};
 use crate::config::Config;
 use crate::crypto::digest;
-use crate::yaml::{Document, Location, Problem, Problems, Shape};
+use crate::yaml::{Document, Problem, Problems, Shape};
 
 /// The policy of each upstream. One that no file names has an empty policy, which allows nothing.
 pub(crate) struct Policies {
     pub by_upstream: IndexMap<String, Arc<Policy>>,
     pub files: usize,
-}
-
-/// Where an entry stands.
-#[derive(Clone)]
-pub(crate) struct Source {
-    document: Arc<Document>,
-    pointer: String,
-}
-
-impl Source {
-    pub(crate) fn at(&self) -> Location<'_> {
-        self.document.at(&self.pointer)
-    }
 }
 
 /// The YAML files under `root`, in order: the policies, or else their tests.
@@ -114,6 +102,9 @@ impl Policies {
             digests.sort_unstable();
             policy.digest = const_hex::encode(&digest::of_fields(digests)[..8]);
             policy.rules.sort_by(|a, b| a.id.cmp(&b.id));
+            let restricts_resources =
+                |rule: &&Arc<Rule>| rule.is_restriction() && !rule.targets.resources.listed.is_empty();
+            policy.resource_restrictions = policy.rules.iter().filter(restricts_resources).cloned().collect();
             (name, Arc::new(policy))
         });
         Self { by_upstream: finished.collect(), files }

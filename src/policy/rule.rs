@@ -3,21 +3,17 @@
 use super::audience::{Audience, Membership};
 use super::expression::Expression;
 use super::facts::Facts;
-use super::load::Source;
+use super::source::Source;
 use super::spec::{
     Confirmation, Mode, {self},
 };
-use super::uri::{Readings, UriPattern};
-use crate::text::Pattern;
+use super::target::{Candidate, Targets, UriMatch};
 use crate::yaml::{Location, Problem};
 
 pub(crate) struct Rule {
     pub id: String,
     pub effect: Effect,
-    pub tools: Names,
-    prompts: Names,
-    resources: Vec<UriPattern>,
-    except_resources: Vec<UriPattern>,
+    pub targets: Targets,
     pub audience: Audience,
     pub when: Option<Expression>,
     pub reason: Option<String>,
@@ -34,19 +30,6 @@ pub(crate) enum Effect {
     Confirm(Confirmation),
 }
 
-/// What a request is about.
-#[derive(Clone, Copy)]
-pub(crate) enum Subject<'a> {
-    Tool(&'a str),
-    Prompt(&'a str),
-    Resource(&'a str),
-}
-
-pub(crate) struct Names {
-    pub listed: Vec<Pattern>,
-    pub except: Vec<Pattern>,
-}
-
 /// How a rule's `to` and `when` come out.
 #[must_use]
 #[derive(Debug, PartialEq)]
@@ -57,18 +40,6 @@ pub(crate) enum Evaluation {
     Fails,
     /// It cannot be evaluated, for the given reason.
     Error(String),
-}
-
-impl Names {
-    pub(crate) fn new(listed: &[String], except: &[String]) -> Self {
-        let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
-        Self { listed: patterns(listed), except: patterns(except) }
-    }
-
-    pub(crate) fn contains(&self, name: &str) -> bool {
-        self.listed.iter().any(|pattern| pattern.matches(name))
-            && !self.except.iter().any(|pattern| pattern.matches(name))
-    }
 }
 
 impl Effect {
@@ -89,23 +60,20 @@ impl Rule {
             (Some(targets), None, None, None) => (Effect::Allow, targets),
             (None, Some(targets), None, None) => (Effect::Deny, targets),
             (None, None, Some(targets), None) => (Effect::Require, targets),
-            (None, None, None, Some(spec::Confirm { tools, except, with })) => {
-                (Effect::Confirm(with), spec::Targets { tools, except, ..spec::Targets::default() })
+            (None, None, None, Some(spec::Confirm { tools, resources, prompts, except, with })) => {
+                (Effect::Confirm(with), spec::Targets { tools, resources, prompts, except })
             }
             _ => {
                 return Err(at.key("id").error("a rule needs exactly one of `allow`, `deny`, `require` and `confirm`"));
             }
         };
+        let targets = Targets::new(&targets);
         let monitor = spec.mode == Mode::Monitor;
         let audience_given = spec.to.is_some();
         let audience = Audience::from(spec.to);
         let kind = at.key(effect.key());
         let mistakes: [(bool, &Location, &str); 5] = [
-            (
-                targets.tools.len() + targets.resources.len() + targets.prompts.len() == 0,
-                &kind,
-                "the rule names no tool, resource or prompt",
-            ),
+            (targets.is_empty(), &kind, "the rule names no tool, resource or prompt"),
             (
                 effect == Effect::Allow && !audience_given,
                 &kind,
@@ -126,15 +94,11 @@ impl Rule {
         if let Some((_, at, message)) = mistakes.into_iter().find(|(made, ..)| *made) {
             return Err(at.key_error(message));
         }
-        let uris = |patterns: &[String]| patterns.iter().map(|pattern| UriPattern::new(pattern)).collect();
         Ok(Self {
             when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
             id: spec.id,
             effect,
-            tools: Names::new(&targets.tools, &targets.except),
-            prompts: Names::new(&targets.prompts, &targets.except),
-            resources: uris(&targets.resources),
-            except_resources: uris(&targets.except),
+            targets,
             audience,
             reason: spec.reason.map(|reason| reason.trim().to_owned()),
             step_up: spec.step_up,
@@ -143,8 +107,9 @@ impl Rule {
         })
     }
 
-    pub(crate) fn names_only_tools(&self) -> bool {
-        self.prompts.listed.is_empty() && self.resources.is_empty()
+    /// Whether this is a deny or a require.
+    pub(crate) fn is_restriction(&self) -> bool {
+        matches!(self.effect, Effect::Deny | Effect::Require)
     }
 
     /// Whether this is a deny that stops whomever `allow` lets in, wherever both cover the request.
@@ -152,17 +117,13 @@ impl Rule {
         self.effect == Effect::Deny && !self.monitor && self.when.is_none() && self.audience.includes(&allow.audience)
     }
 
-    pub(super) fn covers_prompt(&self, name: &str) -> bool {
-        self.prompts.contains(name)
+    pub(super) fn covers(&self, candidate: &Candidate) -> bool {
+        self.targets.covers(candidate, if self.effect == Effect::Allow { UriMatch::Every } else { UriMatch::Any })
     }
 
-    pub(super) fn covers_resource(&self, uri: &Readings) -> bool {
-        let surely = |patterns: &[UriPattern]| patterns.iter().any(|pattern| pattern.surely_matches(uri));
-        let possibly = |patterns: &[UriPattern]| patterns.iter().any(|pattern| pattern.may_match(uri));
-        match self.effect {
-            Effect::Allow => surely(&self.resources) && !possibly(&self.except_resources),
-            _ => possibly(&self.resources) && !surely(&self.except_resources),
-        }
+    /// Whether the rule takes effect on a request that it covers.
+    pub(crate) fn applies(&self, facts: Facts) -> bool {
+        self.takes_effect(&self.judge(facts))
     }
 
     pub(crate) fn judge(&self, facts: Facts) -> Evaluation {
@@ -193,6 +154,11 @@ impl Rule {
             (Effect::Require, finding) => *finding != Evaluation::Holds,
             (Effect::Deny | Effect::Confirm(_), finding) => *finding != Evaluation::Fails,
         }
+    }
+
+    /// Whether the rule comes out the same for all requests by one caller.
+    pub(crate) fn depends_only_on_caller(&self) -> bool {
+        !self.varies_by_call() && !self.when.as_ref().is_some_and(Expression::reads_tool)
     }
 
     pub(super) fn varies_by_call(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::fragment::Fragment;
-use super::load::Source;
+use super::source::Source;
 use super::spec::{
     Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect, {self},
 };
@@ -29,7 +29,7 @@ pub(crate) struct Settings {
     pub closed: bool,
     pub coerce: bool,
     /// `None` for a read, and for a write that takes no key.
-    pub key: Option<KeySettings>,
+    pub key: Option<Arc<KeySettings>>,
     pub inject: IndexMap<String, Template>,
     pub timeout: Option<Duration>,
 }
@@ -55,7 +55,7 @@ impl Settings {
         let effect = specs().find_map(|spec| spec.effect);
         let key = match (effect, specs().find_map(|spec| spec.idempotency.clone())) {
             (Some(ToolEffect::Read), _) | (None, None) => None,
-            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default()),
+            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default()).map(Arc::new),
         };
         Self {
             effect,
@@ -67,6 +67,10 @@ impl Settings {
             inject: matching.iter().flat_map(|entry| entry.inject.clone()).collect(),
             timeout: specs().find_map(|spec| spec.timeout).map(|span| span.0),
         }
+    }
+
+    pub(super) fn plain_read() -> Self {
+        Self { effect: Some(ToolEffect::Read), ..Self::resolve(&[], "", false) }
     }
 
     pub(crate) fn is_read(&self) -> bool {

@@ -72,13 +72,21 @@ pub(crate) struct Targets {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Confirm {
+    #[serde(default)]
     pub tools: Vec<String>,
+    /// URIs.
+    #[serde(default)]
+    pub resources: Vec<String>,
+    #[serde(default)]
+    pub prompts: Vec<String>,
+    /// Names to take out of the three lists.
     #[serde(default)]
     pub except: Vec<String>,
     pub with: Confirmation,
 }
 
 /// `flag` wants `confirm: true` among the arguments; `user` asks the person at the client.
+/// For a resource or a prompt, both ask the person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Confirmation {
@@ -253,11 +261,19 @@ pub(crate) enum Sum {
 pub(crate) struct Limit {
     #[schemars(length(min = 1))]
     pub id: String,
-    #[schemars(length(min = 1))]
+    #[serde(default)]
     pub tools: Vec<String>,
+    /// URIs.
+    #[serde(default)]
+    pub resources: Vec<String>,
+    #[serde(default)]
+    pub prompts: Vec<String>,
+    /// Names to take out of the three lists.
     #[serde(default)]
     pub except: Vec<String>,
     pub to: Option<To>,
+    /// A CEL condition. The limit counts only the requests for which it holds or cannot be evaluated.
+    pub when: Option<String>,
     /// What has a counter of its own: caller (the default), global, or a CEL expression.
     pub by: Option<String>,
     pub per: HumanDuration,

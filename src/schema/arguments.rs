@@ -1,5 +1,6 @@
 //! Checks a call's arguments against the server's schema and the policy's.
 
+use bytes::Bytes;
 use serde_json::Value;
 
 use super::outline::Outline;
@@ -10,7 +11,7 @@ use super::{InputSchema, coerce};
 use crate::json::schema::violation::{
     Violation, {self},
 };
-use crate::json::{Object, lookalike};
+use crate::json::{Object, ParsedObject, lookalike};
 use crate::policy::TargetPolicy;
 use crate::text::{clip, closest};
 
@@ -24,12 +25,19 @@ pub(crate) struct ToolSignature<'a> {
     pub policy: &'a TargetPolicy,
 }
 
-/// Arguments that have passed, exactly as they will be forwarded. Only [`ToolSignature::check`] makes them.
+/// Arguments that have passed validation, with everything injected, coerced and removed.
 pub(crate) struct ValidArguments {
-    arguments: Object,
-    /// What the caller put in the key's argument.
+    arguments: ParsedObject,
+    /// What the caller put in the argument for the idempotency key.
     pub key: Option<Value>,
-    pub confirmed: bool,
+    /// Whether the caller sent `confirm: true`.
+    has_flag: bool,
+}
+
+/// Proof that arguments are valid and that their text says exactly what was checked. Only
+/// [`ValidArguments::encode`] makes one.
+pub(crate) struct EncodedArguments {
+    text: Option<Bytes>,
 }
 
 #[derive(Debug)]
@@ -40,37 +48,77 @@ pub(crate) enum InvalidArguments {
 }
 
 impl ValidArguments {
-    pub(crate) fn arguments(&self) -> &Object {
+    /// A prompt has no schema, so its arguments are only held to the spelling that the policy uses. The error is
+    /// the name for which an argument could be mistaken.
+    pub(crate) fn of_prompt<'p>(policy: &'p TargetPolicy, arguments: &ParsedObject) -> Result<Self, &'p str> {
+        let read = policy.arguments_read();
+        match arguments.members().keys().find_map(|key| lookalike::find(key, read.iter().copied())) {
+            Some(meant) => Err(meant),
+            None => Ok(Self { arguments: arguments.clone(), key: None, has_flag: false }),
+        }
+    }
+
+    /// A resource takes no arguments.
+    pub(crate) fn none() -> Self {
+        Self { arguments: ParsedObject::default(), key: None, has_flag: false }
+    }
+
+    pub(crate) fn parsed(&self) -> &ParsedObject {
         &self.arguments
     }
 
-    pub(crate) fn into_arguments(self) -> Object {
-        self.arguments
+    pub(crate) fn members(&self) -> &Object {
+        self.arguments.members()
+    }
+
+    pub(crate) fn has_flag(&self) -> bool {
+        self.has_flag
+    }
+
+    /// The text to forward. The checks saw each fraction as a 64-bit float, so a number with more digits than that
+    /// holds is refused: a server could read it as one that they would not have passed.
+    pub(crate) fn encode(&self) -> Result<EncodedArguments, Violation> {
+        let text = self.arguments.to_text().map_err(|path| {
+            Violation::new(clip(&path, 200), "has more digits than can be checked; round it to 15 significant digits")
+        })?;
+        Ok(EncodedArguments { text })
+    }
+}
+
+impl EncodedArguments {
+    /// `None` if the client sent no arguments and none were injected.
+    pub(crate) fn into_text(self) -> Option<Bytes> {
+        self.text
     }
 }
 
 impl<'a> ToolSignature<'a> {
     pub(crate) fn check(
         &self,
-        mut arguments: Object,
+        arguments: &ParsedObject,
         injected: Vec<(String, String)>,
     ) -> Result<ValidArguments, InvalidArguments> {
+        let mut arguments = arguments.clone();
         let settings = &self.policy.settings;
         let (declared, outline) = (self.declared(), self.outline());
-        let mut violations = self.unwelcome(&arguments, &declared, &outline);
+        let mut violations = self.unwelcome(arguments.members(), &declared, &outline);
         if settings.coerce {
-            coerce::members(&mut arguments, &outline, 0);
+            coerce::members(arguments.edit(), &outline, 0);
         }
-        for (name, value) in &arguments {
+        for (name, value) in arguments.members() {
             nested_lookalikes(value, &|| violation::pointer("", name), &|| outline.property(name), &mut violations);
         }
 
         // The gateway's own arguments stay only where the server has one of the same name.
         let mut take = |name: &str| {
-            if declared.declares(name) { arguments.get(name).cloned() } else { arguments.shift_remove(name) }
+            let value = arguments.members().get(name)?.clone();
+            if !declared.declares(name) {
+                arguments.edit().shift_remove(name);
+            }
+            Some(value)
         };
         let key = settings.key_argument().and_then(&mut take).filter(|key| !key.is_null());
-        let confirmed = match self.policy.rules.have_flag().then(|| take(CONFIRM)).flatten() {
+        let has_flag = match self.policy.rules.have_flag().then(|| take(CONFIRM)).flatten() {
             None | Some(Value::Null) => false,
             Some(Value::Bool(flag)) => flag,
             Some(Value::String(text)) if settings.coerce && (text == "true" || text == "false") => text == "true",
@@ -80,17 +128,16 @@ impl<'a> ToolSignature<'a> {
             }
         };
         for (name, text) in injected {
-            let mut value = Value::String(text);
+            let mut value = Value::String(text.clone());
             coerce::convert(&mut value, &outline.property(&name), 1);
-            arguments.insert(name, value);
+            arguments.insert(name, value, text);
         }
 
         let may_be_slow = self.server.is_some_and(|schema| schema.has_slow_pattern)
             || settings.fragments.iter().any(|fragment| fragment.has_slow_pattern);
-        if let Some(violation) = may_be_slow.then(|| validation::too_slow(&arguments, &outline)).flatten() {
+        if let Some(violation) = may_be_slow.then(|| validation::too_slow(arguments.members(), &outline)).flatten() {
             return Err(InvalidArguments::Arguments(vec![violation]));
         }
-        let instance = Value::Object(arguments);
         let is_injected = |violation: &Violation| {
             violation::segments(&violation.path).next().is_some_and(|name| settings.inject.contains_key(&name))
         };
@@ -100,7 +147,7 @@ impl<'a> ToolSignature<'a> {
             .map(|fragment| (&fragment.schema, &fragment.validator))
             .chain(self.server.map(|schema| (&schema.input, &schema.validator)));
         let (of_injected, of_sent): (Vec<_>, Vec<_>) = validators
-            .flat_map(|(schema, validator)| validation::find(schema, validator, &instance))
+            .flat_map(|(schema, validator)| validation::find(schema, validator, arguments.value()))
             .partition(is_injected);
         for violation in of_sent {
             // An argument that is refused outright needs no second verdict.
@@ -115,7 +162,7 @@ impl<'a> ToolSignature<'a> {
         match of_injected.into_iter().next() {
             _ if !violations.is_empty() => Err(InvalidArguments::Arguments(violations)),
             Some(violation) => Err(InvalidArguments::Injected(violation)),
-            None => Ok(ValidArguments { arguments: crate::json::into_object(instance), key, confirmed }),
+            None => Ok(ValidArguments { arguments, key, has_flag }),
         }
     }
 

@@ -9,6 +9,6 @@ mod param_headers;
 mod tighten;
 mod validation;
 
-pub(crate) use self::arguments::{CONFIRM, InvalidArguments, ToolSignature, ValidArguments};
+pub(crate) use self::arguments::{CONFIRM, EncodedArguments, InvalidArguments, ToolSignature, ValidArguments};
 pub(crate) use self::input::InputSchema;
 pub(crate) use self::tighten::shown;

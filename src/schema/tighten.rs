@@ -9,7 +9,6 @@ use super::{CONFIRM, ToolSignature, outline};
 use crate::caller::Caller;
 use crate::json;
 use crate::json::Object;
-use crate::mcp::Revision;
 use crate::policy::KeySource;
 
 const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a new unique value, such as a UUID, \
@@ -17,14 +16,12 @@ const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a n
 const CONFIRM_DESCRIPTION: &str = "Some calls are refused with CONFIRMATION_REQUIRED. Set this to true only after \
     a person has approved this exact call.";
 
-pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller, revision: Revision) -> Object {
+pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller) -> Object {
     let settings = &signature.policy.settings;
     let mut definition = original.clone();
     definition.shift_remove("execution");
-    // Clients refuse the whole list over a null, or over an output schema that their revision lacks.
-    definition.retain(|key, value| {
-        !value.is_null() && (key != "outputSchema" || revision.is_stateless() || value["type"] == "object")
-    });
+    // Clients refuse the whole list over a null.
+    definition.retain(|_, value| !value.is_null());
 
     let original = &original["inputSchema"];
     let declared = signature.declared();

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::listener::accept;
 use super::routes::plain;
-use crate::gateway::{Body, Gateway};
+use crate::front::Body;
+use crate::gateway::Gateway;
 
 const MAX_CONNECTIONS: usize = 256;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);

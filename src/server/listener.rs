@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 use super::routes;
 use super::tls::ServerTls;
 use super::write_timeout::{self, WriteTimeout};
-use crate::gateway::Gateway;
+use crate::front::Front;
 
 /// The time allowed for the TLS handshake, and then again for the first request's headers.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,28 +33,28 @@ const OVERLOADED_RESPONSE: &[u8] =
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
 
 pub(crate) struct Listener {
-    gateway: Arc<Gateway>,
+    front: Arc<Front>,
     tls: Option<Arc<ServerTls>>,
     http: Builder<TokioExecutor>,
     closed: CancellationToken,
 }
 
 impl Listener {
-    pub(crate) fn new(gateway: Arc<Gateway>, tls: Option<Arc<ServerTls>>, closed: CancellationToken) -> Arc<Self> {
+    pub(crate) fn new(front: Arc<Front>, tls: Option<Arc<ServerTls>>, closed: CancellationToken) -> Arc<Self> {
         let mut http = Builder::new(TokioExecutor::new());
         http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEADER_BYTES);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_TIMEOUT)
             .max_header_list_size(MAX_HEADER_BYTES as u32);
-        Arc::new(Self { gateway, tls, http, closed })
+        Arc::new(Self { front, tls, http, closed })
     }
 
     /// Returns once the listener is closed and its last connection has finished its requests.
     pub(crate) async fn serve(self: Arc<Self>, socket: TcpListener) {
         let connections = TaskTracker::new();
         while let Some(stream) = self.closed.run_until_cancelled(accept(&socket)).await {
-            if connections.len() >= self.gateway.snapshot().config.limits.connections() {
+            if connections.len() >= self.front.gateway.snapshot().config.limits.connections() {
                 let _ = stream.into_std().and_then(|mut stream| io::Write::write(&mut stream, OVERLOADED_RESPONSE));
                 continue;
             }
@@ -66,14 +66,14 @@ impl Listener {
     }
 
     async fn handle_connection(self: Arc<Self>, stream: TcpStream) {
-        self.gateway.metrics.connections.inc();
+        self.front.gateway.metrics.connections.inc();
         let _ = stream.set_nodelay(true);
         let stream = WriteTimeout::new(stream);
         match &self.tls {
             None => self.serve_http(stream, None).await,
             Some(tls) => Box::pin(self.serve_tls(tls, stream)).await,
         }
-        self.gateway.metrics.connections.dec();
+        self.front.gateway.metrics.connections.dec();
     }
 
     async fn serve_tls(&self, tls: &ServerTls, stream: WriteTimeout) {
@@ -100,7 +100,7 @@ impl Listener {
         let service = service_fn(|request: http::Request<_>| {
             has_request.store(true, Relaxed);
             let version = request.version();
-            routes::route(&self.gateway, request, certificate.clone())
+            routes::route(&self.front, request, certificate.clone())
                 .map_ok(move |response| response.map(|body| write_timeout::with_write_timeout(body, version)))
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));

@@ -23,6 +23,7 @@ use self::tls::ServerTls;
 use crate::admin;
 use crate::config::{self, Config, Environment};
 use crate::error::Error;
+use crate::front::Front;
 use crate::gateway::{Gateway, Snapshot};
 use crate::yaml::Problems;
 
@@ -54,7 +55,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let reloader = Reloader::new(gateway.clone(), tls.clone(), fingerprint);
     let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
     log_endpoints(&gateway.snapshot(), &socket)?;
-    let serving = tokio::spawn(Listener::new(gateway.clone(), tls, closed.clone()).serve(socket));
+    let serving = tokio::spawn(Listener::new(Front::start(gateway.clone()), tls, closed.clone()).serve(socket));
 
     tokio::select! {
         _ = terminate.recv() => {}
@@ -87,7 +88,7 @@ fn bind(address: std::net::SocketAddr) -> Result<TcpListener, String> {
 fn log_endpoints(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<()> {
     for name in snapshot.config.upstreams.keys() {
         tracing::info!(url = %format!("{}/mcp/{name}", snapshot.public_url), "serving");
-        if snapshot.endpoint(name).is_some_and(|endpoint| endpoint.policy.rules.is_empty()) {
+        if snapshot.endpoint(name).is_some_and(|endpoint| endpoint.backend.policy.rules.is_empty()) {
             tracing::warn!(upstream = name, "this upstream has no policy rules, so every call to it is refused");
         }
     }

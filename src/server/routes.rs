@@ -8,46 +8,45 @@ use futures_util::future::{Either, FutureExt};
 use http::header::{CONTENT_TYPE, ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
-use rustls::pki_types::CertificateDer;
 use tower::{Layer, ServiceExt};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use crate::gateway::{Body, Gateway, Snapshot};
+use crate::front::{Body, Certificate, Front, METADATA_PATH, resource_metadata};
+use crate::gateway::{Route, Snapshot};
 use crate::mcp::headers::SESSION_ID;
 
-type Certificate = Option<Arc<CertificateDer<'static>>>;
-
 pub(crate) fn route(
-    gateway: &Arc<Gateway>,
+    front: &Arc<Front>,
     request: Request<Incoming>,
-    certificate: Certificate,
+    certificate: Option<Certificate>,
 ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
     if !request.headers().contains_key(ORIGIN) {
-        return Either::Left(respond(gateway, request, certificate));
+        return Either::Left(respond(front, request, certificate));
     }
-    let (cors, gateway) = (cors(gateway.snapshot()), gateway.clone());
-    let service = tower::service_fn(move |request| respond(&gateway, request, certificate.clone()));
+    let cors = cors(front.gateway.snapshot());
+    let front = front.clone();
+    let service = tower::service_fn(move |request| respond(&front, request, certificate.clone()));
     Either::Right(Box::pin(cors.layer(service).oneshot(request)))
 }
 
 fn respond(
-    gateway: &Arc<Gateway>,
+    front: &Arc<Front>,
     request: Request<Incoming>,
-    certificate: Certificate,
+    certificate: Option<Certificate>,
 ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
-    let snapshot = gateway.snapshot();
-    let place = request.uri().path().trim_end_matches('/').rsplit_once('/');
+    let snapshot = front.gateway.snapshot();
+    let last_segment = request.uri().path().trim_end_matches('/').rsplit_once('/');
     let (prefix, name) =
-        place.and_then(|(folder, name)| Some((folder.strip_suffix("/mcp")?, name))).unwrap_or_default();
+        last_segment.and_then(|(folder, name)| Some((folder.strip_suffix("/mcp")?, name))).unwrap_or_default();
     // A proxy in front may or may not take off the path that `public_url` has.
     let is_ours = |prefix: &str| prefix.is_empty() || prefix == snapshot.public_path();
     if let Some(endpoint) = snapshot.endpoint(name).filter(|_| is_ours(prefix)).cloned() {
         let failed = || plain(StatusCode::INTERNAL_SERVER_ERROR, "text/plain", "The gateway failed.\n");
-        let response = gateway.serve(snapshot, endpoint, request, certificate);
+        let response = front.serve(Route { snapshot, endpoint }, request, certificate);
         return Either::Left(response.map(move |response| Ok(response.unwrap_or_else(failed))));
     }
-    let asks_for_metadata = prefix.strip_prefix(Snapshot::METADATA_PATH).is_some_and(is_ours);
-    let response = match asks_for_metadata.then(|| snapshot.resource_metadata(name)).flatten() {
+    let asks_for_metadata = prefix.strip_prefix(METADATA_PATH).is_some_and(is_ours);
+    let response = match asks_for_metadata.then(|| resource_metadata(&snapshot, name)).flatten() {
         Some(metadata) => plain(StatusCode::OK, "application/json", metadata.to_string()),
         None => plain(StatusCode::NOT_FOUND, "text/plain", "Each upstream is served at /mcp/NAME.\n"),
     };
@@ -57,7 +56,7 @@ fn respond(
 /// Metadata is open to every origin. Credentials are never sent by the browser itself.
 fn cors(snapshot: Arc<Snapshot>) -> CorsLayer {
     let allowed = move |origin: &HeaderValue, head: &http::request::Parts| {
-        head.uri.path().starts_with(Snapshot::METADATA_PATH) || snapshot.allows_origin(origin)
+        head.uri.path().starts_with(METADATA_PATH) || snapshot.allows_origin(origin.as_bytes())
     };
     CorsLayer::new()
         .allow_origin(AllowOrigin::predicate(allowed))
@@ -67,6 +66,7 @@ fn cors(snapshot: Arc<Snapshot>) -> CorsLayer {
         .max_age(Duration::from_secs(600))
 }
 
+/// A response that is no MCP message.
 pub(crate) fn plain(status: StatusCode, media_type: &'static str, body: impl Into<bytes::Bytes>) -> Response<Body> {
     let mut response = Response::new(Body::of([body.into()]));
     *response.status_mut() = status;

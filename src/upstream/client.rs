@@ -15,18 +15,18 @@ use super::link::Link;
 use super::outcome::{Failure, FailureKind};
 use super::pagination;
 use super::protocol::client_profile::ClientProfile;
+use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::{Peer, UpstreamSession};
-use super::request::{Exchange, Outgoing};
+use super::request::Exchange;
 use super::transport::stdio::ChildProcesses;
 use crate::caller::Caller;
+use crate::clearance::{Cleared, ClearedRequest, Extras};
 use crate::config::{self, Config};
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::json::RawObject;
 use crate::mcp::{self, Method, Reply};
+use crate::policy::UpstreamAccess;
 use crate::yaml::Problem;
-
-/// The client notifications that [`Upstream::notify`] forwards.
-const FORWARDED_NOTIFICATIONS: [&str; 1] = ["notifications/roots/list_changed"];
 
 pub(crate) struct Upstream {
     pub name: String,
@@ -77,8 +77,10 @@ impl Upstream {
         self.connector.level_to_ask(level)
     }
 
+    /// On whose behalf the gateway speaks to the server.
     pub(crate) fn peer(
         &self,
+        _: &UpstreamAccess,
         caller: Arc<Caller>,
         client: Arc<ClientProfile>,
         session: Option<Arc<UpstreamSession>>,
@@ -88,20 +90,20 @@ impl Upstream {
     }
 
     /// Passes the circuit breakers and connects. On an error the request has not been sent.
-    pub(crate) async fn prepare<'a>(
+    pub(crate) fn prepare<'a>(
         &'a self,
         peer: &'a Peer,
-        outgoing: Outgoing,
+        cleared: Cleared,
         connect_timeout: Duration,
-    ) -> Result<Exchange<'a>, Failure> {
-        let permit = self.breakers.admit(outgoing.tool.as_deref())?;
-        let connected = timeout_if_pending(connect_timeout, pin!(self.connector.connect(peer))).await;
-        match connected.unwrap_or_else(|| Err(Failure::unreachable("no MCP session could be opened in time"))) {
-            Ok(link) => Ok(Exchange::new(&self.connector, peer, link, permit, outgoing)),
-            Err(failure) => {
-                permit.record(Some(failure.kind));
-                Err(failure)
-            }
+    ) -> impl Future<Output = Result<Exchange<'a>, Failure>> {
+        self.prepare_request(peer, cleared.into_request(), connect_timeout)
+    }
+
+    /// A stored request for input, if this peer's client could be asked it by the server itself.
+    pub(crate) fn stored_input_request(&self, peer: &Peer, stored: Reply) -> Option<RawObject> {
+        match reply::classify(stored, peer.client.revision, self.settings.client_features()) {
+            Ok(ServerReply::InputRequired(result)) => Some(result),
+            _ => None,
         }
     }
 
@@ -136,12 +138,11 @@ impl Upstream {
         ended
     }
 
-    /// Forwards a client's notification, without its parameters. A failure is ignored.
-    pub(crate) async fn notify(&self, peer: &Peer, method: &str) {
-        if FORWARDED_NOTIFICATIONS.contains(&method)
-            && let Ok(link) = self.connect(peer).await
-        {
-            link.channel.post_in_background(mcp::encode_notification(method, &RawObject::default()));
+    /// Tells the server that the client's roots have changed. A failure is ignored.
+    pub(crate) async fn notify_roots_changed(&self, peer: &Peer) {
+        if let Ok(link) = self.connect(peer).await {
+            let notification = mcp::encode_notification("notifications/roots/list_changed", &RawObject::default());
+            link.channel.post_in_background(notification);
         }
     }
 
@@ -150,9 +151,27 @@ impl Upstream {
         self.connector.close(peer).await;
     }
 
+    async fn prepare_request<'a>(
+        &'a self,
+        peer: &'a Peer,
+        request: ClearedRequest,
+        connect_timeout: Duration,
+    ) -> Result<Exchange<'a>, Failure> {
+        let permit = self.breakers.admit(request.tool.as_deref())?;
+        let connected = timeout_if_pending(connect_timeout, pin!(self.connector.connect(peer))).await;
+        match connected.unwrap_or_else(|| Err(Failure::unreachable("no MCP session could be opened in time"))) {
+            Ok(link) => Ok(Exchange::new(&self.connector, peer, link, permit, request)),
+            Err(failure) => {
+                permit.record(Some(failure.kind));
+                Err(failure)
+            }
+        }
+    }
+
     /// Sends one of the gateway's own requests, which has no side effects.
     async fn ask(&self, peer: &Peer, method: Method, params: RawObject) -> Result<Reply, Failure> {
-        let exchange = self.prepare(peer, Outgoing::new(method, params), self.settings.timeout()).await?;
+        let request = ClearedRequest::new(method, Extras::new(params, RawObject::default()));
+        let exchange = self.prepare_request(peer, request, self.settings.timeout()).await?;
         let Ok(outcome) = timeout(self.settings.timeout(), exchange.run(&drop)).await else {
             exchange.cancel();
             return Err(Failure::timeout());

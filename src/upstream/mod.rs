@@ -1,5 +1,8 @@
 //! The gateway as an MCP client. Every transport and revision is behind one interface:
 //! [`Upstream::prepare`] either fails with nothing sent, or returns an [`Exchange`] that ends in one [`SendOutcome`].
+//!
+//! Every method that reaches a server takes a [`Peer`], which is made only for a caller who may use the upstream. A
+//! client's own request is sent only as a [`crate::clearance::Cleared`].
 
 mod breaker;
 mod client;
@@ -14,11 +17,10 @@ mod request;
 mod transport;
 
 pub(crate) use self::client::Upstream;
-#[allow(unused_imports, reason = "a caller may pass a closure without naming its type")]
-pub(crate) use self::event::EventSink;
 pub(crate) use self::event::{ServerEvent, ServerQuestion};
 pub(crate) use self::outcome::{Failure, FailureKind, SendOutcome};
 pub(crate) use self::protocol::client_profile::{ClientProfile, ProfileKey};
+pub(crate) use self::protocol::reply::ServerReply;
 pub(crate) use self::protocol::session::{Peer, RemoteSession, UpstreamSession};
-pub(crate) use self::request::{Exchange, Outgoing};
+pub(crate) use self::request::Exchange;
 pub(crate) use self::transport::stdio::ChildProcesses;

@@ -2,37 +2,22 @@
 
 use std::sync::Arc;
 
+use http::HeaderName;
 use parking_lot::Mutex;
 
 use super::breaker::BreakerPermit;
 use super::connector::Connector;
 use super::event::EventSink;
 use super::link::{Link, LinkOutcome};
-use super::outcome::{FailureKind, SendOutcome};
+use super::outcome::{Failure, FailureKind, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
+use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::Peer;
+use crate::clearance::ClearedRequest;
 use crate::json::RawObject;
-use crate::mcp::headers::Headers;
-use crate::mcp::{self, Method};
+use crate::mcp::capabilities::ClientFeature;
+use crate::mcp::{self, Method, Reply};
 use crate::net::http_client::SentFlag;
-use crate::redact::Redactor;
-
-/// A request for an upstream, in a form that does not depend on the server's revision.
-pub(crate) struct Outgoing {
-    pub method: Method,
-    /// The parameters, without `_meta`.
-    pub params: RawObject,
-    /// The members of `_meta`, which is left out of the message if it would be empty.
-    pub meta: RawObject,
-    /// The tool whose circuit breaker the request counts for.
-    pub tool: Option<Arc<str>>,
-    /// The trace context, which is sent under every revision.
-    pub headers: Headers,
-    /// The `Mcp-Param-*` headers, which are sent only under the stateless revision.
-    pub param_headers: Headers,
-    /// The secrets in the request, apart from the upstream's own credentials.
-    pub redactor: Redactor,
-}
 
 /// A request that is ready to be sent. Nothing is sent until [`Self::run`] is polled.
 pub(crate) struct Exchange<'a> {
@@ -47,32 +32,20 @@ pub(crate) struct Exchange<'a> {
     cancels_on_drop: bool,
 }
 
-impl Outgoing {
-    pub(crate) fn new(method: Method, params: RawObject) -> Self {
-        Self {
-            method,
-            params,
-            meta: RawObject::default(),
-            tool: None,
-            headers: Headers::new(),
-            param_headers: Headers::new(),
-            redactor: Redactor::default(),
-        }
-    }
-}
-
 impl<'a> Exchange<'a> {
     pub(super) fn new(
         connector: &'a Connector,
         peer: &'a Peer,
         mut link: Link,
         permit: BreakerPermit,
-        outgoing: Outgoing,
+        cleared: ClearedRequest,
     ) -> Self {
-        let Outgoing { method, params, meta, headers, param_headers, redactor, .. } = outgoing;
+        let ClearedRequest { method, params, meta, trace_context, param_headers, redactor, .. } = cleared;
         link.redaction.initial.extend(&redactor);
         let mut request = EncodedRequest::for_client(method, &params, &meta, &peer.client);
-        request.headers.extend(headers);
+        for (key, value) in trace_context {
+            request.headers.extend(value.parse().map(|value| (HeaderName::from_static(key), value)));
+        }
         if link.revision.is_stateless() {
             request.headers.extend(param_headers);
         }
@@ -119,6 +92,12 @@ impl<'a> Exchange<'a> {
     /// is returned or refused unread, and `run` then yields before it tries again.
     pub(crate) fn is_sent(&self) -> bool {
         self.sent.get()
+    }
+
+    /// Says what a reply to this request means. `features` are what the server may ask of a client.
+    pub(crate) fn classify(&self, reply: Reply, features: &[ClientFeature]) -> Result<ServerReply, Failure> {
+        let revision = self.reopened_link.lock().as_ref().map_or(self.link.revision, |link| link.revision);
+        reply::classify(reply, revision, features)
     }
 
     /// Counts a timeout against the tool's circuit breaker. The request continues.

@@ -56,7 +56,7 @@ impl ExplainCommand {
             Kind::Tool
         };
         let trial = Trial {
-            caller: self.caller.person().into_caller(&workbench.config),
+            caller: self.caller.person().into_caller(&workbench.config).into(),
             kind,
             upstream: self.upstream,
             name: self.name,

@@ -1,5 +1,5 @@
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::testing::seeded;
@@ -39,6 +39,31 @@ fn serde_jsons_private_key_is_an_ordinary_key() {
     assert_eq!(parse(text.as_bytes()).unwrap().to_string(), text);
 }
 
+#[test]
+fn a_number_is_inexact_if_a_float_loses_some_of_its_digits() {
+    let inexact = |number: &str| {
+        let text = format!(r#"{{"a":[1,"2.5",1.0],"b/c":[{number}]}}"#);
+        find_inexact(&parse(text.as_bytes()).unwrap(), text.as_bytes())
+    };
+    for exact in ["0.1", "1.10", "1E+2", "-0", "0e999", "0.10000000000000001", "5e-324", "1e18", "1e23", "0.001000"] {
+        assert_eq!(inexact(exact), None, "{exact}");
+    }
+    for number in
+        ["1.000000000000000001", "12345678901234567.89", "9007199254740993.0", "1234567890123456800.0", "-1e-400"]
+    {
+        assert_eq!(inexact(number).as_deref(), Some("/b~1c/0"), "{number}");
+    }
+}
+
+#[test]
+fn an_edited_tree_is_written_with_the_digits_of_its_source() {
+    let source = r#"{"gone":1,"a":{"x":[1.10, 1e2]},"coerced":"[2.50]","changed":1.50}"#;
+    let edited = json!({ "a": { "x": [1.1, 100.0] }, "coerced": [2.5], "changed": 2.5, "new": 0.5 });
+    let mut written = Vec::new();
+    write_keeping_digits(&mut written, &edited, source.as_bytes());
+    assert_eq!(written, br#"{"a":{"x":[1.10,1e2]},"coerced":[2.50],"changed":2.5,"new":0.5}"#);
+}
+
 fn any_value() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
@@ -56,6 +81,17 @@ fn any_value() -> impl Strategy<Value = Value> {
     })
 }
 
+/// Between 2^53 and 2^64 the shortest spelling of a float is not its exact value.
+fn has_huge_float(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_huge_float),
+        Value::Object(members) => members.values().any(has_huge_float),
+        _ => {
+            value.is_f64() && value.as_f64().is_some_and(|float| (2f64.powi(53)..2f64.powi(64)).contains(&float.abs()))
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -63,6 +99,7 @@ proptest! {
     fn what_is_forwarded_parses_to_what_was_checked(value in any_value()) {
         let checked = parse(format!("{value:#}").as_bytes()).unwrap();
         prop_assert_eq!(&checked, &value);
+        prop_assert_eq!(find_inexact(&value, value.to_string().as_bytes()).filter(|_| !has_huge_float(&value)), None);
         prop_assert_eq!(parse(checked.to_string().as_bytes()).unwrap(), checked);
     }
 
@@ -71,7 +108,6 @@ proptest! {
         let mut text = value.to_string().into_bytes();
         let at = at % text.len();
         text[at] = byte;
-        prop_assert_eq!(parse_fields(&text, [""]).is_ok(), parse(&text).is_ok());
         if let Ok(strict) = parse(&text) {
             prop_assert_eq!(strict, serde_json::from_slice::<Value>(&text).unwrap());
         }

@@ -1,5 +1,6 @@
 //! The visitors that build values, and refuse what is ambiguous or too large.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
@@ -7,7 +8,18 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Se
 use serde_json::Value;
 use serde_json::map::Entry;
 
-use super::{Fields, Key, MAX_DEPTH, MAX_VALUES, Object, Rounded};
+pub(crate) type Object = serde_json::Map<String, Value>;
+
+pub(crate) const MAX_DEPTH: usize = 64;
+/// A value takes some 70 bytes of memory, however few it took on the wire.
+pub(super) const MAX_VALUES: usize = 500_000;
+
+/// A value inside a larger text. Its numbers may be rounded, and it is otherwise read strictly.
+pub(crate) struct Rounded(pub Value);
+
+/// An object's key, which is copied only if it has an escape.
+#[derive(serde::Deserialize)]
+pub(crate) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 #[derive(Clone, Copy)]
 pub(super) struct Strict<'a> {
@@ -22,8 +34,9 @@ pub(super) struct Tally {
 }
 
 impl<'a> Strict<'a> {
-    pub(super) fn new(tally: &'a Tally) -> Self {
-        Self { depth: 0, tally }
+    /// `depth` is how many objects and arrays are around the value.
+    pub(super) fn new(tally: &'a Tally, depth: usize) -> Self {
+        Self { depth, tally }
     }
 
     fn read_member<'de, A: MapAccess<'de>>(
@@ -115,30 +128,7 @@ impl<'de> Visitor<'de> for Strict<'_> {
 
 impl<'de> Deserialize<'de> for Rounded {
     fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        Strict::new(&Tally::default()).deserialize(reader).map(Self)
-    }
-}
-
-pub(super) struct Named<'a, const N: usize>(pub Strict<'a>, pub [&'a str; N]);
-
-impl<'de, const N: usize> Visitor<'de> for Named<'_, N> {
-    type Value = Fields<N>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Fields<N>, A::Error> {
-        self.0.count()?;
-        let (inner, mut fields) = (self.0.deeper()?, Fields { known: [const { None }; N], others: Object::new() });
-        while let Some(Key(key)) = access.next_key()? {
-            match self.1.iter().zip(&mut fields.known).find(|(name, _)| **name == key) {
-                Some((_, Some(_))) => return Err(duplicate(&key)),
-                Some((_, slot)) => *slot = Some(access.next_value_seed(inner)?),
-                None => inner.read_member(&mut access, key.into_owned(), &mut fields.others)?,
-            }
-        }
-        Ok(fields)
+        Strict::new(&Tally::default(), 0).deserialize(reader).map(Self)
     }
 }
 

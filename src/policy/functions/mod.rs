@@ -5,11 +5,10 @@ mod url;
 
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::{CallExpr, Expr};
+use cel::common::ast::{CallExpr, Expr, LiteralValue};
 use cel::{Context, Env, ExecutionError, IdedExpr, Value};
 use regex::Regex;
 
-use super::expression::literal;
 use crate::cache::{BoundedMap, bounded_map};
 use crate::yaml::{Location, Problem};
 
@@ -90,7 +89,7 @@ pub(super) fn prepare(call: &mut CallExpr, at: &Location) -> Result<(), Problem>
 
 /// The library has no list of its functions, but tells an unknown name from wrong arguments.
 fn exists(call: &CallExpr) -> bool {
-    let null = || IdedExpr { id: 0, expr: Expr::Literal(cel::common::ast::LiteralValue::Null) };
+    let null = || IdedExpr { id: 0, expr: Expr::Literal(LiteralValue::Null) };
     let probe = CallExpr {
         func_name: call.func_name.clone(),
         target: call.target.as_ref().map(|_| Box::new(null())),
@@ -118,4 +117,9 @@ fn regex(pattern: &str) -> Result<Arc<Regex>, String> {
     let regex = Arc::new(regex?);
     COMPILED.lock().put(pattern.to_owned(), regex.clone());
     Ok(regex)
+}
+
+/// The text of a string literal.
+pub(super) fn literal(node: &IdedExpr) -> Option<&str> {
+    if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }

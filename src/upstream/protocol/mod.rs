@@ -4,5 +4,6 @@ pub(super) mod client_profile;
 pub(super) mod encoding;
 pub(super) mod handshake;
 pub(super) mod negotiation;
+pub(super) mod reply;
 pub(super) mod session;
 pub(super) mod stateless;

@@ -1,0 +1,77 @@
+//! Puts the core's questions to the client, on the stream of the call that waits for them.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::session::{ClientAnswer, ClientSession};
+use crate::crypto::random;
+use crate::front::http::HttpRequest;
+use crate::gateway::{AuditRecord, Code, InputRequest, Operation, RequestError, Resumption};
+use crate::json::RawObject;
+use crate::mcp::{self, Reply};
+
+/// How long a call is held open for each answer.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10 * 60);
+
+/// Leaves the answers in `operation`, ready for its next round, and the client's latest credential in `request`.
+pub(super) async fn ask(
+    request: &mut HttpRequest,
+    session: &ClientSession,
+    cancelled: &CancellationToken,
+    input: InputRequest,
+    operation: &mut Operation,
+    record: &mut AuditRecord,
+) -> Result<(), RequestError> {
+    let mut answers = RawObject::default();
+    for (key, question) in input.result.object("inputRequests").unwrap_or_default().iter() {
+        let asked_at = Instant::now();
+        let answer = ask_one(request, session, cancelled, &RawObject::parse(question).unwrap_or_default()).await;
+        record.time_with_person += asked_at.elapsed();
+        let Some(ClientAnswer { reply, credential }) = answer? else {
+            // Silence counts as a dialog that the person has dismissed.
+            answers.set(key, json!({ "action": "cancel" }));
+            continue;
+        };
+        request.credential = credential;
+        match reply {
+            Reply::Result(answer) => answers.set_raw(key, answer.to_bytes()),
+            Reply::Error(_) => operation.can_ask_person = false,
+        }
+    }
+    operation.resumption = Some(Resumption::kept_by_front(input.continuation, answers));
+    Ok(())
+}
+
+/// `None` if no answer comes in time.
+async fn ask_one(
+    request: &HttpRequest,
+    session: &ClientSession,
+    cancelled: &CancellationToken,
+    question: &RawObject,
+) -> Result<Option<ClientAnswer>, RequestError> {
+    let overloaded = |message| RequestError::from(Code::Overloaded.because(message));
+    let id = random::hex::<16>();
+    let (sender, answered) = oneshot::channel();
+    let added = session.add_question(id.clone(), Box::new(|answer| drop(sender.send(answer))));
+    added.map_err(|_| overloaded("This session has reached its limit of 256 open questions."))?;
+
+    let method = question.text("method").unwrap_or_default();
+    let params = question.object("params").unwrap_or_default();
+    // If the client has gone, the wait below ends at once.
+    let _ = request.responder.try_send_event(&mcp::encode_request(&id.as_str().into(), &method, &params));
+    let answer = tokio::select! {
+        answer = tokio::time::timeout(ANSWER_TIMEOUT, answered) => Ok(answer.ok().and_then(Result::ok).flatten()),
+        () = cancelled.cancelled() => Err(RequestError::Cancelled),
+        () = request.responder.client_gone.cancelled() => Err(RequestError::Cancelled),
+        () = request.gateway.draining.cancelled() => Err(overloaded("The gateway is shutting down.")),
+    };
+    if session.take_question(&id).is_some() {
+        let mut params = RawObject::default();
+        params.set("requestId", id);
+        request.responder.notify("notifications/cancelled", &params);
+    }
+    answer
+}

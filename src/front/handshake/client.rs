@@ -1,0 +1,139 @@
+//! A client with a session, as the core sees it during one request or stream.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::session::{ClientSession, OnAnswer};
+use crate::front::http::HttpRequest;
+use crate::gateway::{AuditRecord, Client, Filtered, LIST_CHANGES, RequestError};
+use crate::json::RawObject;
+use crate::mcp::capabilities::ClientFeature;
+use crate::mcp::{self};
+use crate::upstream::{ClientProfile, ServerEvent, ServerQuestion, UpstreamSession};
+
+pub(super) struct HandshakeClient<'a> {
+    request: &'a HttpRequest,
+    session: &'a Arc<ClientSession>,
+    cancellation: &'a CancellationToken,
+    pub progress_token: Option<Bytes>,
+    /// The ids of the server's questions about this request that the client has been asked.
+    asked: Mutex<Vec<String>>,
+}
+
+impl<'a> HandshakeClient<'a> {
+    pub(super) fn new(
+        request: &'a HttpRequest,
+        session: &'a Arc<ClientSession>,
+        cancellation: &'a CancellationToken,
+    ) -> Self {
+        Self { request, session, cancellation, progress_token: None, asked: Mutex::default() }
+    }
+
+    fn on_notification(&self, method: &str, params: &RawObject) {
+        let session = self.session;
+        let text = |key| params.text(key).unwrap_or_default();
+        let is_wanted = match method {
+            "notifications/progress" => true,
+            "notifications/message" => {
+                let least = session.upstream.log_level().map_or(Some(0), |level| mcp::severity(&level));
+                least.is_some() && mcp::severity(&text("level")) >= least
+            }
+            "notifications/resources/updated" => session.upstream.is_subscribed(&text("uri")),
+            // The server takes back one of its questions.
+            "notifications/cancelled" => {
+                session.take_question(&text("requestId")).map(|on_answer| on_answer(None)).is_some()
+            }
+            "notifications/elicitation/complete" => session.profile.capabilities.contains_key("elicitation"),
+            _ => LIST_CHANGES.iter().any(|(change, _)| *change == method),
+        };
+        if is_wanted {
+            self.request.responder.notify(method, params);
+        }
+    }
+
+    /// A question that is dropped on the way is answered with an error.
+    fn on_question(&self, question: ServerQuestion) {
+        let is_declared = |feature: ClientFeature| self.session.profile.capabilities.contains_key(feature.key());
+        if !ClientFeature::of_method(&question.method).is_some_and(is_declared) {
+            return;
+        }
+        let id = question.key.clone();
+        let is_about_this_request = question.is_attributed();
+        let message = mcp::encode_request(&id.as_str().into(), &question.method, &question.params);
+        let on_answer: OnAnswer = Box::new(|answer| question.answer(answer.map(|answer| answer.reply).as_ref()));
+        if self.session.add_question(id.clone(), on_answer).is_err() {
+            return;
+        }
+        if self.request.responder.try_send_event(&message).is_err() {
+            self.session.take_question(&id);
+        } else if is_about_this_request {
+            self.asked.lock().push(id);
+        } else {
+            self.withdraw_later(id);
+        }
+    }
+
+    /// For a question that may be another call's, and so must outlive this request.
+    fn withdraw_later(&self, id: String) {
+        let session = Arc::downgrade(self.session);
+        let max_duration = self.request.route.backend().settings().max_duration();
+        tokio::spawn(async move {
+            tokio::time::sleep(max_duration).await;
+            if let Some(session) = session.upgrade() {
+                session.take_question(&id);
+            }
+        });
+    }
+
+    /// The server gets an error for each question that the client can no longer answer.
+    fn withdraw_questions(&self) {
+        for id in self.asked.lock().drain(..) {
+            self.session.take_question(&id);
+        }
+    }
+}
+
+impl Client for HandshakeClient<'_> {
+    fn profile(&self) -> &Arc<ClientProfile> {
+        &self.session.profile
+    }
+
+    fn session(&self) -> Option<&Arc<UpstreamSession>> {
+        Some(&self.session.upstream)
+    }
+
+    /// These revisions cancel with a notification. A client that hangs up has not cancelled.
+    fn cancellation(&self) -> &CancellationToken {
+        self.cancellation
+    }
+
+    fn progress_token(&self) -> Option<&Bytes> {
+        self.progress_token.as_ref()
+    }
+
+    fn deliver(&self, event: Filtered<ServerEvent>) {
+        match event.into_inner() {
+            ServerEvent::Notification { method, params } => self.on_notification(&method, &params),
+            ServerEvent::Question(question) => self.on_question(question),
+        }
+    }
+
+    fn last_owed_answer(&self) -> Option<Instant> {
+        self.session.last_owed_answer()
+    }
+
+    fn detach(&self, error: RequestError, record: &AuditRecord) {
+        self.request.finish(Err(error.into()), record);
+        self.withdraw_questions();
+    }
+}
+
+impl Drop for HandshakeClient<'_> {
+    fn drop(&mut self) {
+        self.withdraw_questions();
+    }
+}

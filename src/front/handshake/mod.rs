@@ -1,0 +1,15 @@
+//! The front for MCP 2025-03-26 to 2025-11-25, in which a client opens a session with `initialize`.
+
+mod ask;
+mod client;
+mod messages;
+mod notification_stream;
+mod requests;
+mod session;
+mod session_cache;
+mod session_id;
+
+pub(super) use self::messages::{end_session, notification, response};
+pub(super) use self::notification_stream::notification_stream;
+pub(super) use self::requests::serve;
+pub(super) use self::session_cache::SessionCache;

@@ -1,0 +1,63 @@
+//! Lets a request in or not, before its body is read: its origin, its caller, and the bounds on load.
+
+use std::sync::Arc;
+
+use http::header::ORIGIN;
+use http::{Method as Verb, StatusCode};
+
+use super::credential::Credential;
+use super::request::HttpRequest;
+use super::status::HttpError;
+use crate::auth::Rejection;
+use crate::caller::Caller;
+use crate::config::gateway::OnFailure;
+use crate::gateway::{AuditRecord, Code, Load, Route};
+
+pub(in crate::front) async fn admit(
+    request: &HttpRequest,
+    verb: &Verb,
+    record: &mut AuditRecord,
+) -> Result<Arc<Caller>, HttpError> {
+    let HttpRequest { gateway, route, .. } = request;
+    if !request.headers().get_all(ORIGIN).iter().all(|origin| route.snapshot.allows_origin(origin.as_bytes())) {
+        return Err(HttpError::new(StatusCode::FORBIDDEN, Code::Forbidden.because("This origin may not call.")));
+    }
+    let caller = authenticate(route, &request.credential, &record.request_id).await?;
+    record.caller = Some(caller.clone());
+
+    let config = &route.snapshot.config;
+    if config.audit.on_failure == OnFailure::Refuse && gateway.audit.is_failing() {
+        return Err(Code::Overloaded.because("The gateway cannot write its audit log.").into());
+    }
+    let load = if verb == Verb::GET { Load::STREAM } else { Load::CALL };
+    let permit = gateway.admission.admit(load, config.limits, route.backend().name.clone(), caller.identity)?;
+    request.responder.hold(permit);
+    Ok(caller)
+}
+
+/// The cause of a refusal goes to the log, and not to the client.
+pub(in crate::front) async fn authenticate(
+    route: &Route,
+    credential: &Credential,
+    request_id: &str,
+) -> Result<Arc<Caller>, HttpError> {
+    let upstream = route.backend().name.as_str();
+    let unauthenticated = |message| HttpError::new(StatusCode::UNAUTHORIZED, Code::Unauthenticated.because(message));
+    let unavailable = |code: Code, message| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, code.because(message));
+    credential.check(route).await.map_err(|rejection| match rejection {
+        Rejection::NoCredential => unauthenticated("The request has no bearer token."),
+        Rejection::Invalid(cause) => {
+            tracing::info!(request_id, upstream, cause, "a credential was refused");
+            unauthenticated("The credential is not accepted.")
+        }
+        Rejection::Unverifiable(cause) => {
+            tracing::warn!(request_id, upstream, cause, "a credential cannot be checked");
+            let message = "The identity provider cannot be reached, so the token cannot be checked.";
+            unavailable(Code::UpstreamUnavailable, message)
+        }
+        Rejection::Overloaded => unavailable(
+            Code::Overloaded,
+            "Too many requests are waiting for the identity provider to check their tokens.",
+        ),
+    })
+}

@@ -1,0 +1,153 @@
+//! One HTTP request to an endpoint, and its end: the audit record and the response.
+
+use std::sync::Arc;
+
+use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode};
+use serde_json::{Value, json};
+
+use super::answer::{Answer, refusal_as_error, refusal_as_tool_result};
+use super::credential::{Certificate, Credential};
+use super::oauth;
+use super::responder::Responder;
+use super::status::HttpError;
+use crate::gateway::{AuditRecord, Client, Gateway, Refusal, RequestContext, RequestError, Route};
+use crate::mcp::{self, Method, Reply, Revision, RpcError, headers, result};
+
+pub(in crate::front) struct HttpRequest {
+    pub gateway: Arc<Gateway>,
+    /// Replaced when the request is decided again after a wait.
+    pub route: Route,
+    /// Replaced when the client answers a question of this request with a newer one.
+    pub credential: Credential,
+    pub responder: Arc<Responder>,
+    pub envelope: Envelope,
+    /// How often the request has been decided again.
+    pub resumptions: u32,
+}
+
+/// What the response needs to know of the JSON-RPC message, as far as that could be read.
+#[derive(Default)]
+pub(in crate::front) struct Envelope {
+    pub id: Option<Value>,
+    pub method: Option<Method>,
+    pub revision: Option<Revision>,
+}
+
+impl HttpRequest {
+    pub(in crate::front) fn new(
+        gateway: Arc<Gateway>,
+        route: Route,
+        verb: &Verb,
+        mut headers: HeaderMap,
+        certificate: Option<Certificate>,
+    ) -> Self {
+        // The headers are slices of a read buffer, which a stream would otherwise keep for hours.
+        if verb == Verb::GET || headers.get(headers::METHOD).is_some_and(|method| method == Method::Listen.as_str()) {
+            for value in headers.values_mut() {
+                *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
+            }
+        }
+        let responder = Arc::new(Responder::new(accepts_events(&headers)));
+        let credential = Credential { headers, certificate };
+        Self { gateway, route, credential, responder, envelope: Envelope::default(), resumptions: 0 }
+    }
+
+    pub(in crate::front) fn headers(&self) -> &HeaderMap {
+        &self.credential.headers
+    }
+
+    pub(in crate::front) fn context<'a>(&'a self, client: &'a dyn Client) -> RequestContext<'a> {
+        RequestContext { gateway: &self.gateway, route: &self.route, client }
+    }
+
+    pub(in crate::front) fn require_event_stream(&self) -> Result<(), HttpError> {
+        if self.responder.may_stream() {
+            return Ok(());
+        }
+        Err(HttpError::invalid_request(StatusCode::NOT_ACCEPTABLE, "The client must accept text/event-stream."))
+    }
+
+    /// Records the request and answers it. For a write that went on after its answer this is called a second time, and
+    /// then only adds a line to the audit log.
+    pub(in crate::front) fn finish(&self, answer: Result<Answer, HttpError>, record: &AuditRecord) {
+        let answer = answer.map_err(|error| self.explain_generation_mismatch(error, record));
+        let error = answer.as_ref().err().map(|failed| &failed.error);
+        let outcome = match &answer {
+            Ok(Answer::Reply { outcome, .. }) => outcome,
+            Ok(Answer::Empty(_)) => "ok",
+            Err(failed) => failed.error.outcome(),
+        };
+        if self.responder.is_finished() {
+            return record.finish_late(&self.gateway, &self.route, outcome, error);
+        }
+        record.finish(&self.gateway, &self.route, outcome, error);
+        match answer {
+            Ok(Answer::Reply { status, reply, .. }) => self.respond(status, reply),
+            Ok(Answer::Empty(status)) => self.responder.finish(status, Vec::new()),
+            Err(HttpError { status, error }) => self.respond_with_error(status, error, record),
+        }
+    }
+
+    fn respond(&self, status: StatusCode, mut reply: Reply) {
+        let Envelope { id, method, revision } = &self.envelope;
+        if let (Reply::Result(result), Some(method), Some(Revision::STATELESS)) = (&mut reply, *method, *revision) {
+            result::add_stateless_members(result, method);
+        }
+        self.responder.finish(status, mcp::response_parts(id.as_ref(), &reply));
+    }
+
+    fn respond_with_error(&self, status: StatusCode, error: RequestError, record: &AuditRecord) {
+        match error {
+            RequestError::Refused(refusal) => self.refuse(status, &refusal, record),
+            RequestError::Protocol(error) => self.respond(status, Reply::Error(*error)),
+            // A cancelled request gets no response: a stream that just ends.
+            RequestError::Cancelled if self.responder.may_stream() => {
+                self.responder.open_stream();
+                self.responder.finish(status, Vec::new());
+            }
+            RequestError::Cancelled | RequestError::GenerationMismatch(_) => {
+                self.respond(status, Reply::Error(RpcError::new(RpcError::INTERNAL, "Cancelled.")));
+            }
+        }
+    }
+
+    fn refuse(&self, status: StatusCode, refusal: &Refusal, record: &AuditRecord) {
+        let had_token = self.headers().contains_key(AUTHORIZATION);
+        if let Some(challenge) = oauth::challenge(&self.route, status, refusal, record.caller.as_deref(), had_token) {
+            self.responder.set_header(WWW_AUTHENTICATE, &challenge);
+        } else if status == StatusCode::SERVICE_UNAVAILABLE {
+            self.responder.set_header(RETRY_AFTER, "1");
+        }
+        let reply = if status == StatusCode::OK && self.envelope.method == Some(Method::CallTool) {
+            refusal_as_tool_result(refusal, &record.request_id)
+        } else {
+            refusal_as_error(refusal, &record.request_id)
+        };
+        self.respond(status, reply);
+    }
+
+    /// Tells the client, in the terms of its own revision, that the server speaks only the other generation.
+    fn explain_generation_mismatch(&self, failed: HttpError, record: &AuditRecord) -> HttpError {
+        let RequestError::GenerationMismatch(failure) = &failed.error else { return failed };
+        record.log_failure(&self.route, failure);
+        let revision = self.envelope.revision.unwrap_or(Revision::LAST_HANDSHAKE);
+        let ours = revision.as_str();
+        // To a stateless client, -32022 would say that it must not fall back to `initialize`.
+        let error = if revision.is_stateless() {
+            let message = format!("This server does not speak MCP {ours}. Use `initialize` with an earlier revision.");
+            RpcError::new(RpcError::METHOD_NOT_FOUND, message)
+        } else {
+            let theirs = Revision::STATELESS.as_str();
+            let message = format!("This server does not speak MCP {ours}. Use a client that speaks {theirs}.");
+            let data = json!({ "supported": [theirs], "requested": ours });
+            RpcError { code: RpcError::UNSUPPORTED_VERSION, message, data: Some(data.to_string().into()) }
+        };
+        HttpError::new(failed.status, error)
+    }
+}
+
+fn accepts_events(headers: &HeaderMap) -> bool {
+    let mut accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
+    !headers.contains_key(ACCEPT) || accepted.any(|value| value.contains("text/event-stream") || value.contains("*/*"))
+}

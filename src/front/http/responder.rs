@@ -1,0 +1,138 @@
+//! Answers one HTTP request: in plain JSON, unless something has to be streamed before the answer.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::body::{Body, EventSender};
+use crate::gateway::{Load, Permit, Refusal};
+use crate::mcp::sse;
+
+/// A client that is this far behind gets no further events. It still gets its answer.
+const MAX_UNSENT: usize = 1 << 20;
+
+pub(in crate::front) struct Responder {
+    output: Mutex<Output>,
+    may_stream: bool,
+    permit: OnceLock<Arc<Permit>>,
+    /// Fires when the client stops listening before it has its answer.
+    pub client_gone: CancellationToken,
+}
+
+struct Output {
+    phase: ResponsePhase,
+    /// The response, from when its head is complete until the connection takes it.
+    response: Option<Response<Body>>,
+}
+
+enum ResponsePhase {
+    /// It holds the headers that have been set so far.
+    NotStarted(HeaderMap),
+    Streaming(EventSender),
+    Finished,
+}
+
+/// The client does not accept events, has gone, is too far behind, or has its answer already.
+pub(in crate::front) struct NotDelivered;
+
+impl Responder {
+    pub(super) fn new(may_stream: bool) -> Self {
+        let output = Mutex::new(Output { phase: ResponsePhase::NotStarted(HeaderMap::new()), response: None });
+        Self { output, may_stream, permit: OnceLock::new(), client_gone: CancellationToken::new() }
+    }
+
+    pub(in crate::front) fn may_stream(&self) -> bool {
+        self.may_stream
+    }
+
+    /// Keeps the request's permit until both its work and its response are done.
+    pub(super) fn hold(&self, permit: Permit) {
+        self.permit.get_or_init(|| Arc::new(permit));
+    }
+
+    pub(in crate::front) fn resize_permit(&self, load: Load) -> Result<(), Box<Refusal>> {
+        self.permit.get().map_or(Ok(()), |permit| permit.resize(load))
+    }
+
+    /// Has no effect once a stream has begun.
+    pub(in crate::front) fn set_header(&self, name: HeaderName, value: &str) {
+        if let (ResponsePhase::NotStarted(headers), Ok(value)) = (&mut self.output.lock().phase, value.parse()) {
+            headers.insert(name, value);
+        }
+    }
+
+    /// Starts the stream without waiting for an event.
+    pub(in crate::front) fn open_stream(&self) {
+        if let Some(events) = self.event_sender(&mut self.output.lock()) {
+            events.send(sse::KEEP_ALIVE);
+        }
+    }
+
+    /// Sends a message ahead of the answer.
+    pub(in crate::front) fn try_send_event(&self, message: &[u8]) -> Result<(), NotDelivered> {
+        if !self.may_stream || self.client_gone.is_cancelled() {
+            return Err(NotDelivered);
+        }
+        let mut output = self.output.lock();
+        let events =
+            self.event_sender(&mut output).filter(|events| events.unsent() <= MAX_UNSENT).ok_or(NotDelivered)?;
+        events.send(sse::encode(message));
+        Ok(())
+    }
+
+    /// Sends a notification ahead of the answer, if the client can take it.
+    pub(in crate::front) fn notify(&self, method: &str, params: &crate::json::RawObject) {
+        let _ = self.try_send_event(&crate::mcp::encode_notification(method, params));
+    }
+
+    /// Sends the last message, in parts. Once a stream has begun, `status` comes too late.
+    pub(super) fn finish(&self, status: StatusCode, message: Vec<Bytes>) {
+        let mut output = self.output.lock();
+        match std::mem::replace(&mut output.phase, ResponsePhase::Finished) {
+            ResponsePhase::NotStarted(mut headers) => {
+                if !message.is_empty() {
+                    headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+                }
+                output.response = Some(self.response(status, headers, Body::of(message)));
+            }
+            ResponsePhase::Streaming(events) if !message.is_empty() => events.send(sse::encode(&message.concat())),
+            ResponsePhase::Streaming(_) | ResponsePhase::Finished => {}
+        }
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        matches!(self.output.lock().phase, ResponsePhase::Finished)
+    }
+
+    /// The response, once its head is complete.
+    pub(super) fn take_response(&self) -> Option<Response<Body>> {
+        self.output.lock().response.take()
+    }
+
+    /// Starts the stream if it has not begun. `None` once the answer has been sent.
+    fn event_sender<'a>(&self, output: &'a mut Output) -> Option<&'a EventSender> {
+        if let ResponsePhase::NotStarted(headers) = &mut output.phase {
+            let mut headers = std::mem::take(headers);
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+            headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
+            headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+            let (events, mut body) = Body::streamed();
+            body.on_drop = Some(self.client_gone.clone().drop_guard());
+            output.response = Some(self.response(StatusCode::OK, headers, body));
+            output.phase = ResponsePhase::Streaming(events);
+        }
+        if let ResponsePhase::Streaming(events) = &output.phase { Some(events) } else { None }
+    }
+
+    fn response(&self, status: StatusCode, headers: HeaderMap, mut body: Body) -> Response<Body> {
+        body.permit = self.permit.get().cloned();
+        let mut response = Response::new(body);
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
+        response
+    }
+}

@@ -1,0 +1,120 @@
+//! Where a request to an endpoint comes in. It is admitted, read, and handed to the front for its revision.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::ALLOW;
+use http::{Method as Verb, Request, Response, StatusCode};
+use hyper::body::Incoming;
+
+use super::handshake::{self, SessionCache};
+use super::http::{
+    Answer, Body, Certificate, HttpError, HttpRequest, RefusedBodies, admit, read_message, run_in_place,
+};
+use super::{stateless, trace};
+use crate::caller::Caller;
+use crate::gateway::{AuditRecord, Gateway, Operation, Route};
+use crate::mcp::{self, ClientMessage, Method, Revision, RpcError, headers};
+use crate::text::quoted;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct Front {
+    pub gateway: Arc<Gateway>,
+    sessions: SessionCache,
+    refused_bodies: RefusedBodies,
+}
+
+impl Front {
+    pub(crate) fn start(gateway: Arc<Gateway>) -> Arc<Self> {
+        let front =
+            Arc::new(Self { gateway, sessions: SessionCache::default(), refused_bodies: RefusedBodies::default() });
+        let sweeper = front.clone();
+        tokio::spawn(async move {
+            while tokio::time::timeout(SWEEP_INTERVAL, sweeper.gateway.draining.cancelled()).await.is_err() {
+                sweeper.sessions.sweep();
+            }
+        });
+        front
+    }
+
+    /// The future gives `None` after a panic.
+    pub(crate) fn serve(
+        self: &Arc<Self>,
+        route: Route,
+        request: Request<Incoming>,
+        certificate: Option<Certificate>,
+    ) -> impl Future<Output = Option<Response<Body>>> + use<> {
+        let (head, body) = request.into_parts();
+        let mut request = HttpRequest::new(self.gateway.clone(), route, &head.method, head.headers, certificate);
+        let responder = request.responder.clone();
+        let front = self.clone();
+        let work = Box::pin(async move {
+            let mut record = AuditRecord::start();
+            let answer = front.handle(&mut request, head.method, body, &mut record).await;
+            request.finish(answer, &record);
+        });
+        run_in_place(work, responder, self.gateway.clone())
+    }
+
+    async fn handle(
+        &self,
+        request: &mut HttpRequest,
+        verb: Verb,
+        body: Incoming,
+        record: &mut AuditRecord,
+    ) -> Result<Answer, HttpError> {
+        if verb != Verb::POST {
+            record.method = Some(verb.to_string());
+        }
+        let caller = match admit(request, &verb, record).await {
+            Ok(caller) => caller,
+            Err(error) => return Err(Box::pin(self.refused_bodies.refuse(request, error, body, record)).await),
+        };
+        // Each path is boxed, so that a stream's future does not have the size of a call's.
+        match verb {
+            Verb::POST => match read_message(request, body, record).await? {
+                ClientMessage::Request(message) => self.request(request, caller, message, record).await,
+                ClientMessage::Notification { method, params } => {
+                    Box::pin(handshake::notification(request, &self.sessions, &caller, &method, &params)).await
+                }
+                ClientMessage::Response { id, reply } => {
+                    Box::pin(handshake::response(request, &self.sessions, &caller, &id, reply)).await
+                }
+            },
+            Verb::GET => Box::pin(handshake::notification_stream(request, &self.sessions, &caller)).await,
+            Verb::DELETE => Box::pin(handshake::end_session(request, &self.sessions, &caller)).await,
+            _ => {
+                request.responder.set_header(ALLOW, "GET, POST, DELETE");
+                Err(HttpError::invalid_request(StatusCode::METHOD_NOT_ALLOWED, "MCP uses POST, GET and DELETE."))
+            }
+        }
+    }
+
+    async fn request(
+        &self,
+        request: &mut HttpRequest,
+        caller: Arc<Caller>,
+        message: mcp::Request,
+        record: &mut AuditRecord,
+    ) -> Result<Answer, HttpError> {
+        let revision = request.envelope.revision.unwrap_or(Revision::LAST_HANDSHAKE);
+        headers::check_mirrors(request.headers(), &message, revision)?;
+        let Some(method) = request.envelope.method.filter(|method| method.exists_in(revision)) else {
+            let status = if revision.is_stateless() { StatusCode::NOT_FOUND } else { StatusCode::OK };
+            let text = format!("The method {} is not available.", quoted(&message.method));
+            return Err(HttpError::new(status, RpcError::new(RpcError::METHOD_NOT_FOUND, text)));
+        };
+        record.span = trace::start_span(request, &message, method, revision, record);
+
+        let mut operation = Operation::new(caller, method, message.params);
+        operation.param_copies = headers::ParamCopies::new(request.headers(), revision);
+        if method == Method::Listen {
+            Box::pin(stateless::listen(request, operation)).await
+        } else if revision.is_stateless() {
+            Box::pin(stateless::serve(request, operation, record)).await
+        } else {
+            Box::pin(handshake::serve(request, &self.sessions, revision, operation, record)).await
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! A continuation as the `requestState` that a client carries from one round to the next.
+//!
+//! The upstream sees only the gateway and cannot tell callers apart. So the continuation, with the upstream's own state
+//! in it, is sealed over the caller and the call.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clock::{millis, now_ms};
+use crate::crypto::digest::{Digest, Hasher};
+use crate::front::http::HttpRequest;
+use crate::gateway::{CONTINUATION_LIFETIME, Continuation, InputRequest, Operation, RequestError, Resumption};
+use crate::json::{RawObject, canonical};
+use crate::mcp::{Method, Reply};
+
+#[derive(Serialize, Deserialize)]
+struct RequestState {
+    /// In Unix milliseconds.
+    expires: u64,
+    #[serde(flatten)]
+    continuation: Continuation,
+}
+
+/// The result that asks the client for input.
+pub(super) fn seal(request: &HttpRequest, operation: &Operation, input: InputRequest) -> Reply {
+    let state = RequestState { expires: now_ms() + millis(CONTINUATION_LIFETIME), continuation: input.continuation };
+    let mut result = input.result.into_inner();
+    if result.object("inputRequests").is_none_or(|questions| questions.is_empty()) {
+        result.remove("inputRequests");
+    }
+    result.set("resultType", "input_required");
+    result.set("requestState", request.gateway.seals.seal(&binding(request, operation), &state));
+    Reply::Result(result)
+}
+
+/// `None` for the first round of a call, and for a method that has only one.
+pub(super) async fn open(request: &HttpRequest, operation: &Operation) -> Result<Option<Resumption>, RequestError> {
+    let params = &operation.params.others;
+    let has_rounds = matches!(operation.method, Method::CallTool | Method::GetPrompt | Method::ReadResource);
+    if !has_rounds || params.raw("requestState").is_none_or(|state| state == "null") {
+        return Ok(None);
+    }
+    let binding = binding(request, operation);
+    let unseal = || request.gateway.seals.open::<RequestState>(&binding, &params.text("requestState")?);
+    // Another replica may have sealed it under a key that this one has yet to take up.
+    if unseal().is_none() {
+        let _ = Box::pin(request.gateway.sync_seals()).await;
+    }
+    let state = unseal().filter(|state| state.expires > now_ms());
+    let state =
+        state.ok_or_else(|| RequestError::invalid_params("`requestState` is not of this call, or has expired."))?;
+    let answers = match params.raw("inputResponses").filter(|answers| *answers != "null") {
+        Some(answers) => RawObject::parse(answers)
+            .map_err(|_| RequestError::invalid_params("`inputResponses` must be an object."))?,
+        None => RawObject::default(),
+    };
+    Ok(Some(Resumption::carried_by_client(state.continuation, answers)))
+}
+
+/// Digest of all that must be the same in every round of a call.
+fn binding(request: &HttpRequest, operation: &Operation) -> Digest {
+    Hasher::new()
+        .field(operation.caller.identity)
+        .field(request.route.endpoint.name.as_str())
+        .field(operation.method.as_str())
+        .field(&*operation.params.name(operation.method).unwrap_or_default())
+        .field(canonical::digest(operation.params.arguments.members()))
+        .finish()
+}

@@ -1,0 +1,112 @@
+//! Turns what became of a call into the step that its front gets. Whatever a client is shown passes the filter here.
+
+use tokio::time::Instant;
+
+use super::confirm::Question;
+use super::rounds::{self, Payment};
+use super::stages::DecidedCall;
+use crate::crypto::random;
+use crate::gateway::refusal::{RequestError, messages};
+use crate::gateway::request::{Asker, AuditRecord, Consent, InputRequest, ReplyKind, Step};
+use crate::gateway::send::{Delivery, NotRun};
+use crate::idempotency::{ClaimError, StoredAnswer};
+use crate::json::RawObject;
+use crate::policy::TargetKind;
+use crate::policy::spec::OnUnknown;
+use crate::store::AttemptToken;
+use crate::upstream::ServerReply;
+
+/// What a call brings to its next round, should the server ask for input.
+pub(super) struct Progress {
+    pub record_owner: Option<AttemptToken>,
+    pub payment: Payment,
+    pub was_confirmed: bool,
+}
+
+pub(super) fn from_delivery(
+    call: &DecidedCall,
+    delivery: Delivery,
+    progress: Progress,
+    record: &mut AuditRecord,
+) -> Result<Step, RequestError> {
+    let is_read = call.decision.policy.settings.is_read();
+    if !is_read {
+        let metrics = &call.context.gateway.metrics;
+        let is_unknown = matches!(delivery, Delivery::Unknown(_));
+        metrics.write_ended(call.context.backend().name.label(), record.tool_label(metrics), is_unknown);
+    }
+    let (reply, kind) = match delivery {
+        Delivery::Answered(ServerReply::Complete(reply)) if is_read => (reply, ReplyKind::Read),
+        Delivery::Answered(ServerReply::Complete(reply)) => (reply, ReplyKind::Write),
+        Delivery::Answered(ServerReply::UrlElicitation(reply)) => (reply, ReplyKind::UrlElicitation),
+        Delivery::Answered(ServerReply::InputRequired(result)) => {
+            return Ok(with_servers_questions(call, result, progress, Asker::Server, record));
+        }
+        Delivery::Unknown(failure) if !is_read => {
+            let settings = call.decision.idempotency.settings();
+            let upstream_deduplicates = settings.is_some_and(|settings| settings.on_unknown == OnUnknown::Retry);
+            return Err(messages::unanswered_write(failure, upstream_deduplicates).into());
+        }
+        Delivery::Unknown(failure) | Delivery::NotRun(NotRun::Failed(failure)) => return Err(failure.into()),
+        Delivery::Abandoned | Delivery::NotRun(NotRun::Cancelled) => return Err(RequestError::Cancelled),
+        Delivery::NotRun(NotRun::Outdated) => return Ok(Step::Outdated),
+    };
+    let filter = call.context.filter(&call.operation.caller);
+    let target = call.decision.authorized.target();
+    let filtered = match target.kind {
+        TargetKind::Resource => filter.resource(reply, &target.name, &call.decision.permitted, &mut record.findings),
+        TargetKind::Tool | TargetKind::Prompt => filter.reply(reply, &mut record.findings),
+    };
+    Ok(Step::Done(filtered, kind))
+}
+
+pub(super) fn from_record(
+    call: &DecidedCall,
+    stored: StoredAnswer,
+    record: &mut AuditRecord,
+) -> Result<Step, RequestError> {
+    // The call may have waited for the attempt that it replays.
+    if !call.still_holds(Instant::now()) {
+        return Ok(Step::Outdated);
+    }
+    match stored {
+        StoredAnswer::Result(reply) => {
+            let filter = call.context.filter(&call.operation.caller);
+            Ok(Step::Done(filter.stored_reply(reply, &mut record.findings), ReplyKind::Replay))
+        }
+        StoredAnswer::Question { reply, owner, claimed_at, was_confirmed } => {
+            let upstream = &call.context.backend().upstream;
+            // A client that cannot answer the question cannot continue the write that another request began.
+            let result = upstream.stored_input_request(call.live.peer(&call.decision.authorized), reply);
+            let payment = Payment::made_at(|| claimed_at, &call.decision.charges, call.max_duration());
+            let progress = Progress { record_owner: Some(owner), payment, was_confirmed };
+            Ok(with_servers_questions(call, result.ok_or(ClaimError::Duplicate)?, progress, Asker::Record, record))
+        }
+    }
+}
+
+pub(super) fn with_question(call: &DecidedCall, question: Question, record: &mut AuditRecord) -> Step {
+    if !call.still_holds(Instant::now()) {
+        return Step::Outdated;
+    }
+    record.findings.rule = Some(question.rule);
+    let result = call.context.filter(&call.operation.caller).questions(question.result, &mut record.findings);
+    Step::NeedsInput(Box::new(InputRequest { result, continuation: question.continuation, asker: Asker::Gateway }))
+}
+
+fn with_servers_questions(
+    call: &DecidedCall,
+    result: RawObject,
+    progress: Progress,
+    asker: Asker,
+    record: &mut AuditRecord,
+) -> Step {
+    let questions = result.object("inputRequests").unwrap_or_default();
+    let mut continuation = rounds::next_round(call.operation, progress.payment);
+    continuation.server_state = result.get("requestState").filter(|state| !state.is_null());
+    continuation.open_questions = questions.iter().map(|(key, _)| key.to_owned()).collect();
+    continuation.record_owner = progress.record_owner;
+    continuation.consent = progress.was_confirmed.then(|| Consent::Given(random::hex::<16>()));
+    let result = call.context.filter(&call.operation.caller).questions(result, &mut record.findings);
+    Step::NeedsInput(Box::new(InputRequest { result, continuation, asker }))
+}

@@ -1,0 +1,123 @@
+//! Gets a person's confirmation for a call, where the policy asks for one.
+
+use serde_json::{Value, json};
+
+use super::decide::Decision;
+use super::rounds::{self, Payment, REMEMBER_USE_FOR};
+use crate::clearance::{Confirmed, PersonsAnswer, Unconfirmed};
+use crate::crypto::random;
+use crate::gateway::refusal::{RequestError, messages};
+use crate::gateway::request::{Consent, Continuation, Operation, Resumption};
+use crate::json::RawObject;
+use crate::limits::Reservations;
+use crate::names::UpstreamName;
+use crate::policy::Rule;
+use crate::policy::spec::Confirmation;
+use crate::store::Ledger;
+use crate::text::visible;
+
+/// The key of the gateway's question among a round's questions and answers.
+const QUESTION_KEY: &str = "toolgate/confirm";
+
+#[must_use]
+pub(super) enum ConfirmResult {
+    Confirmed(Confirmed),
+    Ask(Box<Question>),
+}
+
+/// The gateway's own question.
+pub(super) struct Question {
+    /// The id of the rule that asks.
+    pub rule: String,
+    /// A result with the question in its `inputRequests`.
+    pub result: RawObject,
+    pub continuation: Continuation,
+}
+
+/// `continues_write` says that the request takes over the record of its own earlier round. The use of a confirmation is
+/// added to `used`, so that it can be given back if the call is not sent.
+pub(super) async fn confirm(
+    ledger: &Ledger,
+    upstream: &UpstreamName,
+    operation: &Operation,
+    decision: &Decision,
+    continues_write: bool,
+    used: &mut Reservations,
+) -> Result<ConfirmResult, RequestError> {
+    let answer = match (decision.permitted.confirmation(), &operation.resumption) {
+        (Some((_, Confirmation::User)), Some(resumption)) => {
+            Box::pin(persons_answer(ledger, resumption, continues_write, used)).await?
+        }
+        _ => PersonsAnswer::NotAsked,
+    };
+    match Confirmed::check(&decision.permitted, &decision.arguments, answer) {
+        Ok(confirmed) => Ok(ConfirmResult::Confirmed(confirmed)),
+        Err(Unconfirmed::NotAsked(rule)) if operation.can_ask_person => {
+            Ok(ConfirmResult::Ask(Box::new(question(upstream, operation, decision, rule))))
+        }
+        Err(unconfirmed) => Err(messages::unconfirmed(unconfirmed).into()),
+    }
+}
+
+/// A yes that has been used already counts as none, and the person is asked again.
+async fn persons_answer(
+    ledger: &Ledger,
+    resumption: &Resumption,
+    continues_write: bool,
+    used: &mut Reservations,
+) -> Result<PersonsAnswer, RequestError> {
+    let previous = &resumption.continuation;
+    let yes = match (&previous.consent, resumption.answers.get(QUESTION_KEY)) {
+        // Only one request can take over the record that waits for this round.
+        (Some(Consent::Given(_)), _) if previous.record_owner.is_some() => {
+            return Ok(if continues_write { PersonsAnswer::Accepted } else { PersonsAnswer::NotAsked });
+        }
+        (Some(Consent::Given(yes)), _) => yes,
+        (Some(Consent::Asked(yes)), Some(answer)) if answer["action"] == "accept" => yes,
+        (Some(Consent::Asked(_)), Some(_)) => return Ok(PersonsAnswer::Declined),
+        (Some(Consent::Asked(_)), None) | (None, _) => return Ok(PersonsAnswer::NotAsked),
+    };
+    let is_first_use = !resumption.can_be_replayed
+        || used
+            .use_once(ledger, "consent", yes, REMEMBER_USE_FOR)
+            .await
+            .map_err(|error| messages::store_error(&error))?;
+    Ok(if is_first_use { PersonsAnswer::Accepted } else { PersonsAnswer::NotAsked })
+}
+
+fn question(upstream: &UpstreamName, operation: &Operation, decision: &Decision, rule: &Rule) -> Question {
+    let params = json!({
+        "message": message(upstream, decision, rule),
+        "requestedSchema": { "type": "object", "properties": {} },
+    });
+    let mut result = RawObject::default();
+    result.set("inputRequests", json!({ QUESTION_KEY: { "method": "elicitation/create", "params": params } }));
+
+    let mut continuation = rounds::next_round(operation, Payment::default());
+    continuation.open_questions = vec![QUESTION_KEY.to_owned()];
+    continuation.consent = Some(Consent::Asked(random::hex::<16>()));
+    // A reload can add the rule between two rounds. The server's round then waits for the person.
+    if let Some(resumption) = &operation.resumption {
+        continuation.server_state = resumption.continuation.server_state.clone();
+        continuation.record_owner = resumption.continuation.record_owner.clone();
+        let answers = Some(resumption.answers_for_server()).filter(|answers| !answers.is_empty());
+        continuation.held_answers = answers.and_then(|answers| String::from_utf8(answers.to_bytes().into()).ok());
+    }
+    Question { rule: rule.id.clone(), result, continuation }
+}
+
+/// Each argument is one line of JSON with nothing invisible in it, so none can pose as another.
+fn message(upstream: &UpstreamName, decision: &Decision, rule: &Rule) -> String {
+    let target = decision.authorized.target();
+    let name = Value::from(&*target.name).to_string();
+    let mut message = format!("Allow the {} {} on {}?\n", target.kind.as_str(), visible(&name), upstream.as_str());
+    if let Some(reason) = &rule.reason {
+        message += &format!("{reason}\n");
+    }
+    for (name, value) in decision.arguments.members() {
+        if !decision.policy.settings.inject.contains_key(name) {
+            message += &format!("\n{}", visible(&format!("{}: {value}", Value::from(name.as_str()))));
+        }
+    }
+    message
+}

@@ -1,0 +1,196 @@
+//! The decision on a call: resolve, authorize, rate limit, validate and conditions.
+//!
+//! The running gateway and the offline commands both decide with [`decide`]. They differ only in their
+//! [`Environment`].
+
+use std::sync::Arc;
+
+use chrono::{DateTime, FixedOffset};
+
+use crate::catalog::Tool;
+use crate::catalog::pins::LockFile;
+use crate::clearance::{Confirmed, PersonsAnswer};
+use crate::config::Template;
+use crate::gateway::refusal::{Refusal, RequestError, messages};
+use crate::gateway::request::{Findings, Operation, required_text};
+use crate::idempotency::{Idempotency, META_KEY};
+use crate::limits::{Charges, CountRate, RateCheck, WithinRates};
+use crate::mcp::{Method, Params};
+use crate::names::UpstreamName;
+use crate::policy::{Authorized, Facts, Permitted, Policy, Rules, TargetKind, TargetPolicy};
+use crate::redact::Redactor;
+use crate::schema::{EncodedArguments, InputSchema, ToolSignature, ValidArguments};
+
+/// All that a decision needs from outside the operation.
+pub(crate) trait Environment: CountRate {
+    fn upstream(&self) -> &UpstreamName;
+
+    fn policy(&self) -> &Policy;
+
+    fn lock_file(&self) -> Option<&LockFile>;
+
+    /// The server's definition of the target, if it is a tool whose definition can be known. For every kind of
+    /// target, this fails if the gateway has no credential with which to stand for the caller at the server.
+    async fn find_definition(&self, target: &Authorized) -> Result<Option<Arc<Tool>>, RequestError>;
+
+    /// The value of an injected argument. The secrets in it are added to `redactor`.
+    async fn render(&self, template: &Template, redactor: &mut Redactor) -> Result<String, RequestError>;
+}
+
+/// A call that the policy allows. It may still need a confirmation, a claim and room in its budgets.
+pub(crate) struct Decision {
+    pub policy: Arc<TargetPolicy>,
+    pub tool: Option<Arc<Tool>>,
+    pub authorized: Authorized,
+    pub within_rates: WithinRates,
+    pub arguments: ValidArguments,
+    /// Knows the secrets that were injected.
+    pub redactor: Redactor,
+    pub idempotency: Idempotency,
+    pub permitted: Permitted,
+    pub charges: Charges,
+}
+
+pub(crate) async fn decide(
+    environment: &impl Environment,
+    operation: &mut Operation,
+    now: DateTime<FixedOffset>,
+    findings: &mut Findings,
+) -> Result<Decision, RequestError> {
+    let Operation { caller, method, params, param_copies, counted_rates, .. } = operation;
+    let upstream = environment.upstream();
+    let policy = resolve(environment.policy(), *method, params)?;
+    let facts = Facts { caller, name: &policy.target().name, arguments: None, now };
+
+    let authorized = authorize(&policy.rules, facts.with(params.arguments.members()))?;
+    let rates = RateCheck::start(environment, &policy, facts, counted_rates, &mut findings.monitored).await?;
+
+    let tool = environment.find_definition(&authorized).await?;
+    findings.tool_exists = tool.is_some();
+    let schema = tool.as_deref().map(|tool| usable_schema(tool, environment.lock_file())).transpose()?;
+    param_copies.check(schema.map_or(&[], |schema| &schema.headers), params.arguments.members())?;
+    let (injected, redactor) = render_injected(environment, &policy).await?;
+    let arguments = validate(&policy, schema, params, injected)?;
+    findings.valid_arguments = Some(arguments.parsed().clone());
+    let idempotency = Idempotency::of(upstream, caller, &policy, &arguments, || params.meta.get(META_KEY))
+        .map_err(|violation| messages::violations(vec![violation]))?;
+
+    let facts = facts.with(arguments.members());
+    let within_rates = rates.finish(environment, facts, &mut findings.monitored).await?;
+    let permitted = check_conditions(&policy.rules, facts, findings)?;
+    let charges = Charges::of(&policy, upstream, facts, &mut findings.monitored)?;
+    Ok(Decision { policy, tool, authorized, within_rates, arguments, redactor, idempotency, permitted, charges })
+}
+
+/// The decision on a request that reads nothing of its target, and so needs no more than this: a completion or a
+/// subscription.
+pub(crate) async fn authorize_and_count(
+    environment: &impl Environment,
+    operation: &mut Operation,
+    kind: TargetKind,
+    name: &str,
+    now: DateTime<FixedOffset>,
+    findings: &mut Findings,
+) -> Result<(Authorized, WithinRates), RequestError> {
+    let policy = environment.policy().for_target(kind, name);
+    let facts = Facts { caller: &operation.caller, name, arguments: None, now };
+    let authorized = authorize(&policy.rules, facts)?;
+    let counted = &mut operation.counted_rates;
+    let rates = RateCheck::start(environment, &policy, facts, counted, &mut findings.monitored).await?;
+    let within_rates = rates.finish(environment, facts, &mut findings.monitored).await?;
+    // A prompt's conditions may read its arguments, which a completion does not have yet.
+    if kind == TargetKind::Resource {
+        let _ = check_conditions(&policy.rules, facts, findings)?;
+    }
+    Ok((authorized, within_rates))
+}
+
+impl Decision {
+    /// Whether the call must get a confirmation that its arguments do not already give.
+    pub(crate) fn needs_confirmation(&self) -> bool {
+        Confirmed::check(&self.permitted, &self.arguments, PersonsAnswer::NotAsked).is_err()
+    }
+
+    /// The arguments as they will be forwarded. This can still refuse them, for a number that is too precise. It is no
+    /// part of [`decide`], because a record that was stored for such a call must still be replayed.
+    pub(crate) fn encode_arguments(&self) -> Result<EncodedArguments, Box<Refusal>> {
+        self.arguments.encode().map_err(|violation| messages::violations(vec![violation]))
+    }
+}
+
+/// Finds what the operation is about, and the part of the policy that concerns it.
+fn resolve(policy: &Policy, method: Method, params: &Params) -> Result<Arc<TargetPolicy>, RequestError> {
+    let (kind, name_key) = match method {
+        Method::CallTool => (TargetKind::Tool, "name"),
+        Method::GetPrompt => (TargetKind::Prompt, "name"),
+        _ => (TargetKind::Resource, "uri"),
+    };
+    let name = required_text(&params.others, name_key)?;
+    if method.takes_arguments() && params.others.raw("arguments").is_some() {
+        return Err(RequestError::invalid_params("`arguments` must be an object."));
+    }
+    Ok(policy.for_target(kind, &name))
+}
+
+/// Refuses a caller who may not use the target at all. The refusal says nothing of whether the target exists.
+fn authorize(rules: &Rules, facts: Facts) -> Result<Authorized, Box<Refusal>> {
+    let kind = rules.target().kind;
+    let without_arguments = Facts { arguments: None, ..facts };
+    rules.authorize(without_arguments).map_err(|denial| {
+        // A prompt's arguments are forwarded as they came, so the rules that read them can already give their reason.
+        let denial = match facts.arguments.filter(|_| kind == TargetKind::Prompt) {
+            Some(_) => rules.decide(facts).err().unwrap_or(denial),
+            None => denial,
+        };
+        let mut refusal = messages::denial(denial);
+        refusal.is_unlisted_tool = kind == TargetKind::Tool;
+        refusal
+    })
+}
+
+/// The schema of a tool whose definition is sound and, where there is a lock file, is as it was reviewed.
+pub(in crate::gateway) fn usable_schema<'a>(
+    tool: &'a Tool,
+    lock: Option<&LockFile>,
+) -> Result<&'a InputSchema, Box<Refusal>> {
+    if lock.is_some_and(|lock| !lock.admits(tool)) {
+        return Err(messages::unpinned_tool());
+    }
+    tool.schema.as_ref().map_err(|_| messages::unusable_tool())
+}
+
+/// Each injected argument's name and value, and a redactor for the secrets in them.
+async fn render_injected(
+    environment: &impl Environment,
+    policy: &TargetPolicy,
+) -> Result<(Vec<(String, String)>, Redactor), RequestError> {
+    let mut injected = Vec::new();
+    let mut redactor = Redactor::default();
+    for (name, template) in &policy.settings.inject {
+        injected.push((name.clone(), Box::pin(environment.render(template, &mut redactor)).await?));
+    }
+    Ok((injected, redactor))
+}
+
+fn validate(
+    policy: &TargetPolicy,
+    server: Option<&InputSchema>,
+    params: &Params,
+    injected: Vec<(String, String)>,
+) -> Result<ValidArguments, RequestError> {
+    match policy.target().kind {
+        TargetKind::Tool => Ok(ToolSignature { server, policy }
+            .check(&params.arguments, injected)
+            .map_err(messages::invalid_arguments)?),
+        TargetKind::Prompt => ValidArguments::of_prompt(policy, &params.arguments)
+            .map_err(|meant| RequestError::invalid_params(format!("An argument could be mistaken for `{meant}`."))),
+        TargetKind::Resource => Ok(ValidArguments::none()),
+    }
+}
+
+fn check_conditions(rules: &Rules, facts: Facts, findings: &mut Findings) -> Result<Permitted, Box<Refusal>> {
+    let permitted = rules.decide(facts).map_err(messages::denial)?;
+    findings.monitored.extend(rules.monitored(facts).map(|rule| rule.id.clone()));
+    findings.rule = Some(permitted.rule().id.clone());
+    Ok(permitted)
+}

@@ -1,0 +1,67 @@
+//! What a call takes on its way to the upstream, and gives back if it does not run.
+
+use crate::gateway::send::Delivery;
+use crate::idempotency::{AttemptOutcome, Claim};
+use crate::limits::Reservations;
+use crate::policy::KeySettings;
+use crate::policy::spec::OnToolError;
+use crate::store::{AttemptToken, Ledger};
+use crate::upstream::ServerReply;
+
+#[derive(Default)]
+pub(super) struct Holds {
+    /// The one use of a person's confirmation.
+    pub consent: Reservations,
+    pub claim: Option<Claim>,
+    /// The amounts that are reserved in budgets.
+    pub spending: Reservations,
+}
+
+impl Holds {
+    /// Records what became of the call, and takes out what it has used up. Returns the attempt that now owns the write's
+    /// record. `quota` is how many bytes of results a caller may have stored.
+    pub(super) async fn settle(
+        &mut self,
+        ledger: &Ledger,
+        delivery: &Delivery,
+        key_settings: Option<&KeySettings>,
+        was_confirmed: bool,
+        quota: usize,
+    ) -> Option<AttemptToken> {
+        let outcome = match delivery {
+            Delivery::NotRun(_) => return None,
+            Delivery::Answered(ServerReply::Complete(reply)) => AttemptOutcome::Done(reply),
+            Delivery::Answered(ServerReply::UrlElicitation(reply)) => AttemptOutcome::SentToUrl(reply),
+            Delivery::Answered(ServerReply::InputRequired(question)) => {
+                AttemptOutcome::Asked { question, was_confirmed }
+            }
+            Delivery::Unknown(_) | Delivery::Abandoned => AttemptOutcome::Unknown,
+        };
+        self.consent = Reservations::default();
+        let errors_have_no_effect = key_settings.is_some_and(|settings| settings.on_tool_error == OnToolError::Release);
+        if errors_have_no_effect && matches!(outcome, AttemptOutcome::Done(reply) if reply.is_error()) {
+            return None;
+        }
+        self.spending = Reservations::default();
+        let attempt = self.claim.take()?.into_attempt()?;
+        let owner = attempt.token.clone();
+        Box::pin(attempt.finish(ledger, outcome, quota)).await;
+        Some(owner)
+    }
+
+    pub(super) async fn give_back(self, ledger: &Ledger) {
+        let attempt = self.claim.and_then(Claim::into_attempt);
+        if attempt.is_none() && self.spending.is_empty() && self.consent.is_empty() {
+            return;
+        }
+        // The key goes last, so that the next attempt finds the budget and the confirmation free.
+        Box::pin(async {
+            self.spending.give_back(ledger).await;
+            self.consent.give_back(ledger).await;
+            if let Some(attempt) = attempt {
+                attempt.release(ledger).await;
+            }
+        })
+        .await;
+    }
+}

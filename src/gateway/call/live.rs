@@ -1,0 +1,101 @@
+//! The environment in which the running gateway decides: real counters, the server's own tool list, and real secrets.
+
+use std::sync::{Arc, OnceLock};
+
+use chrono::{DateTime, FixedOffset};
+use tokio::time::Instant;
+
+use super::decide::Environment;
+use crate::caller::Caller;
+use crate::catalog::pins::LockFile;
+use crate::catalog::{Freshness, Tool};
+use crate::config::Template;
+use crate::gateway::refusal::RequestError;
+use crate::gateway::request::RequestContext;
+use crate::limits::{Cause, CountRate, StoreBackedRates};
+use crate::names::UpstreamName;
+use crate::policy::{Authorized, Holder, Policy, RateLimit, TargetKind};
+use crate::redact::Redactor;
+use crate::text::quoted;
+use crate::upstream::{Failure, Peer};
+
+pub(in crate::gateway) struct LiveEnvironment<'a> {
+    context: RequestContext<'a>,
+    caller: Arc<Caller>,
+    /// When the decision began.
+    pub(super) started: Instant,
+    /// Made once, for both the tool list and the call.
+    peer: OnceLock<Peer>,
+}
+
+impl<'a> LiveEnvironment<'a> {
+    pub(in crate::gateway) fn new(context: RequestContext<'a>, caller: Arc<Caller>) -> Self {
+        Self { context, caller, started: Instant::now(), peer: OnceLock::new() }
+    }
+
+    pub(in crate::gateway) fn now(&self) -> DateTime<FixedOffset> {
+        chrono::Utc::now().fixed_offset()
+    }
+
+    pub(in crate::gateway) fn peer(&self, authorized: &Authorized) -> &Peer {
+        self.peer.get_or_init(|| self.context.peer(&authorized.into(), &self.caller))
+    }
+
+    async fn find_tool(&self, authorized: &Authorized) -> Result<Arc<Tool>, RequestError> {
+        let name = &authorized.target().name;
+        for freshness in [Freshness::Usable, Freshness::Recent] {
+            let catalog = self.context.backend().catalogs.get(self.peer(authorized), freshness).await?;
+            if let Some(tool) = catalog.get(name) {
+                return Ok(tool.clone());
+            }
+        }
+        Err(RequestError::invalid_params(format!("Unknown tool: {}", quoted(name))))
+    }
+
+    /// For a tool, fetching the tool list shows the same.
+    async fn check_credentials(&self) -> Result<(), RequestError> {
+        for template in self.context.backend().settings().templates() {
+            self.render(template, &mut Redactor::default()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl CountRate for LiveEnvironment<'_> {
+    async fn count(&self, rate: &RateLimit, holder: Holder<'_>) -> Result<(), Cause> {
+        let gateway = self.context.gateway;
+        StoreBackedRates { local: &gateway.rates, ledger: &gateway.ledger, upstream: self.upstream() }
+            .count(rate, holder)
+            .await
+    }
+}
+
+impl Environment for LiveEnvironment<'_> {
+    fn upstream(&self) -> &UpstreamName {
+        &self.context.backend().name
+    }
+
+    fn policy(&self) -> &Policy {
+        &self.context.backend().policy
+    }
+
+    fn lock_file(&self) -> Option<&LockFile> {
+        self.context.backend().lock.as_ref()
+    }
+
+    async fn find_definition(&self, target: &Authorized) -> Result<Option<Arc<Tool>>, RequestError> {
+        if target.target().kind != TargetKind::Tool {
+            return Box::pin(self.check_credentials()).await.map(|()| None);
+        }
+        tokio::select! {
+            biased;
+            tool = self.find_tool(target) => tool.map(Some),
+            () = self.context.client.cancellation().cancelled() => Err(RequestError::Cancelled),
+        }
+    }
+
+    async fn render(&self, template: &Template, redactor: &mut Redactor) -> Result<String, RequestError> {
+        let rendered = self.context.route.snapshot.secrets.render(template, &self.caller, redactor).await;
+        Ok(rendered.map_err(Failure::from)?)
+    }
+}

@@ -1,0 +1,15 @@
+//! The path of a call: a tool call, a prompt or a resource read. `pipeline.rs` has the whole path, a stage to a line.
+
+mod answer;
+mod confirm;
+mod decide;
+mod holds;
+mod live;
+mod pipeline;
+mod rounds;
+mod stages;
+
+pub(super) use self::decide::usable_schema;
+pub(crate) use self::decide::{Environment, authorize_and_count, decide};
+pub(super) use self::live::LiveEnvironment;
+pub(super) use self::pipeline::call;

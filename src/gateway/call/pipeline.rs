@@ -1,0 +1,68 @@
+//! The one path that every call takes, with a key or without.
+
+use super::answer::Progress;
+use super::confirm::ConfirmResult;
+use super::decide::decide;
+use super::holds::Holds;
+use super::live::LiveEnvironment;
+use super::stages::DecidedCall;
+use super::{answer, rounds};
+use crate::clearance::CallProofs;
+use crate::gateway::refusal::RequestError;
+use crate::gateway::request::{AuditRecord, Operation, RequestContext, Step};
+use crate::idempotency::ClaimResult;
+
+pub(in crate::gateway) async fn call(
+    context: RequestContext<'_>,
+    operation: &mut Operation,
+    record: &mut AuditRecord,
+) -> Result<Step, RequestError> {
+    if context.route.snapshot.config.audit.arguments && operation.method.takes_arguments() {
+        record.arguments = Some(operation.params.arguments.clone());
+    }
+    let mut holds = Holds::default();
+    let step = pipeline(context, operation, record, &mut holds).await;
+    // Whatever the call still holds here, it took for a request that did not run.
+    holds.give_back(&context.gateway.ledger).await;
+    step
+}
+
+/// Each check returns a proof, and [`CallProofs`] needs them all. Leaving a check out does not compile.
+async fn pipeline(
+    context: RequestContext<'_>,
+    operation: &mut Operation,
+    record: &mut AuditRecord,
+    holds: &mut Holds,
+) -> Result<Step, RequestError> {
+    let live = LiveEnvironment::new(context, operation.caller.clone());
+    rounds::carry_over_rate_counts(&context.gateway.ledger, operation).await;
+    // Resolve, authorize, rate limit, validate, conditions.
+    let decision = decide(&live, operation, live.now(), &mut record.findings).await?;
+    let call = DecidedCall { context, operation, decision: &decision, live: &live };
+    record.name_write_record(decision.idempotency.record_id());
+    let arguments = decision.encode_arguments();
+
+    let takeover = match call.look_for_replay(arguments.is_err()).await? {
+        ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
+        ClaimResult::Proceed(takeover) => takeover,
+    };
+    let arguments = arguments?;
+    let confirmed = match call.confirm(takeover.as_ref(), &mut holds.consent).await? {
+        ConfirmResult::Ask(question) => return Ok(answer::with_question(&call, *question, record)),
+        ConfirmResult::Confirmed(confirmed) => confirmed,
+    };
+    record.confirmed = confirmed.by_person();
+    let claim = match call.claim(takeover, &record.request_id).await? {
+        ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
+        ClaimResult::Proceed(claim) => holds.claim.insert(claim),
+    };
+    let (within_budget, payment) = call.reserve_budget(claim, &mut holds.spending, &mut record.findings).await?;
+
+    let (authorized, within_rates, permitted) = (&decision.authorized, &decision.within_rates, &decision.permitted);
+    let proofs =
+        CallProofs { authorized, within_rates, arguments, permitted, confirmed: &confirmed, claim, within_budget };
+    let delivery = call.send(call.clear(proofs), claim, record).await;
+    let record_owner = call.record(holds, &delivery, &confirmed).await;
+    let progress = Progress { record_owner, payment, was_confirmed: confirmed.by_person() };
+    answer::from_delivery(&call, delivery, progress, record)
+}

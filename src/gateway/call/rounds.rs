@@ -1,0 +1,96 @@
+//! A call that asks for input takes several rounds, and is counted and charged once.
+//!
+//! A client can send the same round again, to any replica. What a round carries over is therefore used through the
+//! store, which lets one copy have it. Any other copy is counted and charged as a new call.
+
+use std::time::Duration;
+
+use crate::clock::{millis, now_ms};
+use crate::crypto::random;
+use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Resumption};
+use crate::idempotency::Claim;
+use crate::limits::{Charges, Reservations};
+use crate::store::Ledger;
+
+/// How long the store remembers that a round has been used.
+pub(super) const REMEMBER_USE_FOR: Duration = CONTINUATION_LIFETIME.saturating_mul(2);
+/// After this many rounds a call is counted again, so that answering without end is no way round a rate limit.
+const MAX_FREE_ROUNDS: u32 = 10;
+
+/// Which budgets a call has paid, and until when that covers its next round.
+#[derive(Default)]
+pub(super) struct Payment {
+    budgets: Vec<String>,
+    covers_until: u64,
+}
+
+impl Payment {
+    /// A payment covers later rounds only briefly. Otherwise calls could be charged apart and take effect together.
+    pub(super) fn made_at(paid_at: impl FnOnce() -> u64, charges: &Charges, max_duration: Duration) -> Self {
+        let Some(period) = charges.shortest_period() else { return Self::default() };
+        Self { budgets: charges.budget_ids(), covers_until: paid_at() + millis(max_duration.min(period / 100)) }
+    }
+
+    /// The payment of the previous round, if it covers this one. Using it up is added to `spending`.
+    pub(super) async fn of_previous_round(
+        ledger: &Ledger,
+        resumption: Option<&Resumption>,
+        claim: &Claim,
+        spending: &mut Reservations,
+    ) -> Option<Self> {
+        let previous = &resumption?.continuation;
+        if previous.paid_until <= now_ms() {
+            return None;
+        }
+        let is_first_use = match claim.attempt() {
+            // Only one request can take over the record that waits for this round.
+            Some(attempt) => attempt.continues,
+            None if previous.record_owner.is_some() => false,
+            None => Box::pin(spending.use_once(ledger, "round-budget", &previous.id, REMEMBER_USE_FOR))
+                .await
+                .unwrap_or(false),
+        };
+        is_first_use.then(|| Self { budgets: previous.paid_budgets.clone(), covers_until: previous.paid_until })
+    }
+
+    pub(super) fn budgets(&self) -> &[String] {
+        &self.budgets
+    }
+
+    /// This payment, and one for any budget that a reload has added since.
+    pub(super) fn extended_to(self, charges: &Charges) -> Self {
+        Self { budgets: charges.budget_ids(), ..self }
+    }
+}
+
+/// Lets a round that answers its questions skip the rate limits that have counted the call.
+pub(super) async fn carry_over_rate_counts(ledger: &Ledger, operation: &mut Operation) {
+    let Some(resumption) = operation.resumption.as_mut().filter(|resumption| resumption.can_be_replayed) else {
+        return;
+    };
+    let previous = &mut resumption.continuation;
+    let counted = std::mem::take(&mut previous.counted_rates);
+    let has_answers = !resumption.answers.is_empty() || previous.open_questions.is_empty();
+    if counted.is_empty() || !has_answers {
+        return;
+    }
+    // This use is never given back, since a rate limit counts attempts.
+    let mut kept = Reservations::default();
+    if Box::pin(kept.use_once(ledger, "round-rate", &previous.id, REMEMBER_USE_FOR)).await.unwrap_or(false) {
+        operation.counted_rates = counted;
+    }
+}
+
+/// The continuation for the round after this one, with what the call has been counted for and has paid.
+pub(super) fn next_round(operation: &Operation, payment: Payment) -> Continuation {
+    let rounds = operation.resumption.as_ref().map_or(0, |resumption| resumption.continuation.free_rounds) + 1;
+    let is_free = rounds <= MAX_FREE_ROUNDS;
+    Continuation {
+        id: random::hex::<16>(),
+        free_rounds: if is_free { rounds } else { 0 },
+        counted_rates: if is_free { operation.counted_rates.clone() } else { Vec::new() },
+        paid_budgets: payment.budgets,
+        paid_until: payment.covers_until,
+        ..Continuation::default()
+    }
+}

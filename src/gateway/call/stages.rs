@@ -1,0 +1,168 @@
+//! The stages after the decision. Each method hands one stage what it needs, which keeps the pipeline to a line for each.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::confirm::{self, ConfirmResult};
+use super::decide::Decision;
+use super::holds::Holds;
+use super::live::LiveEnvironment;
+use super::rounds::Payment;
+use crate::clearance::{CallProofs, Cleared, Confirmed};
+use crate::clock::now_ms;
+use crate::gateway::refusal::RequestError;
+use crate::gateway::request::{AuditRecord, Findings, Operation, RequestContext};
+use crate::gateway::send::{self, Delivery, SendOptions};
+use crate::idempotency::{Claim, ClaimResult, Claimant, Takeover};
+use crate::limits::{Reservations, WithinBudget};
+use crate::policy::{Facts, Permitted};
+use crate::store::{AttemptToken, Ledger};
+
+/// A decision that is older than this is checked against the clock before it is acted on.
+const RECHECK_AFTER: Duration = Duration::from_secs(1);
+
+/// An operation and the decision that allows it.
+pub(super) struct DecidedCall<'a> {
+    pub context: RequestContext<'a>,
+    pub operation: &'a Operation,
+    pub decision: &'a Decision,
+    pub live: &'a LiveEnvironment<'a>,
+}
+
+impl DecidedCall<'_> {
+    /// Looks at the write's record ahead of the claim, if the call would otherwise be stopped before it: for a
+    /// confirmation, or because it `is_unsendable`. A replay needs neither.
+    pub(super) async fn look_for_replay(
+        &self,
+        is_unsendable: bool,
+    ) -> Result<ClaimResult<Option<Takeover>>, RequestError> {
+        let idempotency = &self.decision.idempotency;
+        if idempotency.record_id().is_none() || !is_unsendable && !self.decision.needs_confirmation() {
+            return Ok(ClaimResult::Proceed(None));
+        }
+        Box::pin(idempotency.look_up(&self.claimant())).await.map_err(RequestError::from)
+    }
+
+    pub(super) async fn confirm(
+        &self,
+        takeover: Option<&Takeover>,
+        used: &mut Reservations,
+    ) -> Result<ConfirmResult, RequestError> {
+        let upstream = &self.context.backend().name;
+        let continues_write = takeover.is_some_and(|takeover| takeover.continues);
+        confirm::confirm(self.ledger(), upstream, self.operation, self.decision, continues_write, used).await
+    }
+
+    pub(super) async fn claim(
+        &self,
+        takeover: Option<Takeover>,
+        request_id: &str,
+    ) -> Result<ClaimResult<Claim>, RequestError> {
+        self.decision.idempotency.claim(&self.claimant(), request_id, takeover).await.map_err(RequestError::from)
+    }
+
+    /// Charges the budgets that an earlier round of the call has not paid.
+    pub(super) async fn reserve_budget(
+        &self,
+        claim: &Claim,
+        spending: &mut Reservations,
+        findings: &mut Findings,
+    ) -> Result<(WithinBudget, Payment), RequestError> {
+        let charges = &self.decision.charges;
+        let prepaid =
+            Payment::of_previous_round(self.ledger(), self.operation.resumption.as_ref(), claim, spending).await;
+        let paid_budgets = prepaid.as_ref().map_or(&[][..], Payment::budgets);
+        let within_budget = charges.reserve(self.ledger(), paid_budgets, spending, &mut findings.monitored).await?;
+        let payment = match prepaid {
+            Some(prepaid) => prepaid.extended_to(charges),
+            None => Payment::made_at(now_ms, charges, self.max_duration()),
+        };
+        Ok((within_budget, payment))
+    }
+
+    /// What is forwarded, headers included, is made from what was checked.
+    pub(super) fn clear(&self, proofs: CallProofs) -> Cleared {
+        let schema = self.decision.tool.as_ref().and_then(|tool| tool.schema.as_ref().ok());
+        let wanted = schema.into_iter().flat_map(|schema| &schema.headers);
+        let param_headers = wanted.filter_map(|param| param.header(self.decision.arguments.members())).collect();
+        Cleared::call(proofs, self.operation.extras(), param_headers, self.decision.redactor.clone())
+    }
+
+    /// A keyed write holds its lease while it runs, and goes on without its client.
+    pub(super) async fn send(&self, cleared: Cleared, claim: &Claim, record: &mut AuditRecord) -> Delivery {
+        let attempt = claim.attempt();
+        let options = SendOptions {
+            timeout: self.timeout(),
+            deadline: attempt.map_or(self.live.started, |attempt| attempt.started) + self.max_duration(),
+            outlives_client: attempt.is_some(),
+            still_holds: &|now| self.still_holds(now),
+        };
+        let sending = send::send(self.context, self.live.peer(&self.decision.authorized), cleared, options, record);
+        let renewing = async {
+            match attempt {
+                Some(attempt) => Box::pin(attempt.renew_lease(self.ledger())).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            delivery = sending => delivery,
+            never = renewing => match never {},
+        }
+    }
+
+    /// Returns the attempt that now owns the write's record.
+    pub(super) async fn record(
+        &self,
+        holds: &mut Holds,
+        delivery: &Delivery,
+        confirmed: &Confirmed,
+    ) -> Option<AttemptToken> {
+        let quota = self.context.route.snapshot.config.store.result_quota();
+        holds.settle(self.ledger(), delivery, self.decision.idempotency.settings(), confirmed.by_person(), quota).await
+    }
+
+    /// Whether the decision is still the one that the gateway would make. A reload can change that, and so can time:
+    /// the caller's credential expires, or a condition reads `now`.
+    pub(super) fn still_holds(&self, now: Instant) -> bool {
+        if self.context.is_outdated() {
+            return false;
+        }
+        if now - self.live.started < RECHECK_AFTER {
+            return true;
+        }
+        let caller = &self.operation.caller;
+        let facts = Facts::new(caller, &self.decision.authorized.target().name).with(self.decision.arguments.members());
+        let confirmation = |permitted: &Permitted| permitted.confirmation().map(|(_, with)| with);
+        let decided_now = self.decision.policy.rules.decide(facts);
+        caller.expires.is_none_or(|expires| expires > now_ms())
+            && decided_now.is_ok_and(|permitted| confirmation(&permitted) <= confirmation(&self.decision.permitted))
+    }
+
+    pub(super) fn max_duration(&self) -> Duration {
+        self.context.backend().settings().max_duration()
+    }
+
+    fn timeout(&self) -> Duration {
+        self.decision.policy.settings.timeout.unwrap_or(self.context.backend().settings().timeout())
+    }
+
+    fn ledger(&self) -> &Ledger {
+        &self.context.gateway.ledger
+    }
+
+    fn claimant(&self) -> Claimant<'_> {
+        let resumption = self.operation.resumption.as_ref();
+        Claimant {
+            ledger: self.ledger(),
+            upstream: &self.context.backend().name,
+            tool: &self.decision.authorized.target().name,
+            caller: &self.operation.caller,
+            answering: resumption.and_then(|resumption| resumption.continuation.record_owner.as_ref()),
+            timeout: self.timeout().min(self.max_duration()),
+            max_duration: self.max_duration(),
+            interruptions: [self.context.client.cancellation(), &self.context.gateway.draining],
+        }
+    }
+}

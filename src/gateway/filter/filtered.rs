@@ -1,0 +1,21 @@
+//! Proof that something may be shown to a client.
+
+use std::ops::Deref;
+
+/// A value that has passed the filter for the client that gets it.
+pub(crate) struct Filtered<T>(pub(super) T);
+
+impl<T> Filtered<T> {
+    /// A front takes the value out to put it into its client's revision and transport.
+    pub(crate) fn into_inner(self) -> T {
+        self.0
+    }
+}
+
+impl<T> Deref for Filtered<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}

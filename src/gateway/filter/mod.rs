@@ -1,0 +1,11 @@
+//! The one stage through which everything passes on its way to a client: results, replays, lists, questions and
+//! notifications. Fronts get such things only as [`Filtered`] values, which only [`Filter`] makes.
+
+mod completions;
+mod embedded;
+mod filtered;
+mod stage;
+
+pub(super) use self::completions::{CompletedTemplate, MAX_URI};
+pub(crate) use self::filtered::Filtered;
+pub(super) use self::stage::Filter;

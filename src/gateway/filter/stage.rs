@@ -1,0 +1,215 @@
+//! Cuts what goes to a client down to what its caller may see.
+//!
+//! An upstream's messages are redacted as they arrive, because they are stored, cached and logged before they get
+//! here. What comes from the store or a cache is redacted here once more, since secrets may have been added since.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::completions::CompletedTemplate;
+use super::embedded::{self, WITHHELD_KEY};
+use super::filtered::Filtered;
+use crate::caller::Caller;
+use crate::catalog::{Catalog, Tool};
+use crate::credentials::LiveSecrets;
+use crate::gateway::call::usable_schema;
+use crate::gateway::request::Findings;
+use crate::gateway::state::Backend;
+use crate::json::{self, RawObject};
+use crate::mcp::capabilities::ClientFeature;
+use crate::mcp::{Reply, RpcError};
+use crate::policy::{Embedding, Facts, Permitted, TargetKind, Visibility};
+use crate::schema::{self, ToolSignature};
+use crate::upstream::ServerEvent;
+
+pub(in crate::gateway) struct Filter<'a> {
+    backend: Cow<'a, Arc<Backend>>,
+    secrets: &'a LiveSecrets,
+    caller: &'a Caller,
+}
+
+impl<'a> Filter<'a> {
+    pub(in crate::gateway) fn new(
+        backend: Cow<'a, Arc<Backend>>,
+        secrets: &'a LiveSecrets,
+        caller: &'a Caller,
+    ) -> Self {
+        Self { backend, secrets, caller }
+    }
+
+    /// A reply that has just come from the upstream, or that the gateway made.
+    pub(in crate::gateway) fn reply(&self, mut reply: Reply, findings: &mut Findings) -> Filtered<Reply> {
+        match &mut reply {
+            Reply::Result(result) => self.filter_result(result, findings),
+            Reply::Error(error) => {
+                if let Some(data) = &mut error.data {
+                    self.withhold_embedded(data, findings);
+                }
+            }
+        }
+        Filtered(reply)
+    }
+
+    /// A reply from the store or from a cache.
+    pub(in crate::gateway) fn stored_reply(&self, reply: Reply, findings: &mut Findings) -> Filtered<Reply> {
+        let redactor = self.secrets.redactor(self.caller);
+        let redacted = match reply {
+            Reply::Result(result) => RawObject::parse(&redactor.json(result.to_bytes())).ok().map(Reply::Result),
+            Reply::Error(error) => RpcError::parse(&redactor.json(error.to_bytes())).map(Reply::Error),
+        };
+        // Redaction can turn two keys into the same one.
+        let unreadable = || Reply::Error(RpcError::new(RpcError::INTERNAL, "The result cannot be shown."));
+        self.reply(redacted.unwrap_or_else(unreadable), findings)
+    }
+
+    /// A result that asks for input, from the server, the store or the gateway itself.
+    pub(in crate::gateway) fn questions(&self, mut result: RawObject, findings: &mut Findings) -> Filtered<RawObject> {
+        result.remove("requestState");
+        match self.stored_reply(Reply::Result(result), findings).0 {
+            Reply::Result(result) => Filtered(result),
+            Reply::Error(_) => Filtered(RawObject::default()),
+        }
+    }
+
+    /// The reply to a read of `uri`, which was `permitted`. A server may return other resources along with it.
+    pub(in crate::gateway) fn resource(
+        &self,
+        mut reply: Reply,
+        uri: &str,
+        permitted: &Permitted,
+        findings: &mut Findings,
+    ) -> Filtered<Reply> {
+        if let Reply::Result(result) = &mut reply
+            && result.raw("contents").is_some()
+        {
+            let mut contents = result.items("contents").unwrap_or_default();
+            let returned = contents.len();
+            let may_show = |found: String| found == uri || self.may_read_along_with(&found, permitted);
+            contents.retain(|content| RawObject::text_in(content, "uri").is_some_and(may_show));
+            findings.withheld += returned - contents.len();
+            result.set_items("contents", &contents);
+        }
+        self.reply(reply, findings)
+    }
+
+    /// The tools that the caller may use, each with its schema tightened by the policy.
+    pub(in crate::gateway) fn tools(&self, catalog: Option<&Catalog>) -> Filtered<Reply> {
+        let tools = catalog.into_iter().flat_map(Catalog::iter);
+        self.page("tools", &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool))))
+    }
+
+    /// The prompts, resources or templates that the caller may use, under `key`. Each item is named by its `name_key`.
+    pub(in crate::gateway) fn list(
+        &self,
+        kind: TargetKind,
+        key: &str,
+        name_key: &str,
+        mut items: Vec<Bytes>,
+    ) -> Filtered<Reply> {
+        let is_listed = |name: String| {
+            let rules = self.backend.policy.rules_for(kind, &name);
+            matches!(rules.visibility(Facts::new(self.caller, &name)), Visibility::Listed)
+        };
+        items.retain(|item| RawObject::text_in(item, name_key).is_some_and(is_listed));
+        self.page(key, &items)
+    }
+
+    /// Leaves out the suggestions that would complete the template to a URI that the caller may not read.
+    pub(in crate::gateway) fn completions(
+        &self,
+        mut reply: Reply,
+        template: &CompletedTemplate,
+        findings: &mut Findings,
+    ) -> Filtered<Reply> {
+        if let Reply::Result(result) = &mut reply {
+            template.retain_values(result, |uri| self.backend.policy.may_read(self.caller, uri));
+        }
+        self.reply(reply, findings)
+    }
+
+    /// `None` for an event that the client must not get. A question that is dropped is answered with an error.
+    pub(in crate::gateway) fn event(
+        &self,
+        mut event: ServerEvent,
+        findings: &mut Findings,
+    ) -> Option<Filtered<ServerEvent>> {
+        let params = match &mut event {
+            ServerEvent::Notification { method, params } => {
+                let may_read = |uri: Cow<str>| self.backend.policy.may_read(self.caller, &uri);
+                if method == "notifications/resources/updated" && !params.text("uri").is_some_and(may_read) {
+                    return None;
+                }
+                params
+            }
+            ServerEvent::Question(question) => {
+                let feature = ClientFeature::of_method(&question.method)?;
+                if !self.backend.settings().client_features().contains(&feature) {
+                    return None;
+                }
+                question.params.remove("task");
+                &mut question.params
+            }
+        };
+        self.filter_result(params, findings);
+        Some(Filtered(event))
+    }
+
+    fn page(&self, key: &str, items: &[Bytes]) -> Filtered<Reply> {
+        let mut page = RawObject::default();
+        page.set_items(key, items);
+        self.stored_reply(Reply::Result(page), &mut Findings::default())
+    }
+
+    fn show_tool(&self, tool: &Tool) -> Option<Bytes> {
+        let policy = self.backend.policy.tool(&tool.name);
+        if let Visibility::Hidden(_) = policy.rules.visibility(Facts::new(self.caller, &tool.name)) {
+            return None;
+        }
+        let server = usable_schema(tool, self.backend.lock.as_ref()).ok()?;
+        let shown =
+            schema::shown(&tool.definition, ToolSignature { server: Some(server), policy: &policy }, self.caller);
+        let mut text = Vec::with_capacity(tool.source.len());
+        json::write_keeping_digits(&mut text, &shown.into(), &tool.source);
+        Some(text.into())
+    }
+
+    /// A resource that needs a confirmation comes along only with a read that was confirmed under the same rule.
+    fn may_read_along_with(&self, uri: &str, read: &Permitted) -> bool {
+        let confirming_rule = |permitted: &Permitted| permitted.confirmation().map(|(rule, _)| rule.id.clone());
+        let decided = self.backend.policy.rules_for(TargetKind::Resource, uri).decide(Facts::new(self.caller, uri));
+        decided.is_ok_and(|other| other.confirmation().is_none() || confirming_rule(&other) == confirming_rule(read))
+    }
+
+    fn filter_result(&self, result: &mut RawObject, findings: &mut Findings) {
+        if self.backend.policy.restricts_resources() {
+            findings.withheld +=
+                embedded::withhold_in_result(result, &mut self.judge_embedded(&mut findings.monitored));
+        }
+        if findings.withheld > 0 {
+            result.set_within("_meta", WITHHELD_KEY, findings.withheld);
+        }
+    }
+
+    fn withhold_embedded(&self, json: &mut Bytes, findings: &mut Findings) {
+        if self.backend.policy.restricts_resources() {
+            findings.withheld += embedded::withhold_in_data(json, &mut self.judge_embedded(&mut findings.monitored));
+        }
+    }
+
+    /// Says of a URI whether its contents must be withheld, and notes the monitors that would have withheld them.
+    fn judge_embedded(&self, monitored: &mut Vec<String>) -> impl FnMut(&str) -> bool {
+        move |uri| match self.backend.policy.judge_embedded(self.caller, uri) {
+            Embedding::Withhold => true,
+            Embedding::Deliver(monitors) => {
+                for rule in monitors {
+                    if !monitored.contains(&rule.id) {
+                        monitored.push(rule.id.clone());
+                    }
+                }
+                false
+            }
+        }
+    }
+}

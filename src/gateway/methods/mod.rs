@@ -1,0 +1,14 @@
+//! The requests that are not calls. None of them has an effect at the server, or takes more than one round.
+
+mod changes;
+mod completion;
+mod lists;
+mod server_info;
+mod session;
+
+pub(crate) use self::changes::{LIST_CHANGES, Subscription, follow_session};
+pub(super) use self::completion::complete;
+pub(super) use self::lists::{list, list_tools};
+pub(super) use self::server_info::{empty_result, server_info};
+pub(crate) use self::session::{close_session, forward_roots_change, has_access};
+pub(super) use self::session::{set_log_level, subscribe, unsubscribe};

@@ -1,0 +1,48 @@
+//! What a client is told about the server when it connects.
+
+use serde_json::json;
+
+use crate::gateway::refusal::RequestError;
+use crate::gateway::request::{Findings, Operation, ReplyKind, RequestContext, Step};
+use crate::json::{self, RawObject};
+use crate::mcp::{Reply, capabilities};
+
+/// The server's description of itself, with only the capabilities that the gateway carries. The front picks the members
+/// that its revision has. For a caller whom no rule allows anything, the gateway describes itself instead.
+pub(in crate::gateway) async fn server_info(
+    context: RequestContext<'_>,
+    operation: &Operation,
+) -> Result<Step, RequestError> {
+    let caller = &operation.caller;
+    let mut info = match context.access(caller) {
+        Some(access) => context.backend().upstream.server_info(&context.peer(&access, caller)).await?,
+        None => own_info(),
+    };
+    if context.is_outdated() {
+        return Ok(Step::Outdated);
+    }
+    let mut carried = capabilities::of_server(info.get("capabilities").as_ref());
+    // A reload of the policy changes these lists, whatever the server does.
+    for list in ["tools", "prompts", "resources"] {
+        if let Some(options) = carried.get_mut(list) {
+            options["listChanged"] = true.into();
+        }
+    }
+    info.set("capabilities", carried);
+    let filtered = context.filter(caller).stored_reply(Reply::Result(info), &mut Findings::default());
+    Ok(Step::Done(filtered, ReplyKind::Read))
+}
+
+/// For a request that the gateway answers by itself.
+pub(in crate::gateway) fn empty_result(context: RequestContext, operation: &Operation) -> Step {
+    Step::Done(context.filter(&operation.caller).reply(Reply::empty(), &mut Findings::default()), ReplyKind::Read)
+}
+
+/// It has all three lists, so that the client asks for them again if a reload gives the caller something.
+fn own_info() -> RawObject {
+    let info = json!({
+        "capabilities": { "tools": {}, "prompts": {}, "resources": {} },
+        "serverInfo": { "name": "toolgate", "version": env!("CARGO_PKG_VERSION") },
+    });
+    json::into_object(info).into()
+}

@@ -1,0 +1,175 @@
+//! Turns each stage's error into a refusal that a model can act on. No address, cause or secret gets into a message:
+//! those go to the log.
+
+use super::code::Code;
+use super::error::Refusal;
+use crate::clearance::Unconfirmed;
+use crate::clock::rfc3339;
+use crate::idempotency::ClaimError;
+use crate::json::schema::violation::Violation;
+use crate::limits::{Breach, Cause};
+use crate::policy::{Denial, Rule};
+use crate::schema::{CONFIRM, InvalidArguments};
+use crate::store::StoreError;
+use crate::upstream::{Failure, FailureKind};
+
+pub(crate) fn denial(denial: Denial) -> Box<Refusal> {
+    let mut refusal = Code::Forbidden.because("The policy does not allow this.");
+    if let Some(rule) = denial.rule {
+        refusal = refusal.with_rule(&rule.id).with_hint(rule.reason.as_ref());
+    }
+    if !denial.scopes.is_empty() {
+        refusal.hint = Some(format!("It needs these scopes: {}.", denial.scopes.join(" ")));
+        refusal.scopes = denial.scopes;
+    }
+    refusal
+}
+
+pub(crate) fn unpinned_tool() -> Box<Refusal> {
+    Code::ToolUnavailable.because("This tool is new or has changed, and waits for a review.")
+}
+
+pub(crate) fn unusable_tool() -> Box<Refusal> {
+    Code::ToolUnavailable.because("The server's definition of this tool is unusable.")
+}
+
+pub(crate) fn violations(violations: Vec<Violation>) -> Box<Refusal> {
+    let sentences: Vec<_> = violations.iter().map(|found| format!("{} {}.", found.place(), found.message)).collect();
+    let mut refusal = Code::ValidationError.because("The arguments do not match the schema.");
+    refusal.hint = Some(sentences.join(" "));
+    refusal.violations = violations;
+    refusal
+}
+
+pub(crate) fn invalid_arguments(invalid: InvalidArguments) -> Box<Refusal> {
+    match invalid {
+        InvalidArguments::Arguments(found) => violations(found),
+        InvalidArguments::Injected(found) => {
+            tracing::warn!(argument = found.path, cause = found.message, "an injected argument does not fit");
+            Code::Forbidden.because("A value that the gateway fills in for this caller does not fit the tool.")
+        }
+    }
+}
+
+pub(crate) fn unconfirmed(unconfirmed: Unconfirmed) -> Box<Refusal> {
+    let required = |rule: &Rule, how: &str| {
+        let hint = rule.reason.as_ref().map_or(how.to_owned(), |reason| format!("{reason} {how}"));
+        let refusal = Code::ConfirmationRequired.because("This call needs a person's confirmation.");
+        refusal.with_rule(&rule.id).with_hint(Some(hint))
+    };
+    match unconfirmed {
+        Unconfirmed::FlagMissing(rule) => {
+            required(rule, &format!("Ask the person you work for, and only on a yes call again with {CONFIRM}: true."))
+        }
+        Unconfirmed::NotAsked(rule) => {
+            required(rule, "The gateway must ask the person itself, and this client cannot show its question.")
+        }
+        Unconfirmed::Declined(rule) => {
+            Code::ConfirmationDeclined.because("The person did not confirm this call.").with_rule(&rule.id)
+        }
+    }
+}
+
+pub(crate) fn breach(Breach { limit, cause }: Breach) -> Box<Refusal> {
+    let refusal = match cause {
+        Cause::Rate { retry_after } => Code::RateLimited.because("Too many calls.").with_retry_after(retry_after),
+        Cause::Budget { left, amount } => {
+            let per = humantime::format_duration(limit.per);
+            let message = format!("The call needs {amount} of a budget that has {left} left within {per}.");
+            Code::BudgetExceeded.because(message)
+        }
+        Cause::EvalError(cause) => {
+            tracing::debug!(limit = limit.id, cause, "a limit cannot be evaluated");
+            Code::Forbidden.because("A limit that applies to this call cannot be evaluated for it.")
+        }
+        Cause::TooManyCounters => {
+            let refusal = Code::Overloaded.because("A rate limit on this call has reached its number of counters.");
+            return refusal.with_rule(&limit.id);
+        }
+        Cause::Store(error) => return store_error(&error).with_rule(&limit.id),
+    };
+    refusal.with_rule(&limit.id).with_hint(limit.reason.as_ref())
+}
+
+pub(crate) fn claim_error(error: ClaimError) -> Box<Refusal> {
+    let refuse = |code: Code, message: &str, hint: &str| code.because(message).with_hint(Some(hint));
+    match error {
+        ClaimError::InProgress => {
+            refuse(Code::InProgress, "The same call is still running.", "Send it again unchanged to get its result.")
+        }
+        ClaimError::Duplicate => refuse(
+            Code::DuplicateRequest,
+            "Another request for the same action has been made, and this one was not run.",
+            "Find out what became of the first before anything is repeated.",
+        ),
+        ClaimError::Conflict { at } => refuse(
+            Code::IdempotencyConflict,
+            &format!("This idempotency key was used with other arguments, in a call that ran at {}.", rfc3339(at)),
+            "Use a new idempotency key if this is a new action, or the first arguments to get its result.",
+        ),
+        ClaimError::AlreadyDone { at } => {
+            Code::AlreadyDone.because(format!("This call ran at {} and its result was not kept.", rfc3339(at)))
+        }
+        ClaimError::Unknown { at } => outcome_unknown(&format!("This call was first made at {}", rfc3339(at))),
+        ClaimError::Store(error) => store_error(&error),
+    }
+}
+
+/// For a request that may be repeated: it has no effect, it was not run, or its upstream deduplicates.
+pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
+    let refusal = match failure.kind {
+        FailureKind::Unreachable | FailureKind::SessionLost | FailureKind::CredentialUnavailable => {
+            Code::UpstreamUnavailable.because("The server cannot be reached.")
+        }
+        FailureKind::Timeout => Code::UpstreamTimeout.because("The server did not answer in time."),
+        FailureKind::CircuitOpen(wait) => Code::CircuitOpen
+            .because("The server keeps failing, so the gateway is not sending it calls for a while.")
+            .with_retry_after(wait),
+        FailureKind::RateLimited(wait) => {
+            let refusal = Code::RateLimited.because("The server asks for fewer calls.");
+            let wait = wait.unwrap_or(refusal.retry_after);
+            refusal.with_retry_after(wait)
+        }
+        FailureKind::Overloaded => {
+            Code::Overloaded.because("This upstream has reached its limit of processes, or of memory for answers.")
+        }
+        FailureKind::Faulty => Code::UpstreamError.because("The server failed."),
+        FailureKind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
+        FailureKind::Rejected => Code::UpstreamError.because("The server rejected the gateway's request."),
+        FailureKind::GenerationMismatch => {
+            Code::UpstreamError.because("The server and this client share no protocol revision.")
+        }
+        FailureKind::NoCredential => {
+            Code::Forbidden.because("The gateway has no credential for this caller at the server.")
+        }
+    };
+    refusal.with_failure(failure)
+}
+
+/// For a write that was sent and may have run. A retry is advised only if the upstream deduplicates by itself.
+pub(crate) fn unanswered_write(failure: Failure, upstream_deduplicates: bool) -> Box<Refusal> {
+    if !upstream_deduplicates {
+        outcome_unknown("The call was sent but got no usable answer").with_failure(failure)
+    } else if failure.kind == FailureKind::Timeout {
+        upstream_failure(failure)
+    } else {
+        Code::UpstreamUnavailable.because("The server gave no usable answer.").with_failure(failure)
+    }
+}
+
+/// For a keyed write that has timed out, and that the gateway goes on waiting for.
+pub(crate) fn still_running() -> Box<Refusal> {
+    let refusal = Code::UpstreamTimeout.because("The server has not answered yet.");
+    refusal.with_hint(Some("It may still be running. Send it again unchanged to get its result."))
+}
+
+pub(crate) fn store_error(error: &StoreError) -> Box<Refusal> {
+    tracing::debug!(%error, "the store failed a call");
+    Code::StoreUnavailable.because("The gateway cannot keep its records just now, so this request was not sent.")
+}
+
+fn outcome_unknown(what_happened: &str) -> Box<Refusal> {
+    Code::OutcomeUnknown
+        .because(format!("{what_happened}, and whether it took effect is not known."))
+        .with_hint(Some("Do not repeat it. Have a person check, and give them the requestId."))
+}

@@ -1,0 +1,164 @@
+//! The record of one request, from which its audit line, its metrics and the end of its span are made.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::findings::Findings;
+use crate::caller::Caller;
+use crate::crypto::random;
+use crate::gateway::refusal::RequestError;
+use crate::gateway::state::{Gateway, Route, Snapshot};
+use crate::json::{self, Object, ParsedObject};
+use crate::mcp::Method;
+use crate::store::RecordId;
+use crate::telemetry::{self, AuditEntry, Metrics, TraceSpan};
+use crate::text::clip;
+use crate::upstream::{Failure, FailureKind};
+
+/// Fronts and stages write to this. Nothing is decided by what it holds.
+pub(crate) struct AuditRecord {
+    pub request_id: String,
+    pub started: Instant,
+    pub caller: Option<Arc<Caller>>,
+    /// As the client spelled it.
+    pub method: Option<String>,
+    /// Of the tool, the prompt or the resource.
+    pub name: Option<String>,
+    /// As the client sent them. They are kept only where the config has `audit.arguments`.
+    pub arguments: Option<ParsedObject>,
+    pub findings: Findings,
+    /// A person said yes to the gateway's question.
+    pub confirmed: bool,
+    /// `None` if the upstream was not contacted.
+    pub time_at_upstream: Option<Duration>,
+    /// Time that is neither the upstream's nor the gateway's.
+    pub time_with_person: Duration,
+    pub span: Option<TraceSpan>,
+}
+
+impl AuditRecord {
+    pub(crate) fn start() -> Self {
+        Self {
+            request_id: random::unique_hex(),
+            started: Instant::now(),
+            caller: None,
+            method: None,
+            name: None,
+            arguments: None,
+            findings: Findings::default(),
+            confirmed: false,
+            time_at_upstream: None,
+            time_with_person: Duration::ZERO,
+            span: None,
+        }
+    }
+
+    /// Makes the request's id end in the id of its write record, so that any refusal leads an operator to the record.
+    pub(in crate::gateway) fn name_write_record(&mut self, id: Option<&RecordId>) {
+        let Some(id) = id else { return };
+        let own = self.request_id.split('.').next().unwrap_or_default();
+        self.request_id = format!("{own}.{id}");
+    }
+
+    /// The metric label of the tool, if the server lists it.
+    pub(in crate::gateway) fn tool_label(&self, metrics: &Metrics) -> Option<Arc<str>> {
+        self.name.as_deref().filter(|_| self.findings.tool_exists).map(|name| metrics.tool_label(name))
+    }
+
+    /// Writes the audit line, counts the request and ends its span. `error` is what `outcome` stands for, if the
+    /// request failed.
+    pub(crate) fn finish(&self, gateway: &Gateway, route: &Route, outcome: &'static str, error: Option<&RequestError>) {
+        let duration = self.started.elapsed();
+        self.write_line(gateway, route, outcome, error, duration, false);
+
+        let metrics = &gateway.metrics;
+        let upstream = route.backend().name.label();
+        let method = self.method.as_deref().and_then(Method::parse).map_or("other", Method::as_str);
+        metrics.request(upstream, method, self.tool_label(metrics), outcome);
+        if let Some(at_upstream) = self.time_at_upstream {
+            metrics.latency(upstream, at_upstream, duration.saturating_sub(at_upstream + self.time_with_person));
+        }
+        if self.findings.withheld > 0 {
+            metrics.withheld(upstream, self.findings.withheld);
+        }
+        if let Some(span) = &self.span {
+            span.set("toolgate.request_id", &self.request_id);
+            span.end(Some(outcome).filter(|outcome| !["ok", "replayed"].contains(outcome)));
+        }
+    }
+
+    /// Writes a second audit line, for a write that went on after [`Self::finish`].
+    pub(crate) fn finish_late(&self, gateway: &Gateway, route: &Route, outcome: &str, error: Option<&RequestError>) {
+        self.write_line(gateway, route, outcome, error, self.started.elapsed(), true);
+    }
+
+    /// Logs why an upstream failed this request. The caller is told only the kind of failure.
+    pub(crate) fn log_failure(&self, route: &Route, failure: &Failure) {
+        let request_id = self.request_id.as_str();
+        let upstream = route.backend().name.as_str();
+        let cause = route.snapshot.secrets.redactor(self.caller.as_deref()).text(&failure.cause);
+        let cause = &*cause;
+        match failure.kind {
+            FailureKind::CircuitOpen(_) | FailureKind::GenerationMismatch => {
+                tracing::debug!(request_id, upstream, cause, "a request was not sent");
+            }
+            _ => tracing::warn!(request_id, upstream, cause, "the upstream failed a request"),
+        }
+    }
+
+    fn write_line(
+        &self,
+        gateway: &Gateway,
+        route: &Route,
+        outcome: &str,
+        error: Option<&RequestError>,
+        duration: Duration,
+        late: bool,
+    ) {
+        let refusal = if let Some(RequestError::Refused(refusal)) = error { Some(refusal) } else { None };
+        if let Some(failure) = refusal.and_then(|refusal| refusal.failure.as_ref()) {
+            self.log_failure(route, failure);
+        }
+        let caller = self.caller.as_deref();
+        let method = self.method.as_deref().map(|method| clip(method, 100));
+        let name = self.name.as_deref().map(|name| clip(name, 2000));
+        gateway.audit.write(&AuditEntry {
+            request_id: &self.request_id,
+            issuer: caller.map(|caller| caller.issuer.as_str()),
+            subject: caller.map(|caller| caller.subject.as_str()),
+            upstream: route.backend().name.as_str(),
+            method: method.as_deref(),
+            name: name.as_deref(),
+            outcome,
+            rule: refusal.and_then(|refusal| refusal.rule.as_deref()).or(self.findings.rule.as_deref()),
+            policy: Some(&route.backend().policy.digest),
+            late,
+            confirmed: self.confirmed,
+            monitored: &self.findings.monitored,
+            withheld: self.findings.withheld,
+            trace_id: self.span.as_ref().map(TraceSpan::trace_id),
+            more: self.optional_fields(&route.snapshot).as_ref(),
+            ..AuditEntry::after(duration)
+        });
+    }
+
+    /// The arguments and claims that the operator asked for, masked and without the gateway's secrets.
+    fn optional_fields(&self, snapshot: &Snapshot) -> Option<Object> {
+        let caller = self.caller.as_deref().filter(|_| snapshot.config.audit.claims || self.arguments.is_some())?;
+        let mut fields = Object::new();
+        if snapshot.config.audit.claims {
+            let described = json!({ "roles": caller.roles, "scopes": caller.scopes, "claims": caller.claims });
+            fields = json::into_object(described);
+        }
+        if let Some(arguments) = &self.arguments {
+            fields.insert("arguments".to_owned(), arguments.value().clone());
+        }
+        for value in fields.values_mut() {
+            telemetry::mask(value, &snapshot.audit_mask);
+        }
+        let redacted = snapshot.secrets.redactor(Some(caller)).json(Value::Object(fields).to_string().into());
+        json::parse_rounding(&redacted).ok().map(json::into_object)
+    }
+}

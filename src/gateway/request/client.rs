@@ -1,0 +1,37 @@
+//! What the core needs of a client while it serves a request. Each front implements this.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::audit::AuditRecord;
+use crate::gateway::filter::Filtered;
+use crate::gateway::refusal::RequestError;
+use crate::upstream::{ClientProfile, ServerEvent, UpstreamSession};
+
+pub(crate) trait Client: Sync {
+    /// What the upstream is told about the client. The core passes it on without looking inside.
+    fn profile(&self) -> &Arc<ClientProfile>;
+
+    /// The upstream's side of the client's session, if the client has one.
+    fn session(&self) -> Option<&Arc<UpstreamSession>>;
+
+    /// Fires when the client cancels the request.
+    fn cancellation(&self) -> &CancellationToken;
+
+    /// The token under which the client wants to hear of progress, as JSON.
+    fn progress_token(&self) -> Option<&Bytes>;
+
+    /// Hands on a notification or a question from the server. It must not block.
+    fn deliver(&self, event: Filtered<ServerEvent>);
+
+    /// The last moment at which the client owed the server an answer, which may be now. The timeout does not run
+    /// while the server waits for the client.
+    fn last_owed_answer(&self) -> Option<Instant>;
+
+    /// Answers the client with `error` at once, while its write goes on. The step in which the write ends is then
+    /// only recorded.
+    fn detach(&self, error: RequestError, record: &AuditRecord);
+}

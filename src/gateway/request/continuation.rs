@@ -1,0 +1,80 @@
+//! What the core needs to know in the next round of a call that has asked for input.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::RawObject;
+use crate::store::AttemptToken;
+
+/// How long a front may accept a continuation.
+pub(crate) const CONTINUATION_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// A front keeps this while it asks, or seals it for the client to carry. Clients may hold seals from before an
+/// upgrade, so the serialized names stay as they are and every field has a default.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Continuation {
+    /// Names this round in the store, where what it is worth can be used once.
+    pub(in crate::gateway) id: String,
+    /// How many rounds came before this one since the call was last counted against its rate limits.
+    pub(in crate::gateway) free_rounds: u32,
+    /// The upstream's own `requestState`.
+    #[serde(rename = "theirs")]
+    pub(in crate::gateway) server_state: Option<Value>,
+    /// The keys of the questions that were asked.
+    #[serde(rename = "open")]
+    pub(in crate::gateway) open_questions: Vec<String>,
+    /// The attempt whose write record waits for this input.
+    #[serde(rename = "round")]
+    pub(in crate::gateway) record_owner: Option<AttemptToken>,
+    /// The ids of the rate limits that have counted the call.
+    pub(in crate::gateway) counted_rates: Vec<String>,
+    /// The ids of the budgets that the call has paid.
+    pub(in crate::gateway) paid_budgets: Vec<String>,
+    /// Until when that payment covers the next round, in Unix milliseconds.
+    pub(in crate::gateway) paid_until: u64,
+    pub(in crate::gateway) consent: Option<Consent>,
+    /// The answers to the server's questions, as JSON, while the gateway asks for a confirmation in between.
+    pub(in crate::gateway) held_answers: Option<String>,
+}
+
+/// A person's confirmation. Each variant holds an id that the store lets through once.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::gateway) enum Consent {
+    /// This round asks for it.
+    Asked(String),
+    /// An earlier round had it.
+    Given(String),
+}
+
+/// The client's answers, and the continuation of the round that asked for them.
+pub(crate) struct Resumption {
+    pub(in crate::gateway) continuation: Continuation,
+    pub(in crate::gateway) answers: RawObject,
+    /// The client carried the continuation, and so could send it again, to any replica.
+    pub(in crate::gateway) can_be_replayed: bool,
+}
+
+impl Resumption {
+    /// For a continuation that never left this process.
+    pub(crate) fn kept_by_front(continuation: Continuation, answers: RawObject) -> Self {
+        Self { can_be_replayed: false, ..Self::carried_by_client(continuation, answers) }
+    }
+
+    /// Answers to questions that were not asked are dropped.
+    pub(crate) fn carried_by_client(continuation: Continuation, mut answers: RawObject) -> Self {
+        answers.retain(|key| continuation.open_questions.iter().any(|open| open == key));
+        Self { continuation, answers, can_be_replayed: true }
+    }
+
+    /// The answer to the gateway's own question is not among them.
+    pub(in crate::gateway) fn answers_for_server(&self) -> RawObject {
+        if !matches!(self.continuation.consent, Some(Consent::Asked(_))) {
+            return self.answers.clone();
+        }
+        let held = self.continuation.held_answers.clone();
+        held.and_then(|answers| RawObject::parse(&answers.into()).ok()).unwrap_or_default()
+    }
+}

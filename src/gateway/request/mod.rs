@@ -1,0 +1,19 @@
+//! The values that pass between a front and the core for one request.
+
+mod audit;
+mod client;
+mod context;
+mod continuation;
+mod findings;
+mod operation;
+mod step;
+
+pub(crate) use self::audit::AuditRecord;
+pub(crate) use self::client::Client;
+pub(crate) use self::context::RequestContext;
+pub(super) use self::continuation::Consent;
+pub(crate) use self::continuation::{CONTINUATION_LIFETIME, Continuation, Resumption};
+pub(crate) use self::findings::Findings;
+pub(crate) use self::operation::Operation;
+pub(super) use self::operation::required_text;
+pub(crate) use self::step::{Asker, InputRequest, ReplyKind, Step};

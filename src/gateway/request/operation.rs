@@ -1,0 +1,54 @@
+//! What a client asked for.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::continuation::Resumption;
+use crate::caller::Caller;
+use crate::clearance::Extras;
+use crate::gateway::refusal::RequestError;
+use crate::json::RawObject;
+use crate::mcp::headers::ParamCopies;
+use crate::mcp::{Method, Params};
+
+/// One request. It owns its data and the core leaves it whole, so it can wait for a person and be dispatched again.
+pub(crate) struct Operation {
+    /// A front replaces this before it dispatches the operation again, since a credential can change during a wait.
+    pub caller: Arc<Caller>,
+    pub method: Method,
+    pub params: Params,
+    pub param_copies: ParamCopies,
+    /// Whether the client can put the gateway's own question to its user.
+    pub can_ask_person: bool,
+    /// `None` in the first round of a call.
+    pub resumption: Option<Resumption>,
+    /// The ids of the rate limits that have counted this call. None counts it twice.
+    pub(in crate::gateway) counted_rates: Vec<String>,
+}
+
+impl Operation {
+    pub(crate) fn new(caller: Arc<Caller>, method: Method, params: Params) -> Self {
+        Self {
+            caller,
+            method,
+            params,
+            param_copies: ParamCopies::default(),
+            can_ask_person: false,
+            resumption: None,
+            counted_rates: Vec::new(),
+        }
+    }
+
+    /// What is forwarded beside the name and the arguments.
+    pub(in crate::gateway) fn extras(&self) -> Extras {
+        let mut extras = Extras::new(self.params.others.clone(), self.params.meta.clone());
+        if let Some(resumption) = &self.resumption {
+            extras.resume(resumption.continuation.server_state.as_ref(), &resumption.answers_for_server());
+        }
+        extras
+    }
+}
+
+pub(in crate::gateway) fn required_text<'a>(params: &'a RawObject, key: &str) -> Result<Cow<'a, str>, RequestError> {
+    params.text(key).ok_or_else(|| RequestError::invalid_params(format!("`{key}` must be a string.")))
+}

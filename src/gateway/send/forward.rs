@@ -1,0 +1,225 @@
+//! The one place where a cleared request is handed to an upstream and its response is awaited.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::delivery::{Delivery, NotRun};
+use super::wait::{ClientLimits, Interruption, WaitLimits, await_response};
+use crate::caller::Caller;
+use crate::clearance::Cleared;
+use crate::gateway::refusal::{RequestError, messages};
+use crate::gateway::request::{AuditRecord, Findings, RequestContext};
+use crate::mcp::{Reply, meta};
+use crate::upstream::{Exchange, Failure, FailureKind, Peer, SendOutcome, ServerEvent, ServerReply};
+
+pub(in crate::gateway) struct SendOptions<'a> {
+    /// Progress restarts it.
+    pub timeout: Duration,
+    /// Nothing moves it, and nothing is sent after it.
+    pub deadline: Instant,
+    /// The request goes on after a timeout or a cancellation, because a retry will want its result.
+    pub outlives_client: bool,
+    /// Whether the decision to send still holds at the given time. It is asked until the request has left.
+    pub still_holds: &'a (dyn Fn(Instant) -> bool + Sync),
+}
+
+/// Sends a request that has no effects and takes one round. `None` means that the operation is outdated, and was not
+/// sent.
+pub(in crate::gateway) async fn forward_read(
+    context: RequestContext<'_>,
+    peer: &Peer,
+    cleared: Cleared,
+    record: &mut AuditRecord,
+) -> Result<Option<Reply>, RequestError> {
+    let settings = context.backend().settings();
+    let options = SendOptions {
+        timeout: settings.timeout(),
+        deadline: Instant::now() + settings.max_duration(),
+        outlives_client: false,
+        still_holds: &|_| !context.is_outdated(),
+    };
+    match send(context, peer, cleared, options, record).await {
+        Delivery::Answered(ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply)) => Ok(Some(reply)),
+        Delivery::Answered(ServerReply::InputRequired(_)) => {
+            Err(Failure::unusable("it asks for input, which this request does not allow").into())
+        }
+        Delivery::NotRun(NotRun::Outdated) => Ok(None),
+        Delivery::NotRun(NotRun::Failed(failure)) | Delivery::Unknown(failure) => Err(failure.into()),
+        Delivery::NotRun(NotRun::Cancelled) | Delivery::Abandoned => Err(RequestError::Cancelled),
+    }
+}
+
+pub(in crate::gateway) async fn send(
+    context: RequestContext<'_>,
+    peer: &Peer,
+    mut cleared: Cleared,
+    options: SendOptions<'_>,
+    record: &mut AuditRecord,
+) -> Delivery {
+    let span = record.span.as_ref().map(|span| {
+        let (client_span, trace_context) = span.forward();
+        cleared.add_trace_context(trace_context);
+        client_span
+    });
+    let started = Instant::now();
+    let delivery = match connect(context, peer, cleared, &options, started).await {
+        Ok(exchange) => run(context, &exchange, &peer.caller, &options, record).await,
+        Err(not_run) => Delivery::NotRun(not_run),
+    };
+    if !matches!(delivery, Delivery::NotRun(NotRun::Failed(Failure { kind: FailureKind::CircuitOpen(_), .. }))) {
+        *record.time_at_upstream.get_or_insert_default() += started.elapsed();
+    }
+    if let Some(span) = span {
+        span.end(span_error(&delivery));
+    }
+    delivery
+}
+
+/// Filters an event from the server, and hands it to the client.
+pub(in crate::gateway) fn pass_event(context: RequestContext, caller: &Caller, mut event: ServerEvent) {
+    if let ServerEvent::Notification { method, params } = &mut event
+        && method == "notifications/progress"
+    {
+        // The server was given a token of the gateway's own.
+        let Some(token) = context.client.progress_token() else { return };
+        params.set_raw(meta::PROGRESS_TOKEN, token.clone());
+    }
+    let mut findings = Findings::default();
+    if let Some(event) = context.filter(caller).event(event, &mut findings) {
+        context.client.deliver(event);
+    }
+    if findings.withheld > 0 {
+        context.gateway.metrics.withheld(context.backend().name.label(), findings.withheld);
+    }
+}
+
+/// Gets the circuit breaker's permit, the credentials, and a session or a process. Nothing of the request is sent.
+async fn connect<'a>(
+    context: RequestContext<'a>,
+    peer: &'a Peer,
+    cleared: Cleared,
+    options: &SendOptions<'_>,
+    now: Instant,
+) -> Result<Exchange<'a>, NotRun> {
+    let timeout = options.timeout.min(options.deadline - now);
+    tokio::select! {
+        biased;
+        prepared = context.backend().upstream.prepare(peer, cleared, timeout) => prepared.map_err(NotRun::Failed),
+        () = context.gateway.grace_expired.cancelled() => Err(NotRun::Failed(shutting_down())),
+        () = context.client.cancellation().cancelled() => Err(NotRun::Cancelled),
+    }
+}
+
+async fn run(
+    context: RequestContext<'_>,
+    exchange: &Exchange<'_>,
+    caller: &Caller,
+    options: &SendOptions<'_>,
+    record: &AuditRecord,
+) -> Delivery {
+    let client = context.client;
+    let features = context.backend().settings().client_features();
+    let last_progress = Mutex::new(Instant::now());
+    let sink = |event: ServerEvent| {
+        let is_progress =
+            matches!(&event, ServerEvent::Notification { method, .. } if method == "notifications/progress");
+        if is_progress && client.progress_token().is_some() {
+            *last_progress.lock() = Instant::now();
+        }
+        pass_event(context, caller, event);
+    };
+    let last_activity = || {
+        let progress = *last_progress.lock();
+        client.last_owed_answer().map_or(progress, |owed| owed.max(progress))
+    };
+
+    // The request can leave only while it is polled, so a check before each poll comes before the send.
+    let mut running = pin!(exchange.run(&sink));
+    let mut response = pin!(poll_fn(|cx| {
+        if !exchange.is_sent()
+            && let Some(not_run) = reason_not_to_send(context, options)
+        {
+            return Poll::Ready(Delivery::NotRun(not_run));
+        }
+        running.as_mut().poll(cx).map(|outcome| match outcome {
+            SendOutcome::Reply(reply) => {
+                exchange.classify(reply, features).map_or_else(Delivery::Unknown, Delivery::Answered)
+            }
+            SendOutcome::NotRun(failure) => Delivery::NotRun(NotRun::Failed(failure)),
+            SendOutcome::Unknown(failure) => Delivery::Unknown(failure),
+        })
+    }));
+
+    let mut limits = WaitLimits {
+        deadline: options.deadline,
+        shutdown: &context.gateway.grace_expired,
+        client: Some(ClientLimits {
+            cancellation: client.cancellation(),
+            idle_timeout: options.timeout,
+            last_activity: &last_activity,
+        }),
+    };
+    loop {
+        let interruption = match await_response(response.as_mut(), limits).await {
+            Ok(delivery) => return delivery,
+            Err(interruption) => interruption,
+        };
+        if matches!(interruption, Interruption::IdleTimeout | Interruption::Deadline) {
+            exchange.record_timeout();
+        }
+        let goes_on = options.outlives_client && exchange.is_sent();
+        match interruption {
+            Interruption::Cancelled if goes_on => client.detach(RequestError::Cancelled, record),
+            Interruption::IdleTimeout if goes_on => client.detach(messages::still_running().into(), record),
+            _ => return give_up(exchange, interruption),
+        }
+        limits.client = None;
+    }
+}
+
+fn reason_not_to_send(context: RequestContext, options: &SendOptions) -> Option<NotRun> {
+    let now = Instant::now();
+    if context.client.cancellation().is_cancelled() {
+        Some(NotRun::Cancelled)
+    } else if now >= options.deadline {
+        Some(NotRun::Failed(Failure::timeout()))
+    } else {
+        (!(options.still_holds)(now)).then_some(NotRun::Outdated)
+    }
+}
+
+fn give_up(exchange: &Exchange, interruption: Interruption) -> Delivery {
+    let failure = match interruption {
+        Interruption::Cancelled => None,
+        Interruption::IdleTimeout | Interruption::Deadline => Some(Failure::timeout()),
+        Interruption::Shutdown => Some(shutting_down()),
+    };
+    if !exchange.is_sent() {
+        return Delivery::NotRun(failure.map_or(NotRun::Cancelled, NotRun::Failed));
+    }
+    exchange.cancel();
+    failure.map_or(Delivery::Abandoned, Delivery::Unknown)
+}
+
+/// The `error.type` of the client span.
+fn span_error(delivery: &Delivery) -> Option<&'static str> {
+    match delivery {
+        Delivery::Answered(ServerReply::InputRequired(_)) => None,
+        Delivery::Answered(ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply)) => {
+            reply.is_error().then_some("tool_error")
+        }
+        Delivery::NotRun(NotRun::Failed(failure)) | Delivery::Unknown(failure) => {
+            Some(messages::upstream_failure(failure.clone()).code.as_str())
+        }
+        Delivery::NotRun(NotRun::Cancelled | NotRun::Outdated) | Delivery::Abandoned => Some("cancelled"),
+    }
+}
+
+fn shutting_down() -> Failure {
+    Failure::unreachable("the gateway is stopping")
+}

@@ -1,0 +1,8 @@
+//! Sends a cleared request to its upstream, and waits for the response.
+
+mod delivery;
+mod forward;
+mod wait;
+
+pub(super) use self::delivery::{Delivery, NotRun};
+pub(super) use self::forward::{SendOptions, forward_read, pass_event, send};

@@ -1,0 +1,148 @@
+//! The services that outlive a reload, and their start and stop.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::admission::Admission;
+use super::seal::Seals;
+use super::snapshot::Snapshot;
+use crate::limits::RateCounters;
+use crate::store::{self, Ledger};
+use crate::telemetry::{AuditLog, Gauges, Metrics, StandardStream, Traces};
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
+/// After the grace period: the time for recording the writes that were cut short, and again for the audit log.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub(crate) struct Gateway {
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    /// The number of the snapshot in force, which is cheaper to read than the snapshot.
+    snapshot_number: AtomicU64,
+    pub ledger: Ledger,
+    pub audit: AuditLog,
+    pub metrics: Metrics,
+    pub traces: Option<Traces>,
+    pub rates: RateCounters,
+    pub seals: Seals,
+    pub admission: Admission,
+    /// The requests that go on apart from their client's connection, such as a write whose client has gone.
+    pub tasks: TaskTracker,
+    /// Fires when shutdown begins. Streams end, and so do waits for a person or for another attempt.
+    pub draining: CancellationToken,
+    /// Fires when the grace period is over. Calls stop waiting for their upstreams.
+    pub grace_expired: CancellationToken,
+}
+
+impl Gateway {
+    pub(crate) async fn start(snapshot: Snapshot) -> Result<Arc<Self>, String> {
+        let config = &snapshot.config;
+        let gateway = Arc::new(Self {
+            ledger: Ledger::new(store::open(config, &snapshot.secrets)?),
+            audit: AuditLog::open(config.audit.file.as_ref().map(|file| config.path(file)), StandardStream::Output)?,
+            metrics: Metrics::default(),
+            traces: Traces::from_env()?,
+            rates: RateCounters::default(),
+            seals: Seals::default(),
+            admission: Admission::default(),
+            tasks: TaskTracker::new(),
+            draining: CancellationToken::new(),
+            grace_expired: CancellationToken::new(),
+            snapshot_number: AtomicU64::new(snapshot.number),
+            snapshot: watch::Sender::new(Arc::new(snapshot)),
+        });
+        gateway.snapshot().auth.warm_up();
+        let _ = gateway.sync_seals().await;
+        tokio::spawn(gateway.clone().keep_house());
+        Ok(gateway)
+    }
+
+    pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.borrow().clone()
+    }
+
+    /// Whether no reload has replaced `snapshot`.
+    pub(crate) fn is_in_force(&self, snapshot: &Snapshot) -> bool {
+        self.snapshot_number.load(Ordering::Acquire) == snapshot.number
+    }
+
+    pub(crate) fn watch_reloads(&self) -> watch::Receiver<Arc<Snapshot>> {
+        self.snapshot.subscribe()
+    }
+
+    /// Puts a reloaded snapshot in force. A call that has not been sent yet is decided again under it.
+    pub(crate) fn adopt(&self, snapshot: Snapshot) {
+        snapshot.auth.warm_up();
+        snapshot.live_secrets.replace(snapshot.secrets.clone());
+        for backend in snapshot.backends() {
+            backend.upstream.use_secrets(snapshot.secrets.clone());
+        }
+        self.snapshot.send_modify(|in_force| {
+            self.snapshot_number.store(snapshot.number, Ordering::Release);
+            *in_force = Arc::new(snapshot);
+        });
+    }
+
+    /// Takes up the seal key that all replicas use. The error says why it cannot be had just now.
+    pub(crate) async fn sync_seals(&self) -> Result<(), String> {
+        self.seals.sync(&self.snapshot(), &self.ledger).await
+    }
+
+    pub(crate) fn render_metrics(&self) -> Result<String, std::fmt::Error> {
+        let load = self.admission.total();
+        let mut gauges = Gauges {
+            store_up: self.ledger.store.is_up(),
+            store_errors: self.ledger.errors(),
+            store_retrying: self.ledger.retrying.len(),
+            audit_failing: self.audit.is_failing(),
+            audit_dropped: self.audit.dropped(),
+            calls: load.calls,
+            streams: load.streams,
+            ..Gauges::default()
+        };
+        for backend in self.snapshot().backends() {
+            let label = backend.name.label();
+            let states = backend.upstream.breakers.states().into_iter();
+            gauges.breakers.extend(states.map(|(tool, open)| (label.clone(), tool, open)));
+            gauges.processes.push((label.clone(), backend.upstream.processes()));
+        }
+        self.metrics.render(gauges)
+    }
+
+    /// Ends the streams, and gives calls and detached writes `grace` to finish and be recorded.
+    /// `connections` ends when the last client connection has.
+    pub(crate) async fn stop(&self, grace: Duration, connections: impl Future<Output = ()>) -> Result<(), String> {
+        self.draining.cancel();
+        let mut settled = std::pin::pin!(async {
+            connections.await;
+            for tasks in [&self.tasks, &self.ledger.retrying] {
+                tasks.close();
+                tasks.wait().await;
+            }
+        });
+        if tokio::time::timeout(grace, &mut settled).await.is_err() {
+            let calls = self.admission.total().calls;
+            let unrecorded = self.ledger.retrying.len();
+            tracing::warn!(calls, unrecorded, "the grace period is over; writes that are cut short end as unknown");
+            self.grace_expired.cancel();
+            let _ = tokio::time::timeout(FLUSH_TIMEOUT, settled).await;
+        }
+        let traces = OptionFuture::from(self.traces.as_ref().map(Traces::flush));
+        let snapshot = self.snapshot();
+        let (flushed, ..) =
+            tokio::join!(self.audit.flush(FLUSH_TIMEOUT), snapshot.children.stop(), self.ledger.store.close(), traces);
+        flushed
+    }
+
+    async fn keep_house(self: Arc<Self>) {
+        while tokio::time::timeout(HOUSEKEEPING_INTERVAL, self.draining.cancelled()).await.is_err() {
+            self.rates.sweep();
+            let _ = self.sync_seals().await;
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! What a running gateway holds between requests.
+
+mod admission;
+mod gateway;
+mod seal;
+mod snapshot;
+
+pub(crate) use self::admission::{Load, Permit};
+pub(crate) use self::gateway::Gateway;
+pub(crate) use self::snapshot::{Backend, Route, Snapshot};

@@ -1,0 +1,192 @@
+//! Config, policies and lock files, compiled into one value that a reload swaps whole.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use url::Url;
+
+use crate::auth::Authenticator;
+use crate::catalog::CatalogCache;
+use crate::catalog::pins::LockFile;
+use crate::config::Config;
+use crate::credentials::{LiveSecrets, Secrets};
+use crate::crypto::digest;
+use crate::names::{EndpointName, UpstreamName};
+use crate::policy::{Policies, Policy};
+use crate::text::Pattern;
+use crate::upstream::{ChildProcesses, Upstream};
+use crate::yaml::Problems;
+
+pub(crate) struct Snapshot {
+    /// Counts the reloads before this snapshot.
+    pub(super) number: u64,
+    pub config: Config,
+    pub secrets: Arc<Secrets>,
+    pub auth: Authenticator,
+    /// What clients type, without a slash at the end.
+    pub public_url: String,
+    /// Where the gateway is when the config names no `public_url`.
+    local_url: String,
+    allowed_origins: Vec<String>,
+    /// `audit.mask`, in lower case.
+    pub audit_mask: Vec<Pattern>,
+    /// The same in every snapshot.
+    pub(super) children: ChildProcesses,
+    /// The same in every snapshot.
+    pub live_secrets: LiveSecrets,
+    endpoints: HashMap<String, Arc<Endpoint>>,
+}
+
+/// What clients connect to, at `/mcp/NAME`.
+pub(crate) struct Endpoint {
+    pub name: EndpointName,
+    pub backend: Arc<Backend>,
+}
+
+/// One upstream and what governs it.
+pub(crate) struct Backend {
+    pub name: UpstreamName,
+    pub policy: Arc<Policy>,
+    pub lock: Option<LockFile>,
+    /// Digest of the policy and the lock file, which affect what lists show. When it changes, clients get
+    /// `list_changed`.
+    pub list_digest: String,
+    /// Only the core can reach the upstream. A front sees the rest.
+    pub(in crate::gateway) upstream: Arc<Upstream>,
+    pub(in crate::gateway) catalogs: Arc<CatalogCache>,
+}
+
+/// The endpoint that a request came to, in the snapshot under which the request is decided.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub snapshot: Arc<Snapshot>,
+    pub endpoint: Arc<Endpoint>,
+}
+
+impl Route {
+    /// `None` if the snapshot has no such endpoint.
+    pub(crate) fn new(snapshot: Arc<Snapshot>, name: &str) -> Option<Self> {
+        Some(Self { endpoint: snapshot.endpoint(name)?.clone(), snapshot })
+    }
+
+    pub(crate) fn backend(&self) -> &Arc<Backend> {
+        &self.endpoint.backend
+    }
+}
+
+impl Backend {
+    pub(crate) fn settings(&self) -> &crate::config::upstream::Upstream {
+        &self.upstream.settings
+    }
+
+    /// Whether both talk to the server over the same connections and processes.
+    pub(crate) fn has_same_upstream(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.upstream, &other.upstream)
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn first(config: Config, problems: Problems) -> Result<Self, Problems> {
+        Self::build(config, None, problems)
+    }
+
+    /// Upstreams whose settings are the same keep their connections, processes, breakers and catalogs.
+    pub(crate) fn next(&self, config: Config, problems: Problems) -> Result<Self, Problems> {
+        let mut next = Self::build(config, Some(self), problems)?;
+        next.serve_at(self.local_url.clone());
+        Ok(next)
+    }
+
+    /// Says where the listener is. With port 0 that is known only once it is bound.
+    pub(crate) fn serve_at(&mut self, local_url: String) {
+        let url = self.config.public_url.as_ref().unwrap_or(&local_url);
+        self.public_url = Url::parse(url).map_or(url.clone(), String::from).trim_end_matches('/').to_owned();
+        self.allowed_origins = self.config.allowed_origins.iter().chain([url]).map(|url| origin(url)).collect();
+        self.local_url = local_url;
+    }
+
+    /// The scheme, host and port of `public_url`.
+    pub(crate) fn public_origin(&self) -> String {
+        origin(&self.public_url)
+    }
+
+    /// The path of `public_url`, which is usually empty.
+    pub(crate) fn public_path(&self) -> &str {
+        self.public_url.match_indices('/').nth(2).map_or("", |(start, _)| &self.public_url[start..])
+    }
+
+    pub(crate) fn endpoint(&self, name: &str) -> Option<&Arc<Endpoint>> {
+        self.endpoints.get(name)
+    }
+
+    pub(crate) fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
+        self.endpoints.values().map(|endpoint| &endpoint.backend)
+    }
+
+    pub(crate) fn backend(&self, name: &UpstreamName) -> Option<&Arc<Backend>> {
+        self.backends().find(|backend| backend.name == *name)
+    }
+
+    pub(crate) fn allows_origin(&self, origin: &[u8]) -> bool {
+        self.allowed_origins.iter().any(|allowed| allowed.as_bytes().eq_ignore_ascii_case(origin))
+    }
+
+    fn build(config: Config, old: Option<&Self>, mut problems: Problems) -> Result<Self, Problems> {
+        let policies = Policies::load(&config, &mut problems);
+        let mut secrets = Secrets::load(&config, |_| true, &mut problems);
+        if problems.errors() > 0 {
+            return Err(problems.only_errors());
+        }
+        if let Some(old) = old {
+            secrets.inherit(&old.secrets);
+        }
+        let secrets = Arc::new(secrets);
+        let mut auth = Authenticator::new(&config, &secrets, &mut problems);
+        if let Some(old) = old {
+            auth.inherit(&old.auth);
+        }
+        let children = old.map(|old| old.children.clone()).unwrap_or_default();
+        let live_secrets = old.map_or_else(|| LiveSecrets::new(secrets.clone()), |old| old.live_secrets.clone());
+
+        let mut endpoints = HashMap::default();
+        for (name, policy) in policies.by_upstream {
+            let upstream_name = UpstreamName::new(&name);
+            let lock = problems.note(LockFile::read(&LockFile::path(&config, &name))).flatten();
+            let previous = old.and_then(|old| old.backend(&upstream_name));
+            let (upstream, catalogs) = match previous.filter(|it| it.upstream.settings == config.upstreams[&name]) {
+                Some(unchanged) => (unchanged.upstream.clone(), unchanged.catalogs.clone()),
+                None => {
+                    let upstream = Upstream::new(&config, &name, secrets.clone(), live_secrets.clone(), &children);
+                    let Some(upstream) = problems.note(upstream).map(Arc::new) else { continue };
+                    (upstream.clone(), Arc::new(CatalogCache::new(upstream)))
+                }
+            };
+            let lock_digest = lock.as_ref().map(|lock| digest::short(&lock.digest())).unwrap_or_default();
+            let list_digest = policy.digest.clone() + &lock_digest;
+            let backend = Arc::new(Backend { name: upstream_name, policy, lock, list_digest, upstream, catalogs });
+            endpoints.insert(name.clone(), Arc::new(Endpoint { name: EndpointName::new(&name), backend }));
+        }
+        let snapshot = Self {
+            number: old.map_or(0, |old| old.number + 1),
+            audit_mask: config.audit.mask.iter().map(|name| Pattern::new(&name.to_lowercase())).collect(),
+            config,
+            secrets,
+            auth,
+            public_url: String::new(),
+            local_url: String::new(),
+            allowed_origins: Vec::new(),
+            children,
+            live_secrets,
+            endpoints,
+        };
+        problems.or_fail(Some(snapshot))
+    }
+}
+
+/// The origin of `url` as a browser spells it. Schemes such as `vscode-webview` have no normal form.
+fn origin(url: &str) -> String {
+    match Url::parse(url).map(|url| url.origin()) {
+        Ok(origin) if origin.is_tuple() => origin.ascii_serialization(),
+        _ => url.trim_end_matches('/').to_owned(),
+    }
+}

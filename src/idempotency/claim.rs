@@ -1,0 +1,157 @@
+//! Claims a write's record, or waits for the attempt that holds it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::{Attempt, LEASE, keep_unknown_for};
+use super::existing::{self, ClaimError, Existing, StoredAnswer, Takeover};
+use super::key::{Idempotency, WriteKey};
+use crate::caller::Caller;
+use crate::clock::{Backoff, millis};
+use crate::crypto::digest;
+use crate::names::UpstreamName;
+use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Ledger, Record, RecordOrigin};
+
+/// The request that wants to make a write.
+pub(crate) struct Claimant<'a> {
+    pub ledger: &'a Ledger,
+    pub upstream: &'a UpstreamName,
+    pub tool: &'a str,
+    pub caller: &'a Caller,
+    /// The attempt whose question this request answers.
+    pub answering: Option<&'a AttemptToken>,
+    /// How long it waits for an attempt that is running.
+    pub timeout: Duration,
+    pub max_duration: Duration,
+    /// Either of them ends that wait.
+    pub interruptions: [&'a CancellationToken; 2],
+}
+
+/// Whether a write may go on towards being sent.
+#[must_use]
+pub(crate) enum ClaimResult<T> {
+    Proceed(T),
+    Answered(StoredAnswer),
+}
+
+/// Proof that this request may send its call: it has no key, or it alone holds the key's record. Only
+/// [`Idempotency::claim`] makes one.
+#[must_use]
+pub(crate) struct Claim(Option<Attempt>);
+
+impl Claim {
+    /// `None` for a call without a key.
+    pub(crate) fn attempt(&self) -> Option<&Attempt> {
+        self.0.as_ref()
+    }
+
+    pub(crate) fn into_attempt(self) -> Option<Attempt> {
+        self.0
+    }
+}
+
+impl Idempotency {
+    /// Looks for an answer without claiming, for a call that must pass a further check unless it is a replay.
+    pub(crate) async fn look_up(&self, claimant: &Claimant<'_>) -> Result<ClaimResult<Option<Takeover>>, ClaimError> {
+        let Some(key) = &self.0 else { return Ok(ClaimResult::Proceed(None)) };
+        let record = claimant.read(key).await?;
+        claimant.wait_while_running(key, record, Instant::now() + claimant.timeout).await
+    }
+
+    /// `takeover` is what [`Self::look_up`] found, if it was called.
+    pub(crate) async fn claim(
+        &self,
+        claimant: &Claimant<'_>,
+        request_id: &str,
+        takeover: Option<Takeover>,
+    ) -> Result<ClaimResult<Claim>, ClaimError> {
+        match &self.0 {
+            Some(key) => Box::pin(claimant.claim(key, request_id, takeover)).await,
+            None => Ok(ClaimResult::Proceed(Claim(None))),
+        }
+    }
+}
+
+impl Claimant<'_> {
+    /// Each pass of the loop follows a change that another attempt made to the record.
+    async fn claim(
+        &self,
+        key: &WriteKey,
+        request_id: &str,
+        mut takeover: Option<Takeover>,
+    ) -> Result<ClaimResult<Claim>, ClaimError> {
+        let deadline = Instant::now() + self.timeout;
+        loop {
+            let request = ClaimRequest {
+                id: key.id.clone(),
+                token: AttemptToken::fresh(),
+                fingerprint: key.fingerprint.clone(),
+                origin: self.origin(request_id),
+                lease: LEASE,
+                keep: keep_unknown_for(&key.settings),
+                takeover: takeover.as_ref().map(|takeover| takeover.owner.clone()),
+            };
+            let started = Instant::now();
+            let record = match self.ledger.counted(self.ledger.store.claim(&request).await) {
+                Ok(ClaimResponse::Won) => {
+                    let continues = takeover.is_some_and(|takeover| takeover.continues);
+                    let attempt = Attempt::new(key.clone(), request, started, continues);
+                    return Ok(ClaimResult::Proceed(Claim(Some(attempt))));
+                }
+                Ok(ClaimResponse::Found(record)) => Some(*record),
+                Ok(ClaimResponse::Spent) => self.read(key).await?,
+                Err(error) => {
+                    if error.sent {
+                        self.ledger.release(request.id, request.token).await;
+                    }
+                    return Err(ClaimError::Store(error));
+                }
+            };
+            takeover = match self.wait_while_running(key, record, deadline).await? {
+                ClaimResult::Answered(answer) => return Ok(ClaimResult::Answered(answer)),
+                ClaimResult::Proceed(_) if Instant::now() >= deadline => return Err(ClaimError::InProgress),
+                ClaimResult::Proceed(takeover) => takeover,
+            };
+        }
+    }
+
+    async fn wait_while_running(
+        &self,
+        key: &WriteKey,
+        mut record: Option<Record>,
+        deadline: Instant,
+    ) -> Result<ClaimResult<Option<Takeover>>, ClaimError> {
+        let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
+        while let Some(found) = record {
+            match existing::interpret(found, key, &digest::short(&self.caller.identity), self.answering)? {
+                Existing::Answers(answer) => return Ok(ClaimResult::Answered(answer)),
+                Existing::CanBeTakenOver(takeover) => return Ok(ClaimResult::Proceed(Some(takeover))),
+                Existing::IsRunning if Instant::now() >= deadline => return Err(ClaimError::InProgress),
+                Existing::IsRunning => tokio::time::sleep_until(deadline.min(Instant::now() + backoff.step())).await,
+            }
+            if self.interruptions.iter().any(|token| token.is_cancelled()) {
+                return Err(ClaimError::InProgress);
+            }
+            record = self.read(key).await?;
+        }
+        Ok(ClaimResult::Proceed(None))
+    }
+
+    async fn read(&self, key: &WriteKey) -> Result<Option<Record>, ClaimError> {
+        self.ledger.counted(self.ledger.store.lookup(&key.id).await).map_err(ClaimError::Store)
+    }
+
+    fn origin(&self, request_id: &str) -> RecordOrigin {
+        RecordOrigin {
+            upstream: self.upstream.as_str().to_owned(),
+            tool: self.tool.to_owned(),
+            issuer: self.caller.issuer.clone(),
+            subject: self.caller.subject.clone(),
+            caller: digest::short(&self.caller.identity),
+            request_id: request_id.to_owned(),
+            max_duration_ms: millis(self.max_duration),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What a record that already exists means for a call.
+
+use super::key::WriteKey;
+use super::stored;
+use crate::mcp::Reply;
+use crate::policy::KeySource;
+use crate::policy::spec::OnUnknown;
+use crate::store::{AttemptToken, Record, RecordState, StoreError};
+
+pub(super) enum Existing {
+    Answers(StoredAnswer),
+    CanBeTakenOver(Takeover),
+    IsRunning,
+}
+
+/// An answer from the record.
+pub(crate) enum StoredAnswer {
+    /// The result, marked as a replay.
+    Result(Reply),
+    /// The server's request for input.
+    Question {
+        reply: Reply,
+        /// The attempt that was asked. An answer must name it.
+        owner: AttemptToken,
+        claimed_at: u64,
+        /// Whether a person had confirmed that attempt.
+        was_confirmed: bool,
+    },
+}
+
+/// A record that a new attempt may take over.
+pub(crate) struct Takeover {
+    pub(super) owner: AttemptToken,
+    /// The request answers the server's question, and so is the next round of the call that made the record.
+    pub continues: bool,
+}
+
+/// Why a write can be neither sent nor answered. Times are those of the first attempt.
+#[derive(Debug)]
+pub(crate) enum ClaimError {
+    InProgress,
+    Duplicate,
+    Conflict { at: u64 },
+    AlreadyDone { at: u64 },
+    Unknown { at: u64 },
+    Store(StoreError),
+}
+
+/// `caller` is as records name callers. `answering` is the attempt whose question the request answers.
+pub(super) fn interpret(
+    record: Record,
+    key: &WriteKey,
+    caller: &str,
+    answering: Option<&AttemptToken>,
+) -> Result<Existing, ClaimError> {
+    let at = record.claimed_at;
+    if record.origin.caller != caller {
+        return Err(ClaimError::Duplicate);
+    }
+    if record.fingerprint != key.fingerprint {
+        // A new key is safe advice only once the first call is over, and where the caller picks keys.
+        let can_fix = record.state == RecordState::Done && matches!(key.settings.source, KeySource::Argument { .. });
+        return Err(if can_fix { ClaimError::Conflict { at } } else { ClaimError::Duplicate });
+    }
+    let take_over = |continues| Ok(Existing::CanBeTakenOver(Takeover { owner: record.owner.clone(), continues }));
+    match (record.state, record.result.and_then(stored::decode)) {
+        (RecordState::Running, _) => Ok(Existing::IsRunning),
+        (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result(stored::replay(reply, at)))),
+        (RecordState::Done, None) => Err(ClaimError::AlreadyDone { at }),
+        (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),
+        // The server sent the user to a URL, and the protocol has the client repeat its call.
+        (RecordState::Waiting, Some(Reply::Error(_))) => take_over(false),
+        (RecordState::Waiting, Some(Reply::Result(mut question))) => {
+            let was_confirmed = question.remove(stored::CONFIRMED).is_some();
+            let reply = Reply::Result(question);
+            Ok(Existing::Answers(StoredAnswer::Question { reply, owner: record.owner, claimed_at: at, was_confirmed }))
+        }
+        (RecordState::Unknown, _) if key.settings.on_unknown == OnUnknown::Retry => take_over(false),
+        (RecordState::Unknown, _) | (RecordState::Waiting, None) => Err(ClaimError::Unknown { at }),
+    }
+}

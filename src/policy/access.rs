@@ -1,0 +1,65 @@
+//! Whether a caller may use an upstream at all.
+
+use super::audience::Membership;
+use super::compiled::Policy;
+use super::decide::{Authorized, Visibility};
+use super::facts::Facts;
+use super::rule::{Effect, Evaluation, Rule};
+use super::target::TargetKind;
+use crate::caller::Caller;
+use crate::text::Pattern;
+
+/// Proof that some rule allows a caller something on an upstream. Nothing reaches an upstream without it, so a
+/// caller who may do nothing cannot open a session there or start a process.
+#[must_use]
+pub(crate) struct UpstreamAccess(());
+
+impl UpstreamAccess {
+    /// `None` if no request by this caller could be allowed.
+    pub(crate) fn check(policy: &Policy, caller: &Caller) -> Option<Self> {
+        let mut allows = policy.rules.iter().filter(|rule| rule.effect == Effect::Allow);
+        allows.any(|allow| grants_something(policy, allow, caller)).then_some(Self(()))
+    }
+
+    /// For `init` and `pin`, which read a server's tools for the operator and under no policy.
+    pub(crate) fn for_operator() -> Self {
+        Self(())
+    }
+}
+
+impl From<&Authorized> for UpstreamAccess {
+    fn from(_: &Authorized) -> Self {
+        Self(())
+    }
+}
+
+fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
+    let is_addressed = match allow.audience.membership(caller) {
+        Membership::Member => true,
+        Membership::LacksScopes => allow.step_up,
+        Membership::LacksClaim(_) | Membership::Outside(_) => false,
+    };
+    if !is_addressed || allow.depends_only_on_caller() && allow.condition(Facts::new(caller, "")) != Evaluation::Holds {
+        return false;
+    }
+    TargetKind::ALL.into_iter().any(|kind| {
+        let names = allow.targets.of_kind(kind);
+        let is_excepted = |pattern: &Pattern| names.except.iter().any(|except| except.matches(pattern.as_str()));
+        names.listed.iter().any(|pattern| !is_excepted(pattern) && is_reachable(policy, caller, kind, pattern))
+    })
+}
+
+/// Whether the denies and requires leave the caller anything of what `pattern` matches.
+fn is_reachable(policy: &Policy, caller: &Caller, kind: TargetKind, pattern: &Pattern) -> bool {
+    let facts = Facts::new(caller, pattern.as_str());
+    if pattern.is_exact() {
+        return !matches!(policy.rules_for(kind, pattern.as_str()).visibility(facts), Visibility::Hidden(_));
+    }
+    !policy.rules.iter().any(|rule| {
+        rule.is_restriction()
+            && !rule.monitor
+            && rule.depends_only_on_caller()
+            && rule.targets.of_kind(kind).contains_all(pattern)
+            && rule.applies(facts)
+    })
+}

@@ -1,0 +1,148 @@
+//! The compiled policy of one upstream, and the part of it that concerns one target.
+
+use std::sync::Arc;
+
+use super::decide::Rules;
+use super::expression::Expression;
+use super::facts::Facts;
+use super::limit::{Budget, Limit, RateLimit};
+use super::rule::Rule;
+use super::settings::{Settings, ToolEntry};
+use super::target::{Candidate, Target, TargetKind, UriMatch};
+use crate::cache::{BoundedMap, bounded_map};
+use crate::caller::Caller;
+
+/// Callers choose the name. Only those that a real tool could have are worth caching.
+const MAX_CACHED_NAME: usize = 256;
+
+/// Everything that governs one upstream.
+pub(crate) struct Policy {
+    /// Sorted by id, so that not even the rule named in a refusal depends on the order in the files.
+    pub rules: Vec<Arc<Rule>>,
+    pub entries: Vec<Arc<ToolEntry>>,
+    pub rate_limits: Vec<Arc<RateLimit>>,
+    pub budgets: Vec<Arc<Budget>>,
+    /// Changes with the meaning of the files, not with their comments, names or line ends.
+    pub digest: String,
+    /// The denies and requires that name resources. They also apply to contents that are embedded in a result.
+    pub(super) resource_restrictions: Vec<Arc<Rule>>,
+    by_tool: BoundedMap<String, Arc<TargetPolicy>>,
+}
+
+/// The part of a policy that concerns one tool, prompt or resource. A call never looks at the rest.
+pub(crate) struct TargetPolicy {
+    pub rules: Rules,
+    pub rate_limits: Vec<Arc<RateLimit>>,
+    pub budgets: Vec<Arc<Budget>>,
+    /// A prompt or a resource has the settings of a plain read.
+    pub settings: Settings,
+}
+
+/// What the policy says of a resource's contents that a server embeds in a result.
+#[must_use]
+pub(crate) enum Embedding<'a> {
+    /// It holds the monitoring rules that would have withheld the contents.
+    Deliver(Vec<&'a Rule>),
+    Withhold,
+}
+
+impl Policy {
+    pub(super) fn empty() -> Self {
+        Self {
+            rules: Vec::new(),
+            entries: Vec::new(),
+            rate_limits: Vec::new(),
+            budgets: Vec::new(),
+            digest: String::new(),
+            resource_restrictions: Vec::new(),
+            by_tool: bounded_map(16_384),
+        }
+    }
+
+    pub(crate) fn for_target(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy> {
+        match kind {
+            TargetKind::Tool => self.tool(name),
+            TargetKind::Prompt | TargetKind::Resource => Arc::new(self.select(kind, name)),
+        }
+    }
+
+    pub(crate) fn tool(&self, name: &str) -> Arc<TargetPolicy> {
+        if let Some(cached) = self.by_tool.lock().get(name) {
+            return cached.clone();
+        }
+        let tool = Arc::new(self.select(TargetKind::Tool, name));
+        if name.len() <= MAX_CACHED_NAME {
+            self.by_tool.lock().put(name.to_owned(), tool.clone());
+        }
+        tool
+    }
+
+    pub(crate) fn rules_for(&self, kind: TargetKind, name: &str) -> Rules {
+        self.select_rules(Target { kind, name: name.into() }, Candidate::new(kind, name).as_ref())
+    }
+
+    pub(crate) fn may_read(&self, caller: &Caller, uri: &str) -> bool {
+        self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, uri)).is_ok()
+    }
+
+    /// Whether any rule could withhold embedded contents.
+    pub(crate) fn restricts_resources(&self) -> bool {
+        !self.resource_restrictions.is_empty()
+    }
+
+    /// Embedded contents need no allow, since the call that returned them had one. A deny or a require still applies.
+    pub(crate) fn judge_embedded(&self, caller: &Caller, uri: &str) -> Embedding<'_> {
+        let facts = Facts::new(caller, uri);
+        // A URI that could lead anywhere is taken to be covered by every restriction.
+        let candidate = Candidate::new(TargetKind::Resource, uri);
+        let mut monitors = Vec::new();
+        for rule in &self.resource_restrictions {
+            if candidate.as_ref().is_none_or(|candidate| rule.covers(candidate)) && rule.applies(facts) {
+                if !rule.monitor {
+                    return Embedding::Withhold;
+                }
+                monitors.push(&**rule);
+            }
+        }
+        Embedding::Deliver(monitors)
+    }
+
+    fn select_rules(&self, target: Target, candidate: Option<&Candidate>) -> Rules {
+        let covering = self.rules.iter().filter(|rule| candidate.is_some_and(|candidate| rule.covers(candidate)));
+        Rules::new(target, covering.cloned().collect())
+    }
+
+    fn select(&self, kind: TargetKind, name: &str) -> TargetPolicy {
+        let candidate = Candidate::new(kind, name);
+        let covers = |limit: &Limit| candidate.as_ref().is_some_and(|it| limit.targets.covers(it, UriMatch::Any));
+        let rules = self.select_rules(Target { kind, name: name.into() }, candidate.as_ref());
+        let rate_limits: Vec<_> = self.rate_limits.iter().filter(|rate| covers(&rate.limit)).cloned().collect();
+        let budgets: Vec<_> = self.budgets.iter().filter(|budget| covers(&budget.limit)).cloned().collect();
+
+        // What only monitors must change nothing, and that includes closing the arguments.
+        let reads_arguments =
+            rules.iter().any(|rule| !rule.monitor && rule.when.as_ref().is_some_and(Expression::reads_arguments))
+                || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
+                || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments());
+        let settings = match kind {
+            TargetKind::Tool => Settings::resolve(&self.entries, name, reads_arguments),
+            TargetKind::Prompt | TargetKind::Resource => Settings::plain_read(),
+        };
+        TargetPolicy { rules, rate_limits, budgets, settings }
+    }
+}
+
+impl TargetPolicy {
+    pub(crate) fn target(&self) -> &Target {
+        self.rules.target()
+    }
+
+    /// The names of the arguments that a rule or a limit reads.
+    pub(crate) fn arguments_read(&self) -> Vec<&str> {
+        let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
+        let of_rates = self.rate_limits.iter().flat_map(|rate| rate.limit.expressions());
+        let of_budgets = self.budgets.iter().flat_map(|budget| budget.limit.expressions().chain([&budget.sum]));
+        let uses = of_rules.chain(of_rates).chain(of_budgets).flat_map(|expression| &expression.uses);
+        uses.map(|used| used.argument()).collect()
+    }
+}

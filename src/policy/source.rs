@@ -1,0 +1,17 @@
+//! Where in the policy files an entry stands.
+
+use std::sync::Arc;
+
+use crate::yaml::{Document, Location};
+
+#[derive(Clone)]
+pub(crate) struct Source {
+    pub(super) document: Arc<Document>,
+    pub(super) pointer: String,
+}
+
+impl Source {
+    pub(crate) fn at(&self) -> Location<'_> {
+        self.document.at(&self.pointer)
+    }
+}

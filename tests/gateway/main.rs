@@ -1,24 +1,32 @@
 //! The real binary against real servers, with a file for each behaviour.
 #![allow(clippy::unwrap_used, reason = "a test that cannot go on has failed")]
 
+mod architecture;
 mod audit;
 mod bad_input;
 mod callers;
+mod cancellation;
+mod charging;
 mod confirm;
 mod conformance;
 mod deploy;
 mod docs;
 mod durability;
+mod embedded_resources;
 mod endurance;
 mod failures;
 mod faults;
 mod limits;
 mod login;
+mod no_access;
+mod numbers;
 mod observability;
 mod overload;
 mod real_clients;
 mod reload;
+mod resource_limits;
 mod resources;
+mod resumption;
 mod rounds;
 mod rules;
 mod schemas;

@@ -140,6 +140,11 @@ impl Client {
         self.send("POST", message, message.to_string()).await.unwrap()
     }
 
+    /// Posts `text` with the headers of `message`, for JSON that a `Value` cannot spell.
+    pub(crate) async fn post_spelled(&self, message: &Value, text: String) -> Answer {
+        self.send("POST", message, text).await.unwrap().end().await
+    }
+
     /// Posts `body` as it is, without a session.
     pub(crate) async fn raw(&self, body: impl Into<Bytes>) -> Answer {
         self.speaking(HANDSHAKE).send("POST", &Value::Null, body).await.unwrap().end().await
@@ -202,6 +207,10 @@ fn pool(tls: rustls::ClientConfig, http2: bool) -> Pool {
 }
 
 impl Events {
+    pub(crate) fn status(&self) -> u16 {
+        self.head.status.as_u16()
+    }
+
     /// The next streamed message, or `None` at the end.
     pub(crate) async fn next(&mut self) -> Option<Value> {
         tokio::time::timeout(PATIENCE, self.try_next()).await.expect("an event in time").unwrap()

@@ -27,7 +27,17 @@ pub(crate) struct Setup {
     env: Vec<(String, String)>,
     /// Shell commands to run before the gateway, in its process.
     prelude: String,
+    /// The server that [`Self::store`] started.
+    _redis: Option<Arc<Redis>>,
 }
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Store {
+    Embedded,
+    Redis,
+}
+
+pub(crate) const STORES: [Store; 2] = [Store::Embedded, Store::Redis];
 
 pub(crate) struct Gateway {
     pub setup: Setup,
@@ -85,7 +95,7 @@ impl Setup {
             "auth": { "api_keys": keys }, "upstreams": { "up": upstream },
         });
         let folder = Arc::new(tempfile::tempdir().unwrap());
-        Self { folder, config, env: Vec::new(), prelude: String::new() }.config(json!({})).policy(OPEN)
+        Self { folder, config, env: Vec::new(), prelude: String::new(), _redis: None }.config(json!({})).policy(OPEN)
     }
 
     /// Merges `patch` into the config.
@@ -101,6 +111,17 @@ impl Setup {
 
     pub(crate) fn redis(self, redis: &Redis) -> Self {
         self.config(json!({ "store": { "redis": { "url": redis.url() } } }))
+    }
+
+    /// Uses an empty store of this kind. Gateways that start from one setup share its Redis.
+    pub(crate) fn store(self, store: Store) -> Self {
+        match store {
+            Store::Embedded => self,
+            Store::Redis => {
+                let redis = Arc::new(Redis::start(""));
+                Self { _redis: Some(redis.clone()), ..self }.redis(&redis)
+            }
+        }
     }
 
     /// Also takes this signer's tokens.

@@ -36,6 +36,8 @@ struct State {
     seen: Mutex<Vec<Seen>>,
     /// By JSON-RPC method, or else by HTTP method.
     handlers: Mutex<HashMap<String, Handler>>,
+    /// By method. A request waits for its token before it is handled.
+    delays: Mutex<HashMap<String, CancellationToken>>,
     released: CancellationToken,
     stopped: CancellationToken,
 }
@@ -106,6 +108,20 @@ impl Mock {
         self.answers("tools/list", json!({ "tools": tools }))
     }
 
+    /// Lists the usual tools with these arguments. A tool whose policy reads arguments takes only those that it lists.
+    pub(crate) fn declares(&self, arguments: &[&str]) -> &Self {
+        let properties = serde_json::Map::from_iter(arguments.iter().map(|name| (name.to_string(), json!({}))));
+        let tool = |name| json!({ "name": name, "inputSchema": { "type": "object", "properties": properties } });
+        self.lists(json!(["read", "write", "plain"].map(tool)))
+    }
+
+    /// Requests with this method are seen at once, but not answered until the guard is dropped.
+    pub(crate) fn delay(&self, method: &str) -> DropGuard {
+        let over = CancellationToken::new();
+        self.state.delays.lock().insert(method.to_owned(), over.clone());
+        over.drop_guard()
+    }
+
     pub(crate) fn release(&self) {
         self.state.released.cancel();
     }
@@ -155,6 +171,10 @@ impl State {
             all.push(seen.clone());
         }
         let watcher = seen.abandoned.clone().drop_guard();
+        let delay = self.delays.lock().get(&seen.method).cloned();
+        if let Some(over) = delay {
+            over.cancelled().await;
+        }
         let response = match handler {
             Some(handler) => handler(seen).await,
             None => self.usual(seen).await,

@@ -5,7 +5,9 @@ mod gateway;
 pub(crate) mod mock;
 pub(crate) mod pki;
 pub(crate) mod proxy;
+pub(crate) mod questions;
 mod redis;
+pub(crate) mod stdio;
 pub(crate) mod tokens;
 
 use std::path::{Path, PathBuf};
@@ -14,8 +16,8 @@ use std::time::{Duration, Instant};
 
 pub(crate) use serde_json::{Value, json};
 
-pub(crate) use self::client::{Answer, Client, HANDSHAKE, STATELESS, post_head};
-pub(crate) use self::gateway::{Gateway, Ran, Setup, toolgate};
+pub(crate) use self::client::{Answer, Client, Events, HANDSHAKE, STATELESS, post_head};
+pub(crate) use self::gateway::{Gateway, Ran, STORES, Setup, Store, toolgate};
 pub(crate) use self::mock::{Mock, Seen};
 pub(crate) use self::redis::{Redis, free_port};
 

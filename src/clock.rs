@@ -27,14 +27,14 @@ impl Backoff {
     }
 
     /// Returns the next delay without sleeping.
-    pub(crate) fn step(&mut self) -> Duration {
+    pub(crate) fn next_delay(&mut self) -> Duration {
         let delay = self.next;
         self.next = (delay * 2).min(self.max);
         delay
     }
 
     pub(crate) async fn wait(&mut self) {
-        tokio::time::sleep(self.step()).await;
+        tokio::time::sleep(self.next_delay()).await;
     }
 
     pub(crate) fn reset(&mut self) {

@@ -46,7 +46,7 @@ impl BudgetFilter {
     /// The gateway's internal counters never match. A holder matches by its label or by its key.
     pub(super) fn matches(&self, counter: &Counter) -> bool {
         let same = |wanted: &Option<String>, found: &String| wanted.as_ref().is_none_or(|wanted| wanted == found);
-        !counter.is_own()
+        !counter.is_internal()
             && same(&self.upstream, &counter.upstream)
             && same(&self.id, &counter.id)
             && (same(&self.holder, &counter.label) || same(&self.holder, &counter.holder))

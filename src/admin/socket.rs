@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{AdminRequest, AdminService};
 use crate::config::Config;
-use crate::store::{self, Ledger};
+use crate::store::{self, StoreClient};
 use crate::telemetry::AuditLog;
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
@@ -25,7 +25,7 @@ pub(crate) struct AdminSocket {
 }
 
 /// Returns `None` for a Redis store, to which commands connect directly.
-pub(crate) fn listen(config: &Config, ledger: &Ledger, audit: &AuditLog) -> Result<Option<AdminSocket>, String> {
+pub(crate) fn listen(config: &Config, store: &StoreClient, audit: &AuditLog) -> Result<Option<AdminSocket>, String> {
     let Some(path) = socket_path(config) else { return Ok(None) };
     let bind = || {
         // This process holds the store, so an existing socket was left behind by a process that died.
@@ -36,7 +36,7 @@ pub(crate) fn listen(config: &Config, ledger: &Ledger, audit: &AuditLog) -> Resu
         std::fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| socket)
     };
     let socket = bind().map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
-    let store = ledger.store.clone();
+    let store = store.backend.clone();
     let audit = audit.clone();
     let task = tokio::spawn(async move {
         loop {

@@ -14,12 +14,12 @@ use crate::crypto::random;
 pub(super) const API_KEY_PREFIX: &str = "tg_";
 
 /// A generated API key, and the config entry that holds its hash.
-pub(crate) struct NewKey {
+pub(crate) struct GeneratedApiKey {
     pub key: String,
     pub entry: Value,
 }
 
-impl NewKey {
+impl GeneratedApiKey {
     pub(crate) fn new(subject: &str, roles: &[String], scopes: &[String]) -> Self {
         let key = format!("{API_KEY_PREFIX}{}", random::hex::<24>());
         let mut entry = json!({ "subject": subject, "sha256": const_hex::encode(digest::sha256(key.as_bytes())) });

@@ -44,7 +44,7 @@ impl Authenticator {
         Self {
             api_keys: api_key::callers_by_digest(&auth.api_keys),
             jwt: JwtVerifier::new(config, secrets, problems),
-            introspection: introspection.and_then(|built| problems.note(built)),
+            introspection: introspection.and_then(|built| problems.ok_or_record(built)),
             certificates: auth.client_certificates.clone(),
             new_token_waits: WaitLimit::new(config.limits.calls()),
             known_token_waits: WaitLimit::new(config.limits.calls()),

@@ -10,6 +10,6 @@ mod jwt;
 mod rejection;
 mod wait_limit;
 
-pub(crate) use self::api_key::NewKey;
+pub(crate) use self::api_key::GeneratedApiKey;
 pub(crate) use self::authenticator::Authenticator;
 pub(crate) use self::rejection::Rejection;

@@ -16,7 +16,7 @@ pub(crate) fn bounded_map<K: Hash + Eq, V>(capacity: usize) -> BoundedMap<K, V> 
 
 /// Evicts entries, least recently used first, until one is not stale. This keeps a lightly used map
 /// from growing to its capacity over time.
-pub(crate) fn forget_stale<K: Hash + Eq, V>(map: &mut LruCache<K, V>, is_stale: impl Fn(&V) -> bool) {
+pub(crate) fn evict_stale<K: Hash + Eq, V>(map: &mut LruCache<K, V>, is_stale: impl Fn(&V) -> bool) {
     while map.peek_lru().is_some_and(|(_, value)| is_stale(value)) {
         map.pop_lru();
     }

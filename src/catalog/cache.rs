@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::freshness::{CachedCatalog, CatalogQuery, Freshness};
 use super::tool_list::Catalog;
-use crate::cache::{BoundedMap, bounded_map, forget_stale};
+use crate::cache::{BoundedMap, bounded_map, evict_stale};
 use crate::crypto::digest::{self, Digest};
 use crate::mcp::Method;
 use crate::upstream::{Failure, Peer, ProfileKey, Upstream};
@@ -67,7 +67,7 @@ impl CatalogCache {
         slot: &Arc<CatalogSlot>,
         query: CatalogQuery,
     ) -> Result<Arc<Catalog>, Failure> {
-        forget_stale(&mut self.by_session.lock(), |slot| {
+        evict_stale(&mut self.by_session.lock(), |slot| {
             Arc::strong_count(slot) == 1 && slot.cached.lock().is_abandoned()
         });
         let refreshing = self.refresh(peer, slot, query);

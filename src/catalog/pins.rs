@@ -59,7 +59,7 @@ impl LockFile {
     pub(crate) fn to_text(&self) -> String {
         let file =
             json!({ "version": 1, "tools": self.definitions().map(|(_, definition)| definition).collect::<Vec<_>>() });
-        format!("{file:#}").lines().map(|line| text::visible(line) + "\n").collect()
+        format!("{file:#}").lines().map(|line| text::escape_invisible(line) + "\n").collect()
     }
 
     pub(crate) fn admits(&self, tool: &Tool) -> bool {

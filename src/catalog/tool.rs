@@ -12,7 +12,7 @@ use crate::crypto::digest::{
 use crate::json;
 use crate::json::Object;
 use crate::schema::InputSchema;
-use crate::text::clip;
+use crate::text::truncate;
 
 /// The members that a model reads or a client acts on. Icons and `_meta` can change without changing the tool.
 const PINNED_MEMBERS: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
@@ -87,8 +87,8 @@ impl Tool {
         if let Err(cause) = &self.schema {
             tracing::warn!(
                 upstream,
-                tool = &*clip(&self.name, 200),
-                cause = &*clip(cause, 500),
+                tool = &*truncate(&self.name, 200),
+                cause = &*truncate(cause, 500),
                 "a tool is unavailable"
             );
         }

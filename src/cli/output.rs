@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
-use crate::text::visible;
+use crate::text::escape_invisible;
 use crate::yaml::Problems;
 
 pub(crate) const SUCCESS: Style = AnsiColor::Green.on_default().bold();
@@ -23,7 +23,7 @@ pub(crate) struct FormatFlag {
 
 /// Prints one line: `styled` in `style`, followed by `rest` without a style.
 pub(crate) fn line(style: Style, styled: &str, rest: &str) -> io::Result<()> {
-    writeln!(anstream::stdout(), "{style}{}{style:#}{}", visible(styled), visible(rest))
+    writeln!(anstream::stdout(), "{style}{}{style:#}{}", escape_invisible(styled), escape_invisible(rest))
 }
 
 /// Prints lines without a style.
@@ -40,7 +40,7 @@ pub(crate) fn json(value: &Value) -> io::Result<()> {
 }
 
 pub(crate) fn error(message: &str) {
-    let lines: Vec<_> = message.lines().map(visible).collect();
+    let lines: Vec<_> = message.lines().map(escape_invisible).collect();
     let _ = writeln!(anstream::stderr(), "{FAILURE}error{FAILURE:#}: {}", lines.join("\n"));
 }
 
@@ -54,7 +54,9 @@ pub(crate) fn problems(out: &mut impl Write, problems: &Problems) -> io::Result<
 /// Prints a table. `columns` names the members to show of each row, and gives the headings.
 pub(crate) fn table(columns: &[&str], rows: &[Value]) -> io::Result<()> {
     let header = columns.iter().map(|column| column.replace('_', " ").to_uppercase()).collect();
-    let body = rows.iter().map(|row| columns.iter().map(|column| visible(&cell(&row[column])).into_owned()).collect());
+    let body = rows
+        .iter()
+        .map(|row| columns.iter().map(|column| escape_invisible(&cell(&row[column])).into_owned()).collect());
     let lines: Vec<Vec<String>> = std::iter::once(header).chain(body).collect();
     let width = |column: usize| lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
     let widths: Vec<_> = (0..columns.len()).map(width).collect();

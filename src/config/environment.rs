@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Part, Template};
+use super::{Template, TemplatePart};
 use crate::json::schema::violation;
 use crate::yaml::{Document, Problems};
 
@@ -49,13 +49,13 @@ enum FillError {
 fn fill_string(text: &str, keep_template: bool) -> Result<String, FillError> {
     let mut template = Template::parse(text).map_err(FillError::Invalid)?;
     for part in &mut template.0 {
-        if let Part::Env(name) = part {
+        if let TemplatePart::Env(name) = part {
             let value = std::env::var(&name).ok().filter(|value| !value.is_empty());
-            *part = Part::Text(value.ok_or_else(|| FillError::Unset(name.clone()))?);
+            *part = TemplatePart::Text(value.ok_or_else(|| FillError::Unset(name.clone()))?);
         }
     }
     match template.literal() {
-        Some(text) if keep_template => Ok(Template(vec![Part::Text(text)]).source()),
+        Some(text) if keep_template => Ok(Template(vec![TemplatePart::Text(text)]).source()),
         None if keep_template => Ok(template.source()),
         Some(text) => Ok(text),
         None => {

@@ -53,9 +53,9 @@ impl ConfigFile {
     }
 
     /// Whether a template's value differs from caller to caller.
-    pub(crate) fn is_personal(&self, template: &Template) -> bool {
+    pub(crate) fn is_per_caller(&self, template: &Template) -> bool {
         template.reads_caller()
-            || template.secrets().filter_map(|name| self.secrets.get(name)).any(secret::Secret::is_personal)
+            || template.secrets().filter_map(|name| self.secrets.get(name)).any(secret::Secret::is_per_caller)
     }
 
     /// The error for the first secret in `template` that the config does not define.

@@ -30,7 +30,7 @@ impl Config {
     /// Returns a config whenever its shape is right, so that its policies can be checked in the same run.
     /// The config may be used only if no error was added to `problems`.
     pub(crate) fn load(path: &Path, environment: Environment, problems: &mut Problems) -> Option<Self> {
-        Self::from_document(problems.note(Document::read(path))?, environment, problems)
+        Self::from_document(problems.ok_or_record(Document::read(path))?, environment, problems)
     }
 
     pub(crate) fn from_document(

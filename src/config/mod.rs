@@ -19,4 +19,4 @@ pub(crate) use self::address::{address, http_url, provider_url};
 pub(crate) use self::environment::Environment;
 pub(crate) use self::file::ConfigFile;
 pub(crate) use self::load::Config;
-pub(crate) use self::template::{Part, Template};
+pub(crate) use self::template::{Template, TemplatePart};

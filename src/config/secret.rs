@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Part, Template};
+use super::{Template, TemplatePart};
 
 /// A secret has exactly one source.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -56,14 +56,14 @@ impl Secret {
     }
 
     /// Whether the value differs from caller to caller.
-    pub(crate) fn is_personal(&self) -> bool {
+    pub(crate) fn is_per_caller(&self) -> bool {
         self.dir.is_some() || self.token_exchange.is_some()
     }
 
     /// `by` without its `caller.` prefix, if it names a field of the caller.
     pub(crate) fn caller_path(&self) -> Option<String> {
-        match Part::parse(self.by.as_ref()?) {
-            Ok(Part::Caller(path)) => Some(path),
+        match TemplatePart::parse(self.by.as_ref()?) {
+            Ok(TemplatePart::Caller(path)) => Some(path),
             _ => None,
         }
     }

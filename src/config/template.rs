@@ -8,10 +8,10 @@ use crate::caller::Caller;
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]
-pub(crate) struct Template(pub Vec<Part>);
+pub(crate) struct Template(pub Vec<TemplatePart>);
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Part {
+pub(crate) enum TemplatePart {
     Text(String),
     Env(String),
     Secret(String),
@@ -32,47 +32,48 @@ impl Template {
         let mut parts = Vec::new();
         while let Some((before, after)) = rest.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
-                parts.push(Part::Text(format!("{before}${{")));
+                parts.push(TemplatePart::Text(format!("{before}${{")));
                 rest = after;
                 continue;
             }
             let (reference, after) =
                 after.split_once('}').ok_or("a `${` is never closed; write `$${` for a literal one")?;
-            parts.extend([Part::Text(before.to_owned()), Part::parse(reference.trim())?]);
+            parts.extend([TemplatePart::Text(before.to_owned()), TemplatePart::parse(reference.trim())?]);
             rest = after;
         }
-        parts.push(Part::Text(rest.to_owned()));
-        parts.retain(|part| *part != Part::Text(String::new()));
+        parts.push(TemplatePart::Text(rest.to_owned()));
+        parts.retain(|part| *part != TemplatePart::Text(String::new()));
         Ok(Self(parts))
     }
 
     /// The text that parses to this template.
     pub(crate) fn source(&self) -> String {
         let pieces = self.0.iter().map(|part| match part {
-            Part::Text(text) => text.replace("${", "$${"),
-            Part::Env(name) => format!("${{env.{name}}}"),
-            Part::Secret(name) => format!("${{secrets.{name}}}"),
-            Part::Caller(path) => format!("${{caller.{path}}}"),
+            TemplatePart::Text(text) => text.replace("${", "$${"),
+            TemplatePart::Env(name) => format!("${{env.{name}}}"),
+            TemplatePart::Secret(name) => format!("${{secrets.{name}}}"),
+            TemplatePart::Caller(path) => format!("${{caller.{path}}}"),
         });
         pieces.collect()
     }
 
     /// The text, if there is nothing to fill in.
     pub(crate) fn literal(&self) -> Option<String> {
-        let texts = self.0.iter().map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None });
+        let texts =
+            self.0.iter().map(|part| if let TemplatePart::Text(text) = part { Some(text.as_str()) } else { None });
         texts.collect()
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|part| if let Part::Secret(name) = part { Some(name.as_str()) } else { None })
+        self.0.iter().filter_map(|part| if let TemplatePart::Secret(name) = part { Some(name.as_str()) } else { None })
     }
 
     pub(crate) fn reads_caller(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Caller(_)))
+        self.0.iter().any(|part| matches!(part, TemplatePart::Caller(_)))
     }
 }
 
-impl Part {
+impl TemplatePart {
     pub(crate) fn parse(reference: &str) -> Result<Self, String> {
         match reference.split_once('.').filter(|(_, name)| !name.is_empty()) {
             Some(("env", name)) => Ok(Self::Env(name.to_owned())),

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::error::MissingSecret;
 use super::file::{REREAD_AFTER, SecretFile};
-use crate::cache::{BoundedMap, bounded_map, forget_stale};
+use crate::cache::{BoundedMap, bounded_map, evict_stale};
 use crate::caller::Caller;
 use crate::redact::Redactor;
 
@@ -81,7 +81,7 @@ impl SecretDir {
             Ok(file) => Ok(self.files.lock().get_or_insert(name.to_owned(), || Arc::new(file)).clone()),
             Err(cause) => {
                 let mut failures = self.failures.lock();
-                forget_stale(&mut failures, is_stale);
+                evict_stale(&mut failures, is_stale);
                 failures.put(name.to_owned(), FailedOpen { at: now, cause: cause.clone() });
                 Err(cause)
             }

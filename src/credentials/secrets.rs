@@ -9,7 +9,7 @@ use super::error::MissingSecret;
 use super::oauth::GrantType;
 use super::source::SecretSource;
 use crate::caller::Caller;
-use crate::config::{Config, Part, Template};
+use crate::config::{Config, Template, TemplatePart};
 use crate::crypto::digest::Hasher;
 use crate::redact::Redactor;
 use crate::yaml::Problems;
@@ -27,7 +27,7 @@ impl Secrets {
         let mut env_redactor = Redactor::default();
         for (name, secret) in config.secrets.iter().filter(|(name, _)| wanted(name)) {
             let loaded = SecretSource::load(config, &config.at("/secrets").key(name), secret);
-            let Some(source) = problems.note(loaded) else { continue };
+            let Some(source) = problems.ok_or_record(loaded) else { continue };
             if let SecretSource::Env(value) = &source {
                 env_redactor.add(value.clone());
             }
@@ -56,14 +56,14 @@ impl Secrets {
         let mut text = String::new();
         for part in &template.0 {
             match part {
-                Part::Text(literal) => text += literal,
-                Part::Env(name) => {
+                TemplatePart::Text(literal) => text += literal,
+                TemplatePart::Env(name) => {
                     return Err(MissingSecret::Unavailable(format!("the environment variable {name} is not set")));
                 }
-                Part::Caller(path) => {
+                TemplatePart::Caller(path) => {
                     text += &caller.borrowed_text(path).ok_or_else(|| MissingSecret::no_caller_value(path))?;
                 }
-                Part::Secret(name) => {
+                TemplatePart::Secret(name) => {
                     let secret = self.value(name, caller).await?;
                     text += secret.expose_secret();
                     redactor.add(secret);
@@ -78,9 +78,9 @@ impl Secrets {
         let mut text = String::new();
         for part in &template.0 {
             match part {
-                Part::Text(literal) => text += literal,
-                Part::Secret(name) => text += self.source(name)?.stored_value()?.expose_secret(),
-                Part::Env(name) | Part::Caller(name) => {
+                TemplatePart::Text(literal) => text += literal,
+                TemplatePart::Secret(name) => text += self.source(name)?.stored_value()?.expose_secret(),
+                TemplatePart::Env(name) | TemplatePart::Caller(name) => {
                     return Err(MissingSecret::Unavailable(format!("`{name}` has no value")));
                 }
             }
@@ -89,11 +89,11 @@ impl Secrets {
     }
 
     /// Hashes everything about `caller` that the template's value depends on, without reading any secret.
-    pub(crate) fn distinguish(&self, template: &Template, caller: &Caller, hasher: &mut Hasher) {
+    pub(crate) fn hash_caller_inputs(&self, template: &Template, caller: &Caller, hasher: &mut Hasher) {
         for part in &template.0 {
             let caller_path = match part {
-                Part::Caller(path) => path,
-                Part::Secret(name) => match self.sources.get(name) {
+                TemplatePart::Caller(path) => path,
+                TemplatePart::Secret(name) => match self.sources.get(name) {
                     Some(SecretSource::Dir(dir)) => &dir.caller_path,
                     Some(SecretSource::OAuth(tokens)) if tokens.grant_type() == GrantType::TokenExchange => {
                         hasher.field(caller.identity);
@@ -101,7 +101,7 @@ impl Secrets {
                     }
                     _ => continue,
                 },
-                Part::Text(_) | Part::Env(_) => continue,
+                TemplatePart::Text(_) | TemplatePart::Env(_) => continue,
             };
             hasher.field(caller.borrowed_text(caller_path).unwrap_or_default().as_bytes());
         }

@@ -10,7 +10,7 @@ use tokio::process::{Child, Command};
 
 use super::client::DemoClient;
 use super::orders::OrdersServer;
-use crate::auth::NewKey;
+use crate::auth::GeneratedApiKey;
 use crate::crypto::random;
 use crate::error::Error;
 use crate::yaml::splice::flow;
@@ -33,8 +33,8 @@ impl DemoDeployment {
     pub(crate) async fn start() -> Result<Self, Error> {
         let token = random::hex::<16>();
         let (orders, address) = OrdersServer::start(&token).await?;
-        let reporting = NewKey::new("reporting-agent", &["reporting".to_owned()], &[]);
-        let support = NewKey::new("support-agent", &["support".to_owned()], &[]);
+        let reporting = GeneratedApiKey::new("reporting-agent", &["reporting".to_owned()], &[]);
+        let support = GeneratedApiKey::new("support-agent", &["support".to_owned()], &[]);
 
         let folder = tempfile::Builder::new().prefix("toolgate-demo-").tempdir()?.keep();
         let config = format!(

@@ -6,7 +6,7 @@ use super::http::HttpRequest;
 use crate::gateway::AuditRecord;
 use crate::mcp::{self, Method, Revision};
 use crate::telemetry::TraceSpan;
-use crate::text::clip;
+use crate::text::truncate;
 
 /// `None` if the gateway exports no traces.
 pub(super) fn start_span(
@@ -21,10 +21,10 @@ pub(super) fn start_span(
     let mut attributes = vec![
         ("mcp.method.name", method.as_str().to_owned()),
         ("mcp.protocol.version", revision.as_str().to_owned()),
-        ("jsonrpc.request.id", clip(&id, 100).into_owned()),
+        ("jsonrpc.request.id", truncate(&id, 100).into_owned()),
         ("toolgate.upstream", request.route.backend().name.as_str().to_owned()),
     ];
-    let target = clip(record.name.as_deref().unwrap_or_default(), 200).into_owned();
+    let target = truncate(record.name.as_deref().unwrap_or_default(), 200).into_owned();
     let name =
         if method.takes_arguments() { format!("{} {target}", method.as_str()) } else { method.as_str().to_owned() };
     match method {

@@ -10,7 +10,9 @@ use super::stored;
 use crate::json::RawObject;
 use crate::mcp::Reply;
 use crate::policy::KeySettings;
-use crate::store::{AttemptToken, ClaimRequest, Counter, Finish, Ledger, RecordState, Reservation, ReserveResponse};
+use crate::store::{
+    AttemptToken, ClaimRequest, Counter, RecordOutcome, RecordState, Reservation, ReserveResponse, StoreClient,
+};
 
 /// A running record whose lease is not renewed for this long reads as unknown.
 pub(super) const LEASE: Duration = Duration::from_secs(10);
@@ -55,36 +57,36 @@ impl Attempt {
     }
 
     /// Renews the lease for as long as it is polled. A renewal that fails is made up for by the next.
-    pub(crate) async fn renew_lease(&self, ledger: &Ledger) -> Infallible {
+    pub(crate) async fn renew_lease(&self, store: &StoreClient) -> Infallible {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
-            let _ = ledger.counted(ledger.store.renew(&self.key.id, &self.token, LEASE).await);
+            let _ = store.count_error(store.backend.renew(&self.key.id, &self.token, LEASE).await);
         }
     }
 
     /// Frees the key, for a write that has had no effect.
-    pub(crate) async fn release(self, ledger: &Ledger) {
-        ledger.release(self.key.id, self.token).await;
+    pub(crate) async fn release(self, store: &StoreClient) {
+        store.release(self.key.id, self.token).await;
     }
 
     /// Records how the attempt ended. `quota` is how many bytes of results a caller may have stored.
-    pub(crate) async fn finish(self, ledger: &Ledger, outcome: AttemptOutcome<'_>, quota: usize) {
+    pub(crate) async fn finish(self, store: &StoreClient, outcome: AttemptOutcome<'_>, quota: usize) {
         let (state, result) = match outcome {
-            AttemptOutcome::Done(reply) => (RecordState::Done, self.storable(ledger, reply, quota).await),
-            AttemptOutcome::SentToUrl(reply) => (RecordState::Waiting, self.storable(ledger, reply, quota).await),
+            AttemptOutcome::Done(reply) => (RecordState::Done, self.storable(store, reply, quota).await),
+            AttemptOutcome::SentToUrl(reply) => (RecordState::Waiting, self.storable(store, reply, quota).await),
             AttemptOutcome::Asked { question, was_confirmed } => {
                 let reply = stored::question(question.clone(), was_confirmed);
-                (RecordState::Waiting, self.storable(ledger, &reply, quota).await)
+                (RecordState::Waiting, self.storable(store, &reply, quota).await)
             }
             AttemptOutcome::Unknown => (RecordState::Unknown, None),
         };
         let settings = &self.key.settings;
         let keep = if state == RecordState::Unknown { keep_unknown_for(settings) } else { settings.ttl };
-        ledger.finish(self.key.id, self.token, Finish { state, result, keep }).await;
+        store.finish(self.key.id, self.token, RecordOutcome { state, result, keep }).await;
     }
 
     /// The reply as the record stores it, or `None` if it is too large or past the caller's quota.
-    async fn storable(&self, ledger: &Ledger, reply: &Reply, quota: usize) -> Option<String> {
+    async fn storable(&self, store: &StoreClient, reply: &Reply, quota: usize) -> Option<String> {
         if matches!(reply, Reply::Result(result) if result.size() > MAX_RESULT) {
             return None;
         }
@@ -93,14 +95,14 @@ impl Attempt {
             return Some(encoded);
         }
         let reservation = Reservation {
-            counter: Counter::own("results", self.caller.clone()),
+            counter: Counter::internal("results", self.caller.clone()),
             token: AttemptToken::fresh(),
             amount: encoded.len() as f64,
             max: quota as f64,
             per: self.key.settings.ttl,
         };
         // An outage must not cost the result: it is what the gateway then keeps trying to store.
-        let response = ledger.counted(ledger.store.reserve(&reservation).await);
+        let response = store.count_error(store.backend.reserve(&reservation).await);
         let is_over_quota = response.is_ok_and(|response| response != ReserveResponse::Granted);
         (!is_over_quota && encoded.len() <= MAX_RESULT + SMALL_RESULT).then_some(encoded)
     }

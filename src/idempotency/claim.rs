@@ -12,11 +12,11 @@ use crate::caller::Caller;
 use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
 use crate::names::UpstreamName;
-use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Ledger, Record, RecordOrigin};
+use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Record, RecordOrigin, StoreClient};
 
 /// The request that wants to make a write.
 pub(crate) struct Claimant<'a> {
-    pub ledger: &'a Ledger,
+    pub store: &'a StoreClient,
     pub upstream: &'a UpstreamName,
     pub tool: &'a str,
     pub caller: &'a Caller,
@@ -94,7 +94,7 @@ impl Claimant<'_> {
                 takeover: takeover.as_ref().map(|takeover| takeover.owner.clone()),
             };
             let started = Instant::now();
-            let record = match self.ledger.counted(self.ledger.store.claim(&request).await) {
+            let record = match self.store.count_error(self.store.backend.claim(&request).await) {
                 Ok(ClaimResponse::Won) => {
                     let continues = takeover.is_some_and(|takeover| takeover.continues);
                     let attempt = Attempt::new(key.clone(), request, started, continues);
@@ -104,7 +104,7 @@ impl Claimant<'_> {
                 Ok(ClaimResponse::Spent) => self.read(key).await?,
                 Err(error) => {
                     if error.sent {
-                        self.ledger.release(request.id, request.token).await;
+                        self.store.release(request.id, request.token).await;
                     }
                     return Err(ClaimError::Store(error));
                 }
@@ -129,7 +129,9 @@ impl Claimant<'_> {
                 Existing::Answers(answer) => return Ok(ClaimResult::Answered(answer)),
                 Existing::CanBeTakenOver(takeover) => return Ok(ClaimResult::Proceed(Some(takeover))),
                 Existing::IsRunning if Instant::now() >= deadline => return Err(ClaimError::InProgress),
-                Existing::IsRunning => tokio::time::sleep_until(deadline.min(Instant::now() + backoff.step())).await,
+                Existing::IsRunning => {
+                    tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_delay())).await
+                }
             }
             if self.interruptions.iter().any(|token| token.is_cancelled()) {
                 return Err(ClaimError::InProgress);
@@ -140,7 +142,7 @@ impl Claimant<'_> {
     }
 
     async fn read(&self, key: &WriteKey) -> Result<Option<Record>, ClaimError> {
-        self.ledger.counted(self.ledger.store.lookup(&key.id).await).map_err(ClaimError::Store)
+        self.store.count_error(self.store.backend.lookup(&key.id).await).map_err(ClaimError::Store)
     }
 
     fn origin(&self, request_id: &str) -> RecordOrigin {

@@ -7,7 +7,7 @@ use super::breach::{Breach, Cause, Monitored};
 use super::reservations::{Reservations, counter};
 use crate::names::UpstreamName;
 use crate::policy::{Budget, Facts, TargetPolicy};
-use crate::store::{Counter, Ledger, ReserveResponse};
+use crate::store::{Counter, ReserveResponse, StoreClient};
 
 /// What one call costs each budget that applies to it.
 pub(crate) struct Charges(Vec<Charge>);
@@ -53,14 +53,14 @@ impl Charges {
     /// reserved is added to `reservations`, also when a later budget has no room.
     pub(crate) async fn reserve(
         &self,
-        ledger: &Ledger,
+        store: &StoreClient,
         prepaid: &[String],
         reservations: &mut Reservations,
         monitored: &mut Monitored,
     ) -> Result<WithinBudget, Breach<'_>> {
         for charge in self.0.iter().filter(|charge| !prepaid.contains(&charge.budget.limit.id)) {
             let Budget { limit, max, .. } = &*charge.budget;
-            let reserving = reservations.reserve(ledger, charge.counter.clone(), charge.amount, *max, limit.per);
+            let reserving = reservations.reserve(store, charge.counter.clone(), charge.amount, *max, limit.per);
             let cause = match Box::pin(reserving).await {
                 Ok(ReserveResponse::Granted) => continue,
                 Ok(ReserveResponse::Exceeded { spent }) => charge.exceeding(spent),

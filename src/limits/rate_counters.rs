@@ -13,7 +13,7 @@ use super::reservations::counter;
 use crate::crypto::digest::Digest;
 use crate::names::UpstreamName;
 use crate::policy::{Holder, RateLimit};
-use crate::store::{Ledger, Rate};
+use crate::store::{RateDecision, StoreClient};
 
 /// For one limit. Where `by` reads an argument, callers choose how many there are.
 const MAX_COUNTERS: usize = 100_000;
@@ -30,7 +30,7 @@ struct LocalLimiter {
 /// The counts of one upstream's limits in a running gateway.
 pub(crate) struct StoreBackedRates<'a> {
     pub local: &'a RateCounters,
-    pub ledger: &'a Ledger,
+    pub store: &'a StoreClient,
     pub upstream: &'a UpstreamName,
 }
 
@@ -38,11 +38,11 @@ impl CountRate for StoreBackedRates<'_> {
     async fn count(&self, rate: &RateLimit, holder: Holder<'_>) -> Result<(), Cause> {
         // Counted locally in any case, so that an outage of the store hands out no fresh burst.
         let local = self.local.count(self.upstream, rate, holder.digest);
-        let Some(shared) = self.ledger.store.shared_rates() else { return local };
+        let Some(shared) = self.store.backend.shared_rates() else { return local };
         let counter = counter(self.upstream, &rate.limit, holder);
-        match self.ledger.counted(shared.admit(&counter, rate.interval(), rate.burst.get()).await) {
-            Ok(Rate::Admitted) => Ok(()),
-            Ok(Rate::Limited { retry_after }) => Err(Cause::Rate { retry_after }),
+        match self.store.count_error(shared.admit(&counter, rate.interval(), rate.burst.get()).await) {
+            Ok(RateDecision::Admitted) => Ok(()),
+            Ok(RateDecision::Limited { retry_after }) => Err(Cause::Rate { retry_after }),
             Err(_) => local,
         }
     }

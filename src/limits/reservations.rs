@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::crypto::digest;
 use crate::names::UpstreamName;
 use crate::policy::{Holder, Limit};
-use crate::store::{AttemptToken, Counter, Ledger, Reservation, ReserveResponse, StoreError};
+use crate::store::{AttemptToken, Counter, Reservation, ReserveResponse, StoreClient, StoreError};
 
 /// If this is dropped, the amounts stay spent.
 #[derive(Default)]
@@ -15,14 +15,14 @@ impl Reservations {
     /// Reserves `amount` of a counter that allows `max` in each `per`.
     pub(super) async fn reserve(
         &mut self,
-        ledger: &Ledger,
+        store: &StoreClient,
         counter: Counter,
         amount: f64,
         max: f64,
         per: Duration,
     ) -> Result<ReserveResponse, StoreError> {
         let reservation = Reservation { counter, token: AttemptToken::fresh(), amount, max, per };
-        let response = ledger.counted(ledger.store.reserve(&reservation).await);
+        let response = store.count_error(store.backend.reserve(&reservation).await);
         let may_be_held = match &response {
             Ok(response) => *response == ReserveResponse::Granted,
             Err(error) => error.sent,
@@ -37,12 +37,12 @@ impl Reservations {
     /// `keep`. `purpose` keeps apart the uses that one id may have.
     pub(crate) async fn use_once(
         &mut self,
-        ledger: &Ledger,
+        store: &StoreClient,
         purpose: &str,
         id: &str,
         keep: Duration,
     ) -> Result<bool, StoreError> {
-        let response = self.reserve(ledger, Counter::own(purpose, id.to_owned()), 1.0, 1.0, keep).await?;
+        let response = self.reserve(store, Counter::internal(purpose, id.to_owned()), 1.0, 1.0, keep).await?;
         Ok(response == ReserveResponse::Granted)
     }
 
@@ -50,9 +50,9 @@ impl Reservations {
         self.0.is_empty()
     }
 
-    pub(crate) async fn give_back(self, ledger: &Ledger) {
+    pub(crate) async fn give_back(self, store: &StoreClient) {
         for (counter, token) in self.0 {
-            ledger.give_back(counter, token).await;
+            store.give_back(counter, token).await;
         }
     }
 }

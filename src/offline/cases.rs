@@ -58,20 +58,20 @@ impl Workbench {
     /// Mistakes in the test files go to `problems`.
     pub(crate) fn run_tests(&self, problems: &mut Problems) -> Report {
         let (mut report, mut exercised, shape) = (Report::default(), BTreeSet::new(), Shape::of::<TestFile>());
-        for path in problems.note(self.test_files()).unwrap_or_default() {
-            let Some(document) = problems.note(Document::read(&path)) else { continue };
+        for path in problems.ok_or_record(self.test_files()).unwrap_or_default() {
+            let Some(document) = problems.ok_or_record(Document::read(&path)) else { continue };
             let misfits = shape.check(&document);
             if !misfits.is_empty() {
                 misfits.into_iter().for_each(|(_, problem)| problems.push(problem));
                 continue;
             }
             let file = TestFile::deserialize(&document.value).map_err(|error| document.at("").error(error.to_string()));
-            let Some(TestFile { upstream, tests, .. }) = problems.note(file) else { continue };
+            let Some(TestFile { upstream, tests, .. }) = problems.ok_or_record(file) else { continue };
             let policy = self.policy(&upstream).map_err(|message| document.at("/upstream").error(message));
-            let Some(policy) = problems.note(policy) else { continue };
+            let Some(policy) = problems.ok_or_record(policy) else { continue };
             for (index, case) in tests.into_iter().enumerate() {
                 let at = document.at("/tests").key(index);
-                let Some(trial) = problems.note(self.trial(&case, &upstream, policy, &at)) else { continue };
+                let Some(trial) = problems.ok_or_record(self.trial(&case, &upstream, policy, &at)) else { continue };
                 let actual = self.decide(policy, &trial);
                 let effective = trial
                     .findings(policy, &actual)

@@ -46,7 +46,7 @@ impl Workbench {
         let config = Config::load(path, Environment::Optional, problems)?;
         let policies = Policies::load(&config, problems);
         let pinned = config.upstreams.keys().filter_map(|name| {
-            let lock = problems.note(LockFile::read(&LockFile::path(&config, name)))??;
+            let lock = problems.ok_or_record(LockFile::read(&LockFile::path(&config, name)))??;
             let tools =
                 lock.definitions().filter_map(|(name, it)| Some((name.to_owned(), Arc::new(Tool::new(it.clone())?))));
             Some((name.clone(), tools.collect()))

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::trial::Decision;
-use crate::text::visible;
+use crate::text::escape_invisible;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Report {
@@ -41,7 +41,7 @@ impl Report {
     }
 
     pub(crate) fn junit(&self) -> String {
-        let escape = |text: &str| quick_xml::escape::escape(visible(text)).into_owned();
+        let escape = |text: &str| quick_xml::escape::escape(escape_invisible(text)).into_owned();
         let counts = format!("tests=\"{}\" failures=\"{}\"", self.tests.len(), self.failures());
         let mut xml = format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n");
         xml += &format!("  <testsuite name=\"toolgate\" {counts}>\n");

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::catalog::pins::LockFile;
 use crate::json::Object;
-use crate::text::visible;
+use crate::text::escape_invisible;
 
 #[derive(Serialize)]
 pub(crate) struct Change {
@@ -47,7 +47,10 @@ fn outline(definition: &Object) -> String {
         let mut sorted = value.clone();
         sorted.sort_all_objects();
         let text = value.as_str().map_or(format!("{sorted:#}"), str::to_owned);
-        format!("{key}:\n{}", text.split('\n').map(|line| format!("  {}\n", visible(line))).collect::<String>())
+        format!(
+            "{key}:\n{}",
+            text.split('\n').map(|line| format!("  {}\n", escape_invisible(line))).collect::<String>()
+        )
     };
     definition.iter().filter(|(key, _)| *key != "name").map(member).collect()
 }

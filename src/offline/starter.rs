@@ -4,12 +4,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::auth::NewKey;
+use crate::auth::GeneratedApiKey;
 use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::error::Error;
 use crate::json::Object;
-use crate::text::{clip, visible};
+use crate::text::{escape_invisible, truncate};
 use crate::yaml::splice::{append, flow, scalar};
 use crate::yaml::{Document, Problems};
 
@@ -42,7 +42,8 @@ impl Starter {
             return Err(format!("{} has an upstream `{name}` already", path.display()).into());
         }
         let role = format!("{name}-reader");
-        let NewKey { key, entry } = NewKey::new(&format!("{name}-agent"), std::slice::from_ref(&role), &[]);
+        let GeneratedApiKey { key, entry } =
+            GeneratedApiKey::new(&format!("{name}-agent"), std::slice::from_ref(&role), &[]);
         let (upstream, secrets) = server.entries(name);
         let mut additions = vec![(&["auth", "api_keys"][..], format!("- {}", flow(&entry)))];
         additions.extend(secrets.into_iter().map(|secret| (&["secrets"][..], secret)));
@@ -97,7 +98,7 @@ impl Starter {
                 Some(Value::Bool(false)) => ("write", "the server's hint"),
                 _ => ("write", "no hint"),
             };
-            text.extend(about.map(|about| format!("  # {}\n", visible(&clip(about, 100)))));
+            text.extend(about.map(|about| format!("  # {}\n", escape_invisible(&truncate(about, 100)))));
             text += &format!("  {}: {{ effect: {effect} }} # REVIEW: {basis}\n", scalar(tool));
         }
         text + &format!(
@@ -175,7 +176,7 @@ impl Server {
 
 /// A `*` in a tool's name would make a rule that names it a pattern.
 fn nameable(lock: &LockFile) -> impl Iterator<Item = (&str, &Object)> {
-    lock.definitions().filter(|(name, _)| !name.contains('*') && visible(name) == *name && name.len() <= 256)
+    lock.definitions().filter(|(name, _)| !name.contains('*') && escape_invisible(name) == *name && name.len() <= 256)
 }
 
 fn is_read(definition: &Object) -> bool {

@@ -16,7 +16,7 @@ use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::clearance::{Confirmed, PersonsAnswer};
 use crate::config::auth::API_KEY_ISSUER;
-use crate::config::{Config, Part, Template};
+use crate::config::{Config, Template, TemplatePart};
 use crate::gateway::{Code, Environment, Findings, Operation, RequestError, decide, messages};
 use crate::idempotency::META_KEY;
 use crate::json::Object;
@@ -214,10 +214,10 @@ impl Environment for OfflineEnvironment<'_> {
 
     /// A secret's name stands in for it.
     async fn render(&self, template: &Template, _: &mut Redactor) -> Result<String, RequestError> {
-        let text = |part: &Part| match part {
-            Part::Text(text) => Ok(text.clone()),
-            Part::Secret(name) | Part::Env(name) => Ok(format!("${{secrets.{name}}}")),
-            Part::Caller(path) => self
+        let text = |part: &TemplatePart| match part {
+            TemplatePart::Text(text) => Ok(text.clone()),
+            TemplatePart::Secret(name) | TemplatePart::Env(name) => Ok(format!("${{secrets.{name}}}")),
+            TemplatePart::Caller(path) => self
                 .caller
                 .text(path)
                 .ok_or_else(|| Code::Forbidden.because(format!("caller.{path} has no value.")).into()),

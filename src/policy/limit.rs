@@ -16,7 +16,7 @@ use crate::caller::Caller;
 use crate::crypto::digest::{
     Digest, {self},
 };
-use crate::text::clip;
+use crate::text::truncate;
 use crate::yaml::Problem;
 
 pub(crate) struct RateLimit {
@@ -126,7 +126,7 @@ impl Limit {
             By::Global => Holder { digest: None, label: "global".into() },
             By::Value(expression) => {
                 let value = expression.text(facts)?;
-                Holder { digest: Some(digest::of_fields([&value])), label: clip(&value, 200).into_owned().into() }
+                Holder { digest: Some(digest::of_fields([&value])), label: truncate(&value, 200).into_owned().into() }
             }
         })
     }

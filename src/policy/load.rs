@@ -45,7 +45,7 @@ impl Policies {
         let paths = paths.map_err(|error| {
             config.at("/policies").error(format!("cannot read the policies at {}: {error}", root.display()))
         });
-        let paths = problems.note(paths).unwrap_or_default();
+        let paths = problems.ok_or_record(paths).unwrap_or_default();
         let is_config = |path: &PathBuf| {
             path.canonicalize()
                 .ok()
@@ -54,7 +54,7 @@ impl Policies {
         let documents = paths
             .iter()
             .filter(|path| !is_config(path))
-            .filter_map(|path| problems.note(Document::read(path)))
+            .filter_map(|path| problems.ok_or_record(Document::read(path)))
             .collect();
         Self::compile(config, documents, problems)
     }
@@ -77,7 +77,7 @@ impl Policies {
             let rate_limits = file.entries("rate_limits", |_, spec, source| RateLimit::compile(spec, source));
             let budgets = file.entries("budgets", |_, spec, source| Budget::compile(spec, source));
             for limit in rate_limits.iter().map(|rate| &rate.limit).chain(budgets.iter().map(|budget| &budget.limit)) {
-                file.problems.note(known_issuers(limit.audience(), &limit.source, config));
+                file.problems.ok_or_record(known_issuers(limit.audience(), &limit.source, config));
             }
             let (governed, digest) = (file.upstreams(), digest::sha256(document.value.to_string().as_bytes()));
             for (_, (policy, digests)) in drafts.iter_mut().filter(|(name, _)| governed.contains(name)) {
@@ -142,7 +142,7 @@ impl FileReader<'_> {
                 let entry = S::deserialize(value)
                     .map_err(|error| at.error(error.to_string()))
                     .and_then(|spec| compile(&key, spec, source));
-                compiled.extend(self.problems.note(entry).map(Arc::new));
+                compiled.extend(self.problems.ok_or_record(entry).map(Arc::new));
             }
         }
         compiled

@@ -10,7 +10,7 @@ use super::source::Source;
 use super::spec::{
     Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect, {self},
 };
-use crate::config::{Config, Part, Template};
+use crate::config::{Config, Template, TemplatePart};
 use crate::text::Pattern;
 use crate::yaml::{HumanDuration, Problem};
 
@@ -121,7 +121,7 @@ impl ToolEntry {
         for (argument, text) in &spec.inject {
             let at = at.key("inject").key(argument);
             let template = Template::parse(text).map_err(|cause| at.error(cause))?;
-            if template.0.iter().any(|part| matches!(part, Part::Env(_))) {
+            if template.0.iter().any(|part| matches!(part, TemplatePart::Env(_))) {
                 return Err(at
                     .error("a policy cannot read the environment")
                     .help("name the variable under `secrets` in the config"));

@@ -13,7 +13,7 @@ use crate::json::schema::violation::{
 };
 use crate::json::{Object, ParsedObject, lookalike};
 use crate::policy::TargetPolicy;
-use crate::text::{clip, closest};
+use crate::text::{closest, truncate};
 
 pub(crate) const CONFIRM: &str = "confirm";
 
@@ -79,7 +79,10 @@ impl ValidArguments {
     /// holds is refused: a server could read it as one that they would not have passed.
     pub(crate) fn encode(&self) -> Result<EncodedArguments, Violation> {
         let text = self.arguments.to_text().map_err(|path| {
-            Violation::new(clip(&path, 200), "has more digits than can be checked; round it to 15 significant digits")
+            Violation::new(
+                truncate(&path, 200),
+                "has more digits than can be checked; round it to 15 significant digits",
+            )
         })?;
         Ok(EncodedArguments { text })
     }
@@ -158,7 +161,7 @@ impl<'a> ToolSignature<'a> {
             }
         }
         violations.truncate(MAX_VIOLATIONS);
-        violations.iter_mut().for_each(|violation| violation.path = clip(&violation.path, 200).into_owned());
+        violations.iter_mut().for_each(|violation| violation.path = truncate(&violation.path, 200).into_owned());
         match of_injected.into_iter().next() {
             _ if !violations.is_empty() => Err(InvalidArguments::Arguments(violations)),
             Some(violation) => Err(InvalidArguments::Injected(violation)),
@@ -203,7 +206,7 @@ impl<'a> ToolSignature<'a> {
 }
 
 fn not_accepted<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    match closest(&clip(name, 200), known) {
+    match closest(&truncate(name, 200), known) {
         Some(meant) => format!("is not accepted; the name is {meant}"),
         None => "is not accepted".to_owned(),
     }

@@ -48,7 +48,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let gateway = Gateway::start(snapshot).await?;
     let unready = CancellationToken::new();
     let closed = CancellationToken::new();
-    let _operator_socket = admin::listen(&gateway.snapshot().config, &gateway.ledger, &gateway.audit)?;
+    let _operator_socket = admin::listen(&gateway.snapshot().config, &gateway.store, &gateway.audit)?;
     let _admin_port = admin_socket.map(|socket| {
         AbortOnDropHandle::new(tokio::spawn(admin_port::serve(socket, gateway.clone(), unready.clone())))
     });

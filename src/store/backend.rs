@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, Record, RecordFilter, RecordId, Reservation,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Record, RecordFilter, RecordId, RecordOutcome, Reservation,
     ReserveResponse, Result, Settlement, Usage,
 };
 
@@ -20,7 +20,7 @@ pub(crate) trait Store: Send + Sync {
     async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool>;
 
     /// Ends a running record, even if its lease has expired. Does nothing unless `owner` holds the record.
-    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()>;
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()>;
 
     /// Undoes `owner`'s claim, whether or not it has reached the store.
     async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()>;
@@ -58,12 +58,12 @@ pub(crate) trait Store: Send + Sync {
 #[async_trait]
 pub(crate) trait SharedRates: Sync {
     /// Counts one call against a rate limit that all replicas share.
-    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Rate>;
+    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<RateDecision>;
 }
 
 #[derive(Debug, PartialEq)]
 #[must_use]
-pub(crate) enum Rate {
+pub(crate) enum RateDecision {
     Admitted,
     Limited { retry_after: Duration },
 }

@@ -52,11 +52,11 @@ pub(crate) struct Usage {
 
 impl Counter {
     /// A counter for the gateway's internal use. Its upstream name is empty, which no real upstream's is.
-    pub(crate) fn own(id: &str, holder: String) -> Self {
+    pub(crate) fn internal(id: &str, holder: String) -> Self {
         Self { upstream: String::new(), id: id.to_owned(), holder, label: String::new() }
     }
 
-    pub(crate) fn is_own(&self) -> bool {
+    pub(crate) fn is_internal(&self) -> bool {
         self.upstream.is_empty()
     }
 

@@ -6,9 +6,9 @@
 
 mod backend;
 mod budget;
+mod client;
 mod embedded;
 mod error;
-mod ledger;
 mod open;
 mod record;
 mod redis;
@@ -16,12 +16,12 @@ mod redis;
 mod tests;
 mod token;
 
-pub(crate) use self::backend::{Rate, SharedRates, Store};
+pub(crate) use self::backend::{RateDecision, SharedRates, Store};
 pub(crate) use self::budget::{Counter, Reservation, ReserveResponse, Usage};
+pub(crate) use self::client::StoreClient;
 pub(crate) use self::error::{Result, StoreError};
-pub(crate) use self::ledger::Ledger;
 pub(crate) use self::open::{file, open};
 pub(crate) use self::record::{
-    ClaimRequest, ClaimResponse, Finish, Record, RecordFilter, RecordId, RecordOrigin, RecordState, Settlement,
+    ClaimRequest, ClaimResponse, Record, RecordFilter, RecordId, RecordOrigin, RecordOutcome, RecordState, Settlement,
 };
 pub(crate) use self::token::AttemptToken;

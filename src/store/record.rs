@@ -80,7 +80,7 @@ pub(crate) enum ClaimResponse {
 
 /// How a running record ends.
 #[derive(Clone)]
-pub(crate) struct Finish {
+pub(crate) struct RecordOutcome {
     pub state: RecordState,
     pub result: Option<String>,
     pub keep: Duration,

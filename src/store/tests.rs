@@ -52,8 +52,8 @@ fn competing(first: &ClaimRequest) -> ClaimRequest {
     ClaimRequest { token: AttemptToken::fresh(), lease: LONG, ..first.clone() }
 }
 
-fn finished_as(state: RecordState, result: &str) -> Finish {
-    Finish { state, result: Some(result.to_owned()), keep: LONG }
+fn finished_as(state: RecordState, result: &str) -> RecordOutcome {
+    RecordOutcome { state, result: Some(result.to_owned()), keep: LONG }
 }
 
 fn reservation(counter: &Counter, amount: f64) -> Reservation {
@@ -154,7 +154,7 @@ impl StoreSuite<'_> {
         let expiring = short().await;
         assert!(self.0.renew(&renewed.id, &renewed.token, LONG).await.unwrap());
         self.0
-            .finish(&expiring.id, &expiring.token, &Finish { keep: SHORT, ..finished_as(RecordState::Done, "") })
+            .finish(&expiring.id, &expiring.token, &RecordOutcome { keep: SHORT, ..finished_as(RecordState::Done, "") })
             .await
             .unwrap();
         wait_for_expiry().await;
@@ -215,7 +215,7 @@ impl StoreSuite<'_> {
     }
 
     async fn a_budget_is_never_overspent(&self) {
-        let counter = Counter::own("race", random::hex::<8>());
+        let counter = Counter::internal("race", random::hex::<8>());
         let all = Vec::from_iter((0..32).map(|_| reservation(&counter, 1.5)));
         let outcomes = join_all(all.iter().map(|one| self.0.reserve(one))).await.into_iter().map(|it| it.unwrap());
         assert_eq!(outcomes.filter(|outcome| *outcome == ReserveResponse::Granted).count(), 6);
@@ -224,7 +224,7 @@ impl StoreSuite<'_> {
             ReserveResponse::Exceeded { spent: 9.0 }
         );
 
-        let counter = Counter::own("window", random::hex::<8>());
+        let counter = Counter::internal("window", random::hex::<8>());
         for (amount, per) in [(4.0, LONG), (6.0, SHORT), (6.0, SHORT)] {
             assert_eq!(
                 self.0.reserve(&Reservation { per, ..reservation(&counter, amount) }).await.unwrap(),
@@ -236,7 +236,7 @@ impl StoreSuite<'_> {
     }
 
     async fn reservations_may_be_repeated_and_reordered(&self) {
-        let counter = Counter::own("order", random::hex::<8>());
+        let counter = Counter::internal("order", random::hex::<8>());
         let [kept, returned, overtaken, refused] = [1.0, 8.0, 1.0, 5.0].map(|amount| reservation(&counter, amount));
         for repeated in [&kept, &kept, &returned, &returned] {
             assert_eq!(self.0.reserve(repeated).await.unwrap(), ReserveResponse::Granted);
@@ -256,12 +256,12 @@ impl StoreSuite<'_> {
     }
 
     async fn rates_are_shared(&self) {
-        let counter = Counter::own("rate", random::hex::<8>());
+        let counter = Counter::internal("rate", random::hex::<8>());
         let rates = self.0.shared_rates().unwrap();
         let outcomes = join_all((0..10).map(|_| rates.admit(&counter, LONG, 3))).await;
         let waits = outcomes.into_iter().filter_map(|outcome| match outcome.unwrap() {
-            Rate::Admitted => None,
-            Rate::Limited { retry_after } => Some(retry_after),
+            RateDecision::Admitted => None,
+            RateDecision::Limited { retry_after } => Some(retry_after),
         });
         assert_eq!(waits.filter(|wait| (LONG / 2..=LONG).contains(wait)).count(), 7);
     }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 /// Replaces control characters and invisible characters with `\uXXXX` escapes.
-pub(crate) fn visible(text: &str) -> Cow<'_, str> {
+pub(crate) fn escape_invisible(text: &str) -> Cow<'_, str> {
     static INVISIBLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}--\x20]").expect("a valid regex"));
     INVISIBLE.replace_all(text, |found: &Captures| {
@@ -15,7 +15,7 @@ pub(crate) fn visible(text: &str) -> Cow<'_, str> {
 }
 
 /// At most `limit` bytes of `text`, ending in an ellipsis where it was cut.
-pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+pub(crate) fn truncate(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
     }
@@ -24,7 +24,7 @@ pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// A name or a key that a peer chose, shortened, escaped and put in backticks for a message.
 pub(crate) fn quoted(text: &str) -> String {
-    format!("`{}`", visible(&clip(text, 200)))
+    format!("`{}`", escape_invisible(&truncate(text, 200)))
 }
 
 /// An error and all its causes on one line.
@@ -39,11 +39,11 @@ mod tests {
 
     #[test]
     fn control_and_invisible_characters_are_escaped() {
-        assert_eq!(visible("a\x1b[2J\n\u{202e}é b\u{e0041}"), r"a\u001b[2J\u000a\u202eé b\udb40\udc41");
+        assert_eq!(escape_invisible("a\x1b[2J\n\u{202e}é b\u{e0041}"), r"a\u001b[2J\u000a\u202eé b\udb40\udc41");
     }
 
     #[test]
     fn clipping_keeps_whole_characters() {
-        assert_eq!(clip("aéé", 4), "aé…");
+        assert_eq!(truncate("aéé", 4), "aé…");
     }
 }

@@ -5,7 +5,7 @@ mod file;
 mod pattern;
 mod suggest;
 
-pub(crate) use self::display::{causes, clip, quoted, visible};
+pub(crate) use self::display::{causes, escape_invisible, quoted, truncate};
 pub(crate) use self::file::read_file;
 pub(crate) use self::pattern::Pattern;
 pub(crate) use self::suggest::closest;

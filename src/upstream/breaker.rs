@@ -91,7 +91,7 @@ impl BreakerPermit {
     pub(super) fn record(self, failure: Option<FailureKind>) {
         let (for_upstream, for_tool) = match failure {
             Some(FailureKind::Unreachable) => (HealthSignal::Failure, HealthSignal::Neutral),
-            Some(FailureKind::Timeout | FailureKind::Faulty) => (HealthSignal::Neutral, HealthSignal::Failure),
+            Some(FailureKind::Timeout | FailureKind::ServerError) => (HealthSignal::Neutral, HealthSignal::Failure),
             Some(
                 FailureKind::Overloaded
                 | FailureKind::NoCredential
@@ -213,11 +213,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_gateways_own_failures_neither_count_nor_reset_the_count() {
         let breakers = breakers();
-        fail(&breakers, "a", FailureKind::Faulty, 4);
+        fail(&breakers, "a", FailureKind::ServerError, 4);
         for kind in [FailureKind::Overloaded, FailureKind::NoCredential, FailureKind::CredentialUnavailable] {
             fail(&breakers, "a", kind, 5);
         }
-        fail(&breakers, "a", FailureKind::Faulty, 1);
+        fail(&breakers, "a", FailureKind::ServerError, 1);
         assert_eq!(refusal(&breakers, "a"), Some(FailureKind::CircuitOpen(OPEN_FOR)));
     }
 

@@ -96,7 +96,7 @@ impl Connector {
             let mut personal = Hasher::new();
             let secrets = self.secrets.read();
             for template in &self.templates {
-                secrets.distinguish(template, caller, &mut personal);
+                secrets.hash_caller_inputs(template, caller, &mut personal);
             }
             credentials = (personal.size() > 0).then(|| personal.finish());
         }

@@ -35,7 +35,7 @@ pub(crate) enum FailureKind {
     /// No connection, a broken one, a dead process, or a proxy's 502 or 503.
     Unreachable,
     /// Any other 5xx status.
-    Faulty,
+    ServerError,
     Timeout,
     /// The server sent something that is not a valid response.
     Unusable,

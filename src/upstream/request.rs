@@ -79,7 +79,7 @@ impl<'a> Exchange<'a> {
             failure.kind = FailureKind::Rejected;
         }
         self.record(match &result.outcome {
-            SendOutcome::Reply(_) => result.is_server_error.then_some(FailureKind::Faulty),
+            SendOutcome::Reply(_) => result.is_server_error.then_some(FailureKind::ServerError),
             SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure) => Some(failure.kind),
         });
         result.outcome

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::{Value, json};
 
-use crate::text::{closest, visible};
+use crate::text::{closest, escape_invisible};
 
 #[derive(Debug)]
 pub(super) struct SourceFile {
@@ -73,8 +73,8 @@ impl Problem {
 
     pub(crate) fn render(&self, colour: bool) -> String {
         let level = if self.is_error { Level::ERROR } else { Level::WARNING };
-        let title = level.primary_title(visible(&self.message));
-        let path = visible(&self.source.path.to_string_lossy()).into_owned();
+        let title = level.primary_title(escape_invisible(&self.message));
+        let path = escape_invisible(&self.source.path.to_string_lossy()).into_owned();
         let group = match self.position {
             None => title.element(Origin::path(path)),
             Some(Position { line: number, column, length }) => {
@@ -84,7 +84,7 @@ impl Problem {
                 title.element(Snippet::source(line).line_start(number).path(path).annotation(annotation))
             }
         };
-        let group = group.elements(self.help.iter().map(|help| Level::HELP.message(visible(help))));
+        let group = group.elements(self.help.iter().map(|help| Level::HELP.message(escape_invisible(help))));
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
         renderer.render(&[group])
     }
@@ -109,7 +109,7 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let position = self.position.map(|at| format!(":{}:{}", at.line, at.column)).unwrap_or_default();
-        f.write_str(&visible(&format!("{}{position}: {}", self.source.path.display(), self.message)))
+        f.write_str(&escape_invisible(&format!("{}{position}: {}", self.source.path.display(), self.message)))
     }
 }
 
@@ -122,7 +122,7 @@ impl Problems {
     }
 
     /// Returns the value, or records the problem and returns `None`.
-    pub(crate) fn note<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
+    pub(crate) fn ok_or_record<T>(&mut self, result: Result<T, Problem>) -> Option<T> {
         result.map_err(|problem| self.push(problem)).ok()
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::text::visible;
+use crate::text::escape_invisible;
 
 /// Writes a value in flow style. `${` is escaped, so that untrusted text cannot name a variable or a secret.
 pub(crate) fn flow(value: &Value) -> String {
@@ -22,7 +22,7 @@ pub(crate) fn scalar(text: &str) -> String {
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
         && !["true", "false", "null", "nan", "inf", "infinity"].contains(&text.to_lowercase().as_str());
-    if is_word { text.to_owned() } else { visible(&Value::from(text).to_string()).into_owned() }
+    if is_word { text.to_owned() } else { escape_invisible(&Value::from(text).to_string()).into_owned() }
 }
 
 /// Appends `entry` to the block at `path`, and creates the keys that are missing. This can corrupt text

@@ -11,7 +11,7 @@ use super::token::UnverifiedJwt;
 use crate::auth::claims::{Grant, PresentedToken};
 use crate::auth::rejection::Rejection;
 use crate::auth::wait_limit::WaitLimit;
-use crate::cache::{BoundedMap, bounded_map, forget_stale};
+use crate::cache::{BoundedMap, bounded_map, evict_stale};
 use crate::config::Config;
 use crate::credentials::Secrets;
 use crate::crypto::digest::Digest;
@@ -49,7 +49,7 @@ impl JwtVerifier {
         let mut issuers = Vec::new();
         for (index, settings) in config.auth.jwt.iter().enumerate() {
             let at = config.at("/auth/jwt").key(index);
-            issuers.extend(problems.note(JwtIssuer::new(config, settings, &at, secrets)));
+            issuers.extend(problems.ok_or_record(JwtIssuer::new(config, settings, &at, secrets)));
         }
         Self {
             issuers,
@@ -101,7 +101,7 @@ impl JwtVerifier {
         let now = Instant::now();
         let entry = CachedJwt { verifier_id: self.id, issuer_index, grant: grant.clone(), keys, cached_at: now };
         let mut cache = self.cache.lock();
-        forget_stale(&mut cache, |old| now.duration_since(old.cached_at) > EVICT_AFTER);
+        evict_stale(&mut cache, |old| now.duration_since(old.cached_at) > EVICT_AFTER);
         cache.put(token.digest, entry);
         Ok(Some(grant))
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::auth::NewKey;
+use crate::auth::GeneratedApiKey;
 use crate::cli::output::{self, FormatFlag};
 use crate::error::Error;
 use crate::yaml::splice::flow;
@@ -29,7 +29,7 @@ pub(crate) struct ApiKeyCommand {
 
 impl ApiKeyCommand {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let NewKey { key, mut entry } = NewKey::new(&self.subject, &self.roles, &self.scopes);
+        let GeneratedApiKey { key, mut entry } = GeneratedApiKey::new(&self.subject, &self.roles, &self.scopes);
         if let Some(expires) = self.expires {
             entry["expires"] = json!(expires.to_rfc3339());
         }

@@ -13,8 +13,8 @@ use crate::limits::Reservations;
 use crate::names::UpstreamName;
 use crate::policy::Rule;
 use crate::policy::spec::Confirmation;
-use crate::store::Ledger;
-use crate::text::visible;
+use crate::store::StoreClient;
+use crate::text::escape_invisible;
 
 /// The key of the gateway's question among a round's questions and answers.
 const QUESTION_KEY: &str = "toolgate/confirm";
@@ -37,7 +37,7 @@ pub(super) struct Question {
 /// `continues_write` says that the request takes over the record of its own earlier round. The use of a confirmation is
 /// added to `used`, so that it can be given back if the call is not sent.
 pub(super) async fn confirm(
-    ledger: &Ledger,
+    store: &StoreClient,
     upstream: &UpstreamName,
     operation: &Operation,
     decision: &Decision,
@@ -46,7 +46,7 @@ pub(super) async fn confirm(
 ) -> Result<ConfirmResult, RequestError> {
     let answer = match (decision.permitted.confirmation(), &operation.resumption) {
         (Some((_, Confirmation::User)), Some(resumption)) => {
-            Box::pin(persons_answer(ledger, resumption, continues_write, used)).await?
+            Box::pin(persons_answer(store, resumption, continues_write, used)).await?
         }
         _ => PersonsAnswer::NotAsked,
     };
@@ -61,7 +61,7 @@ pub(super) async fn confirm(
 
 /// A yes that has been used already counts as none, and the person is asked again.
 async fn persons_answer(
-    ledger: &Ledger,
+    store: &StoreClient,
     resumption: &Resumption,
     continues_write: bool,
     used: &mut Reservations,
@@ -79,7 +79,7 @@ async fn persons_answer(
     };
     let is_first_use = !resumption.can_be_replayed
         || used
-            .use_once(ledger, "consent", yes, REMEMBER_USE_FOR)
+            .use_once(store, "consent", yes, REMEMBER_USE_FOR)
             .await
             .map_err(|error| messages::store_error(&error))?;
     Ok(if is_first_use { PersonsAnswer::Accepted } else { PersonsAnswer::NotAsked })
@@ -110,13 +110,14 @@ fn question(upstream: &UpstreamName, operation: &Operation, decision: &Decision,
 fn message(upstream: &UpstreamName, decision: &Decision, rule: &Rule) -> String {
     let target = decision.authorized.target();
     let name = Value::from(&*target.name).to_string();
-    let mut message = format!("Allow the {} {} on {}?\n", target.kind.as_str(), visible(&name), upstream.as_str());
+    let mut message =
+        format!("Allow the {} {} on {}?\n", target.kind.as_str(), escape_invisible(&name), upstream.as_str());
     if let Some(reason) = &rule.reason {
         message += &format!("{reason}\n");
     }
     for (name, value) in decision.arguments.members() {
         if !decision.policy.settings.inject.contains_key(name) {
-            message += &format!("\n{}", visible(&format!("{}: {value}", Value::from(name.as_str()))));
+            message += &format!("\n{}", escape_invisible(&format!("{}: {value}", Value::from(name.as_str()))));
         }
     }
     message

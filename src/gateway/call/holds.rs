@@ -5,7 +5,7 @@ use crate::idempotency::{AttemptOutcome, Claim};
 use crate::limits::Reservations;
 use crate::policy::KeySettings;
 use crate::policy::spec::OnToolError;
-use crate::store::{AttemptToken, Ledger};
+use crate::store::{AttemptToken, StoreClient};
 use crate::upstream::ServerReply;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl Holds {
     /// record. `quota` is how many bytes of results a caller may have stored.
     pub(super) async fn settle(
         &mut self,
-        ledger: &Ledger,
+        store: &StoreClient,
         delivery: &Delivery,
         key_settings: Option<&KeySettings>,
         was_confirmed: bool,
@@ -45,21 +45,21 @@ impl Holds {
         self.spending = Reservations::default();
         let attempt = self.claim.take()?.into_attempt()?;
         let owner = attempt.token.clone();
-        Box::pin(attempt.finish(ledger, outcome, quota)).await;
+        Box::pin(attempt.finish(store, outcome, quota)).await;
         Some(owner)
     }
 
-    pub(super) async fn give_back(self, ledger: &Ledger) {
+    pub(super) async fn give_back(self, store: &StoreClient) {
         let attempt = self.claim.and_then(Claim::into_attempt);
         if attempt.is_none() && self.spending.is_empty() && self.consent.is_empty() {
             return;
         }
         // The key goes last, so that the next attempt finds the budget and the confirmation free.
         Box::pin(async {
-            self.spending.give_back(ledger).await;
-            self.consent.give_back(ledger).await;
+            self.spending.give_back(store).await;
+            self.consent.give_back(store).await;
             if let Some(attempt) = attempt {
-                attempt.release(ledger).await;
+                attempt.release(store).await;
             }
         })
         .await;

@@ -64,7 +64,7 @@ impl<'a> LiveEnvironment<'a> {
 impl CountRate for LiveEnvironment<'_> {
     async fn count(&self, rate: &RateLimit, holder: Holder<'_>) -> Result<(), Cause> {
         let gateway = self.context.gateway;
-        StoreBackedRates { local: &gateway.rates, ledger: &gateway.ledger, upstream: self.upstream() }
+        StoreBackedRates { local: &gateway.rates, store: &gateway.store, upstream: self.upstream() }
             .count(rate, holder)
             .await
     }

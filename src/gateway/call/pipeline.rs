@@ -23,7 +23,7 @@ pub(in crate::gateway) async fn call(
     let mut holds = Holds::default();
     let step = pipeline(context, operation, record, &mut holds).await;
     // Whatever the call still holds here, it took for a request that did not run.
-    holds.give_back(&context.gateway.ledger).await;
+    holds.give_back(&context.gateway.store).await;
     step
 }
 
@@ -35,7 +35,7 @@ async fn pipeline(
     holds: &mut Holds,
 ) -> Result<Step, RequestError> {
     let live = LiveEnvironment::new(context, operation.caller.clone());
-    rounds::carry_over_rate_counts(&context.gateway.ledger, operation).await;
+    rounds::carry_over_rate_counts(&context.gateway.store, operation).await;
     // Resolve, authorize, rate limit, validate, conditions.
     let decision = decide(&live, operation, live.now(), &mut record.findings).await?;
     let call = DecidedCall { context, operation, decision: &decision, live: &live };

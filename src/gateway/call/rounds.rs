@@ -10,7 +10,7 @@ use crate::crypto::random;
 use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Resumption};
 use crate::idempotency::Claim;
 use crate::limits::{Charges, Reservations};
-use crate::store::Ledger;
+use crate::store::StoreClient;
 
 /// How long the store remembers that a round has been used.
 pub(super) const REMEMBER_USE_FOR: Duration = CONTINUATION_LIFETIME.saturating_mul(2);
@@ -33,7 +33,7 @@ impl Payment {
 
     /// The payment of the previous round, if it covers this one. Using it up is added to `spending`.
     pub(super) async fn of_previous_round(
-        ledger: &Ledger,
+        store: &StoreClient,
         resumption: Option<&Resumption>,
         claim: &Claim,
         spending: &mut Reservations,
@@ -46,7 +46,7 @@ impl Payment {
             // Only one request can take over the record that waits for this round.
             Some(attempt) => attempt.continues,
             None if previous.record_owner.is_some() => false,
-            None => Box::pin(spending.use_once(ledger, "round-budget", &previous.id, REMEMBER_USE_FOR))
+            None => Box::pin(spending.use_once(store, "round-budget", &previous.id, REMEMBER_USE_FOR))
                 .await
                 .unwrap_or(false),
         };
@@ -64,7 +64,7 @@ impl Payment {
 }
 
 /// Lets a round that answers its questions skip the rate limits that have counted the call.
-pub(super) async fn carry_over_rate_counts(ledger: &Ledger, operation: &mut Operation) {
+pub(super) async fn carry_over_rate_counts(store: &StoreClient, operation: &mut Operation) {
     let Some(resumption) = operation.resumption.as_mut().filter(|resumption| resumption.can_be_replayed) else {
         return;
     };
@@ -76,7 +76,7 @@ pub(super) async fn carry_over_rate_counts(ledger: &Ledger, operation: &mut Oper
     }
     // This use is never given back, since a rate limit counts attempts.
     let mut kept = Reservations::default();
-    if Box::pin(kept.use_once(ledger, "round-rate", &previous.id, REMEMBER_USE_FOR)).await.unwrap_or(false) {
+    if Box::pin(kept.use_once(store, "round-rate", &previous.id, REMEMBER_USE_FOR)).await.unwrap_or(false) {
         operation.counted_rates = counted;
     }
 }

@@ -17,7 +17,7 @@ use crate::gateway::send::{self, Delivery, SendOptions};
 use crate::idempotency::{Claim, ClaimResult, Claimant, Takeover};
 use crate::limits::{Reservations, WithinBudget};
 use crate::policy::{Facts, Permitted};
-use crate::store::{AttemptToken, Ledger};
+use crate::store::{AttemptToken, StoreClient};
 
 /// A decision that is older than this is checked against the clock before it is acted on.
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ impl DecidedCall<'_> {
     ) -> Result<ConfirmResult, RequestError> {
         let upstream = &self.context.backend().name;
         let continues_write = takeover.is_some_and(|takeover| takeover.continues);
-        confirm::confirm(self.ledger(), upstream, self.operation, self.decision, continues_write, used).await
+        confirm::confirm(self.store(), upstream, self.operation, self.decision, continues_write, used).await
     }
 
     pub(super) async fn claim(
@@ -71,9 +71,9 @@ impl DecidedCall<'_> {
     ) -> Result<(WithinBudget, Payment), RequestError> {
         let charges = &self.decision.charges;
         let prepaid =
-            Payment::of_previous_round(self.ledger(), self.operation.resumption.as_ref(), claim, spending).await;
+            Payment::of_previous_round(self.store(), self.operation.resumption.as_ref(), claim, spending).await;
         let paid_budgets = prepaid.as_ref().map_or(&[][..], Payment::budgets);
-        let within_budget = charges.reserve(self.ledger(), paid_budgets, spending, &mut findings.monitored).await?;
+        let within_budget = charges.reserve(self.store(), paid_budgets, spending, &mut findings.monitored).await?;
         let payment = match prepaid {
             Some(prepaid) => prepaid.extended_to(charges),
             None => Payment::made_at(now_ms, charges, self.max_duration()),
@@ -101,7 +101,7 @@ impl DecidedCall<'_> {
         let sending = send::send(self.context, self.live.peer(&self.decision.authorized), cleared, options, record);
         let renewing = async {
             match attempt {
-                Some(attempt) => Box::pin(attempt.renew_lease(self.ledger())).await,
+                Some(attempt) => Box::pin(attempt.renew_lease(self.store())).await,
                 None => std::future::pending().await,
             }
         };
@@ -120,7 +120,7 @@ impl DecidedCall<'_> {
         confirmed: &Confirmed,
     ) -> Option<AttemptToken> {
         let quota = self.context.route.snapshot.config.store.result_quota();
-        holds.settle(self.ledger(), delivery, self.decision.idempotency.settings(), confirmed.by_person(), quota).await
+        holds.settle(self.store(), delivery, self.decision.idempotency.settings(), confirmed.by_person(), quota).await
     }
 
     /// Whether the decision is still the one that the gateway would make. A reload can change that, and so can time:
@@ -148,14 +148,14 @@ impl DecidedCall<'_> {
         self.decision.policy.settings.timeout.unwrap_or(self.context.backend().settings().timeout())
     }
 
-    fn ledger(&self) -> &Ledger {
-        &self.context.gateway.ledger
+    fn store(&self) -> &StoreClient {
+        &self.context.gateway.store
     }
 
     fn claimant(&self) -> Claimant<'_> {
         let resumption = self.operation.resumption.as_ref();
         Claimant {
-            ledger: self.ledger(),
+            store: self.store(),
             upstream: &self.context.backend().name,
             tool: &self.decision.authorized.target().name,
             caller: &self.operation.caller,

@@ -133,7 +133,7 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
         FailureKind::Overloaded => {
             Code::Overloaded.because("This upstream has reached its limit of processes, or of memory for answers.")
         }
-        FailureKind::Faulty => Code::UpstreamError.because("The server failed."),
+        FailureKind::ServerError => Code::UpstreamError.because("The server failed."),
         FailureKind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
         FailureKind::Rejected => Code::UpstreamError.because("The server rejected the gateway's request."),
         FailureKind::GenerationMismatch => {

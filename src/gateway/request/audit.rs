@@ -14,7 +14,7 @@ use crate::json::{self, Object, ParsedObject};
 use crate::mcp::Method;
 use crate::store::RecordId;
 use crate::telemetry::{self, AuditEntry, Metrics, TraceSpan};
-use crate::text::clip;
+use crate::text::truncate;
 use crate::upstream::{Failure, FailureKind};
 
 /// Fronts and stages write to this. Nothing is decided by what it holds.
@@ -122,8 +122,8 @@ impl AuditRecord {
             self.log_failure(route, failure);
         }
         let caller = self.caller.as_deref();
-        let method = self.method.as_deref().map(|method| clip(method, 100));
-        let name = self.name.as_deref().map(|name| clip(name, 2000));
+        let method = self.method.as_deref().map(|method| truncate(method, 100));
+        let name = self.name.as_deref().map(|name| truncate(name, 2000));
         gateway.audit.write(&AuditEntry {
             request_id: &self.request_id,
             issuer: caller.map(|caller| caller.issuer.as_str()),

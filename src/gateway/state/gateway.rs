@@ -13,7 +13,7 @@ use super::admission::Admission;
 use super::seal::Seals;
 use super::snapshot::Snapshot;
 use crate::limits::RateCounters;
-use crate::store::{self, Ledger};
+use crate::store::{self, StoreClient};
 use crate::telemetry::{AuditLog, Gauges, Metrics, StandardStream, Traces};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
@@ -24,7 +24,7 @@ pub(crate) struct Gateway {
     snapshot: watch::Sender<Arc<Snapshot>>,
     /// The number of the snapshot in force, which is cheaper to read than the snapshot.
     snapshot_number: AtomicU64,
-    pub ledger: Ledger,
+    pub store: StoreClient,
     pub audit: AuditLog,
     pub metrics: Metrics,
     pub traces: Option<Traces>,
@@ -43,7 +43,7 @@ impl Gateway {
     pub(crate) async fn start(snapshot: Snapshot) -> Result<Arc<Self>, String> {
         let config = &snapshot.config;
         let gateway = Arc::new(Self {
-            ledger: Ledger::new(store::open(config, &snapshot.secrets)?),
+            store: StoreClient::new(store::open(config, &snapshot.secrets)?),
             audit: AuditLog::open(config.audit.file.as_ref().map(|file| config.path(file)), StandardStream::Output)?,
             metrics: Metrics::default(),
             traces: Traces::from_env()?,
@@ -90,15 +90,15 @@ impl Gateway {
 
     /// Takes up the seal key that all replicas use. The error says why it cannot be had just now.
     pub(crate) async fn sync_seals(&self) -> Result<(), String> {
-        self.seals.sync(&self.snapshot(), &self.ledger).await
+        self.seals.sync(&self.snapshot(), &self.store).await
     }
 
     pub(crate) fn render_metrics(&self) -> Result<String, std::fmt::Error> {
         let load = self.admission.total();
         let mut gauges = Gauges {
-            store_up: self.ledger.store.is_up(),
-            store_errors: self.ledger.errors(),
-            store_retrying: self.ledger.retrying.len(),
+            store_up: self.store.backend.is_up(),
+            store_errors: self.store.errors(),
+            store_retrying: self.store.retry_tasks.len(),
             audit_failing: self.audit.is_failing(),
             audit_dropped: self.audit.dropped(),
             calls: load.calls,
@@ -120,14 +120,14 @@ impl Gateway {
         self.draining.cancel();
         let mut settled = std::pin::pin!(async {
             connections.await;
-            for tasks in [&self.tasks, &self.ledger.retrying] {
+            for tasks in [&self.tasks, &self.store.retry_tasks] {
                 tasks.close();
                 tasks.wait().await;
             }
         });
         if tokio::time::timeout(grace, &mut settled).await.is_err() {
             let calls = self.admission.total().calls;
-            let unrecorded = self.ledger.retrying.len();
+            let unrecorded = self.store.retry_tasks.len();
             tracing::warn!(calls, unrecorded, "the grace period is over; writes that are cut short end as unknown");
             self.grace_expired.cancel();
             let _ = tokio::time::timeout(FLUSH_TIMEOUT, settled).await;
@@ -135,7 +135,7 @@ impl Gateway {
         let traces = OptionFuture::from(self.traces.as_ref().map(Traces::flush));
         let snapshot = self.snapshot();
         let (flushed, ..) =
-            tokio::join!(self.audit.flush(FLUSH_TIMEOUT), snapshot.children.stop(), self.ledger.store.close(), traces);
+            tokio::join!(self.audit.flush(FLUSH_TIMEOUT), snapshot.children.stop(), self.store.backend.close(), traces);
         flushed
     }
 

@@ -13,7 +13,7 @@ use crate::crypto::digest::{
     Digest, {self},
 };
 use crate::crypto::random;
-use crate::store::Ledger;
+use crate::store::StoreClient;
 
 /// Seals made under a key that has been replaced stay good for this many replacements.
 const KEYS_KEPT: usize = 4;
@@ -55,7 +55,7 @@ impl Seals {
     }
 
     /// Takes up the key that all replicas use. The error says why it cannot be had just now.
-    pub(super) async fn sync(&self, snapshot: &Snapshot, ledger: &Ledger) -> Result<(), String> {
+    pub(super) async fn sync(&self, snapshot: &Snapshot, store: &StoreClient) -> Result<(), String> {
         let shared = match &snapshot.config.seal_key {
             Some(template) => {
                 let key = snapshot.secrets.render_own(template).map_err(|missing| missing.to_string())?;
@@ -64,7 +64,7 @@ impl Seals {
             }
             None => {
                 let proposal = self.0.read()[0].secret.clone();
-                ledger.counted(ledger.store.seal_key(&proposal).await).map_err(|error| error.cause)?
+                store.count_error(store.backend.seal_key(&proposal).await).map_err(|error| error.cause)?
             }
         };
         let mut keys = self.0.write();

@@ -151,13 +151,13 @@ impl Snapshot {
         let mut endpoints = HashMap::default();
         for (name, policy) in policies.by_upstream {
             let upstream_name = UpstreamName::new(&name);
-            let lock = problems.note(LockFile::read(&LockFile::path(&config, &name))).flatten();
+            let lock = problems.ok_or_record(LockFile::read(&LockFile::path(&config, &name))).flatten();
             let previous = old.and_then(|old| old.backend(&upstream_name));
             let (upstream, catalogs) = match previous.filter(|it| it.upstream.settings == config.upstreams[&name]) {
                 Some(unchanged) => (unchanged.upstream.clone(), unchanged.catalogs.clone()),
                 None => {
                     let upstream = Upstream::new(&config, &name, secrets.clone(), live_secrets.clone(), &children);
-                    let Some(upstream) = problems.note(upstream).map(Arc::new) else { continue };
+                    let Some(upstream) = problems.ok_or_record(upstream).map(Arc::new) else { continue };
                     (upstream.clone(), Arc::new(CatalogCache::new(upstream)))
                 }
             };

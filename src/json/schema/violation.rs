@@ -6,7 +6,7 @@ use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::text::clip;
+use crate::text::truncate;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Violation {
@@ -67,7 +67,7 @@ pub(crate) fn describe(error: &ValidationError) -> Vec<Violation> {
         Kind::AdditionalProperties { unexpected } | Kind::UnevaluatedProperties { unexpected } => {
             unexpected.iter().map(|key| Violation::new(pointer(path, key), "is not accepted")).collect()
         }
-        kind => vec![Violation::new(path, clip(&bound(kind), 600))],
+        kind => vec![Violation::new(path, truncate(&bound(kind), 600))],
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entries::Entries;
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Finish, Record, RecordId, RecordState, Result, Settlement,
+    AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, RecordOutcome, RecordState, Result, Settlement,
 };
 
 pub(crate) const PREFIX: &str = "write:";
@@ -78,7 +78,7 @@ pub(crate) fn renew(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, 
     Ok(true)
 }
 
-pub(crate) fn finish(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, finish: Finish) -> Result<()> {
+pub(crate) fn finish(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, finish: RecordOutcome) -> Result<()> {
     let Some((stored, _)) = held_record(entries, id, owner)? else { return Ok(()) };
     let record = Record { state: finish.state, result: finish.result, ended_at: Some(entries.now), ..stored.record };
     entries.put(&key(id), &StoredRecord { record, lease_until: 0, prior: None }, entries.after(finish.keep))

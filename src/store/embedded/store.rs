@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::writer::Writer;
 use super::{budgets, records};
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, Record, RecordFilter, RecordId, Reservation,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Record, RecordFilter, RecordId, RecordOutcome, Reservation,
     ReserveResponse, Result, Settlement, Store, Usage,
 };
 
@@ -63,7 +63,7 @@ impl Store for EmbeddedStore {
         self.writer.run(move |entries| records::renew(entries, &id, &owner, lease)).await
     }
 
-    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()> {
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()> {
         let id = id.clone();
         let owner = owner.clone();
         let finish = finish.clone();

@@ -14,8 +14,8 @@ use crate::store::budget::RECEIPT_TTL;
 use crate::store::record::{FORMAT, check_format};
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Finish, Rate, Record, RecordFilter, RecordId, Reservation,
-    ReserveResponse, Result, Settlement, SharedRates, Store, StoreError, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, RateDecision, Record, RecordFilter, RecordId, RecordOutcome,
+    Reservation, ReserveResponse, Result, Settlement, SharedRates, Store, StoreError, Usage,
 };
 
 /// If Redis takes longer than this to count a call, the rate limit is counted in this process alone.
@@ -80,7 +80,7 @@ impl Store for RedisStore {
         self.client.run(&self.record_call("renew", id, &owner.0).arg(millis(lease))).await
     }
 
-    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &Finish) -> Result<()> {
+    async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()> {
         let arguments = (finish.state.as_str(), millis(finish.keep), &finish.result);
         self.client.run(&self.record_call("finish", id, &owner.0).arg(arguments)).await
     }
@@ -158,14 +158,14 @@ impl Store for RedisStore {
 
 #[async_trait]
 impl SharedRates for RedisStore {
-    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<Rate> {
+    async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<RateDecision> {
         // A changed limit gets a new key and starts from zero, as it does without Redis.
         let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
         let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
         let wait = tokio::time::timeout(RATE_LIMIT_TIMEOUT, self.client.run(&call)).await;
         Ok(match wait.map_err(|_| StoreError::new("Redis did not count a rate limit in time"))?? {
-            0 => Rate::Admitted,
-            micros => Rate::Limited { retry_after: Duration::from_micros(micros) },
+            0 => RateDecision::Admitted,
+            micros => RateDecision::Limited { retry_after: Duration::from_micros(micros) },
         })
     }
 }

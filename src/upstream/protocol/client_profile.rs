@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::crypto::digest::{Digest, Hasher};
 use crate::json::{Lookup, Object};
 use crate::mcp::{self, Revision, meta};
-use crate::text::clip;
+use crate::text::truncate;
 
 /// The keys of `_meta` that a profile sets under the stateless revision.
 pub(super) const PROFILE_META_KEYS: [&str; 3] = [meta::PROTOCOL_VERSION, meta::CLIENT_CAPABILITIES, meta::CLIENT_INFO];
@@ -73,7 +73,7 @@ impl ClientInfo {
     const GATEWAY: Self = Self { name: Cow::Borrowed("toolgate"), version: Cow::Borrowed(env!("CARGO_PKG_VERSION")) };
 
     fn parse(declared: Option<&Value>) -> Option<Self> {
-        let field = |key| Some(Cow::Owned(clip(declared?.member(key)?.as_str()?, 64).into_owned()));
+        let field = |key| Some(Cow::Owned(truncate(declared?.member(key)?.as_str()?, 64).into_owned()));
         Some(Self { name: field("name")?, version: field("version")? })
     }
 }

@@ -90,7 +90,10 @@ impl Negotiations {
 }
 
 fn is_outage(kind: FailureKind) -> bool {
-    matches!(kind, FailureKind::Unreachable | FailureKind::Faulty | FailureKind::Timeout | FailureKind::CircuitOpen(_))
+    matches!(
+        kind,
+        FailureKind::Unreachable | FailureKind::ServerError | FailureKind::Timeout | FailureKind::CircuitOpen(_)
+    )
 }
 
 #[cfg(test)]
@@ -187,7 +190,7 @@ mod tests {
         assert_eq!(status(&negotiations), Ok(NegotiationStatus::Needed));
 
         let good = discover(&negotiations, ready(offering(Revision::STATELESS))).await.unwrap();
-        for kind in [FailureKind::Unreachable, FailureKind::Faulty, FailureKind::Timeout] {
+        for kind in [FailureKind::Unreachable, FailureKind::ServerError, FailureKind::Timeout] {
             assert_eq!(discover(&negotiations, failing(kind)).await.unwrap().to_bytes(), good.to_bytes());
         }
         assert_eq!(discover(&negotiations, failing(FailureKind::Rejected)).await.unwrap_err(), FailureKind::Rejected);

@@ -21,7 +21,7 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure
 pub(super) fn missing_response(status: StatusCode) -> Failure {
     let kind = match status.as_u16() {
         502 | 503 => FailureKind::Unreachable,
-        500.. => FailureKind::Faulty,
+        500.. => FailureKind::ServerError,
         _ => FailureKind::Unusable,
     };
     let note = if status.is_redirection() { "; redirects are not followed, so give the final URL" } else { "" };

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 
-use crate::text::{clip, visible};
+use crate::text::{escape_invisible, truncate};
 use crate::upstream::redaction::RedactionScope;
 
 /// The only variables that a child inherits from the gateway's environment.
@@ -88,7 +88,12 @@ pub(super) async fn log_stderr(stderr: Option<ChildStderr>, upstream: String, re
 pub(super) fn log_line(upstream: &str, stream: &str, line: &[u8], redaction: &RedactionScope) {
     let line = String::from_utf8_lossy(line);
     if !line.trim().is_empty() {
-        tracing::info!(upstream, stream, "{}", visible(&clip(&redaction.current().by_line().text(line.trim()), 2000)));
+        tracing::info!(
+            upstream,
+            stream,
+            "{}",
+            escape_invisible(&truncate(&redaction.current().by_line().text(line.trim()), 2000))
+        );
     }
 }
 

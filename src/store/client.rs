@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::{AttemptToken, Counter, Finish, RecordId, Result, Store};
+use super::{AttemptToken, Counter, RecordId, RecordOutcome, Result, Store};
 use crate::clock::Backoff;
 
 /// With this many commands retrying, a failed release or refund is dropped instead of retried. Its record
@@ -16,26 +16,26 @@ use crate::clock::Backoff;
 const MAX_RETRYING: usize = 16_384;
 
 #[derive(Clone)]
-pub(crate) struct Ledger {
-    pub store: Arc<dyn Store>,
+pub(crate) struct StoreClient {
+    pub backend: Arc<dyn Store>,
     /// One task for each command that is being retried.
-    pub retrying: TaskTracker,
+    pub retry_tasks: TaskTracker,
     errors: Arc<AtomicU64>,
 }
 
 enum PendingOp {
-    Finish(RecordId, AttemptToken, Finish),
+    Finish(RecordId, AttemptToken, RecordOutcome),
     Release(RecordId, AttemptToken),
     GiveBack(Counter, AttemptToken),
 }
 
-impl Ledger {
-    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, retrying: TaskTracker::new(), errors: Arc::default() }
+impl StoreClient {
+    pub(crate) fn new(backend: Arc<dyn Store>) -> Self {
+        Self { backend, retry_tasks: TaskTracker::new(), errors: Arc::default() }
     }
 
     /// Counts `result` in the store's error metric if it is an error, and returns it unchanged.
-    pub(crate) fn counted<T>(&self, result: Result<T>) -> Result<T> {
+    pub(crate) fn count_error<T>(&self, result: Result<T>) -> Result<T> {
         if result.is_err() {
             self.errors.fetch_add(1, Relaxed);
         }
@@ -46,7 +46,7 @@ impl Ledger {
         self.errors.load(Relaxed)
     }
 
-    pub(crate) async fn finish(&self, id: RecordId, owner: AttemptToken, finish: Finish) {
+    pub(crate) async fn finish(&self, id: RecordId, owner: AttemptToken, finish: RecordOutcome) {
         self.send_with_retries(PendingOp::Finish(id, owner, finish)).await;
     }
 
@@ -61,25 +61,25 @@ impl Ledger {
     /// Waits for the first attempt only. Retries run in the background.
     async fn send_with_retries(&self, operation: PendingOp) {
         let Err(error) = self.send(&operation).await else { return };
-        if self.retrying.len() >= MAX_RETRYING && !matches!(operation, PendingOp::Finish(..)) {
+        if self.retry_tasks.len() >= MAX_RETRYING && !matches!(operation, PendingOp::Finish(..)) {
             tracing::error!(%error, "too many store commands are retrying; a claim or a reservation is not undone");
             return;
         }
-        let ledger = self.clone();
-        self.retrying.spawn(async move {
+        let store = self.clone();
+        self.retry_tasks.spawn(async move {
             let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
             backoff.wait().await;
-            while ledger.send(&operation).await.is_err() {
+            while store.send(&operation).await.is_err() {
                 backoff.wait().await;
             }
         });
     }
 
     async fn send(&self, operation: &PendingOp) -> Result<()> {
-        self.counted(match operation {
-            PendingOp::Finish(id, owner, finish) => self.store.finish(id, owner, finish).await,
-            PendingOp::Release(id, owner) => self.store.release(id, owner).await,
-            PendingOp::GiveBack(counter, token) => self.store.give_back(counter, token).await,
+        self.count_error(match operation {
+            PendingOp::Finish(id, owner, finish) => self.backend.finish(id, owner, finish).await,
+            PendingOp::Release(id, owner) => self.backend.release(id, owner).await,
+            PendingOp::GiveBack(counter, token) => self.backend.give_back(counter, token).await,
         })
     }
 }

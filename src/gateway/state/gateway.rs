@@ -56,9 +56,9 @@ impl Gateway {
             snapshot_number: AtomicU64::new(snapshot.number),
             snapshot: watch::Sender::new(Arc::new(snapshot)),
         });
-        gateway.snapshot().auth.warm_up();
+        gateway.prepare(&gateway.snapshot());
         let _ = gateway.sync_seals().await;
-        tokio::spawn(gateway.clone().keep_house());
+        tokio::spawn(gateway.clone().run_housekeeping());
         Ok(gateway)
     }
 
@@ -77,7 +77,7 @@ impl Gateway {
 
     /// Puts a reloaded snapshot in force. A call that has not been sent yet is decided again under it.
     pub(crate) fn adopt(&self, snapshot: Snapshot) {
-        snapshot.auth.warm_up();
+        self.prepare(&snapshot);
         snapshot.live_secrets.replace(snapshot.secrets.clone());
         for backend in snapshot.backends() {
             backend.upstream.use_secrets(snapshot.secrets.clone());
@@ -139,7 +139,15 @@ impl Gateway {
         flushed
     }
 
-    async fn keep_house(self: Arc<Self>) {
+    /// Starts fetching signing keys, and starts each upstream's count at zero so that its first change shows as one.
+    fn prepare(&self, snapshot: &Snapshot) {
+        snapshot.auth.warm_up();
+        for backend in snapshot.backends() {
+            self.metrics.withheld(backend.name.label(), 0);
+        }
+    }
+
+    async fn run_housekeeping(self: Arc<Self>) {
         while tokio::time::timeout(HOUSEKEEPING_INTERVAL, self.draining.cancelled()).await.is_err() {
             self.rates.sweep();
             let _ = self.sync_seals().await;

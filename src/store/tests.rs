@@ -13,6 +13,7 @@ use super::*;
 use crate::config::{Config, Environment};
 use crate::credentials::Secrets;
 use crate::crypto::random;
+use crate::testing::MemoryStore;
 use crate::yaml::{Document, Problems};
 
 const LONG: Duration = Duration::from_secs(600);
@@ -265,6 +266,11 @@ impl StoreSuite<'_> {
         });
         assert_eq!(waits.filter(|wait| (LONG / 2..=LONG).contains(wait)).count(), 7);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_memory_store_of_the_unit_tests() {
+    StoreSuite(&*MemoryStore::new()).run().await;
 }
 
 #[tokio::test]

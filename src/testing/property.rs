@@ -1,4 +1,4 @@
-//! What the unit tests share.
+//! Settings for property tests.
 
 /// Property tests draw the same cases on every run.
 pub(crate) fn seeded() -> proptest::test_runner::Config {

@@ -5,6 +5,8 @@ mod claim;
 mod existing;
 mod key;
 mod stored;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::attempt::AttemptOutcome;
 pub(crate) use self::claim::{Claim, ClaimResult, Claimant};

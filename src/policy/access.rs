@@ -63,3 +63,6 @@ fn is_reachable(policy: &Policy, caller: &Caller, kind: TargetKind, pattern: &Pa
             && rule.applies(facts)
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,6 +8,8 @@ mod live;
 mod pipeline;
 mod rounds;
 mod stages;
+#[cfg(test)]
+mod tests;
 
 pub(super) use self::decide::usable_schema;
 pub(crate) use self::decide::{Environment, authorize_and_count, decide};

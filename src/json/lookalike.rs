@@ -1,4 +1,4 @@
-//! Keys that the gateway would take for one thing and a server for another.
+//! Finds keys that the gateway would treat as unknown but a server could read as a known key.
 //!
 //! Go's `encoding/json` matches keys under Unicode case folding, and some parsers drop control
 //! characters or stop at a NUL.
@@ -12,7 +12,7 @@ pub(crate) fn find<'a>(key: &str, known: impl Iterator<Item = &'a str> + Clone) 
     known.into_iter().find(|name| fold(name).eq(fold(key)) || fold(name).eq(fold(before_nul)))
 }
 
-/// Going down, up and down again joins `ſ` with `s`, the Kelvin sign with `k`, and `ẞ` with `ß`.
+/// Lowercasing, uppercasing and lowercasing again equates `ſ` with `s`, the Kelvin sign with `k`, and `ẞ` with `ß`.
 fn fold(key: &str) -> impl Iterator<Item = char> {
     key.chars()
         .filter(|c| !c.is_control())
@@ -33,7 +33,10 @@ mod tests {
         for key in ["Name", "name\0", "name\0junk", "na\u{7}me", "\u{85}NAME"] {
             assert_eq!(find(key), Some("name"), "{key:?}");
         }
-        assert_eq!((find("paramſ"), find("tas\u{212a}"), find("İd")), (Some("params"), Some("task"), Some("id")));
-        assert_eq!((find("name"), find("names")), (None, None));
+        assert_eq!(find("paramſ"), Some("params"));
+        assert_eq!(find("tas\u{212a}"), Some("task"));
+        assert_eq!(find("İd"), Some("id"));
+        assert_eq!(find("name"), None);
+        assert_eq!(find("names"), None);
     }
 }

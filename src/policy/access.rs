@@ -1,11 +1,9 @@
 //! Whether a caller may use an upstream at all.
 
-use super::audience::Membership;
 use super::compiled::Policy;
-use super::decide::{Authorized, Visibility};
-use super::facts::Facts;
-use super::rule::{Effect, Evaluation, Rule};
-use super::target::TargetKind;
+use super::condition::Facts;
+use super::matching::{Membership, TargetKind};
+use super::rules::{Authorized, Effect, Evaluation, Rule, Visibility};
 use crate::caller::Caller;
 use crate::text::Pattern;
 
@@ -21,7 +19,7 @@ impl UpstreamAccess {
         allows.any(|allow| grants_something(policy, allow, caller)).then_some(Self(()))
     }
 
-    /// For `init` and `pin`, which read a server's tools for the operator and under no policy.
+    /// For `init` and `pin`, which read a server's tools on the operator's behalf. No policy applies to them.
     pub(crate) fn for_operator() -> Self {
         Self(())
     }
@@ -34,12 +32,15 @@ impl From<&Authorized> for UpstreamAccess {
 }
 
 fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
-    let is_addressed = match allow.audience.membership(caller) {
+    let is_in_audience = match allow.audience.membership(caller) {
         Membership::Member => true,
         Membership::LacksScopes => allow.step_up,
         Membership::LacksClaim(_) | Membership::Outside(_) => false,
     };
-    if !is_addressed || allow.depends_only_on_caller() && allow.condition(Facts::new(caller, "")) != Evaluation::Holds {
+    if !is_in_audience {
+        return false;
+    }
+    if allow.depends_only_on_caller() && allow.condition(Facts::new(caller, "")) != Evaluation::Holds {
         return false;
     }
     TargetKind::ALL.into_iter().any(|kind| {
@@ -49,7 +50,7 @@ fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
     })
 }
 
-/// Whether the denies and requires leave the caller anything of what `pattern` matches.
+/// Whether `pattern` matches some target that no deny or require rule always refuses to this caller.
 fn is_reachable(policy: &Policy, caller: &Caller, kind: TargetKind, pattern: &Pattern) -> bool {
     let facts = Facts::new(caller, pattern.as_str());
     if pattern.is_exact() {

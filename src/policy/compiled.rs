@@ -2,31 +2,30 @@
 
 use std::sync::Arc;
 
-use super::decide::Rules;
-use super::expression::Expression;
-use super::facts::Facts;
+use super::condition::{Expression, Facts};
 use super::limit::{Budget, Limit, RateLimit};
-use super::rule::Rule;
-use super::settings::{Settings, ToolEntry};
-use super::target::{Candidate, Target, TargetKind, UriMatch};
+use super::matching::{PreparedTarget, Target, TargetKind, UriMatch};
+use super::rules::{Rule, Rules};
+use super::tools::{ToolEntry, ToolSettings};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
 
-/// Callers choose the name. Only those that a real tool could have are worth caching.
-const MAX_CACHED_NAME: usize = 256;
+/// Callers choose the tool name, so a name is cached only if it is short enough to be a real one.
+const MAX_CACHED_NAME_BYTES: usize = 256;
+const MAX_CACHED_TOOLS: usize = 16_384;
 
-/// Everything that governs one upstream.
+/// The rules, limits and tool settings of one upstream.
 pub(crate) struct Policy {
-    /// Sorted by id, so that not even the rule named in a refusal depends on the order in the files.
+    /// Sorted by id, so that the rule that a refusal names does not depend on the order in the files.
     pub rules: Vec<Arc<Rule>>,
     pub entries: Vec<Arc<ToolEntry>>,
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
-    /// Changes with the meaning of the files, not with their comments, names or line ends.
+    /// A digest of the parsed files. Comments, file names and line endings do not affect it.
     pub digest: String,
     /// The denies and requires that name resources. They also apply to contents that are embedded in a result.
     pub(super) resource_restrictions: Vec<Arc<Rule>>,
-    by_tool: BoundedMap<String, Arc<TargetPolicy>>,
+    tool_cache: BoundedMap<String, Arc<TargetPolicy>>,
 }
 
 /// The part of a policy that concerns one tool, prompt or resource. A call never looks at the rest.
@@ -35,13 +34,13 @@ pub(crate) struct TargetPolicy {
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
     /// A prompt or a resource has the settings of a plain read.
-    pub settings: Settings,
+    pub settings: ToolSettings,
 }
 
-/// What the policy says of a resource's contents that a server embeds in a result.
+/// The decision on a resource's contents that a server embeds in a result.
 #[must_use]
 pub(crate) enum Embedding<'a> {
-    /// It holds the monitoring rules that would have withheld the contents.
+    /// Holds the rules in monitor mode that would have withheld the contents.
     Deliver(Vec<&'a Rule>),
     Withhold,
 }
@@ -55,7 +54,7 @@ impl Policy {
             budgets: Vec::new(),
             digest: String::new(),
             resource_restrictions: Vec::new(),
-            by_tool: bounded_map(16_384),
+            tool_cache: bounded_map(MAX_CACHED_TOOLS),
         }
     }
 
@@ -67,18 +66,18 @@ impl Policy {
     }
 
     pub(crate) fn tool(&self, name: &str) -> Arc<TargetPolicy> {
-        if let Some(cached) = self.by_tool.lock().get(name) {
+        if let Some(cached) = self.tool_cache.lock().get(name) {
             return cached.clone();
         }
         let tool = Arc::new(self.select(TargetKind::Tool, name));
-        if name.len() <= MAX_CACHED_NAME {
-            self.by_tool.lock().put(name.to_owned(), tool.clone());
+        if name.len() <= MAX_CACHED_NAME_BYTES {
+            self.tool_cache.lock().put(name.to_owned(), tool.clone());
         }
         tool
     }
 
     pub(crate) fn rules_for(&self, kind: TargetKind, name: &str) -> Rules {
-        self.select_rules(Target { kind, name: name.into() }, Candidate::new(kind, name).as_ref())
+        self.select_rules(Target { kind, name: name.into() }, PreparedTarget::new(kind, name).as_ref())
     }
 
     pub(crate) fn may_read(&self, caller: &Caller, uri: &str) -> bool {
@@ -93,11 +92,11 @@ impl Policy {
     /// Embedded contents need no allow, since the call that returned them had one. A deny or a require still applies.
     pub(crate) fn judge_embedded(&self, caller: &Caller, uri: &str) -> Embedding<'_> {
         let facts = Facts::new(caller, uri);
-        // A URI that could lead anywhere is taken to be covered by every restriction.
-        let candidate = Candidate::new(TargetKind::Resource, uri);
+        // An ambiguous URI, such as one with a `..` segment, counts as covered by every restriction.
+        let prepared = PreparedTarget::new(TargetKind::Resource, uri);
         let mut monitors = Vec::new();
         for rule in &self.resource_restrictions {
-            if candidate.as_ref().is_none_or(|candidate| rule.covers(candidate)) && rule.applies(facts) {
+            if prepared.as_ref().is_none_or(|prepared| rule.covers(prepared)) && rule.applies(facts) {
                 if !rule.monitor {
                     return Embedding::Withhold;
                 }
@@ -107,26 +106,27 @@ impl Policy {
         Embedding::Deliver(monitors)
     }
 
-    fn select_rules(&self, target: Target, candidate: Option<&Candidate>) -> Rules {
-        let covering = self.rules.iter().filter(|rule| candidate.is_some_and(|candidate| rule.covers(candidate)));
+    fn select_rules(&self, target: Target, prepared: Option<&PreparedTarget>) -> Rules {
+        let covering = self.rules.iter().filter(|rule| prepared.is_some_and(|prepared| rule.covers(prepared)));
         Rules::new(target, covering.cloned().collect())
     }
 
     fn select(&self, kind: TargetKind, name: &str) -> TargetPolicy {
-        let candidate = Candidate::new(kind, name);
-        let covers = |limit: &Limit| candidate.as_ref().is_some_and(|it| limit.targets.covers(it, UriMatch::Any));
-        let rules = self.select_rules(Target { kind, name: name.into() }, candidate.as_ref());
+        let prepared = PreparedTarget::new(kind, name);
+        let covers =
+            |limit: &Limit| prepared.as_ref().is_some_and(|prepared| limit.targets.covers(prepared, UriMatch::Any));
+        let rules = self.select_rules(Target { kind, name: name.into() }, prepared.as_ref());
         let rate_limits: Vec<_> = self.rate_limits.iter().filter(|rate| covers(&rate.limit)).cloned().collect();
         let budgets: Vec<_> = self.budgets.iter().filter(|budget| covers(&budget.limit)).cloned().collect();
 
-        // What only monitors must change nothing, and that includes closing the arguments.
+        // Reading `args` makes `closed` the default, except in monitor mode, which must not affect any call.
         let reads_arguments =
             rules.iter().any(|rule| !rule.monitor && rule.when.as_ref().is_some_and(Expression::reads_arguments))
                 || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
                 || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments());
         let settings = match kind {
-            TargetKind::Tool => Settings::resolve(&self.entries, name, reads_arguments),
-            TargetKind::Prompt | TargetKind::Resource => Settings::plain_read(),
+            TargetKind::Tool => ToolSettings::resolve(&self.entries, name, reads_arguments),
+            TargetKind::Prompt | TargetKind::Resource => ToolSettings::plain_read(),
         };
         TargetPolicy { rules, rate_limits, budgets, settings }
     }

@@ -4,20 +4,17 @@ use std::borrow::Cow;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use super::audience::{Audience, Membership};
-use super::expression::Expression;
-use super::facts::Facts;
+use super::condition::{Expression, Facts};
+use super::matching::{Audience, Membership, Targets};
 use super::source::Source;
-use super::spec::{
-    Mode, Sum, {self},
-};
-use super::target::Targets;
+use super::spec::{self, Mode, Sum};
 use crate::caller::Caller;
-use crate::crypto::digest::{
-    Digest, {self},
-};
+use crate::crypto::digest::{self, Digest};
 use crate::text::truncate;
 use crate::yaml::Problem;
+
+/// The longest that a rate limit's burst may take to refill: 100 years.
+const MAX_REFILL_SECONDS: f64 = 100.0 * 366.0 * 86_400.0;
 
 pub(crate) struct RateLimit {
     pub limit: Limit,
@@ -31,29 +28,31 @@ pub(crate) struct Budget {
     pub max: f64,
 }
 
+/// What rate limits and budgets have in common.
 pub(crate) struct Limit {
     pub id: String,
     pub targets: Targets,
     audience: Audience,
     pub when: Option<Expression>,
-    by: By,
+    by: CountedBy,
     pub per: Duration,
     pub reason: Option<String>,
     pub monitor: bool,
     pub source: Source,
 }
 
-enum By {
+/// Which requests share a counter.
+enum CountedBy {
     Caller,
     Global,
     Value(Expression),
 }
 
-/// Whose counter a call goes to.
+/// Identifies which of a limit's counters a request is charged to.
 pub(crate) struct Holder<'a> {
-    /// `None` for a counter that all share.
+    /// `None` for the one counter of a global limit.
     pub digest: Option<Digest>,
-    /// The same for people.
+    /// A readable name for the counter: a subject, `global`, or the value of `by`.
     pub label: Cow<'a, str>,
 }
 
@@ -75,9 +74,9 @@ impl Limit {
             return Err(at.key("id").error("the limit names no tool, resource or prompt"));
         }
         let by = match spec.by.as_deref().map(str::trim) {
-            None | Some("caller") => By::Caller,
-            Some("global") => By::Global,
-            Some(expression) => By::Value(Expression::compile(expression, &at.key("by"))?),
+            None | Some("caller") => CountedBy::Caller,
+            Some("global") => CountedBy::Global,
+            Some(expression) => CountedBy::Value(Expression::compile(expression, &at.key("by"))?),
         };
         Ok(Self {
             id: spec.id,
@@ -104,10 +103,10 @@ impl Limit {
     }
 
     pub(crate) fn by(&self) -> Option<&Expression> {
-        if let By::Value(expression) = &self.by { Some(expression) } else { None }
+        if let CountedBy::Value(expression) = &self.by { Some(expression) } else { None }
     }
 
-    /// Its `when` and its `by`.
+    /// The limit's `when` and `by` expressions.
     pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
         self.when.iter().chain(self.by())
     }
@@ -118,13 +117,13 @@ impl Limit {
 
     pub(crate) fn holder<'a>(&self, facts: Facts<'a>) -> Result<Holder<'a>, String> {
         Ok(match &self.by {
-            By::Caller => Holder::caller(facts.caller),
+            CountedBy::Caller => Holder::caller(facts.caller),
             // A completion has no arguments, and is counted for its caller instead.
-            By::Value(expression) if facts.arguments.is_none() && expression.reads_arguments() => {
+            CountedBy::Value(expression) if facts.arguments.is_none() && expression.reads_arguments() => {
                 Holder::caller(facts.caller)
             }
-            By::Global => Holder { digest: None, label: "global".into() },
-            By::Value(expression) => {
+            CountedBy::Global => Holder { digest: None, label: "global".into() },
+            CountedBy::Value(expression) => {
                 let value = expression.text(facts)?;
                 Holder { digest: Some(digest::of_fields([&value])), label: truncate(&value, 200).into_owned().into() }
             }
@@ -135,9 +134,8 @@ impl Limit {
 impl RateLimit {
     pub(super) fn compile(spec: spec::RateLimit, source: Source) -> Result<Self, Problem> {
         let burst = spec.burst.unwrap_or(spec.calls);
-        if spec.limit.per.0.as_secs_f64() * f64::from(burst.get()) / f64::from(spec.calls.get())
-            > 100.0 * 366.0 * 86_400.0
-        {
+        let refill_seconds = spec.limit.per.0.as_secs_f64() * f64::from(burst.get()) / f64::from(spec.calls.get());
+        if refill_seconds > MAX_REFILL_SECONDS {
             return Err(source.at().key("burst").error("at this rate the burst takes more than 100 years to refill"));
         }
         Ok(Self { limit: Limit::compile(spec.limit, source)?, calls: spec.calls, burst })
@@ -163,10 +161,12 @@ impl Budget {
         self.limit.reads_arguments() || self.sum.reads_arguments()
     }
 
-    /// A negative amount would refill the budget.
+    /// What the request costs. A negative amount is an error, because it would refill the budget.
     pub(crate) fn amount(&self, facts: Facts) -> Result<f64, String> {
-        self.sum
-            .number(facts)
-            .and_then(|amount| if amount < 0.0 { Err("it is negative".to_owned()) } else { Ok(amount) })
+        let amount = self.sum.number(facts)?;
+        if amount < 0.0 {
+            return Err("it is negative".to_owned());
+        }
+        Ok(amount)
     }
 }

@@ -1,30 +1,25 @@
-//! Compiles policy files. After loading, every decision is a pure function.
+//! Loads and compiles policy files. After loading, every decision is a pure function.
+//!
+//! [`spec`] is the file format, and [`load`] compiles the files into one [`Policy`] for each upstream. A policy holds
+//! [`rules`], the rate limits and budgets of [`limit`], and the settings of [`tools`]. Rules and limits select their
+//! requests by [`matching`] callers and targets, and by a CEL [`condition`].
 
 mod access;
-mod audience;
 mod compiled;
-mod conflicts;
-mod decide;
-mod expression;
-mod facts;
-mod fragment;
-mod functions;
+mod condition;
 mod limit;
 mod load;
-mod rule;
-mod settings;
+mod matching;
+mod rules;
 mod source;
 pub(crate) mod spec;
-mod target;
-mod uri;
+mod tools;
 
 pub(crate) use self::access::UpstreamAccess;
 pub(crate) use self::compiled::{Embedding, Policy, TargetPolicy};
-pub(crate) use self::decide::{Authorized, Denial, Permitted, Rules, Visibility};
-pub(crate) use self::expression::{ArgumentUse, Expression};
-pub(crate) use self::facts::Facts;
+pub(crate) use self::condition::{ArgumentUse, Expression, Facts};
 pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
-pub(crate) use self::rule::{Effect, Evaluation, Rule};
-pub(crate) use self::settings::{KeySettings, KeySource, ToolEntry};
-pub(crate) use self::target::{Names, TargetKind};
+pub(crate) use self::matching::{Names, TargetKind};
+pub(crate) use self::rules::{Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility};
+pub(crate) use self::tools::{KeySettings, KeySource, ToolEntry};

@@ -1,4 +1,4 @@
-//! Where in the policy files an entry stands.
+//! The position of a rule, a limit or a tool entry in the policy files, for error messages.
 
 use std::sync::Arc;
 

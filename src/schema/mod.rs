@@ -1,14 +1,10 @@
 //! Tools' input schemas: compiling them, checking arguments against them, and tightening them by the policy.
 
 mod arguments;
-mod coerce;
-mod dialect;
-mod input;
-mod outline;
-mod param_headers;
+mod compile;
 mod tighten;
-mod validation;
+mod view;
 
 pub(crate) use self::arguments::{CONFIRM, EncodedArguments, InvalidArguments, ToolSignature, ValidArguments};
-pub(crate) use self::input::InputSchema;
+pub(crate) use self::compile::InputSchema;
 pub(crate) use self::tighten::shown;

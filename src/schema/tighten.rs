@@ -1,11 +1,12 @@
-//! What the model is shown of a tool: the server's definition, tightened by the policy.
+//! Builds the tool definition that a caller sees in lists: the server's definition, tightened by the policy.
 //!
-//! Bounds are merged in place, because model APIs refuse a schema with a combinator at its top.
-//! What cannot be shown so is enforced all the same.
+//! Constraints are merged in place, because model APIs refuse a schema with a combinator at the top level. A constraint
+//! that cannot be merged is left out of the list, but is still enforced.
 
 use serde_json::{Value, json};
 
-use super::{CONFIRM, ToolSignature, outline};
+use super::arguments::{CONFIRM, ToolSignature};
+use super::view::resolve_reference;
 use crate::caller::Caller;
 use crate::json;
 use crate::json::Object;
@@ -16,20 +17,27 @@ const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a n
 const CONFIRM_DESCRIPTION: &str = "Some calls are refused with CONFIRMATION_REQUIRED. Set this to true only after \
     a person has approved this exact call.";
 
+/// Where in the input schema a merge takes place.
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    Top,
+    Nested,
+}
+
 pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller) -> Object {
     let settings = &signature.policy.settings;
     let mut definition = original.clone();
     definition.shift_remove("execution");
-    // Clients refuse the whole list over a null.
+    // Clients refuse the whole list if a tool has a null field.
     definition.retain(|_, value| !value.is_null());
 
-    let original = &original["inputSchema"];
+    let root = &original["inputSchema"];
     let declared = signature.declared();
     let schema = json::object_at(&mut definition, "inputSchema");
     schema.retain(|_, value| !value.is_null());
     schema.entry("type").or_insert(json!("object"));
     for fragment in settings.fragments.iter().filter_map(|fragment| fragment.schema.as_object()) {
-        merge(schema, fragment, original, true);
+        merge(schema, fragment, root, Level::Top);
     }
     if settings.closed {
         let properties = json::object_at(schema, "properties");
@@ -40,27 +48,32 @@ pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller
     }
     for name in settings.inject.keys() {
         json::object_at(schema, "properties").shift_remove(name);
-        set_required(schema, name, false);
+        remove_required(schema, name);
     }
     if let Some(KeySource::Argument { name, required }) = settings.key.as_ref().map(|key| &key.source) {
         let key = json!({ "type": "string", "minLength": 1, "maxLength": 255, "description": KEY_DESCRIPTION });
-        merge_property(schema, name, &key, original);
+        merge_property(schema, name, &key, root);
         if *required {
-            set_required(schema, name, true);
+            add_required(schema, name);
         }
     }
-    if signature.policy.rules.may_ask_flag_of(caller) && !declared.declares(CONFIRM) {
-        merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), original);
+    if signature.policy.rules.may_require_flag_from(caller) && !declared.declares(CONFIRM) {
+        merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), root);
     }
     definition
 }
 
-fn set_required(schema: &mut Object, name: &str, required: bool) {
-    match schema.get_mut("required") {
-        Some(Value::Array(names)) if !required => names.retain(|known| known != name),
-        Some(Value::Array(names)) if !names.iter().any(|known| known == name) => names.push(name.into()),
-        None if required => drop(schema.insert("required".to_owned(), json!([name]))),
-        _ => {}
+fn add_required(schema: &mut Object, name: &str) {
+    if let Value::Array(names) = schema.entry("required").or_insert(json!([]))
+        && !names.iter().any(|known| known == name)
+    {
+        names.push(name.into());
+    }
+}
+
+fn remove_required(schema: &mut Object, name: &str) {
+    if let Some(Value::Array(names)) = schema.get_mut("required") {
+        names.retain(|known| known != name);
     }
 }
 
@@ -76,39 +89,41 @@ fn merge_property(schema: &mut Object, name: &str, tighter: &Value, root: &Value
 fn merge_nested(schema: &mut Value, tighter: &Value, root: &Value) {
     match (schema, tighter) {
         (Value::Object(schema), Value::Object(tighter)) => {
-            // Older drafts ignore whatever stands beside a reference, so its target is written out.
+            // Older drafts ignore the keywords beside a `$ref`, so its target is inlined.
             if let Some(Value::Object(target)) =
-                schema.get("$ref").and_then(|reference| outline::resolve(root, reference))
+                schema.get("$ref").and_then(|reference| resolve_reference(root, reference))
             {
                 schema.shift_remove("$ref");
                 for (keyword, value) in target {
                     schema.entry(keyword).or_insert_with(|| value.clone());
                 }
             }
-            merge(schema, tighter, root, false);
+            merge(schema, tighter, root, Level::Nested);
         }
         (schema, _) if *schema == true || tighter == false => *schema = tighter.clone(),
         _ => {}
     }
 }
 
-fn merge(schema: &mut Object, tighter: &Object, root: &Value, is_top: bool) {
+/// Merges the policy's schema `tighter` into `schema`. `root` is the server's input schema, for resolving references.
+fn merge(schema: &mut Object, tighter: &Object, root: &Value, level: Level) {
     for (keyword, new) in tighter {
         match (keyword.as_str(), schema.get_mut(keyword)) {
             ("$schema" | "$defs" | "$ref" | "$anchor" | "$comment", _) => {}
-            ("allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else", _) if is_top => {}
-            ("properties", _) => new
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(name, property)| merge_property(schema, name, property, root)),
-            ("required", _) => new
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Value::as_str)
-                .for_each(|name| set_required(schema, name, true)),
-            (_, None) => drop(schema.insert(keyword.clone(), new.clone())),
+            ("allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else", _) if level == Level::Top => {}
+            ("properties", _) => {
+                for (name, property) in new.as_object().into_iter().flatten() {
+                    merge_property(schema, name, property, root);
+                }
+            }
+            ("required", _) => {
+                for name in new.as_array().into_iter().flatten().filter_map(Value::as_str) {
+                    add_required(schema, name);
+                }
+            }
+            (_, None) => {
+                schema.insert(keyword.clone(), new.clone());
+            }
             (_, Some(old)) if old == new => {}
             ("items" | "additionalProperties", Some(old)) => merge_nested(old, new, root),
             ("title" | "description" | "default" | "examples" | "format" | "const", Some(old)) => *old = new.clone(),
@@ -118,12 +133,12 @@ fn merge(schema: &mut Object, tighter: &Object, root: &Value, is_top: bool) {
             ("type", Some(old)) if old.is_array() || new == "integer" => *old = new.clone(),
             ("type", Some(_)) => {}
             (_, Some(old)) if old.is_number() && keyword != "multipleOf" => {
-                let is_upper = keyword.starts_with("max") || keyword.ends_with("Maximum");
-                if (new.as_f64() < old.as_f64()) == is_upper {
+                let is_upper_bound = keyword.starts_with("max") || keyword.ends_with("Maximum");
+                if (new.as_f64() < old.as_f64()) == is_upper_bound {
                     *old = new.clone();
                 }
             }
-            (_, Some(_)) if is_top => {}
+            (_, Some(_)) if level == Level::Top => {}
             (_, Some(_)) => {
                 if let Value::Array(all) = schema.entry("allOf").or_insert(json!([])) {
                     all.push(json!({ keyword: new }));
@@ -131,6 +146,10 @@ fn merge(schema: &mut Object, tighter: &Object, root: &Value, is_top: bool) {
             }
         }
     }
+    remove_default_outside_enum(schema);
+}
+
+fn remove_default_outside_enum(schema: &mut Object) {
     let outside_enum = |default: &Value| {
         schema.get("enum").and_then(Value::as_array).is_some_and(|choices| !choices.contains(default))
     };

@@ -5,9 +5,11 @@ use serde_json::{Map, Value};
 
 use super::violation;
 
-const HOLD_MAPS: [&str; 6] =
+/// Keywords whose value maps names to schemas.
+const SCHEMA_MAP_KEYWORDS: [&str; 6] =
     ["properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"];
-const HOLD_SCHEMAS: [&str; 16] = [
+/// Keywords whose value is a schema or a list of schemas.
+const SCHEMA_KEYWORDS: [&str; 16] = [
     "allOf",
     "anyOf",
     "oneOf",
@@ -33,25 +35,29 @@ pub(crate) fn walk(schema: &mut Value, pointer: &str, visit: &mut impl FnMut(&mu
     for (keyword, value) in schema {
         let pointer = violation::pointer(pointer, keyword);
         match value {
-            Value::Object(members) if HOLD_MAPS.contains(&keyword.as_str()) => {
-                members.iter_mut().for_each(|(name, member)| walk(member, &violation::pointer(&pointer, name), visit));
+            Value::Object(members) if SCHEMA_MAP_KEYWORDS.contains(&keyword.as_str()) => {
+                for (name, member) in members {
+                    walk(member, &violation::pointer(&pointer, name), visit);
+                }
             }
-            _ if !HOLD_SCHEMAS.contains(&keyword.as_str()) => {}
+            _ if !SCHEMA_KEYWORDS.contains(&keyword.as_str()) => {}
             Value::Array(items) => {
-                items.iter_mut().enumerate().for_each(|(index, item)| walk(item, &format!("{pointer}/{index}"), visit));
+                for (index, item) in items.iter_mut().enumerate() {
+                    walk(item, &format!("{pointer}/{index}"), visit);
+                }
             }
             single => walk(single, &pointer, visit),
         }
     }
 }
 
-/// A lookaround that is tried at every position takes time by the square of the text's length, and
-/// the engine's limit on backtracking does not count that.
+/// Whether the pattern is unanchored and has a lookaround. That takes time quadratic in the length of the text, and the
+/// engine's backtracking limit does not bound it.
 pub(crate) fn is_slow(pattern: &str) -> bool {
     !pattern.starts_with('^') && ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|start| pattern.contains(start))
 }
 
-/// Looks everywhere, since a `$ref` may lead anywhere.
+/// Searches every value, not only subschemas, because a `$ref` can point at any of them.
 pub(crate) fn has_slow_pattern(schema: &Value) -> bool {
     match schema {
         Value::Object(members) => {
@@ -62,7 +68,7 @@ pub(crate) fn has_slow_pattern(schema: &Value) -> bool {
     }
 }
 
-/// Options for a schema that someone else wrote: nothing is fetched, and no pattern runs for long.
+/// Options for an untrusted schema: no reference is fetched, and regex backtracking is limited.
 pub(crate) fn bounded_options() -> jsonschema::ValidationOptions<'static> {
     let patterns = jsonschema::PatternOptions::fancy_regex().backtrack_limit(100_000);
     jsonschema::options().offline().with_pattern_options(patterns)

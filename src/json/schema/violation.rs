@@ -1,4 +1,4 @@
-//! JSON Schema errors in plain words. They name the place and the bound, never the value, which may
+//! JSON Schema errors in plain words. They name the path and the constraint, never the value, which may
 //! be huge, hostile or secret.
 
 use jsonschema::ValidationError;
@@ -7,6 +7,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::text::truncate;
+
+/// The message for a property that may not be sent at all.
+pub(crate) const NOT_ACCEPTED: &str = "is not accepted";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Violation {
@@ -39,19 +42,20 @@ pub(crate) fn pointer(parent: &str, key: &str) -> String {
     format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
+/// The unescaped segments of a JSON pointer.
 pub(crate) fn segments(pointer: &str) -> impl Iterator<Item = String> {
     pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~"))
 }
 
-/// The errors that say most about `error`. Where a value fits none of several alternatives and only
-/// one of them is of its type, that one was meant.
+/// The most specific errors behind `error`. If a value matches none of several alternatives, and only one alternative
+/// accepts the value's type, these are the errors of that alternative.
 pub(crate) fn causes<'e, 'a>(error: &'e ValidationError<'a>) -> Vec<&'e ValidationError<'a>> {
     if let Kind::AnyOf { context } | Kind::OneOfNotValid { context } = error.kind() {
-        let other_type = |inner: &ValidationError| {
+        let is_type_mismatch = |inner: &ValidationError| {
             matches!(inner.kind(), Kind::Type { .. }) && inner.instance_path() == error.instance_path()
         };
-        let mut meant = context.iter().filter(|branch| !branch.iter().any(other_type));
-        if let (Some(branch), None) = (meant.next(), meant.next()) {
+        let mut candidates = context.iter().filter(|branch| !branch.iter().any(is_type_mismatch));
+        if let (Some(branch), None) = (candidates.next(), candidates.next()) {
             return branch.iter().flat_map(causes).collect();
         }
     }
@@ -65,13 +69,13 @@ pub(crate) fn describe(error: &ValidationError) -> Vec<Violation> {
             vec![Violation::new(pointer(path, property.as_str().unwrap_or_default()), "is required")]
         }
         Kind::AdditionalProperties { unexpected } | Kind::UnevaluatedProperties { unexpected } => {
-            unexpected.iter().map(|key| Violation::new(pointer(path, key), "is not accepted")).collect()
+            unexpected.iter().map(|key| Violation::new(pointer(path, key), NOT_ACCEPTED)).collect()
         }
-        kind => vec![Violation::new(path, truncate(&bound(kind), 600))],
+        kind => vec![Violation::new(path, truncate(&describe_constraint(kind), 600))],
     }
 }
 
-fn bound(kind: &Kind) -> String {
+fn describe_constraint(kind: &Kind) -> String {
     match kind {
         Kind::Type { kind: TypeKind::Single(expected) } => format!("must be {}", with_article(&expected.to_string())),
         Kind::Type { kind: TypeKind::Multiple(expected) } => {
@@ -102,12 +106,13 @@ fn bound(kind: &Kind) -> String {
             let options: Vec<_> = options.as_array().into_iter().flatten().map(Value::to_string).collect();
             format!("must be one of {}", options.join(", "))
         }
-        Kind::FalseSchema => "is not accepted".to_owned(),
+        Kind::FalseSchema => NOT_ACCEPTED.to_owned(),
         Kind::Not { schema } => format!("must not match {schema}"),
-        Kind::PropertyNames { error } => format!("has a key that {}", bound(error.kind())),
+        Kind::PropertyNames { error } => format!("has a key that {}", describe_constraint(error.kind())),
         Kind::OneOfMultipleValid { .. } => "must match exactly one of its alternatives, but matches several".to_owned(),
         Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
-            let mut alternatives: Vec<_> = context.iter().filter_map(|branch| alternative(branch.first()?)).collect();
+            let mut alternatives: Vec<_> =
+                context.iter().filter_map(|branch| describe_alternative(branch.first()?)).collect();
             alternatives.dedup();
             alternatives.join(", or ")
         }
@@ -115,7 +120,7 @@ fn bound(kind: &Kind) -> String {
     }
 }
 
-fn alternative(error: &ValidationError) -> Option<String> {
+fn describe_alternative(error: &ValidationError) -> Option<String> {
     match error.kind() {
         Kind::Required { property } => Some(format!("must have {property}")),
         _ => describe(error).pop().map(|violation| violation.message),

@@ -1,0 +1,120 @@
+//! Compiles and evaluates one CEL expression.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cel::{IdedExpr, Value as Cel};
+
+use super::analysis::{Analysis, ArgumentUse};
+use super::facts::Facts;
+use super::functions;
+use super::variables::{Variables, VariablesRead};
+use crate::yaml::{Location, Problem};
+
+pub(crate) struct Expression {
+    pub source: String,
+    tree: IdedExpr,
+    reads: VariablesRead,
+    /// How the expression uses each argument that it names.
+    pub uses: Vec<ArgumentUse>,
+    /// The names that the expression compares `tool` with.
+    pub tools: Vec<String>,
+}
+
+impl Expression {
+    pub(crate) fn compile(source: &str, at: &Location) -> Result<Self, Problem> {
+        let program = functions::ENVIRONMENT.compile(source).map_err(|errors| {
+            let first = errors.errors.first();
+            let detail = first.map(|error| format!("at character {}: {}", error.pos.1.max(1), error.msg));
+            at.error(format!("this is not valid CEL, {}", detail.unwrap_or_default()))
+        })?;
+        let mut tree = program.expression().clone();
+        let Analysis { reads, uses, tools, .. } = Analysis::of(&mut tree, at)?;
+        Ok(Self { source: source.trim().to_owned(), tree, reads, uses, tools })
+    }
+
+    pub(crate) fn reads_arguments(&self) -> bool {
+        self.reads.contains_key("args")
+    }
+
+    pub(crate) fn reads_tool(&self) -> bool {
+        self.reads.contains_key("tool")
+    }
+
+    /// Whether one caller's calls to one tool can have different results.
+    pub(crate) fn varies_by_call(&self) -> bool {
+        self.reads_arguments() || self.reads.contains_key("now")
+    }
+
+    /// Whether the expression reads any field of the caller other than `issuer` and `subject`.
+    pub(crate) fn reads_claims(&self) -> bool {
+        let beyond_identity =
+            |fields: &BTreeSet<String>| fields.iter().any(|field| field != "issuer" && field != "subject");
+        self.reads.get("caller").is_some_and(|fields| fields.as_ref().is_none_or(beyond_identity))
+    }
+
+    pub(crate) fn holds(&self, facts: Facts) -> Result<bool, String> {
+        match self.evaluate(facts)? {
+            Cel::Bool(holds) => Ok(holds),
+            other => Err(format!("it gives a {}, not true or false", other.type_of())),
+        }
+    }
+
+    pub(crate) fn number(&self, facts: Facts) -> Result<f64, String> {
+        match self.evaluate(facts)? {
+            Cel::Int(number) => Ok(number as f64),
+            Cel::UInt(number) => Ok(number as f64),
+            Cel::Float(number) if number.is_finite() => Ok(number),
+            other => Err(format!("it gives a {}, not a finite number", other.type_of())),
+        }
+    }
+
+    pub(crate) fn text(&self, facts: Facts) -> Result<String, String> {
+        match self.evaluate(facts)? {
+            Cel::String(text) => Ok(Arc::unwrap_or_clone(text)),
+            Cel::Int(number) => Ok(number.to_string()),
+            Cel::UInt(number) => Ok(number.to_string()),
+            Cel::Float(number) => Ok(number.to_string()),
+            Cel::Bool(flag) => Ok(flag.to_string()),
+            other => Err(format!("it gives a {}, not a string or a number", other.type_of())),
+        }
+    }
+
+    fn evaluate(&self, facts: Facts) -> Result<Cel, String> {
+        let variables = Variables::new(facts, &self.reads);
+        let mut scope = functions::ROOT_CONTEXT.new_inner_scope();
+        scope.set_variable_resolver(&variables);
+        scope.resolve(&self.tree).map_err(|error| error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::caller::Caller;
+    use crate::json;
+    use crate::yaml::Document;
+
+    fn holds(source: &str, arguments: Value) -> Result<bool, String> {
+        let document = Document::parse("policy.yaml".as_ref(), "a: 1".to_owned()).ok().unwrap();
+        let expression = Expression::compile(source, &document.at("")).ok().unwrap();
+        expression.holds(Facts::new(&Caller::new("idp", "alice"), "tool").with(&json::into_object(arguments)))
+    }
+
+    #[test]
+    fn an_argument_with_a_dot_in_its_name_is_not_a_nested_one() {
+        let arguments = json!({ "a.b": 1, "a": { "b": 2 } });
+        assert_eq!(holds("args.a.b == 2 && args['a.b'] == 1", arguments), Ok(true));
+        assert!(holds("args.a.b == 1", json!({ "a.b": 1 })).is_err());
+    }
+
+    #[test]
+    fn every_way_to_read_an_argument_gives_the_same_value() {
+        let source = "args.n + 1 == 6 && args['n'] == 5 && has(args.n) && !has(args.m) && args.all(key, key == 'n')";
+        assert_eq!(holds(source, json!({ "n": 5.0 })), Ok(true));
+        assert_eq!(holds("[{'n': 1}].all(args, args.n == 1)", json!({ "n": 5 })), Ok(true));
+        assert!(holds("args.m == 1", json!({ "n": 1 })).unwrap_err().contains("No such key"));
+    }
+}

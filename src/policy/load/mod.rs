@@ -1,0 +1,9 @@
+//! Finds the policy files, compiles them, and reports their errors.
+
+mod conflicts;
+mod discovery;
+mod file;
+mod policies;
+
+pub(crate) use self::discovery::policy_files;
+pub(crate) use self::policies::Policies;

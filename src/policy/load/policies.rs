@@ -1,0 +1,82 @@
+//! Combines the policy files into one policy for each upstream.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::conflicts::{check_tool_entries, check_unique_ids};
+use super::discovery::policy_files;
+use super::file::CompiledFile;
+use crate::config::Config;
+use crate::crypto::digest;
+use crate::policy::compiled::Policy;
+use crate::policy::rules::Rule;
+use crate::policy::spec;
+use crate::yaml::{Document, Problems, Shape};
+
+/// The policy of each upstream. An upstream that no file names has an empty policy, which allows nothing.
+pub(crate) struct Policies {
+    pub by_upstream: IndexMap<String, Arc<Policy>>,
+    /// The number of policy files that were read.
+    pub files: usize,
+}
+
+impl Policies {
+    pub(crate) fn load(config: &Config, problems: &mut Problems) -> Self {
+        let root = config.policy_path();
+        let paths = if root.is_file() { Ok(vec![root.clone()]) } else { policy_files(&root, false) };
+        let paths = paths.map_err(|error| {
+            config.at("/policies").error(format!("cannot read the policies at {}: {error}", root.display()))
+        });
+        let mut documents = Vec::new();
+        for path in problems.ok_or_record(paths).unwrap_or_default() {
+            if !is_same_file(&path, config.source().path()) {
+                documents.extend(problems.ok_or_record(Document::read(&path)));
+            }
+        }
+        Self::compile(config, documents, problems)
+    }
+
+    pub(crate) fn compile(config: &Config, documents: Vec<Document>, problems: &mut Problems) -> Self {
+        let shape = Shape::of::<spec::File>();
+        let files: Vec<_> =
+            documents.into_iter().map(|document| CompiledFile::compile(document, &shape, config, problems)).collect();
+        let mut by_upstream = IndexMap::new();
+        for name in config.upstreams.keys() {
+            let own_files: Vec<_> = files.iter().filter(|file| file.upstreams.contains(name)).collect();
+            let policy = combine(&own_files, problems);
+            if own_files.is_empty() && problems.errors() == 0 {
+                let message = format!("no policy governs `{name}`, so it allows nothing");
+                problems.push(config.at("/upstreams").key(name).key_error(message).warning());
+            }
+            by_upstream.insert(name.clone(), Arc::new(policy));
+        }
+        Self { by_upstream, files: files.len() }
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
+}
+
+/// Builds one upstream's policy from the files that name the upstream.
+fn combine(files: &[&CompiledFile], problems: &mut Problems) -> Policy {
+    let mut policy = Policy::empty();
+    for file in files {
+        policy.rules.extend_from_slice(&file.rules);
+        policy.entries.extend_from_slice(&file.tools);
+        policy.rate_limits.extend_from_slice(&file.rate_limits);
+        policy.budgets.extend_from_slice(&file.budgets);
+    }
+    check_unique_ids(&policy, problems);
+    check_tool_entries(&policy, problems);
+
+    let mut digests: Vec<_> = files.iter().map(|file| file.digest).collect();
+    digests.sort_unstable();
+    policy.digest = const_hex::encode(&digest::of_fields(digests)[..8]);
+    policy.rules.sort_by(|a, b| a.id.cmp(&b.id));
+    let restricts_resources = |rule: &&Arc<Rule>| rule.is_restriction() && !rule.targets.resources.listed.is_empty();
+    policy.resource_restrictions = policy.rules.iter().filter(restricts_resources).cloned().collect();
+    policy
+}

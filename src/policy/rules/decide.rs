@@ -1,0 +1,176 @@
+//! The decision: some allow matches, no deny matches, and every require holds.
+
+use std::sync::Arc;
+
+use super::rule::{Effect, Evaluation, Rule};
+use crate::caller::Caller;
+use crate::policy::condition::Facts;
+use crate::policy::matching::{Membership, Target, TargetKind};
+use crate::policy::spec::Confirmation;
+
+/// The rules that cover one tool, prompt or resource.
+pub(crate) struct Rules {
+    target: Target,
+    rules: Vec<Arc<Rule>>,
+}
+
+/// Whether some call by this caller could be allowed, and so whether lists show the target.
+#[must_use]
+pub(crate) enum Visibility {
+    Listed,
+    /// Listed, so that the client learns which scopes to ask for. A call is refused until it has them.
+    StepUp(Denial),
+    Hidden(Denial),
+}
+
+/// Why the policy refuses a request.
+#[derive(Default)]
+pub(crate) struct Denial {
+    /// The rule to name in the refusal. `None` if no allow rule for the target applies to this caller.
+    pub rule: Option<Arc<Rule>>,
+    /// The scopes that `rule` requires, if it is an allow that the caller matches in all but scopes.
+    pub scopes: Vec<String>,
+}
+
+/// Proof that a caller may use a target, if the arguments are right. Only [`Rules::authorize`] makes one.
+#[must_use]
+pub(crate) struct Authorized {
+    target: Target,
+}
+
+/// Proof that the policy allows a request with its arguments. Only [`Rules::decide`] makes one.
+#[must_use]
+pub(crate) struct Permitted {
+    rule: Arc<Rule>,
+    confirmation: Option<RequiredConfirmation>,
+}
+
+struct RequiredConfirmation {
+    rule: Arc<Rule>,
+    with: Confirmation,
+}
+
+impl Authorized {
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
+}
+
+impl Permitted {
+    /// The allow that matched.
+    pub(crate) fn rule(&self) -> &Arc<Rule> {
+        &self.rule
+    }
+
+    /// The confirmation that is due before the call may be sent, and the rule that asks for it.
+    pub(crate) fn confirmation(&self) -> Option<(&Arc<Rule>, Confirmation)> {
+        self.confirmation.as_ref().map(|required| (&required.rule, required.with))
+    }
+}
+
+impl Denial {
+    fn by(rule: &Arc<Rule>) -> Self {
+        Self { rule: Some(rule.clone()), scopes: Vec::new() }
+    }
+}
+
+impl Rules {
+    pub(in crate::policy) fn new(target: Target, rules: Vec<Arc<Rule>>) -> Self {
+        Self { target, rules }
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.target
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.rules.iter()
+    }
+
+    /// Decides all that can be decided without the arguments. For a resource, which has none, that is everything.
+    pub(crate) fn authorize(&self, facts: Facts) -> Result<Authorized, Denial> {
+        if self.target.kind == TargetKind::Resource {
+            self.find_allow(facts)?;
+        } else if let Visibility::StepUp(denial) | Visibility::Hidden(denial) = self.visibility(facts) {
+            return Err(denial);
+        }
+        Ok(Authorized { target: self.target.clone() })
+    }
+
+    /// Ignores conditions on `args` and `now`, because their result can differ for the next call.
+    pub(crate) fn visibility(&self, facts: Facts) -> Visibility {
+        if let Some(rule) = self.restrictions().find(|rule| !rule.varies_by_call() && rule.applies(facts)) {
+            return Visibility::Hidden(Denial::by(rule));
+        }
+        let mut failed_condition = None;
+        let mut lacking_scopes: Option<&Arc<Rule>> = None;
+        for rule in self.enforced(Effect::Allow) {
+            let could_hold = || rule.varies_by_call() || rule.condition(facts) == Evaluation::Holds;
+            match rule.audience.membership(facts.caller) {
+                Membership::Member if could_hold() => return Visibility::Listed,
+                Membership::Member => failed_condition = failed_condition.or(Some(rule)),
+                Membership::LacksScopes if lacking_scopes.is_none_or(|found| !found.step_up) && could_hold() => {
+                    lacking_scopes = Some(rule);
+                }
+                Membership::LacksScopes | Membership::LacksClaim(_) | Membership::Outside(_) => {}
+            }
+        }
+        let Some(rule) = lacking_scopes else {
+            return Visibility::Hidden(failed_condition.map(Denial::by).unwrap_or_default());
+        };
+        let denial = Denial { scopes: rule.audience.callers().scopes.clone(), ..Denial::by(rule) };
+        if rule.step_up { Visibility::StepUp(denial) } else { Visibility::Hidden(denial) }
+    }
+
+    pub(crate) fn decide(&self, facts: Facts) -> Result<Permitted, Denial> {
+        let rule = self.find_allow(facts)?.clone();
+        Ok(Permitted { rule, confirmation: self.required_confirmation(facts) })
+    }
+
+    /// `user` takes precedence over `flag`.
+    fn required_confirmation(&self, facts: Facts) -> Option<RequiredConfirmation> {
+        [Confirmation::User, Confirmation::Flag].into_iter().find_map(|with| {
+            let rule = self.enforced(Effect::Confirm(with)).find(|rule| rule.applies(facts))?;
+            // Only a tool call can carry the flag. For a prompt or a resource, the user is asked.
+            let with = if self.target.kind == TargetKind::Tool { with } else { Confirmation::User };
+            Some(RequiredConfirmation { rule: rule.clone(), with })
+        })
+    }
+
+    /// The rules in monitor mode that would have stopped this request, or asked for a confirmation.
+    pub(crate) fn monitored(&self, facts: Facts) -> impl Iterator<Item = &Arc<Rule>> {
+        self.iter().filter(move |rule| rule.monitor && rule.applies(facts))
+    }
+
+    /// Whether some rule confirms with `flag`. If so, the tool's `confirm` argument is meant for the gateway.
+    pub(crate) fn have_flag(&self) -> bool {
+        self.enforced(Effect::Confirm(Confirmation::Flag)).next().is_some()
+    }
+
+    /// Whether some call by this caller could need `confirm: true`.
+    pub(crate) fn may_require_flag_from(&self, caller: &Caller) -> bool {
+        self.enforced(Effect::Confirm(Confirmation::Flag))
+            .any(|rule| matches!(rule.audience.membership(caller), Membership::Member | Membership::LacksClaim(_)))
+    }
+
+    /// The allow that matches, unless a deny or a require stops the request.
+    fn find_allow(&self, facts: Facts) -> Result<&Arc<Rule>, Denial> {
+        if let Some(rule) = self.restrictions().find(|rule| rule.applies(facts)) {
+            return Err(Denial::by(rule));
+        }
+        self.enforced(Effect::Allow).find(|rule| rule.applies(facts)).ok_or_else(|| {
+            // Of the allows whose audience includes this caller, prefer one whose `reason` says why it did not match.
+            let is_for_caller = |rule: &&Arc<Rule>| rule.audience.membership(facts.caller) == Membership::Member;
+            let allows = self.enforced(Effect::Allow).filter(is_for_caller);
+            allows.min_by_key(|rule| rule.reason.is_none()).map(Denial::by).unwrap_or_default()
+        })
+    }
+
+    fn restrictions(&self) -> impl Iterator<Item = &Arc<Rule>> {
+        self.enforced(Effect::Deny).chain(self.enforced(Effect::Require))
+    }
+
+    fn enforced(&self, effect: Effect) -> impl Iterator<Item = &Arc<Rule>> {
+        self.iter().filter(move |rule| rule.effect == effect && !rule.monitor)
+    }
+}

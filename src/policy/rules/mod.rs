@@ -1,0 +1,7 @@
+//! Allow, deny, require and confirm rules, and the decision that they make together.
+
+mod decide;
+mod rule;
+
+pub(crate) use self::decide::{Authorized, Denial, Permitted, Rules, Visibility};
+pub(crate) use self::rule::{Effect, Evaluation, Rule};

@@ -1,0 +1,167 @@
+//! One rule, and how it is evaluated for one request.
+
+use crate::policy::condition::{Expression, Facts};
+use crate::policy::matching::{Audience, Membership, PreparedTarget, Targets, UriMatch};
+use crate::policy::source::Source;
+use crate::policy::spec::{self, Confirmation, Mode};
+use crate::yaml::{Location, Problem};
+
+pub(crate) struct Rule {
+    pub id: String,
+    pub effect: Effect,
+    pub targets: Targets,
+    pub audience: Audience,
+    pub when: Option<Expression>,
+    pub reason: Option<String>,
+    pub step_up: bool,
+    pub monitor: bool,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Effect {
+    Allow,
+    Deny,
+    Require,
+    Confirm(Confirmation),
+}
+
+/// The result of evaluating a rule's `to` and `when`.
+#[must_use]
+#[derive(Debug, PartialEq)]
+pub(crate) enum Evaluation {
+    /// The caller does not match the named key of `to`.
+    OtherCallers(&'static str),
+    Holds,
+    Fails,
+    /// The rule cannot be evaluated, for the given reason.
+    Error(String),
+}
+
+impl Effect {
+    /// The key that gives a rule this effect in a policy file.
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Deny => "deny",
+            Self::Require => "require",
+            Self::Confirm(_) => "confirm",
+        }
+    }
+}
+
+impl Rule {
+    pub(in crate::policy) fn compile(mut spec: spec::Rule, source: Source) -> Result<Self, Problem> {
+        let at = source.at();
+        let (effect, targets) = take_effect_and_targets(&mut spec, &at)?;
+        check_keys_fit_effect(&spec, effect, &at)?;
+        Ok(Self {
+            when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
+            id: spec.id,
+            effect,
+            targets,
+            audience: Audience::from(spec.to),
+            reason: spec.reason.map(|reason| reason.trim().to_owned()),
+            step_up: spec.step_up,
+            monitor: spec.mode == Mode::Monitor,
+            source,
+        })
+    }
+
+    /// Whether this is a deny or a require.
+    pub(crate) fn is_restriction(&self) -> bool {
+        matches!(self.effect, Effect::Deny | Effect::Require)
+    }
+
+    /// Whether this is a deny that refuses every caller of `allow`, on any target that both rules cover.
+    pub(crate) fn always_beats(&self, allow: &Self) -> bool {
+        self.effect == Effect::Deny && !self.monitor && self.when.is_none() && self.audience.includes(&allow.audience)
+    }
+
+    pub(in crate::policy) fn covers(&self, target: &PreparedTarget) -> bool {
+        let uri_match = if self.effect == Effect::Allow { UriMatch::Every } else { UriMatch::Any };
+        self.targets.covers(target, uri_match)
+    }
+
+    /// Whether the rule takes effect on a request that it covers.
+    pub(crate) fn applies(&self, facts: Facts) -> bool {
+        self.takes_effect(&self.judge(facts))
+    }
+
+    pub(crate) fn judge(&self, facts: Facts) -> Evaluation {
+        match self.audience.membership(facts.caller) {
+            Membership::Outside(key) => Evaluation::OtherCallers(key),
+            Membership::LacksScopes => Evaluation::OtherCallers("scopes"),
+            Membership::LacksClaim(name) if self.effect == Effect::Allow || self.when.is_none() => {
+                Evaluation::Error(format!("the caller has no claim `{name}`"))
+            }
+            // A caller who lacks the claim might be in the audience, so a rule that restricts applies to them too.
+            Membership::LacksClaim(_) | Membership::Member => self.condition(facts),
+        }
+    }
+
+    pub(in crate::policy) fn condition(&self, facts: Facts) -> Evaluation {
+        match self.when.as_ref().map_or(Ok(true), |when| when.holds(facts)) {
+            Ok(true) => Evaluation::Holds,
+            Ok(false) => Evaluation::Fails,
+            Err(cause) => Evaluation::Error(cause),
+        }
+    }
+
+    /// Whether an allow grants, or another rule stops the call. An evaluation error fails closed: an allow does
+    /// not grant, and any other rule takes effect.
+    pub(crate) fn takes_effect(&self, evaluation: &Evaluation) -> bool {
+        match (self.effect, evaluation) {
+            (_, Evaluation::OtherCallers(_)) => false,
+            (Effect::Allow, evaluation) => *evaluation == Evaluation::Holds,
+            (Effect::Require, evaluation) => *evaluation != Evaluation::Holds,
+            (Effect::Deny | Effect::Confirm(_), evaluation) => *evaluation != Evaluation::Fails,
+        }
+    }
+
+    /// Whether the rule has the same result for all requests by one caller.
+    pub(crate) fn depends_only_on_caller(&self) -> bool {
+        !self.varies_by_call() && !self.when.as_ref().is_some_and(Expression::reads_tool)
+    }
+
+    pub(in crate::policy) fn varies_by_call(&self) -> bool {
+        self.when.as_ref().is_some_and(Expression::varies_by_call)
+    }
+}
+
+/// Takes the one of `allow`, `deny`, `require` and `confirm` that the rule has.
+fn take_effect_and_targets(spec: &mut spec::Rule, at: &Location) -> Result<(Effect, Targets), Problem> {
+    let (effect, targets) = match (spec.allow.take(), spec.deny.take(), spec.require.take(), spec.confirm.take()) {
+        (Some(targets), None, None, None) => (Effect::Allow, targets),
+        (None, Some(targets), None, None) => (Effect::Deny, targets),
+        (None, None, Some(targets), None) => (Effect::Require, targets),
+        (None, None, None, Some(spec::Confirm { tools, resources, prompts, except, with })) => {
+            (Effect::Confirm(with), spec::Targets { tools, resources, prompts, except })
+        }
+        _ => return Err(at.key("id").error("a rule needs exactly one of `allow`, `deny`, `require` and `confirm`")),
+    };
+    let targets = Targets::new(&targets);
+    if targets.is_empty() {
+        return Err(at.key(effect.key()).key_error("the rule names no tool, resource or prompt"));
+    }
+    Ok((effect, targets))
+}
+
+/// Checks that the rule has the keys that its effect needs, and none that its effect rules out.
+fn check_keys_fit_effect(spec: &spec::Rule, effect: Effect, at: &Location) -> Result<(), Problem> {
+    let is_allow = effect == Effect::Allow;
+    if is_allow && spec.to.is_none() {
+        return Err(at.key("allow").key_error("an allow needs `to`; `to: anyone` is every authenticated caller"));
+    }
+    if effect == Effect::Require && spec.when.is_none() {
+        return Err(at.key("require").key_error("a require needs `when`"));
+    }
+    if is_allow && spec.mode == Mode::Monitor {
+        return Err(at.key("mode").key_error("an allow cannot be monitored: monitoring never grants"));
+    }
+    let has_scopes = matches!(&spec.to, Some(spec::To::Callers(callers)) if !callers.scopes.is_empty());
+    if spec.step_up && !(is_allow && has_scopes) {
+        return Err(at.key("step_up").key_error("`step_up` goes with an allow whose `to` has `scopes`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! A tool's settings, merged from every entry whose name or pattern matches it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use super::entry::ToolEntry;
+use super::fragment::SchemaFragment;
+use crate::config::Template;
+use crate::policy::spec::{Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect};
+
+const DEFAULT_KEY_ARGUMENT: &str = "idempotencyKey";
+const DEFAULT_KEY_TTL: Duration = Duration::from_secs(24 * 3600);
+
+pub(crate) struct ToolSettings {
+    pub effect: Option<ToolEffect>,
+    pub fragments: Vec<Arc<SchemaFragment>>,
+    pub closed: bool,
+    pub coerce: bool,
+    /// `None` for a read, and for a write that takes no key.
+    pub key: Option<Arc<KeySettings>>,
+    pub inject: IndexMap<String, Template>,
+    pub timeout: Option<Duration>,
+}
+
+/// How a tool's idempotency key is obtained, and how its records are kept.
+pub(crate) struct KeySettings {
+    pub source: KeySource,
+    pub ttl: Duration,
+    pub scope: Scope,
+    pub on_tool_error: OnToolError,
+    pub on_unknown: OnUnknown,
+}
+
+pub(crate) enum KeySource {
+    /// The caller sends the key in this argument.
+    Argument { name: String, required: bool },
+    /// The key is computed from the values of these arguments.
+    Derived(Vec<String>),
+}
+
+impl ToolSettings {
+    /// Takes each setting from the most specific entry that has it. The schemas of all matching entries apply.
+    pub(in crate::policy) fn resolve(entries: &[Arc<ToolEntry>], tool: &str, closed_by_default: bool) -> Self {
+        let mut matching: Vec<_> = entries.iter().filter(|entry| entry.pattern.matches(tool)).collect();
+        matching.sort_by_key(|entry| entry.specificity());
+        let specs = || matching.iter().rev().map(|entry| &entry.spec);
+        let effect = specs().find_map(|spec| spec.effect);
+        let key = match (effect, specs().find_map(|spec| spec.idempotency.clone())) {
+            (Some(ToolEffect::Read), _) | (None, None) => None,
+            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default()).map(Arc::new),
+        };
+        Self {
+            effect,
+            key,
+            fragments: matching.iter().filter_map(|entry| entry.fragment.clone()).collect(),
+            closed: specs().find_map(|spec| spec.closed).unwrap_or(closed_by_default),
+            coerce: specs().find_map(|spec| spec.coerce).unwrap_or(false),
+            // Merged for each argument. Otherwise a tool's own `inject` would drop, say, the `tenant` of a pattern.
+            inject: matching.iter().flat_map(|entry| entry.inject.clone()).collect(),
+            timeout: specs().find_map(|spec| spec.timeout).map(|timeout| timeout.0),
+        }
+    }
+
+    pub(in crate::policy) fn plain_read() -> Self {
+        Self { effect: Some(ToolEffect::Read), ..Self::resolve(&[], "", false) }
+    }
+
+    pub(crate) fn is_read(&self) -> bool {
+        self.effect == Some(ToolEffect::Read)
+    }
+
+    /// The argument in which the caller sends the key.
+    pub(crate) fn key_argument(&self) -> Option<&str> {
+        match &self.key.as_ref()?.source {
+            KeySource::Argument { name, .. } => Some(name),
+            KeySource::Derived(_) => None,
+        }
+    }
+}
+
+impl KeySettings {
+    /// `None` under `key: none`.
+    fn new(spec: Idempotency) -> Option<Self> {
+        let name = spec.argument.unwrap_or_else(|| DEFAULT_KEY_ARGUMENT.to_owned());
+        let source = match spec.key.unwrap_or(Key::Given(KeyNeed::Required)) {
+            Key::Given(KeyNeed::None) => return None,
+            Key::Given(need) => KeySource::Argument { name, required: need == KeyNeed::Required },
+            Key::Derived { from } => KeySource::Derived(from),
+        };
+        let ttl = spec.ttl.map_or(DEFAULT_KEY_TTL, |ttl| ttl.0);
+        Some(Self { source, ttl, scope: spec.scope, on_tool_error: spec.on_tool_error, on_unknown: spec.on_unknown })
+    }
+}

@@ -1,0 +1,9 @@
+//! Checks a call's arguments against the server's schema and the policy's.
+
+mod coerce;
+mod signature;
+mod valid;
+mod validation;
+
+pub(crate) use self::signature::{CONFIRM, InvalidArguments, ToolSignature};
+pub(crate) use self::valid::{EncodedArguments, ValidArguments};

@@ -1,0 +1,77 @@
+//! Arguments that have passed validation, and their encoding for the upstream.
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use crate::json::schema::violation::Violation;
+use crate::json::{Object, ParsedObject, lookalike};
+use crate::policy::TargetPolicy;
+use crate::text::truncate;
+
+/// Arguments that have passed validation, after injection, coercion and removal of the gateway's own arguments.
+pub(crate) struct ValidArguments {
+    arguments: ParsedObject,
+    /// What the caller put in the argument for the idempotency key.
+    pub key: Option<Value>,
+    /// Whether the caller sent `confirm: true`.
+    has_flag: bool,
+}
+
+/// Proof that arguments are valid and that their text says exactly what was checked. Only
+/// [`ValidArguments::encode`] makes one.
+pub(crate) struct EncodedArguments {
+    text: Option<Bytes>,
+}
+
+impl ValidArguments {
+    /// Only `ToolSignature::check` may call this, after every check has passed.
+    pub(super) fn of_tool(arguments: ParsedObject, key: Option<Value>, has_flag: bool) -> Self {
+        Self { arguments, key, has_flag }
+    }
+
+    /// A prompt has no schema, so this only refuses an argument whose name could be mistaken for one that the policy
+    /// reads. The error is the name that the policy reads.
+    pub(crate) fn of_prompt<'p>(policy: &'p TargetPolicy, arguments: &ParsedObject) -> Result<Self, &'p str> {
+        let read = policy.arguments_read();
+        match arguments.members().keys().find_map(|key| lookalike::find(key, read.iter().copied())) {
+            Some(meant) => Err(meant),
+            None => Ok(Self { arguments: arguments.clone(), key: None, has_flag: false }),
+        }
+    }
+
+    /// A resource takes no arguments.
+    pub(crate) fn none() -> Self {
+        Self { arguments: ParsedObject::default(), key: None, has_flag: false }
+    }
+
+    pub(crate) fn parsed(&self) -> &ParsedObject {
+        &self.arguments
+    }
+
+    pub(crate) fn members(&self) -> &Object {
+        self.arguments.members()
+    }
+
+    pub(crate) fn has_flag(&self) -> bool {
+        self.has_flag
+    }
+
+    /// The text to forward. The checks saw each fraction as a 64-bit float, so a number with more digits than that
+    /// holds is refused: a server could read it as a value that the checks would have refused.
+    pub(crate) fn encode(&self) -> Result<EncodedArguments, Violation> {
+        let text = self.arguments.to_text().map_err(|path| {
+            Violation::new(
+                truncate(&path, 200),
+                "has more digits than can be checked; round it to 15 significant digits",
+            )
+        })?;
+        Ok(EncodedArguments { text })
+    }
+}
+
+impl EncodedArguments {
+    /// `None` if the client sent no arguments and none were injected.
+    pub(crate) fn into_text(self) -> Option<Bytes> {
+        self.text
+    }
+}

@@ -1,0 +1,40 @@
+//! A tool's input schema, compiled.
+
+use jsonschema::Validator;
+use serde_json::Value;
+
+use super::dialect::{self, CompiledSchema};
+use super::param_headers::find_param_headers;
+use crate::json::Object;
+use crate::json::schema::subschema;
+use crate::mcp::headers::ParamHeader;
+
+pub(crate) struct InputSchema {
+    /// The input schema after it has been rewritten to standard keywords.
+    pub input: Value,
+    pub validator: Validator,
+    pub headers: Vec<ParamHeader>,
+    pub has_slow_pattern: bool,
+}
+
+impl InputSchema {
+    /// The error says why the tool cannot be used.
+    pub(crate) fn compile(definition: &Object) -> Result<Self, String> {
+        if definition.get("execution").is_some_and(|execution| execution["taskSupport"] == "required") {
+            return Err("it runs only as a task, and tasks are not carried".to_owned());
+        }
+        // Clients compile the output schema, and some drop every tool when one fails.
+        if let Some(output) = definition.get("outputSchema").filter(|schema| !schema.is_null()) {
+            dialect::compile(output.clone()).map_err(|cause| format!("its outputSchema {cause}"))?;
+        }
+        let input = definition.get("inputSchema").filter(|schema| schema.is_object()).ok_or("it has no inputSchema")?;
+        if input.get("type").is_some_and(|kind| kind != "object") {
+            return Err("its inputSchema is not of an object".to_owned());
+        }
+        let CompiledSchema { schema: mut input, validator } =
+            dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
+        let has_slow_pattern = subschema::has_slow_pattern(&input);
+        let headers = find_param_headers(&mut input)?;
+        Ok(Self { input, validator, headers, has_slow_pattern })
+    }
+}

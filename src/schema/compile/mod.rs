@@ -1,0 +1,8 @@
+//! Compiles the schemas in a server's tool definition.
+
+mod dialect;
+mod input;
+mod param_headers;
+mod pattern;
+
+pub(crate) use self::input::InputSchema;

@@ -165,7 +165,7 @@ impl Budget {
     pub(crate) fn amount(&self, facts: Facts) -> Result<f64, String> {
         let amount = self.sum.number(facts)?;
         if amount < 0.0 {
-            return Err("it is negative".to_owned());
+            return Err("the result is negative".to_owned());
         }
         Ok(amount)
     }

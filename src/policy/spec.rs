@@ -1,4 +1,4 @@
-//! A policy file as it is written.
+//! The format of a policy file. The doc comments here become the descriptions in `toolgate schema policy`.
 
 use std::num::NonZeroU32;
 
@@ -15,7 +15,7 @@ use crate::yaml::{HumanDuration, Version};
 #[schemars(title = "toolgate policy")]
 #[expect(
     dead_code,
-    reason = "it gives the file's shape; the parts are read one by one, so that each reports its mistakes"
+    reason = "only the schema is used; entries are deserialized one by one, so that each reports its own errors"
 )]
 pub(crate) struct File {
     version: Version,
@@ -27,7 +27,7 @@ pub(crate) struct File {
     budgets: Option<Vec<Budget>>,
 }
 
-/// A name, a list of names, or "*".
+/// The name of an upstream, a list of names, or "*" for all of them.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Upstreams {
@@ -35,7 +35,7 @@ pub(crate) enum Upstreams {
     Several(#[schemars(length(min = 1))] Vec<String>),
 }
 
-/// Takes one of `allow`, `deny`, `require` and `confirm`.
+/// A rule has exactly one of `allow`, `deny`, `require` and `confirm`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rule {
@@ -45,11 +45,11 @@ pub(crate) struct Rule {
     pub deny: Option<Targets>,
     pub require: Option<Targets>,
     pub confirm: Option<Confirm>,
-    /// Whom the rule is about. Required on an allow.
+    /// The callers that the rule applies to. Required on an allow.
     pub to: Option<To>,
     /// A CEL condition over `caller`, `tool`, `args` and `now`.
     pub when: Option<String>,
-    /// Shown to the caller whom this rule stops.
+    /// Shown to the caller when this rule refuses a request.
     pub reason: Option<String>,
     /// Lists the tools also for callers who lack only this allow's scopes.
     #[serde(default)]
@@ -62,10 +62,10 @@ pub(crate) struct Rule {
 #[serde(deny_unknown_fields, default)]
 pub(crate) struct Targets {
     pub tools: Vec<String>,
-    /// URIs.
+    /// Resource URIs or patterns.
     pub resources: Vec<String>,
     pub prompts: Vec<String>,
-    /// Names to take out of the three lists.
+    /// Names or patterns to exclude from `tools`, `resources` and `prompts`.
     pub except: Vec<String>,
 }
 
@@ -74,18 +74,18 @@ pub(crate) struct Targets {
 pub(crate) struct Confirm {
     #[serde(default)]
     pub tools: Vec<String>,
-    /// URIs.
+    /// Resource URIs or patterns.
     #[serde(default)]
     pub resources: Vec<String>,
     #[serde(default)]
     pub prompts: Vec<String>,
-    /// Names to take out of the three lists.
+    /// Names or patterns to exclude from `tools`, `resources` and `prompts`.
     #[serde(default)]
     pub except: Vec<String>,
     pub with: Confirmation,
 }
 
-/// `flag` wants `confirm: true` among the arguments; `user` asks the person at the client.
+/// `flag` requires `confirm: true` among the arguments; `user` asks the person at the client.
 /// For a resource or a prompt, both ask the person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -94,7 +94,7 @@ pub(crate) enum Confirmation {
     User,
 }
 
-/// Under `monitor`, the audit line says what would have been stopped, and nothing is.
+/// Under `monitor`, nothing is refused, and the audit line says what would have been.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
@@ -116,21 +116,21 @@ pub(crate) enum Anyone {
     Anyone,
 }
 
-/// Every key that is given must hold.
+/// A caller must match every key that is given.
 #[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 #[schemars(extend("minProperties" = 1))]
 pub(crate) struct Callers {
-    /// One of these.
+    /// The caller must have one of these roles.
     #[schemars(length(min = 1))]
     pub roles: Vec<String>,
-    /// One of these.
+    /// The caller's subject must be one of these.
     #[schemars(length(min = 1))]
     pub subjects: Vec<String>,
-    /// One of these.
+    /// The caller's issuer must be one of these.
     #[schemars(length(min = 1))]
     pub issuers: Vec<String>,
-    /// All of these.
+    /// The caller must have all of these scopes.
     #[schemars(length(min = 1))]
     pub scopes: Vec<String>,
     /// Each claim must equal its value, or be a list that contains it.
@@ -141,16 +141,16 @@ pub(crate) struct Callers {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Tool {
-    /// A write needs an idempotency key. Unset: a write without a key.
+    /// A write needs an idempotency key. If unset, the tool is a write that takes no key.
     pub effect: Option<ToolEffect>,
     /// JSON Schema 2020-12 that the arguments must satisfy besides the server's own.
     pub schema: Option<Map<String, Value>>,
     /// Refuses arguments that the server does not declare. Default: on where a rule or limit reads `args`.
     pub closed: Option<bool>,
-    /// Converts "5", "true" and stringified objects to the type that the schema wants.
+    /// Converts "5", "true" and stringified objects to the type that the schema declares.
     pub coerce: Option<bool>,
     pub idempotency: Option<Idempotency>,
-    /// Arguments that the gateway fills in and the model neither sees nor may send.
+    /// Arguments that the gateway fills in itself. The model does not see them and may not send them.
     #[serde(default)]
     pub inject: IndexMap<String, String>,
     /// Replaces the upstream's timeout.
@@ -174,9 +174,9 @@ pub(crate) struct Idempotency {
     pub argument: Option<String>,
     /// How long a result is kept. Default: 24h.
     pub ttl: Option<HumanDuration>,
-    /// Default: caller. `global` goes only with a derived key.
+    /// Default: caller. `global` requires a derived key.
     pub scope: Scope,
-    /// Default: keep. `release` is for a tool whose errors never leave an effect.
+    /// Default: keep. `release` is for a tool that has no side effect when it returns an error.
     pub on_tool_error: OnToolError,
     /// Default: block. `retry` is for an upstream that deduplicates by itself.
     pub on_unknown: OnUnknown,
@@ -225,7 +225,7 @@ pub(crate) enum OnUnknown {
     Retry,
 }
 
-/// Counts attempts, and refills evenly.
+/// A rate limit counts attempts, and refills at an even rate.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RateLimit {
@@ -238,7 +238,7 @@ pub(crate) struct RateLimit {
     pub burst: Option<NonZeroU32>,
 }
 
-/// Counts what may have run, and never exceeds `max` in any stretch of length `per`.
+/// A budget counts the requests that may have run. Their total never exceeds `max` in any period of length `per`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Budget {
@@ -263,21 +263,21 @@ pub(crate) struct Limit {
     pub id: String,
     #[serde(default)]
     pub tools: Vec<String>,
-    /// URIs.
+    /// Resource URIs or patterns.
     #[serde(default)]
     pub resources: Vec<String>,
     #[serde(default)]
     pub prompts: Vec<String>,
-    /// Names to take out of the three lists.
+    /// Names or patterns to exclude from `tools`, `resources` and `prompts`.
     #[serde(default)]
     pub except: Vec<String>,
     pub to: Option<To>,
     /// A CEL condition. The limit counts only the requests for which it holds or cannot be evaluated.
     pub when: Option<String>,
-    /// What has a counter of its own: caller (the default), global, or a CEL expression.
+    /// One counter for each `caller` (the default), one `global` counter, or one for each value of a CEL expression.
     pub by: Option<String>,
     pub per: HumanDuration,
-    /// Shown to the caller whom this limit stops.
+    /// Shown to the caller when this limit refuses a request.
     pub reason: Option<String>,
     #[serde(default)]
     pub mode: Mode,

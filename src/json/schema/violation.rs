@@ -97,7 +97,7 @@ fn describe_constraint(kind: &Kind) -> String {
         Kind::MinItems { limit } => format!("must have at least {limit} items"),
         Kind::MaxProperties { limit } => format!("must have at most {limit} properties"),
         Kind::MinProperties { limit } => format!("must have at least {limit} properties"),
-        Kind::UniqueItems => "must not hold an item twice".to_owned(),
+        Kind::UniqueItems => "must not contain duplicate items".to_owned(),
         Kind::Pattern { pattern } => format!("must match the pattern {pattern}"),
         Kind::BacktrackLimitExceeded { .. } => "takes too long to match against its pattern".to_owned(),
         Kind::Format { format } => format!("must be a valid {format}"),

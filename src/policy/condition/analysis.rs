@@ -91,7 +91,7 @@ impl Analysis {
                 }
                 Ok(())
             }
-            Expr::Struct(_) => Err(at.error("conditions cannot build messages")),
+            Expr::Struct(_) => Err(at.error("an expression cannot construct a protobuf message")),
             Expr::Literal(_) | Expr::Unspecified => Ok(()),
         }
     }
@@ -110,8 +110,8 @@ impl Analysis {
     fn record_field(&mut self, access: FieldAccess, at: &Location) -> Result<(), Problem> {
         let FieldAccess { variable, field, is_presence_test } = access;
         if variable == "caller" && !Caller::FIELDS.contains(&field) {
-            let problem = at.error(format!("a caller has no `{field}`"));
-            return Err(problem.help("a claim is caller.claims.NAME").suggest(field, Caller::FIELDS));
+            let problem = at.error(format!("`caller` has no field `{field}`"));
+            return Err(problem.help("to read a claim, write caller.claims.NAME").suggest(field, Caller::FIELDS));
         }
         if variable == "args" {
             let name = field.to_owned();
@@ -131,7 +131,7 @@ impl Analysis {
         if !VARIABLES.contains(&name) {
             let problem = at.error(format!("there is no variable `{name}`"));
             return Err(problem
-                .help("there are caller, tool, args and now; a string needs quotes")
+                .help("the variables are caller, tool, args and now; a string needs quotes")
                 .suggest(name, VARIABLES));
         }
         self.reads.insert(name.to_owned(), None);

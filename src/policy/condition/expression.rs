@@ -56,7 +56,7 @@ impl Expression {
     pub(crate) fn holds(&self, facts: Facts) -> Result<bool, String> {
         match self.evaluate(facts)? {
             Cel::Bool(holds) => Ok(holds),
-            other => Err(format!("it gives a {}, not true or false", other.type_of())),
+            other => Err(format!("the result is of type {}, not true or false", other.type_of())),
         }
     }
 
@@ -65,7 +65,7 @@ impl Expression {
             Cel::Int(number) => Ok(number as f64),
             Cel::UInt(number) => Ok(number as f64),
             Cel::Float(number) if number.is_finite() => Ok(number),
-            other => Err(format!("it gives a {}, not a finite number", other.type_of())),
+            other => Err(format!("the result is of type {}, not a finite number", other.type_of())),
         }
     }
 
@@ -76,7 +76,7 @@ impl Expression {
             Cel::UInt(number) => Ok(number.to_string()),
             Cel::Float(number) => Ok(number.to_string()),
             Cel::Bool(flag) => Ok(flag.to_string()),
-            other => Err(format!("it gives a {}, not a string or a number", other.type_of())),
+            other => Err(format!("the result is of type {}, not a string or a number", other.type_of())),
         }
     }
 

@@ -15,7 +15,10 @@ pub(super) fn check_rule_issuers(rule: &Rule, config: &Config) -> Result<(), Pro
     let providers = config.auth.providers();
     if rule.effect == Effect::Allow && providers.len() > 1 && rule.audience.callers().issuers.is_empty() {
         let problem = rule.source.at().key("to").error("with several issuers, an allow must name `issuers`");
-        let help = format!("one issuer's roles are not another's; the issuers are {}", providers.join(", "));
+        let help = format!(
+            "the same role can mean different things at different issuers; the issuers are {}",
+            providers.join(", ")
+        );
         return Err(problem.help(help));
     }
     Ok(())

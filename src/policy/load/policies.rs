@@ -47,7 +47,7 @@ impl Policies {
             let own_files: Vec<_> = files.iter().filter(|file| file.upstreams.contains(name)).collect();
             let policy = combine(&own_files, problems);
             if own_files.is_empty() && problems.errors() == 0 {
-                let message = format!("no policy governs `{name}`, so it allows nothing");
+                let message = format!("no policy file applies to `{name}`, so nothing is allowed on it");
                 problems.push(config.at("/upstreams").key(name).key_error(message).warning());
             }
             by_upstream.insert(name.clone(), Arc::new(policy));

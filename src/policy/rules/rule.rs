@@ -157,11 +157,13 @@ fn check_keys_fit_effect(spec: &spec::Rule, effect: Effect, at: &Location) -> Re
         return Err(at.key("require").key_error("a require needs `when`"));
     }
     if is_allow && spec.mode == Mode::Monitor {
-        return Err(at.key("mode").key_error("an allow cannot be monitored: monitoring never grants"));
+        return Err(at
+            .key("mode")
+            .key_error("an allow cannot have `mode: monitor`, because a rule in that mode grants nothing"));
     }
     let has_scopes = matches!(&spec.to, Some(spec::To::Callers(callers)) if !callers.scopes.is_empty());
     if spec.step_up && !(is_allow && has_scopes) {
-        return Err(at.key("step_up").key_error("`step_up` goes with an allow whose `to` has `scopes`"));
+        return Err(at.key("step_up").key_error("`step_up` is valid only on an allow whose `to` has `scopes`"));
     }
     Ok(())
 }

@@ -83,10 +83,10 @@ fn differ<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> bool {
 fn check_idempotency(spec: &spec::Tool, at: &Location) -> Result<(), Problem> {
     let Some(idempotency) = &spec.idempotency else { return Ok(()) };
     if spec.effect == Some(ToolEffect::Read) {
-        return Err(at.key_error("a read has no idempotency settings"));
+        return Err(at.key_error("a tool with `effect: read` cannot have idempotency settings"));
     }
     if idempotency.scope == Scope::Global && !matches!(idempotency.key, Some(Key::Derived { .. })) {
-        return Err(at.key("scope").error("`scope: global` goes only with `key: { from: [...] }`"));
+        return Err(at.key("scope").error("`scope: global` requires `key: { from: [...] }`"));
     }
     if idempotency.ttl.is_some_and(|ttl| ttl.0.as_millis() == 0) {
         return Err(at.key("ttl").error("`ttl` must be at least 1ms"));
@@ -99,7 +99,7 @@ fn compile_injection(text: &str, at: &Location, config: &Config) -> Result<Templ
     if template.0.iter().any(|part| matches!(part, TemplatePart::Env(_))) {
         return Err(at
             .error("a policy cannot read the environment")
-            .help("name the variable under `secrets` in the config"));
+            .help("define a secret for the variable under `secrets` in the config, and inject that"));
     }
     match config.unknown_secret(at, &template) {
         Some(problem) => Err(problem),

@@ -98,7 +98,7 @@ fn check_keywords_and_format(schema: &Object, options: &ValidationOptions, at: &
     if let Some(name) = schema.get("format").and_then(Value::as_str)
         && !options.is_known_format(Draft::Draft202012, name)
     {
-        let problem = at.key("format").error(format!("the format `{name}` cannot be checked"));
+        let problem = at.key("format").error(format!("the format `{name}` is not supported"));
         return Err(problem.suggest(name, options.known_formats(Draft::Draft202012)));
     }
     Ok(())

@@ -22,7 +22,7 @@ pub(super) fn compile(mut schema: Value) -> Result<CompiledSchema, String> {
     let draft = match schema.as_object_mut().and_then(|root| root.shift_remove("$schema")) {
         None => Draft::Draft202012,
         Some(declared) => parse_draft(declared.as_str().unwrap_or_default())
-            .ok_or_else(|| format!("is of the unknown dialect {declared}"))?,
+            .ok_or_else(|| format!("uses the unknown dialect {declared}"))?,
     };
     let mut count = 0;
     let mut references = Vec::new();
@@ -38,7 +38,7 @@ pub(super) fn compile(mut schema: Value) -> Result<CompiledSchema, String> {
     }
     let referring = references.iter().filter_map(|pointer| schema.pointer(pointer));
     if !referring.chain([&schema]).all(|node| view::is_bounded(&schema, node)) {
-        return Err("has references that loop or multiply".to_owned());
+        return Err("has references that form a loop or expand to too many schemas".to_owned());
     }
     let options = subschema::bounded_options().with_draft(draft).should_validate_formats(false);
     let validator = options.build(&schema).map_err(|error| format!("is not valid: {error}"))?;

@@ -21,7 +21,7 @@ impl InputSchema {
     /// The error says why the tool cannot be used.
     pub(crate) fn compile(definition: &Object) -> Result<Self, String> {
         if definition.get("execution").is_some_and(|execution| execution["taskSupport"] == "required") {
-            return Err("it runs only as a task, and tasks are not carried".to_owned());
+            return Err("it runs only as a task, and the gateway does not support tasks".to_owned());
         }
         // Clients compile the output schema, and some drop every tool when one fails.
         if let Some(output) = definition.get("outputSchema").filter(|schema| !schema.is_null()) {
@@ -29,7 +29,7 @@ impl InputSchema {
         }
         let input = definition.get("inputSchema").filter(|schema| schema.is_object()).ok_or("it has no inputSchema")?;
         if input.get("type").is_some_and(|kind| kind != "object") {
-            return Err("its inputSchema is not of an object".to_owned());
+            return Err("its inputSchema does not have the type `object`".to_owned());
         }
         let CompiledSchema { schema: mut input, validator } =
             dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;

@@ -20,7 +20,7 @@ pub(super) fn find_param_headers(schema: &mut Value) -> Result<Vec<ParamHeader>,
     let headers: Vec<_> = found.into_iter().collect::<Result<_, _>>()?;
     let names: HashSet<_> = headers.iter().map(|header| &header.name).collect();
     if names.len() < headers.len() {
-        return Err("two of its arguments have one x-mcp-header".to_owned());
+        return Err("two of its arguments have the same x-mcp-header".to_owned());
     }
     Ok(headers)
 }

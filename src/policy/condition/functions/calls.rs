@@ -45,7 +45,7 @@ fn is_operator(name: &str) -> bool {
 /// Finds invalid patterns by matching each literal one against `sample`, which is a valid value.
 fn check_patterns(call: &CallExpr, matcher: Matcher, sample: &str, at: &Location) -> Result<(), Problem> {
     let (None, [_, patterns]) = (&call.target, &call.args[..]) else {
-        return Err(at.error(format!("write {}(value, [patterns])", call.func_name)));
+        return Err(at.error(format!("wrong arguments; write {}(value, [patterns])", call.func_name)));
     };
     let patterns =
         if let Expr::List(list) = &patterns.expr { &list.elements[..] } else { std::slice::from_ref(patterns) };
@@ -60,7 +60,7 @@ fn prepare_regex_call(call: &mut CallExpr, at: &Location) -> Result<(), Problem>
         call.args.insert(0, *text);
     }
     call.func_name = CACHED_MATCHES.to_owned();
-    let [_, pattern] = &call.args[..] else { return Err(at.error("write text.matches(regex)")) };
+    let [_, pattern] = &call.args[..] else { return Err(at.error("wrong arguments; write text.matches(regex)")) };
     if let Some(pattern) = string_literal(pattern) {
         cached_regex(pattern).map_err(|error| at.error(format!("the regex is not valid: {error}")))?;
     }

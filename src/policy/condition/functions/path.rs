@@ -14,7 +14,7 @@ pub(super) fn pattern_segments(pattern: &str) -> Result<Vec<&str>, &'static str>
         return Err("ends in a slash; end it in `/**` for everything under the folder");
     }
     if pattern.split_once('{').is_some_and(|(_, rest)| rest.contains(',')) {
-        return Err("has braces, which are no wildcard here; write one pattern for each choice");
+        return Err("has braces, which are not a wildcard; write one pattern for each choice");
     }
     segments(pattern)
 }
@@ -26,7 +26,7 @@ fn segments(path: &str) -> Result<Vec<&str>, &'static str> {
     }
     // Some servers take a backslash for a separator, and C stops at a NUL.
     if path.contains(|c: char| c == '\\' || c.is_control()) {
-        return Err("holds a backslash or a control character");
+        return Err("contains a backslash or a control character");
     }
     let mut resolved = Vec::new();
     for segment in path.split('/') {

@@ -7,16 +7,16 @@ use super::path;
 
 pub(super) fn matches(text: &str, pattern: &str) -> Result<bool, String> {
     let pattern = UrlPattern::parse(pattern)
-        .ok_or_else(|| format!("the pattern `{pattern}` is not like https://*.example.com/docs/**"))?;
+        .ok_or_else(|| format!("the pattern `{pattern}` is not a URL pattern such as https://*.example.com/docs/**"))?;
     // Parsers disagree on where the host is when it is written in any of these ways.
     let is_unambiguous = !text.contains(|c: char| c == '\\' || c.is_control() || c.is_whitespace())
         && text.split_once(':').is_some_and(|(_, rest)| rest.starts_with("//") && !rest.starts_with("///"));
-    let url = Url::parse(text).ok().filter(|_| is_unambiguous).ok_or("the URL cannot be parsed beyond doubt")?;
+    let url = Url::parse(text).ok().filter(|_| is_unambiguous).ok_or("the URL is invalid or ambiguous")?;
     let host = url.host_str().ok_or("the URL has no host")?.trim_end_matches('.').to_lowercase();
     let decoded = percent_decode_str(url.path()).decode_utf8_lossy();
     let segments: Vec<_> = decoded.split(['/', '\\']).filter(|segment| !segment.is_empty()).collect();
     if pattern.path.is_some() && segments.iter().any(|segment| matches!(segment.split(';').next(), Some(".." | "."))) {
-        return Err("the URL's path hides a dot segment".to_owned());
+        return Err("the URL's path contains a disguised `.` or `..` segment".to_owned());
     }
     let port_matches = match pattern.port {
         Some("*") => true,

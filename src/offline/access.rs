@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::Workbench;
 use crate::caller::Caller;
+use crate::offline::project::Project;
 use crate::policy::spec::{Confirmation, ToolEffect};
 use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Rules, TargetKind, Visibility};
 
-impl Workbench {
+impl Project {
     /// A row for each allow of each tool, prompt pattern and resource pattern, and one for what nobody
     /// may call. With a `caller`, only what that caller is shown.
     pub(crate) fn access(&self, upstream: &str, policy: &Policy, caller: Option<&Caller>) -> Vec<Value> {

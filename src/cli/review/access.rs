@@ -5,7 +5,7 @@ use std::path::Path;
 use super::caller::CallerFlags;
 use crate::cli::output::{self, FormatFlag};
 use crate::error::Error;
-use crate::offline::Workbench;
+use crate::offline::Project;
 
 /// Print who may call what
 #[derive(clap::Args)]
@@ -21,15 +21,15 @@ pub(crate) struct AccessCommand {
 
 impl AccessCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
-        let workbench = Workbench::open(config)?;
-        let caller = self.caller.are_given().then(|| self.caller.person().into_caller(&workbench.config));
+        let project = Project::open(config)?;
+        let caller = self.caller.are_given().then(|| self.caller.into_spec().into_caller(&project.config));
         let names = match self.upstream {
             Some(name) => vec![name],
-            None => workbench.config.upstreams.keys().cloned().collect(),
+            None => project.config.upstreams.keys().cloned().collect(),
         };
         let mut rows = Vec::new();
         for name in names {
-            rows.extend(workbench.access(&name, workbench.policy(&name)?, caller.as_ref()));
+            rows.extend(project.access(&name, project.policy(&name)?, caller.as_ref()));
         }
         if self.format.json {
             output::json(&rows.into())?;

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::json;
-use crate::offline::Person;
+use crate::offline::CallerSpec;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Caller")]
@@ -34,9 +34,9 @@ impl CallerFlags {
             || !self.claims.is_empty()
     }
 
-    pub(crate) fn person(self) -> Person {
+    pub(crate) fn into_spec(self) -> CallerSpec {
         let Self { subject, issuer, roles, scopes, claims } = self;
-        Person { issuer, subject, roles, scopes, claims: claims.into_iter().collect() }
+        CallerSpec { issuer, subject, roles, scopes, claims: claims.into_iter().collect() }
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS, count};
 use crate::error::Error;
-use crate::offline::Workbench;
+use crate::offline::Project;
 use crate::yaml::Problems;
 
 /// Check the config and the policies, without a network or a secret
@@ -23,9 +23,9 @@ pub(crate) struct CheckCommand {
 impl CheckCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let mut problems = Problems::default();
-        let workbench = Workbench::load(config, &mut problems);
-        if let Some(workbench) = &workbench {
-            workbench.lint(&mut problems);
+        let project = Project::load(config, &mut problems);
+        if let Some(project) = &project {
+            project.lint(&mut problems);
         }
         let found: Vec<_> = problems.sorted().into_iter().map(|problem| problem.to_json()).collect();
         let errors = found.iter().filter(|problem| problem["severity"] == "error").count();
@@ -35,10 +35,10 @@ impl CheckCommand {
             output::json(&json!({ "ok": ok, "errors": errors, "warnings": warnings, "problems": found }))?;
         } else {
             output::problems(&mut anstream::stdout(), &problems)?;
-            if let Some(workbench) = &workbench {
-                note_missing_lock_files(workbench)?;
+            if let Some(project) = &project {
+                note_missing_lock_files(project)?;
             }
-            let files = count(workbench.map_or(0, |workbench| workbench.policies.files), "policy file");
+            let files = count(project.map_or(0, |project| project.policies.files), "policy file");
             let summary =
                 format!(": {}, {} in the config and {files}", count(errors, "error"), count(warnings, "warning"));
             output::line(if ok { SUCCESS } else { FAILURE }, if ok { "ok" } else { "failed" }, &summary)?;
@@ -47,8 +47,8 @@ impl CheckCommand {
     }
 }
 
-fn note_missing_lock_files(workbench: &Workbench) -> std::io::Result<()> {
-    for name in workbench.config.upstreams.keys().filter(|name| !workbench.is_pinned(name)) {
+fn note_missing_lock_files(project: &Project) -> std::io::Result<()> {
+    for name in project.config.upstreams.keys().filter(|name| !project.is_pinned(name)) {
         let note = format!(": `{name}` has no lock file, so its tool names go unchecked; run `toolgate pin {name}`");
         output::line(NOTE, "note", &note)?;
     }

@@ -9,7 +9,8 @@ use crate::cli::output::{self, FAILURE, FormatFlag, SUCCESS};
 use crate::error::Error;
 use crate::json;
 use crate::json::Object;
-use crate::offline::{Answer, Kind, Trial, Workbench};
+use crate::offline::{ConfirmAnswer, OfflineCall, Project};
+use crate::policy::TargetKind;
 
 /// Show how each rule decides one call, and why
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub(crate) struct ExplainCommand {
     spent: Vec<(String, f64)>,
     /// The user's answer, if the call needs a confirmation
     #[arg(long)]
-    confirm: Option<Answer>,
+    confirm: Option<ConfirmAnswer>,
     #[command(flatten)]
     format: FormatFlag,
     #[command(flatten)]
@@ -46,17 +47,17 @@ pub(crate) struct ExplainCommand {
 
 impl ExplainCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
-        let workbench = Workbench::open(config)?;
-        let policy = workbench.policy(&self.upstream)?;
+        let project = Project::open(config)?;
+        let policy = project.policy(&self.upstream)?;
         let kind = if self.prompt {
-            Kind::Prompt
+            TargetKind::Prompt
         } else if self.resource {
-            Kind::Resource
+            TargetKind::Resource
         } else {
-            Kind::Tool
+            TargetKind::Tool
         };
-        let trial = Trial {
-            caller: self.caller.person().into_caller(&workbench.config).into(),
+        let call = OfflineCall {
+            caller: self.caller.into_spec().into_caller(&project.config).into(),
             kind,
             upstream: self.upstream,
             name: self.name,
@@ -65,8 +66,8 @@ impl ExplainCommand {
             spent: self.spent.into_iter().collect(),
             answer: self.confirm,
         };
-        let decision = workbench.decide(policy, &trial);
-        let rules = trial.findings(policy, &decision);
+        let decision = project.decide(policy, &call);
+        let rules = call.findings(policy, &decision);
         if self.format.json {
             return Ok(output::json(&json!({ "decision": decision, "rules": rules }))?);
         }

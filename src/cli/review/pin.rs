@@ -10,7 +10,7 @@ use crate::cli::atomic_write::write_atomically;
 use crate::cli::output::{self, BOLD, FAILURE, FormatFlag, NOTE, PLAIN, SUCCESS, count};
 use crate::config::{Config, Environment};
 use crate::error::Error;
-use crate::offline::{self, Change};
+use crate::offline::{self, ToolChange};
 use crate::yaml::Problems;
 
 /// Record a server's tool definitions as reviewed, or show how they have changed
@@ -38,7 +38,7 @@ impl PinCommand {
         let mut problems = Problems::default();
         let config = Config::load(config, Environment::Optional, &mut problems);
         let config = problems.or_fail(config)?;
-        let person = self.caller.person();
+        let caller = self.caller.into_spec();
         if let Some(name) = self.name.as_ref().filter(|name| !config.upstreams.contains_key(*name)) {
             return Err(offline::unknown_upstream(&config, name).into());
         }
@@ -47,8 +47,8 @@ impl PinCommand {
         for name in config.upstreams.keys().filter(|name| self.name.as_ref().is_none_or(|only| only == *name)) {
             let path = LockFile::path(&config, name);
             let old = LockFile::read(&path)?;
-            let new = offline::read_tools(&config, name, person.clone().into_caller(&config)).await?;
-            let changes = offline::changes(old.as_ref(), &new);
+            let new = offline::read_tools(&config, name, caller.clone().into_caller(&config)).await?;
+            let changes = offline::tool_changes(old.as_ref(), &new);
             let differs = old.is_none() || !changes.is_empty();
             if differs && !self.check {
                 write_atomically(&path, &new.to_text())?;
@@ -72,8 +72,8 @@ impl PinCommand {
     }
 }
 
-fn print(changes: &[Change]) -> std::io::Result<()> {
-    for Change { tool, change, diff } in changes {
+fn print(changes: &[ToolChange]) -> std::io::Result<()> {
+    for ToolChange { tool, change, diff } in changes {
         output::line(if *change == "changed" { NOTE } else { BOLD }, change, &format!(" {tool}"))?;
         for line in diff {
             let style = match line.chars().next() {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::cli::output::{self, BOLD, FormatFlag};
 use crate::error::Error;
-use crate::offline::{Simulation, Workbench};
+use crate::offline::{Project, Simulation};
 
 /// Replay an audit log against the current policies
 #[derive(clap::Args)]
@@ -22,13 +22,13 @@ pub(crate) struct SimulateCommand {
 
 impl SimulateCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
-        let workbench = Workbench::open(config)?;
+        let project = Project::open(config)?;
         let simulation = if self.log.as_os_str() == "-" {
-            workbench.simulate(std::io::stdin().lock())
+            project.simulate(std::io::stdin().lock())
         } else {
             File::open(&self.log)
                 .map_err(|error| error.to_string())
-                .and_then(|log| workbench.simulate(BufReader::new(log)))
+                .and_then(|log| project.simulate(BufReader::new(log)))
         };
         let simulation = simulation.map_err(|cause| format!("{}: {cause}", self.log.display()))?;
         if self.format.json {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
-use crate::offline::{Report, Workbench};
+use crate::offline::{Project, TestReport};
 use crate::yaml::Problems;
 
 /// Run the policy tests, without a network or a secret
@@ -22,12 +22,12 @@ pub(crate) struct TestCommand {
 
 impl TestCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
-        let workbench = Workbench::open(config)?;
+        let project = Project::open(config)?;
         let mut problems = Problems::default();
-        let report = workbench.run_tests(&mut problems);
+        let report = project.run_tests(&mut problems);
         let report = problems.or_fail(Some(report))?;
         if report.tests.is_empty() {
-            let folder = workbench.config.policy_path();
+            let folder = project.config.policy_path();
             return Err(format!("found no tests; they go in NAME.test.yaml at {}", folder.display()).into());
         }
         if let Some(path) = &self.junit {
@@ -43,7 +43,7 @@ impl TestCommand {
     }
 }
 
-fn print(report: &Report) -> std::io::Result<()> {
+fn print(report: &TestReport) -> std::io::Result<()> {
     for test in &report.tests {
         if test.passed {
             output::line(SUCCESS, "ok    ", &test.name)?;

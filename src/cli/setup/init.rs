@@ -9,7 +9,7 @@ use crate::cli::atomic_write::write_atomically;
 use crate::cli::output::{self, FormatFlag, SUCCESS, count};
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
-use crate::offline::{self, Person, Server, Starter};
+use crate::offline::{self, CallerSpec, NewUpstream, Scaffold};
 
 /// Read a server's tools, and write a config, a policy, its tests and a lock file
 ///
@@ -42,8 +42,8 @@ pub(crate) struct InitCommand {
 impl InitCommand {
     pub(crate) async fn run(self, path: &Path) -> Result<(), Error> {
         let Self { name, url, token_env, env, format, command } = self;
-        let starter = Starter::new(path, &name, &Server { url, command, token_env, env })?;
-        let config = &starter.config;
+        let scaffold = Scaffold::new(path, &name, &NewUpstream { url, command, token_env, env })?;
+        let config = &scaffold.config;
         let folder = config.policy_path();
         if folder.is_file() {
             return Err(
@@ -56,8 +56,8 @@ impl InitCommand {
             return Err(format!("{} exists, and is not overwritten", existing.display()).into());
         }
         std::fs::create_dir_all(config.path("."))?;
-        let lock = offline::read_tools(config, &name, Person::default().into_caller(config)).await?;
-        let texts = [starter.policy(&lock), starter.tests(&lock), lock.to_text()];
+        let lock = offline::read_tools(config, &name, CallerSpec::default().into_caller(config)).await?;
+        let texts = [scaffold.policy(&lock), scaffold.tests(&lock), lock.to_text()];
         for (path, text) in paths.iter().zip(&texts) {
             write_atomically(path, text)?;
         }
@@ -66,11 +66,11 @@ impl InitCommand {
         let base =
             config.public_url.clone().or(config.listen_address().ok().map(|address| format!("http://{address}")));
         let url = format!("{}/mcp/{name}", base.unwrap_or_default().trim_end_matches('/'));
-        let key = &starter.key;
+        let key = &scaffold.key;
         let files: Vec<_> =
             [path].into_iter().chain(paths.iter().map(AsRef::as_ref)).map(Path::to_string_lossy).collect();
         if format.json {
-            return Ok(output::json(&json!({ "url": url, "key": key, "role": starter.role, "files": files }))?);
+            return Ok(output::json(&json!({ "url": url, "key": key, "role": scaffold.role, "files": files }))?);
         }
         output::line(SUCCESS, &format!("Found {}.", count(lock.definitions().count(), "tool")), " Wrote:")?;
         for file in &files {

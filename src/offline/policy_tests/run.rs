@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
-use super::report::{Ran, Report, Unexercised};
-use super::{Answer, Kind, Person, Trial, Workbench};
+use super::report::{TestReport, TestResult, UnexercisedRule};
 use crate::gateway::Code;
 use crate::json::Object;
-use crate::policy::{Policy, policy_files};
+use crate::offline::decision::{CallerSpec, ConfirmAnswer, OfflineCall};
+use crate::offline::project::Project;
+use crate::policy::{Policy, TargetKind, policy_files};
 use crate::yaml::{Document, Location, Problem, Problems, Shape, Time, Version};
 
 /// Tests of a toolgate policy.
@@ -21,15 +22,15 @@ pub(crate) struct TestFile {
     #[expect(dead_code, reason = "there is one version so far")]
     version: Version,
     upstream: String,
-    tests: Vec<Case>,
+    tests: Vec<TestCase>,
 }
 
 /// Takes one of `tool`, `prompt` and `resource`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Case {
+struct TestCase {
     name: String,
-    caller: Person,
+    caller: CallerSpec,
     tool: Option<String>,
     prompt: Option<String>,
     /// A URI.
@@ -42,7 +43,7 @@ struct Case {
     /// What each budget has already counted, by its id.
     #[serde(default)]
     spent: BTreeMap<String, f64>,
-    confirm: Option<Answer>,
+    confirm: Option<ConfirmAnswer>,
     /// `allow`, or an error code.
     #[schemars(schema_with = "outcomes")]
     expect: String,
@@ -54,15 +55,15 @@ fn outcomes(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "enum": Vec::from_iter(["allow"].into_iter().chain(Code::ALL.iter().map(|code| code.as_str()))) })
 }
 
-impl Workbench {
+impl Project {
     /// Mistakes in the test files go to `problems`.
-    pub(crate) fn run_tests(&self, problems: &mut Problems) -> Report {
-        let (mut report, mut exercised, shape) = (Report::default(), BTreeSet::new(), Shape::of::<TestFile>());
+    pub(crate) fn run_tests(&self, problems: &mut Problems) -> TestReport {
+        let (mut report, mut exercised, shape) = (TestReport::default(), BTreeSet::new(), Shape::of::<TestFile>());
         for path in problems.ok_or_record(self.test_files()).unwrap_or_default() {
             let Some(document) = problems.ok_or_record(Document::read(&path)) else { continue };
-            let misfits = shape.check(&document);
-            if !misfits.is_empty() {
-                misfits.into_iter().for_each(|(_, problem)| problems.push(problem));
+            let violations = shape.check(&document);
+            if !violations.is_empty() {
+                violations.into_iter().for_each(|(_, problem)| problems.push(problem));
                 continue;
             }
             let file = TestFile::deserialize(&document.value).map_err(|error| document.at("").error(error.to_string()));
@@ -71,16 +72,16 @@ impl Workbench {
             let Some(policy) = problems.ok_or_record(policy) else { continue };
             for (index, case) in tests.into_iter().enumerate() {
                 let at = document.at("/tests").key(index);
-                let Some(trial) = problems.ok_or_record(self.trial(&case, &upstream, policy, &at)) else { continue };
-                let actual = self.decide(policy, &trial);
-                let effective = trial
+                let Some(call) = problems.ok_or_record(self.call(&case, &upstream, policy, &at)) else { continue };
+                let actual = self.decide(policy, &call);
+                let effective = call
                     .findings(policy, &actual)
                     .into_iter()
                     .filter(|found| found["takes_effect"] == true || found["rule"].as_str() == actual.rule.as_deref());
                 exercised.extend(
                     effective.map(|found| [&found["source"], &found["rule"]].map(|it| it.as_str().map(str::to_owned))),
                 );
-                report.tests.push(Ran {
+                report.tests.push(TestResult {
                     passed: actual.outcome == case.expect && (case.rule.is_none() || case.rule == actual.rule),
                     name: case.name,
                     upstream: upstream.clone(),
@@ -94,7 +95,7 @@ impl Workbench {
         for rule in self.policies.by_upstream.values().flat_map(|policy| &policy.rules) {
             let (source, rule) = (rule.source.at().origin(), rule.id.clone());
             if exercised.insert([Some(source.clone()), Some(rule.clone())]) {
-                report.unexercised.push(Unexercised { rule, source });
+                report.unexercised.push(UnexercisedRule { rule, source });
             }
         }
         report
@@ -114,15 +115,15 @@ impl Workbench {
             .map_err(|error| Problem::in_file(Path::new(&root), format!("cannot read it: {error}")))
     }
 
-    fn trial(&self, case: &Case, upstream: &str, policy: &Policy, at: &Location) -> Result<Trial, Problem> {
+    fn call(&self, case: &TestCase, upstream: &str, policy: &Policy, at: &Location) -> Result<OfflineCall, Problem> {
         let (kind, name) = match (&case.tool, &case.prompt, &case.resource) {
-            (Some(name), None, None) => (Kind::Tool, name),
-            (None, Some(name), None) => (Kind::Prompt, name),
-            (None, None, Some(uri)) => (Kind::Resource, uri),
+            (Some(name), None, None) => (TargetKind::Tool, name),
+            (None, Some(name), None) => (TargetKind::Prompt, name),
+            (None, None, Some(uri)) => (TargetKind::Resource, uri),
             _ => return Err(at.key("name").error("a test needs exactly one of `tool`, `prompt` and `resource`")),
         };
         // A misspelled tool is refused as surely as a forbidden one, and its test would pass.
-        if let Some(tools) = self.pinned.get(upstream).filter(|_| kind == Kind::Tool)
+        if let Some(tools) = self.pinned.get(upstream).filter(|_| kind == TargetKind::Tool)
             && !tools.contains_key(name)
             && case.expect != Code::ToolUnavailable.as_str()
         {
@@ -137,7 +138,7 @@ impl Workbench {
                 .key_error(format!("no budget has the id `{id}`"))
                 .suggest(id, budgets()));
         }
-        Ok(Trial {
+        Ok(OfflineCall {
             upstream: upstream.to_owned(),
             caller: case.caller.clone().into_caller(&self.config).into(),
             kind,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::Workbench;
 use crate::catalog::Tool;
+use crate::offline::project::Project;
 use crate::policy::spec::Key;
 use crate::policy::{ArgumentUse, Effect, Expression, Limit, Names, Policy, Rule, TargetPolicy, ToolEntry};
 use crate::schema::ToolSignature;
@@ -14,27 +14,28 @@ use crate::text::Pattern;
 use crate::yaml::{Location, Problems};
 
 /// A tool of a lock file, with the policy that applies to it.
-struct Known<'a> {
+struct PinnedTool<'a> {
     tool: &'a Tool,
     policy: Arc<TargetPolicy>,
 }
 
 /// The tools of each upstream that one file governs, by name. `None` where one of them has no lock file.
-type Scope<'a> = Option<Vec<&'a Tools<'a>>>;
-type Tools<'a> = IndexMap<&'a str, Known<'a>>;
+type GovernedTools<'a> = Option<Vec<&'a PinnedTools<'a>>>;
+type PinnedTools<'a> = IndexMap<&'a str, PinnedTool<'a>>;
 
-impl Workbench {
+impl Project {
     pub(crate) fn lint(&self, problems: &mut Problems) {
-        let known: HashMap<&str, Tools> = (self.pinned.iter())
+        let known: HashMap<&str, PinnedTools> = (self.pinned.iter())
             .filter_map(|(name, tools)| {
                 let policy = self.policies.by_upstream.get(name)?;
-                let tools = tools.iter().map(|(name, tool)| (name.as_str(), Known { tool, policy: policy.tool(name) }));
+                let tools =
+                    tools.iter().map(|(name, tool)| (name.as_str(), PinnedTool { tool, policy: policy.tool(name) }));
                 Some((name.as_str(), tools.collect()))
             })
             .collect();
         let rules = Vec::from_iter(self.scoped(&known, |policy| &policy.rules));
         self.lint_callers(rules.iter().map(|(rule, _)| *rule), problems);
-        let mut lint = Lint { problems };
+        let mut lint = Linter { problems };
         for (rule, scope) in rules {
             let at = rule.source.at();
             let covered = lint.names(&rule.targets.tools, &at.key(rule.effect.key()), &scope);
@@ -60,7 +61,7 @@ impl Workbench {
     }
 
     /// The lock file's tools, or else those that rules name exactly.
-    pub(super) fn tool_names<'a>(&'a self, upstream: &str, policy: &'a Policy) -> BTreeSet<&'a str> {
+    pub(in crate::offline) fn tool_names<'a>(&'a self, upstream: &str, policy: &'a Policy) -> BTreeSet<&'a str> {
         let named =
             policy.rules.iter().flat_map(|rule| &rule.targets.tools.listed).filter(|pattern| pattern.is_exact());
         match self.pinned.get(upstream) {
@@ -72,9 +73,9 @@ impl Workbench {
     /// Each entry once, however many upstreams share it.
     fn scoped<'a, T: 'a>(
         &'a self,
-        known: &'a HashMap<&str, Tools<'a>>,
+        known: &'a HashMap<&str, PinnedTools<'a>>,
         entries: impl Fn(&'a Policy) -> &'a Vec<Arc<T>>,
-    ) -> impl Iterator<Item = (&'a T, Scope<'a>)> {
+    ) -> impl Iterator<Item = (&'a T, GovernedTools<'a>)> {
         let mut governed = IndexMap::<*const T, (&T, Vec<&str>)>::new();
         for (upstream, policy) in &self.policies.by_upstream {
             for entry in entries(policy) {
@@ -85,13 +86,13 @@ impl Workbench {
     }
 }
 
-struct Lint<'p> {
+struct Linter<'p> {
     problems: &'p mut Problems,
 }
 
-impl Lint<'_> {
+impl Linter<'_> {
     /// Gives the tools that `names` cover.
-    fn names<'a>(&mut self, names: &Names, at: &Location, scope: &Scope<'a>) -> Vec<&'a Known<'a>> {
+    fn names<'a>(&mut self, names: &Names, at: &Location, scope: &GovernedTools<'a>) -> Vec<&'a PinnedTool<'a>> {
         let Some(tools) = scope else { return Vec::new() };
         let only_tools = ["resources", "prompts"].iter().all(|key| at.key(key).value().is_none());
         let except = names.except.iter().enumerate().filter(|_| only_tools).map(|found| ("except", found));
@@ -104,7 +105,7 @@ impl Lint<'_> {
         listed.filter(|known| names.contains(&known.tool.name)).collect()
     }
 
-    fn limit(&mut self, limit: &Limit, sum: Option<&Expression>, scope: &Scope) {
+    fn limit(&mut self, limit: &Limit, sum: Option<&Expression>, scope: &GovernedTools) {
         let at = limit.source.at();
         let covered = self.names(&limit.targets.tools, &at, scope);
         let tools = if limit.targets.names_only_tools() { &covered[..] } else { &[] };
@@ -113,12 +114,12 @@ impl Lint<'_> {
         }
     }
 
-    fn no_such_tool(&mut self, problem: crate::yaml::Problem, pattern: &Pattern, tools: &[&Tools]) {
+    fn no_such_tool(&mut self, problem: crate::yaml::Problem, pattern: &Pattern, tools: &[&PinnedTools]) {
         let problem = problem.help("if the server has changed, run `toolgate pin`");
         self.problems.push(problem.suggest(pattern.as_str(), tools.iter().flat_map(|tools| tools.keys().copied())));
     }
 
-    fn expression(&mut self, expression: Option<&Expression>, at: &Location, tools: &[&Known]) {
+    fn expression(&mut self, expression: Option<&Expression>, at: &Location, tools: &[&PinnedTool]) {
         let Some(expression) = expression else { return };
         let names = || tools.iter().map(|known| known.tool.name.as_str());
         for name in expression.tools.iter().filter(|name| !tools.is_empty() && !names().any(|known| known == *name)) {
@@ -132,7 +133,7 @@ impl Lint<'_> {
             }
             let is_tested = expression.uses.contains(&ArgumentUse::Tests(name.to_owned()));
             // A condition on several tools may tell them apart before it reads what only some have.
-            let (having, lacking): (Vec<&Known>, Vec<_>) = tools.iter().partition(|known| known.declares(name));
+            let (having, lacking): (Vec<&PinnedTool>, Vec<_>) = tools.iter().partition(|known| known.declares(name));
             if let Some(known) = lacking.first().filter(|_| having.is_empty() || !is_tested && !expression.reads_tool())
             {
                 self.undeclared(at, name, known);
@@ -158,7 +159,7 @@ impl Lint<'_> {
         self.problems.push(problem.help(format!("use `{function}(args.{name}, [...])`")).warning());
     }
 
-    fn entry(&mut self, entry: &ToolEntry, tools: &[&Tools]) {
+    fn entry(&mut self, entry: &ToolEntry, tools: &[&PinnedTools]) {
         let at = entry.source.at();
         let covered = matching(&entry.pattern, tools);
         let Some(first) = covered.first() else {
@@ -181,7 +182,7 @@ impl Lint<'_> {
         }
     }
 
-    fn undeclared(&mut self, at: &Location, name: &str, known: &Known) {
+    fn undeclared(&mut self, at: &Location, name: &str, known: &PinnedTool) {
         let problem = at.error(format!("the tool `{}` has no argument `{name}`", known.tool.name));
         self.problems.push(problem.suggest(name, known.signature().declared().names()));
     }
@@ -214,7 +215,7 @@ impl Lint<'_> {
     }
 }
 
-impl Known<'_> {
+impl PinnedTool<'_> {
     fn signature(&self) -> ToolSignature<'_> {
         ToolSignature { server: self.tool.schema.as_ref().ok(), policy: &self.policy }
     }
@@ -233,7 +234,7 @@ impl Known<'_> {
     }
 }
 
-fn matching<'a>(pattern: &Pattern, scope: &[&'a Tools<'a>]) -> Vec<&'a Known<'a>> {
+fn matching<'a>(pattern: &Pattern, scope: &[&'a PinnedTools<'a>]) -> Vec<&'a PinnedTool<'a>> {
     match pattern.is_exact() {
         true => scope.iter().filter_map(|tools| tools.get(pattern.as_str())).collect(),
         false => scope.iter().flat_map(|tools| tools.values()).filter(|it| pattern.matches(&it.tool.name)).collect(),

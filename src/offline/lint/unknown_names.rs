@@ -1,12 +1,12 @@
 //! Names that are valid in themselves and still belong to nothing in the config.
 
-use super::Workbench;
 use crate::catalog::pins::LockFile;
+use crate::offline::project::Project;
 use crate::policy::Rule;
 use crate::text::closest;
 use crate::yaml::{Problem, Problems};
 
-impl Workbench {
+impl Project {
     /// Where API keys are the only callers, a name that is nearly one of theirs is a typo.
     pub(super) fn lint_callers<'a>(&self, rules: impl Iterator<Item = &'a Rule>, problems: &mut Problems) {
         let auth = &self.config.auth;

@@ -10,7 +10,7 @@ use crate::json::Object;
 use crate::text::escape_invisible;
 
 #[derive(Serialize)]
-pub(crate) struct Change {
+pub(crate) struct ToolChange {
     pub tool: String,
     /// `new`, `changed` or `gone`.
     pub change: &'static str,
@@ -18,7 +18,7 @@ pub(crate) struct Change {
     pub diff: Vec<String>,
 }
 
-pub(crate) fn changes(old: Option<&LockFile>, new: &LockFile) -> Vec<Change> {
+pub(crate) fn tool_changes(old: Option<&LockFile>, new: &LockFile) -> Vec<ToolChange> {
     let names: BTreeSet<_> =
         old.into_iter().chain([new]).flat_map(LockFile::definitions).map(|(name, _)| name).collect();
     let change = |name: &str| {
@@ -32,7 +32,7 @@ pub(crate) fn changes(old: Option<&LockFile>, new: &LockFile) -> Vec<Change> {
         let [before, after] = [before, after].map(|definition| definition.map(outline).unwrap_or_default());
         let diff = similar::TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string();
         let lines = diff.lines().skip(1).map(|line| if line.starts_with("@@") { " ..." } else { line }.to_owned());
-        Some(Change {
+        Some(ToolChange {
             tool: name.to_owned(),
             change,
             diff: if change == "gone" { Vec::new() } else { lines.collect() },

@@ -15,7 +15,7 @@ use crate::yaml::{Document, Problems};
 
 const NEW_CONFIG: &str = "version: 1\nlisten: 127.0.0.1:8080\naudit: { file: audit.jsonl, claims: true }\n";
 
-pub(crate) struct Server {
+pub(crate) struct NewUpstream {
     pub url: Option<String>,
     pub command: Vec<String>,
     /// The variable that holds its bearer token.
@@ -24,16 +24,16 @@ pub(crate) struct Server {
     pub env: Vec<String>,
 }
 
-pub(crate) struct Starter {
+pub(crate) struct Scaffold {
     pub name: String,
     pub role: String,
     pub key: String,
     pub config: Config,
 }
 
-impl Starter {
+impl Scaffold {
     /// The config at `path`, or a new one, with the server and an API key added. Nothing is written.
-    pub(crate) fn new(path: &Path, name: &str, server: &Server) -> Result<Self, Error> {
+    pub(crate) fn new(path: &Path, name: &str, server: &NewUpstream) -> Result<Self, Error> {
         let old = match path.try_exists()? {
             true => Document::read(path)?,
             false => Document::parse(path, NEW_CONFIG.to_owned())?,
@@ -149,7 +149,7 @@ impl Starter {
     }
 }
 
-impl Server {
+impl NewUpstream {
     /// The upstream's entry, and one for each secret that it uses.
     fn entries(&self, name: &str) -> (String, Vec<String>) {
         let mut secrets = Vec::new();

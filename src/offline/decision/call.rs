@@ -10,7 +10,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Workbench;
 use crate::caller::Caller;
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
@@ -23,15 +22,15 @@ use crate::json::Object;
 use crate::limits::{Cause, CountRate, Monitored};
 use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
-pub(crate) use crate::policy::TargetKind as Kind;
-use crate::policy::{Authorized, Effect, Evaluation, Facts, Holder, Policy, RateLimit, Rule};
+use crate::offline::project::Project;
+use crate::policy::{Authorized, Effect, Evaluation, Facts, Holder, Policy, RateLimit, Rule, TargetKind};
 use crate::redact::Redactor;
 use crate::schema::{CONFIRM, ToolSignature};
 
 /// A caller as a test or a command line describes it.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
-pub(crate) struct Person {
+pub(crate) struct CallerSpec {
     /// As policies name it. Default: the config's first issuer of tokens, else api-key.
     pub issuer: Option<String>,
     /// Default: someone.
@@ -44,25 +43,25 @@ pub(crate) struct Person {
 /// What the person says when the call needs a confirmation.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Answer {
+pub(crate) enum ConfirmAnswer {
     Accept,
     Decline,
 }
 
-pub(crate) struct Trial {
+pub(crate) struct OfflineCall {
     pub upstream: String,
     pub caller: Arc<Caller>,
-    pub kind: Kind,
+    pub kind: TargetKind,
     pub name: String,
     pub arguments: Object,
     pub now: DateTime<FixedOffset>,
     /// What each budget has already counted.
     pub spent: BTreeMap<String, f64>,
-    pub answer: Option<Answer>,
+    pub answer: Option<ConfirmAnswer>,
 }
 
 #[derive(Default, Serialize)]
-pub(crate) struct Decision {
+pub(crate) struct OfflineDecision {
     /// `allow`, or an error code.
     pub outcome: &'static str,
     pub rule: Option<String>,
@@ -73,7 +72,7 @@ pub(crate) struct Decision {
     pub arguments: Option<Object>,
 }
 
-impl Person {
+impl CallerSpec {
     pub(crate) fn into_caller(self, config: &Config) -> Caller {
         let jwt = config.auth.jwt.iter().map(|jwt| jwt.name.as_ref().unwrap_or(&jwt.issuer));
         let first = jwt.chain(config.auth.introspection.iter().map(|it| it.name.as_ref().unwrap_or(&it.issuer))).next();
@@ -83,7 +82,7 @@ impl Person {
     }
 }
 
-impl std::fmt::Display for Decision {
+impl std::fmt::Display for OfflineDecision {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match &self.rule {
             Some(rule) => write!(f, "{} by `{rule}`", self.outcome),
@@ -96,14 +95,14 @@ impl std::fmt::Display for Decision {
     }
 }
 
-impl Trial {
-    pub(super) fn facts<'a>(&'a self, arguments: Option<&'a Object>) -> Facts<'a> {
-        let arguments = arguments.filter(|_| self.kind != Kind::Resource);
+impl OfflineCall {
+    pub(crate) fn facts<'a>(&'a self, arguments: Option<&'a Object>) -> Facts<'a> {
+        let arguments = arguments.filter(|_| self.kind != TargetKind::Resource);
         Facts { caller: &self.caller, name: &self.name, arguments, now: self.now }
     }
 
     /// How each rule that covers the request comes out, and whether it takes effect.
-    pub(crate) fn findings(&self, policy: &Policy, decision: &Decision) -> Vec<Value> {
+    pub(crate) fn findings(&self, policy: &Policy, decision: &OfflineDecision) -> Vec<Value> {
         let facts = self.facts(Some(decision.arguments.as_ref().unwrap_or(&self.arguments)));
         let describe = |rule: &Rule| {
             let finding = rule.judge(facts);
@@ -116,57 +115,69 @@ impl Trial {
     }
 }
 
-impl Workbench {
+impl Project {
     /// No idempotency key is needed, and no rate limit has been reached.
-    pub(crate) fn decide(&self, policy: &Policy, trial: &Trial) -> Decision {
+    pub(crate) fn decide(&self, policy: &Policy, call: &OfflineCall) -> OfflineDecision {
         let mut findings = Findings::default();
-        let decided = self.decide_call(policy, trial, &mut findings).now_or_never().expect("nothing offline waits");
-        let arguments = findings.valid_arguments.filter(|_| trial.kind == Kind::Tool).map(|it| it.members().clone());
-        let decision = Decision { monitored: findings.monitored, arguments, ..Decision::default() };
+        let decided = self.decide_call(policy, call, &mut findings).now_or_never().expect("nothing offline waits");
+        let arguments =
+            findings.valid_arguments.filter(|_| call.kind == TargetKind::Tool).map(|it| it.members().clone());
+        let decision = OfflineDecision { monitored: findings.monitored, arguments, ..OfflineDecision::default() };
         match decided {
-            Ok(()) => Decision { outcome: "allow", rule: findings.rule, ..decision },
+            Ok(()) => OfflineDecision { outcome: "allow", rule: findings.rule, ..decision },
             Err(RequestError::Refused(refusal)) => {
                 let outcome = refusal.code.as_str();
-                Decision { outcome, rule: refusal.rule, message: Some(refusal.message), hint: refusal.hint, ..decision }
+                OfflineDecision {
+                    outcome,
+                    rule: refusal.rule,
+                    message: Some(refusal.message),
+                    hint: refusal.hint,
+                    ..decision
+                }
             }
-            Err(error) => Decision { outcome: error.outcome(), ..decision },
+            Err(error) => OfflineDecision { outcome: error.outcome(), ..decision },
         }
     }
 
-    async fn decide_call(&self, policy: &Policy, trial: &Trial, findings: &mut Findings) -> Result<(), RequestError> {
-        let tools = self.pinned.get(&trial.upstream);
+    async fn decide_call(
+        &self,
+        policy: &Policy,
+        call: &OfflineCall,
+        findings: &mut Findings,
+    ) -> Result<(), RequestError> {
+        let tools = self.pinned.get(&call.upstream);
         let environment =
-            OfflineEnvironment { upstream: UpstreamName::new(&trial.upstream), policy, tools, caller: &trial.caller };
-        let mut operation = trial.operation(policy, tools.and_then(|tools| tools.get(&trial.name)).map(|tool| &**tool));
-        let decision = decide(&environment, &mut operation, trial.now, findings).await?;
+            OfflineEnvironment { upstream: UpstreamName::new(&call.upstream), policy, tools, caller: &call.caller };
+        let mut operation = call.operation(policy, tools.and_then(|tools| tools.get(&call.name)).map(|tool| &**tool));
+        let decision = decide(&environment, &mut operation, call.now, findings).await?;
         decision.encode_arguments()?;
-        let answer = match trial.answer {
+        let answer = match call.answer {
             None => PersonsAnswer::NotAsked,
-            Some(Answer::Accept) => PersonsAnswer::Accepted,
-            Some(Answer::Decline) => PersonsAnswer::Declined,
+            Some(ConfirmAnswer::Accept) => PersonsAnswer::Accepted,
+            Some(ConfirmAnswer::Decline) => PersonsAnswer::Declined,
         };
         let _ = Confirmed::check(&decision.permitted, &decision.arguments, answer).map_err(messages::unconfirmed)?;
-        let spent = |id: &str| trial.spent.get(id).copied().unwrap_or_default();
+        let spent = |id: &str| call.spent.get(id).copied().unwrap_or_default();
         Ok(decision.charges.would_fit(spent, &mut findings.monitored)?)
     }
 }
 
-impl Trial {
+impl OfflineCall {
     /// The request as a client would send it, with the flag and the idempotency key filled in.
     fn operation(&self, policy: &Policy, tool: Option<&Tool>) -> Operation {
         let mut params = Params::default();
         let mut arguments = self.arguments.clone();
         let method = match self.kind {
-            Kind::Tool => Method::CallTool,
-            Kind::Prompt => Method::GetPrompt,
-            Kind::Resource => Method::ReadResource,
+            TargetKind::Tool => Method::CallTool,
+            TargetKind::Prompt => Method::GetPrompt,
+            TargetKind::Resource => Method::ReadResource,
         };
-        if self.kind == Kind::Tool {
+        if self.kind == TargetKind::Tool {
             let policy = policy.tool(&self.name);
-            if self.answer == Some(Answer::Accept) && policy.rules.have_flag() {
+            if self.answer == Some(ConfirmAnswer::Accept) && policy.rules.have_flag() {
                 arguments.entry(CONFIRM).or_insert(true.into());
             }
-            // A server that declares the key's argument may require it, and a trial need not give one.
+            // A server that declares the key's argument may require it, and a call need not give one.
             let signature = ToolSignature { server: tool.and_then(|tool| tool.schema.as_ref().ok()), policy: &policy };
             if let Some(key) = policy.settings.key_argument().filter(|key| signature.declared().requires(key)) {
                 arguments.entry(key).or_insert("any-key".into());
@@ -208,7 +219,7 @@ impl Environment for OfflineEnvironment<'_> {
 
     async fn find_definition(&self, target: &Authorized) -> Result<Option<Arc<Tool>>, RequestError> {
         let target = target.target();
-        let Some(tools) = self.tools.filter(|_| target.kind == Kind::Tool) else { return Ok(None) };
+        let Some(tools) = self.tools.filter(|_| target.kind == TargetKind::Tool) else { return Ok(None) };
         Ok(Some(tools.get(&*target.name).ok_or_else(messages::unpinned_tool)?.clone()))
     }
 

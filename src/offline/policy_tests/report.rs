@@ -2,40 +2,40 @@
 
 use serde::Serialize;
 
-use super::trial::Decision;
+use crate::offline::decision::OfflineDecision;
 use crate::text::escape_invisible;
 
 #[derive(Default, Serialize)]
-pub(crate) struct Report {
-    pub tests: Vec<Ran>,
+pub(crate) struct TestReport {
+    pub tests: Vec<TestResult>,
     /// The rules that took effect in no test.
-    pub unexercised: Vec<Unexercised>,
+    pub unexercised: Vec<UnexercisedRule>,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Ran {
+pub(crate) struct TestResult {
     pub name: String,
     pub upstream: String,
     pub source: String,
     pub passed: bool,
     pub expected: String,
     pub expected_rule: Option<String>,
-    pub actual: Decision,
+    pub actual: OfflineDecision,
 }
 
 #[derive(Serialize)]
-pub(crate) struct Unexercised {
+pub(crate) struct UnexercisedRule {
     pub rule: String,
     pub source: String,
 }
 
-impl Ran {
+impl TestResult {
     pub(crate) fn expectation(&self) -> String {
         self.expected.clone() + &self.expected_rule.as_ref().map(|rule| format!(" by `{rule}`")).unwrap_or_default()
     }
 }
 
-impl Report {
+impl TestReport {
     pub(crate) fn failures(&self) -> usize {
         self.tests.iter().filter(|test| !test.passed).count()
     }

@@ -6,9 +6,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::gaps::{Gaps, by_rules, find_masked};
-use super::{Answer, Kind, Person, Trial, Workbench};
 use crate::json::Object;
-use crate::policy::{KeySource, Policy};
+use crate::offline::decision::{CallerSpec, ConfirmAnswer, OfflineCall};
+use crate::offline::project::Project;
+use crate::policy::{KeySource, Policy, TargetKind};
 
 /// The outcomes that a policy decides. Rate limits and budgets depend on timing and are not replayed.
 const REFUSALS: [&str; 4] = ["FORBIDDEN", "VALIDATION_ERROR", "CONFIRMATION_REQUIRED", "TOOL_UNAVAILABLE"];
@@ -68,7 +69,7 @@ struct Line {
     claims: Option<Object>,
 }
 
-impl Workbench {
+impl Project {
     pub(crate) fn simulate(&self, log: impl BufRead) -> Result<Simulation, String> {
         let (mut simulation, mut groups) = (Simulation::default(), IndexMap::<Group, usize>::new());
         for (index, text) in log.lines().enumerate() {
@@ -93,35 +94,35 @@ impl Workbench {
         let refused = REFUSALS.into_iter().find(|code| *code == line.outcome);
         let was = refused.or(PASSED.contains(&line.outcome.as_str()).then_some("allow")).filter(|_| !line.late)?;
         let kind = match line.method.as_deref()? {
-            "tools/call" => Kind::Tool,
-            "prompts/get" => Kind::Prompt,
-            "resources/read" | "resources/subscribe" => Kind::Resource,
+            "tools/call" => TargetKind::Tool,
+            "prompts/get" => TargetKind::Prompt,
+            "resources/read" | "resources/subscribe" => TargetKind::Resource,
             _ => return None,
         };
         let mut gaps = Gaps { arguments: line.arguments.is_none(), claims: line.claims.is_none(), masked: Vec::new() };
         line.arguments.iter().chain(&line.claims).for_each(|object| find_masked(object, &mut gaps.masked));
         let (name, subject) = (line.name?, line.subject?);
-        let person = Person {
+        let caller = CallerSpec {
             issuer: line.issuer,
             subject: Some(subject.clone()),
             roles: line.roles.unwrap_or_default(),
             scopes: line.scopes.unwrap_or_default(),
             claims: line.claims.unwrap_or_default(),
         };
-        let trial = Trial {
+        let call = OfflineCall {
             upstream: line.upstream.clone(),
-            caller: person.into_caller(&self.config).into(),
+            caller: caller.into_caller(&self.config).into(),
             kind,
             name: name.clone(),
             arguments: line.arguments.unwrap_or_default(),
             now: chrono::DateTime::parse_from_rfc3339(&line.time).ok()?,
             spent: Default::default(),
             answer: (line.confirmed || was == "allow" && line.outcome != "ok" && line.outcome != "tool_error")
-                .then_some(Answer::Accept),
+                .then_some(ConfirmAnswer::Accept),
         };
         let (change, now) = match self
             .policy(&line.upstream)
-            .map_or(Ok((false, "no such upstream".to_owned())), |policy| self.judge(policy, &trial, &gaps, was))
+            .map_or(Ok((false, "no such upstream".to_owned())), |policy| self.judge(policy, &call, &gaps, was))
         {
             Err(lack) => ("cannot tell", lack),
             Ok((true, now)) if was != "allow" => ("newly allowed", now),
@@ -132,10 +133,10 @@ impl Workbench {
     }
 
     /// Whether the request is allowed now and why, or what would be needed to tell.
-    fn judge(&self, policy: &Policy, trial: &Trial, gaps: &Gaps, was: &str) -> Result<(bool, String), String> {
-        let by_rules = by_rules(policy, trial, gaps)?;
-        let tool = policy.tool(&trial.name);
-        if trial.kind != Kind::Tool {
+    fn judge(&self, policy: &Policy, call: &OfflineCall, gaps: &Gaps, was: &str) -> Result<(bool, String), String> {
+        let by_rules = by_rules(policy, call, gaps)?;
+        let tool = policy.tool(&call.name);
+        if call.kind != TargetKind::Tool {
             return Ok(by_rules);
         } else if gaps.arguments || gaps.claims && !tool.settings.inject.is_empty() {
             let checks_arguments =
@@ -148,9 +149,9 @@ impl Workbench {
                 by_rules => Ok(by_rules),
             };
         }
-        let decision = self.decide(policy, trial);
+        let decision = self.decide(policy, call);
         let lacks_key = tool.settings.key.as_ref().is_some_and(|key| {
-            matches!(&key.source, KeySource::Argument { name, required: true } if !trial.arguments.contains_key(name))
+            matches!(&key.source, KeySource::Argument { name, required: true } if !call.arguments.contains_key(name))
         });
         match decision.outcome {
             _ if !by_rules.0 && (gaps.claims || !gaps.masked.is_empty()) => Ok(by_rules),
@@ -158,7 +159,7 @@ impl Workbench {
             "FORBIDDEN" if gaps.claims => Err("the log lacks the claims that a limit needs".into()),
             "allow" if lacks_key && was == "VALIDATION_ERROR" => Ok((false, String::new())),
             "allow" if lacks_key => Err("the log does not say whether `_meta` held an idempotency key".into()),
-            "allow" if was == "VALIDATION_ERROR" && !self.is_pinned(&trial.upstream) => {
+            "allow" if was == "VALIDATION_ERROR" && !self.is_pinned(&call.upstream) => {
                 Err("there is no lock file".into())
             }
             "allow" if was == "TOOL_UNAVAILABLE" => Err("it depends on the server's tool list".into()),

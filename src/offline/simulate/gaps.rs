@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Trial;
 use crate::json::Object;
+use crate::offline::decision::OfflineCall;
 use crate::policy::{Effect, Evaluation, Policy, Rule};
 use crate::telemetry::MASKED;
 
@@ -15,19 +15,18 @@ pub(super) struct Gaps {
 }
 
 /// The rules in three-valued logic: one that needs what the log lacks matters only if it could tip the result.
-pub(super) fn by_rules(policy: &Policy, trial: &Trial, gaps: &Gaps) -> Result<(bool, String), String> {
-    let rules = policy.rules_for(trial.kind, &trial.name);
+pub(super) fn by_rules(policy: &Policy, call: &OfflineCall, gaps: &Gaps) -> Result<(bool, String), String> {
+    let rules = policy.rules_for(call.kind, &call.name);
     let (mut certain, mut open) = (Vec::new(), Vec::new());
     for rule in rules.iter().filter(|rule| !rule.monitor) {
-        let finding = rule.judge(trial.facts(Some(&trial.arguments)));
+        let finding = rule.judge(call.facts(Some(&call.arguments)));
         match gaps.lack(rule, &finding) {
             Some(lack) => open.push((rule.effect, format!("`{}` needs {lack}", rule.id))),
             None if rule.takes_effect(&finding) => certain.push((rule.effect, &rule.id)),
             None => {}
         }
     }
-    let is_confirmed =
-        trial.answer.is_some() || trial.arguments.get(crate::schema::CONFIRM) == Some(&Value::Bool(true));
+    let is_confirmed = call.answer.is_some() || call.arguments.get(crate::schema::CONFIRM) == Some(&Value::Bool(true));
     let allow = certain.iter().find(|(effect, _)| *effect == Effect::Allow);
     let stops = |effect: Effect| effect != Effect::Allow && !(is_confirmed && matches!(effect, Effect::Confirm(_)));
     if let Some((_, id)) = certain.iter().find(|(effect, _)| matches!(effect, Effect::Deny | Effect::Require)) {

@@ -1,0 +1,7 @@
+//! Reads a server's tools and compares them with its lock file.
+
+mod diff;
+mod read_tools;
+
+pub(crate) use self::diff::{ToolChange, tool_changes};
+pub(crate) use self::read_tools::read_tools;

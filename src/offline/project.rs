@@ -1,0 +1,58 @@
+//! A config with its policies and lock files.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::catalog::Tool;
+use crate::catalog::pins::LockFile;
+use crate::config::{Config, Environment};
+use crate::policy::{Policies, Policy};
+use crate::text::{closest, quoted};
+use crate::yaml::Problems;
+
+/// A config with its policies and lock files. Loading it needs no network and no secret.
+pub(crate) struct Project {
+    pub config: Config,
+    pub policies: Policies,
+    /// The reviewed tools of each upstream that has a lock file.
+    pub(super) pinned: HashMap<String, IndexMap<String, Arc<Tool>>>,
+}
+
+impl Project {
+    /// Gives a project also where policies have mistakes, so that the rest can be checked.
+    pub(crate) fn load(path: &Path, problems: &mut Problems) -> Option<Self> {
+        let config = Config::load(path, Environment::Optional, problems)?;
+        let policies = Policies::load(&config, problems);
+        let pinned = config.upstreams.keys().filter_map(|name| {
+            let lock = problems.ok_or_record(LockFile::read(&LockFile::path(&config, name)))??;
+            let tools =
+                lock.definitions().filter_map(|(name, it)| Some((name.to_owned(), Arc::new(Tool::new(it.clone())?))));
+            Some((name.clone(), tools.collect()))
+        });
+        Some(Self { pinned: pinned.collect(), config, policies })
+    }
+
+    /// A project whose files have no mistakes.
+    pub(crate) fn open(path: &Path) -> Result<Self, Problems> {
+        let mut problems = Problems::default();
+        let project = Self::load(path, &mut problems);
+        problems.or_fail(project)
+    }
+
+    pub(crate) fn policy(&self, upstream: &str) -> Result<&Arc<Policy>, String> {
+        self.policies.by_upstream.get(upstream).ok_or_else(|| unknown_upstream(&self.config, upstream))
+    }
+
+    pub(crate) fn is_pinned(&self, upstream: &str) -> bool {
+        self.pinned.contains_key(upstream)
+    }
+}
+
+pub(crate) fn unknown_upstream(config: &Config, name: &str) -> String {
+    let meant = closest(name, config.upstreams.keys().map(String::as_str));
+    let help = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+    format!("the config has no upstream {}{help}", quoted(name))
+}

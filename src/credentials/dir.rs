@@ -90,7 +90,7 @@ impl SecretDir {
 }
 
 /// A leading dot is refused because it would reach `..`, and the `..data` link of a Kubernetes volume.
-fn is_plain_file_name(name: &str) -> bool {
+pub(crate) fn is_plain_file_name(name: &str) -> bool {
     name.len() <= MAX_NAME_BYTES
         && !name.starts_with('.')
         && !name.contains(|character: char| matches!(character, '/' | '\\') || character.is_control())

@@ -9,6 +9,7 @@ pub(crate) mod provider;
 mod secrets;
 mod source;
 
+pub(crate) use self::dir::is_plain_file_name;
 pub(crate) use self::error::MissingSecret;
 pub(crate) use self::live::LiveSecrets;
 pub(crate) use self::secrets::Secrets;

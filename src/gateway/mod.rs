@@ -12,7 +12,7 @@ mod request;
 mod send;
 mod state;
 
-pub(crate) use self::call::{Environment, decide};
+pub(crate) use self::call::{Environment, authorize_and_count, decide};
 pub(crate) use self::dispatch::dispatch;
 pub(crate) use self::filter::Filtered;
 pub(crate) use self::methods::{

@@ -1,77 +1,174 @@
-//! Who may call what.
+//! The table of who may call what. It may list a call that a condition goes on to refuse, but omits none that succeeds.
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::decision::one_line;
+use super::project::Project;
 use crate::caller::Caller;
-use crate::offline::project::Project;
 use crate::policy::spec::{Confirmation, ToolEffect};
-use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, Rules, TargetKind, Visibility};
+use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, TargetKind, Visibility};
+use crate::text::Pattern;
 
-impl Project {
-    /// A row for each allow of each tool, prompt pattern and resource pattern, and one for what nobody
-    /// may call. With a `caller`, only what that caller is shown.
-    pub(crate) fn access(&self, upstream: &str, policy: &Policy, caller: Option<&Caller>) -> Vec<Value> {
-        let mut tools = self.tool_names(upstream, policy);
-        if !self.is_pinned(upstream) {
-            tools.extend(named(policy, "tools"));
-        }
-        let subjects = (tools.into_iter().map(|name| ("tool", name, TargetKind::Tool)))
-            .chain(named(policy, "prompts").into_iter().map(|name| ("prompt", name, TargetKind::Prompt)))
-            .chain(named(policy, "resources").into_iter().map(|uri| ("resource", uri, TargetKind::Resource)));
-        let mut rows = Vec::new();
-        for (kind, name, subject) in subjects {
-            let rules = policy.rules_for(subject, name);
-            if caller.is_some_and(|caller| matches!(rules.visibility(Facts::new(caller, name)), Visibility::Hidden(_)))
-            {
+/// A tool, a prompt or a resource, or a pattern for several, with the enforced rules that concern it.
+struct Entry<'a> {
+    kind: TargetKind,
+    name: &'a str,
+    /// `None` for a single target.
+    pattern: Option<Pattern>,
+    rules: Vec<&'a Rule>,
+}
+
+/// A row for each allow of each entry, and one for an entry that nobody may call. With a `caller`, only the rows that
+/// concern that caller.
+pub(crate) fn access_rows(project: &Project, upstream: &str, policy: &Policy, caller: Option<&Caller>) -> Vec<Value> {
+    let mut rows = Vec::new();
+    for mut entry in entries(project, upstream, policy) {
+        if let Some(caller) = caller {
+            entry.rules.retain(|rule| may_concern(rule, Facts::new(caller, entry.name)));
+            if entry.is_hidden_from(caller, policy) {
                 continue;
             }
-            let effect = match policy.tool(name).settings.effect {
-                _ if kind != "tool" => kind,
-                Some(ToolEffect::Read) => "read",
-                Some(ToolEffect::Write) => "write",
-                None => "unset",
-            };
-            let concerns = |rule: &&Rule| {
-                !rule.monitor && caller.is_none_or(|caller| !matches!(rule.judge(Facts::new(caller, name)), Evaluation::OtherCallers(key) if key != "scopes"))
-            };
-            let row = |allow: Option<&Rule>| {
-                json!({
-                    "upstream": upstream, "kind": kind, "name": name, "effect": effect, "rule": allow.map(|rule| &rule.id),
-                    "who": allow.map_or("nobody".to_owned(), |rule| rule.audience.to_string()),
-                    "conditions": allow.map(|allow| conditions(allow, &rules, concerns)).unwrap_or_default(),
-                })
-            };
-            let before = rows.len();
-            let allows = rules.iter().map(|rule| &**rule).filter(concerns).filter(|rule| rule.effect == Effect::Allow);
-            rows.extend(allows.filter(|allow| !rules.iter().any(|deny| deny.always_beats(allow))).map(Some).map(row));
-            if rows.len() == before {
-                rows.push(row(None));
-            }
         }
-        rows
-    }
-}
-
-/// What the allows list under `key`, as it is written.
-fn named<'a>(policy: &'a Policy, key: &str) -> std::collections::BTreeSet<&'a str> {
-    let lists = policy.rules.iter().filter_map(|rule| rule.source.at().key("allow").key(key).value()?.as_array());
-    lists.flatten().filter_map(Value::as_str).collect()
-}
-
-fn conditions(allow: &Rule, rules: &Rules, concerns: impl Fn(&&Rule) -> bool) -> Vec<String> {
-    let others = rules.iter().map(|rule| &**rule).filter(concerns).filter(|rule| rule.effect != Effect::Allow);
-    let clause = |rule: &Rule| {
-        let when = rule.when.as_ref().map(|when| when.source.split_whitespace().collect::<Vec<_>>().join(" "));
-        let whom = (rule.effect != Effect::Allow && !rule.audience.includes(&allow.audience))
-            .then(|| rule.audience.to_string());
-        let lead = match rule.effect {
-            Effect::Allow | Effect::Require => "only",
-            Effect::Deny => "not",
-            Effect::Confirm(Confirmation::Flag) => "with the confirm flag",
-            Effect::Confirm(Confirmation::User) => "with a person's yes",
+        let effect = match (entry.kind, policy.for_target(entry.kind, entry.name).settings.effect) {
+            (TargetKind::Prompt | TargetKind::Resource, _) => entry.kind.as_str(),
+            (TargetKind::Tool, Some(ToolEffect::Read)) => "read",
+            (TargetKind::Tool, Some(ToolEffect::Write)) => "write",
+            (TargetKind::Tool, None) => "unset",
         };
-        let (when, whom) = (when.map(|when| format!(" if {when}")), whom.map(|whom| format!(" for {whom}")));
-        format!("{lead}{}{}", when.unwrap_or_default(), whom.unwrap_or_default())
-    };
-    allow.when.iter().map(|_| allow).chain(others).map(clause).collect()
+        let row = |allow: Option<&Rule>| {
+            json!({
+                "upstream": upstream, "kind": entry.kind.as_str(), "name": entry.name, "effect": effect,
+                "rule": allow.map(|rule| &rule.id),
+                "who": allow.map_or("nobody".to_owned(), |rule| rule.audience.to_string()),
+                "conditions": allow.map(|allow| entry.conditions(allow)).unwrap_or_default(),
+            })
+        };
+        let granting: Vec<_> = entry.allows().filter(|allow| !entry.is_always_denied(allow)).collect();
+        if granting.is_empty() {
+            rows.push(row(None));
+        }
+        rows.extend(granting.into_iter().map(|allow| row(Some(allow))));
+    }
+    rows
+}
+
+/// The lock file's tools, and otherwise whatever the allows list.
+fn entries<'a>(project: &'a Project, upstream: &str, policy: &'a Policy) -> Vec<Entry<'a>> {
+    let mut entries = Vec::new();
+    for kind in TargetKind::ALL {
+        let is_pinned = kind == TargetKind::Tool && project.is_pinned(upstream);
+        let mut names = if kind == TargetKind::Tool { project.tool_names(upstream, policy) } else { BTreeSet::new() };
+        if !is_pinned {
+            let allows = policy.rules.iter().filter(|rule| rule.effect == Effect::Allow);
+            names.extend(allows.flat_map(|rule| &rule.targets.of_kind(kind).listed).map(Pattern::as_str));
+        }
+        for name in names {
+            let pattern = Some(Pattern::new(name)).filter(|pattern| !is_pinned && !pattern.is_exact());
+            let covering = policy.rules_for(kind, name);
+            let concerns = |rule: &&Rule| match &pattern {
+                Some(pattern) => concerns_pattern(rule, kind, pattern),
+                None => covering.iter().any(|covering| covering.id == rule.id),
+            };
+            let enforced = policy.rules.iter().map(|rule| &**rule).filter(|rule| !rule.monitor);
+            let rules = enforced.filter(concerns).collect();
+            entries.push(Entry { kind, name, pattern, rules });
+        }
+    }
+    entries
+}
+
+/// An allow concerns a pattern if it lists that one or a wider one. Any other rule needs only to overlap with it.
+fn concerns_pattern(rule: &Rule, kind: TargetKind, pattern: &Pattern) -> bool {
+    let names = rule.targets.of_kind(kind);
+    // Only a `*` matches the `*` in a pattern's text, so a pattern that matches the text is at least as wide.
+    if rule.effect == Effect::Allow {
+        return names.contains(pattern.as_str());
+    }
+    names.listed.iter().any(|listed| listed.overlaps(pattern))
+        && !names.except.iter().any(|except| except.matches(pattern.as_str()))
+}
+
+/// A caller who lacks only scopes can still get them.
+fn may_concern(rule: &Rule, facts: Facts) -> bool {
+    !matches!(rule.judge(facts), Evaluation::OtherCallers(key) if key != "scopes")
+}
+
+impl<'a> Entry<'a> {
+    fn allows(&self) -> impl Iterator<Item = &'a Rule> {
+        self.rules.iter().copied().filter(|rule| rule.effect == Effect::Allow)
+    }
+
+    fn is_wholly_covered_by(&self, rule: &Rule) -> bool {
+        self.pattern.as_ref().is_none_or(|pattern| rule.targets.of_kind(self.kind).contains_all(pattern))
+    }
+
+    fn is_always_denied(&self, allow: &Rule) -> bool {
+        self.rules.iter().any(|deny| deny.always_beats(allow) && self.is_wholly_covered_by(deny))
+    }
+
+    /// Whether no call by this caller could be allowed.
+    fn is_hidden_from(&self, caller: &Caller, policy: &Policy) -> bool {
+        let facts = Facts::new(caller, self.name);
+        if self.pattern.is_none() {
+            return matches!(policy.rules_for(self.kind, self.name).visibility(facts), Visibility::Hidden(_));
+        }
+        // A pattern's text is not a name, so a condition on `tool` cannot be evaluated with it.
+        let may_grant = |allow: &Rule| match allow.judge(facts) {
+            Evaluation::Holds => true,
+            Evaluation::OtherCallers(_) => allow.step_up,
+            Evaluation::Fails | Evaluation::Error(_) => !allow.depends_only_on_caller(),
+        };
+        let refuses_all = |rule: &&Rule| {
+            rule.is_restriction()
+                && rule.depends_only_on_caller()
+                && self.is_wholly_covered_by(rule)
+                && rule.applies(facts)
+        };
+        !self.allows().any(may_grant) || self.rules.iter().any(refuses_all)
+    }
+
+    /// A clause for each thing that narrows what `allow` grants.
+    fn conditions(&self, allow: &Rule) -> Vec<String> {
+        let mut clauses = Vec::from_iter(allow.when.as_ref().map(|when| format!("only if {}", one_line(when))));
+        if let Some(pattern) = &self.pattern {
+            let exceptions = allow.targets.of_kind(self.kind).except.iter().filter(|except| except.overlaps(pattern));
+            clauses.extend(exceptions.map(|except| format!("not on {except}")));
+        }
+        for rule in &self.rules {
+            let mut clause = match rule.effect {
+                Effect::Allow => continue,
+                Effect::Require => "only",
+                Effect::Deny => "not",
+                // Only a tool has a place for the flag.
+                Effect::Confirm(Confirmation::Flag) if self.kind == TargetKind::Tool => "with the confirm flag",
+                Effect::Confirm(_) => "with a person's yes",
+            }
+            .to_owned();
+            if let Some(when) = &rule.when {
+                clause += &format!(" if {}", one_line(when));
+            }
+            if !rule.audience.includes(&allow.audience) {
+                clause += &format!(" for {}", rule.audience);
+            }
+            if !self.is_wholly_covered_by(rule) {
+                clause += &self.describe_part(rule);
+            }
+            clauses.push(clause);
+        }
+        clauses
+    }
+
+    /// The part of this entry's pattern that `rule` covers.
+    fn describe_part(&self, rule: &Rule) -> String {
+        let overlapping = |patterns: &[Pattern]| {
+            let found = patterns.iter().filter(|other| self.pattern.as_ref().is_some_and(|own| own.overlaps(other)));
+            found.map(Pattern::as_str).collect::<Vec<_>>().join(", ")
+        };
+        let names = rule.targets.of_kind(self.kind);
+        let listed = overlapping(&names.listed);
+        let except = overlapping(&names.except);
+        if except.is_empty() { format!(" on {listed}") } else { format!(" on {listed} except {except}") }
+    }
 }

@@ -10,9 +10,10 @@ mod project;
 mod scaffold;
 mod simulate;
 
-pub(crate) use self::decision::{CallerSpec, ConfirmAnswer, OfflineCall};
+pub(crate) use self::access::access_rows;
+pub(crate) use self::decision::{CallerSpec, ConfirmAnswer, OfflineCall, decide_call, explain_limits, explain_rules};
 pub(crate) use self::pin::{ToolChange, read_tools, tool_changes};
-pub(crate) use self::policy_tests::{TestFile, TestReport};
+pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};
 pub(crate) use self::project::{Project, unknown_upstream};
 pub(crate) use self::scaffold::{NewUpstream, Scaffold};
-pub(crate) use self::simulate::Simulation;
+pub(crate) use self::simulate::{Simulation, simulate};

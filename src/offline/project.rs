@@ -1,6 +1,6 @@
 //! A config with its policies and lock files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::policy::{Policies, Policy};
-use crate::text::{closest, quoted};
+use crate::text::{Pattern, closest, quoted};
 use crate::yaml::Problems;
 
 /// A config with its policies and lock files. Loading it needs no network and no secret.
@@ -44,6 +44,22 @@ impl Project {
 
     pub(crate) fn policy(&self, upstream: &str) -> Result<&Arc<Policy>, String> {
         self.policies.by_upstream.get(upstream).ok_or_else(|| unknown_upstream(&self.config, upstream))
+    }
+
+    /// The lock file's tools, or else those that rules name exactly.
+    pub(super) fn tool_names<'a>(&'a self, upstream: &str, policy: &'a Policy) -> BTreeSet<&'a str> {
+        let named =
+            policy.rules.iter().flat_map(|rule| &rule.targets.tools.listed).filter(|pattern| pattern.is_exact());
+        match self.pinned.get(upstream) {
+            Some(tools) => tools.keys().map(String::as_str).collect(),
+            None => named.map(Pattern::as_str).collect(),
+        }
+    }
+
+    /// The secrets in the upstream's settings that some callers may not have.
+    pub(super) fn per_caller_secrets(&self, upstream: &str) -> BTreeSet<&str> {
+        let used = self.config.upstreams[upstream].templates().flat_map(|template| template.secrets());
+        used.filter(|name| self.config.secrets.get(*name).is_some_and(|secret| secret.is_per_caller())).collect()
     }
 
     pub(crate) fn is_pinned(&self, upstream: &str) -> bool {

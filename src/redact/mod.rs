@@ -3,4 +3,4 @@
 mod redactor;
 mod spelling;
 
-pub(crate) use self::redactor::{MIN_LENGTH, Redactor};
+pub(crate) use self::redactor::{MASK, MIN_LENGTH, Redactor};

@@ -15,7 +15,7 @@ use crate::json::SCALARS;
 
 /// Shorter secrets are not redacted, because they would often match ordinary text.
 pub(crate) const MIN_LENGTH: usize = 6;
-const MASK: &str = "[REDACTED]";
+pub(crate) const MASK: &str = "[REDACTED]";
 
 /// A set of secrets to redact. Clones share the set until one of them adds to it.
 #[derive(Clone, Default)]

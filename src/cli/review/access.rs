@@ -5,7 +5,7 @@ use std::path::Path;
 use super::caller::CallerFlags;
 use crate::cli::output::{self, FormatFlag};
 use crate::error::Error;
-use crate::offline::Project;
+use crate::offline::{self, Project};
 
 /// Print who may call what
 #[derive(clap::Args)]
@@ -29,7 +29,7 @@ impl AccessCommand {
         };
         let mut rows = Vec::new();
         for name in names {
-            rows.extend(project.access(&name, project.policy(&name)?, caller.as_ref()));
+            rows.extend(offline::access_rows(&project, &name, project.policy(&name)?, caller.as_ref()));
         }
         if self.format.json {
             output::json(&rows.into())?;

@@ -5,11 +5,11 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::caller::{CallerFlags, parse_name_value};
-use crate::cli::output::{self, FAILURE, FormatFlag, SUCCESS};
+use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
 use crate::json;
-use crate::json::Object;
-use crate::offline::{ConfirmAnswer, OfflineCall, Project};
+use crate::json::ParsedObject;
+use crate::offline::{self, ConfirmAnswer, OfflineCall, Project};
 use crate::policy::TargetKind;
 
 /// Show how each rule decides one call, and why
@@ -29,7 +29,7 @@ pub(crate) struct ExplainCommand {
     resource: bool,
     /// The arguments, as a JSON object
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_object)]
-    args: Object,
+    args: ParsedObject,
     /// The time of the call (RFC 3339)
     #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
     now: Option<chrono::DateTime<chrono::FixedOffset>>,
@@ -59,6 +59,7 @@ impl ExplainCommand {
         let call = OfflineCall {
             caller: self.caller.into_spec().into_caller(&project.config).into(),
             kind,
+            is_subscription: false,
             upstream: self.upstream,
             name: self.name,
             arguments: self.args,
@@ -66,24 +67,37 @@ impl ExplainCommand {
             spent: self.spent.into_iter().collect(),
             answer: self.confirm,
         };
-        let decision = project.decide(policy, &call);
-        let rules = call.findings(policy, &decision);
+        let decision = offline::decide_call(&project, policy, &call);
+        let rules = offline::explain_rules(policy, &call, &decision);
+        let limits = offline::explain_limits(policy, &call, &decision);
         if self.format.json {
-            return Ok(output::json(&json!({ "decision": decision, "rules": rules }))?);
+            return Ok(output::json(&json!({ "decision": decision, "rules": rules, "limits": limits }))?);
         }
         if rules.is_empty() {
             output::text("No rule names this tool, prompt or resource.")?;
         } else {
-            output::table(&["rule", "kind", "result", "source", "why"], &rules)?;
+            output::table(&["rule", "kind", "result", "source", "why"], &rows(&rules))?;
+        }
+        if !limits.is_empty() {
+            output::text("")?;
+            output::table(&["limit", "kind", "result", "source", "why"], &rows(&limits))?;
         }
         output::text("")?;
-        Ok(output::line(if decision.outcome == "allow" { SUCCESS } else { FAILURE }, &decision.to_string(), "")?)
+        for assumption in &decision.assumptions {
+            output::line(NOTE, "assumed", &format!(": {assumption}"))?;
+        }
+        Ok(output::line(if decision.is_allowed() { SUCCESS } else { FAILURE }, &decision.to_string(), "")?)
     }
 }
 
-fn parse_object(text: &str) -> Result<Object, String> {
+fn rows(items: &[impl serde::Serialize]) -> Vec<Value> {
+    items.iter().map(|item| json!(item)).collect()
+}
+
+/// The text is kept, because the gateway refuses a number with more digits than the parsed value holds.
+fn parse_object(text: &str) -> Result<ParsedObject, String> {
     match json::parse(text.as_bytes()).map_err(|error| error.to_string())? {
-        Value::Object(object) => Ok(object),
+        Value::Object(object) => Ok(ParsedObject::new(object, text.trim().to_owned().into())),
         _ => Err("it must be a JSON object".to_owned()),
     }
 }

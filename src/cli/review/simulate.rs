@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::cli::output::{self, BOLD, FormatFlag};
 use crate::error::Error;
-use crate::offline::{Project, Simulation};
+use crate::offline::{self, Project, Simulation};
 
 /// Replay an audit log against the current policies
 #[derive(clap::Args)]
@@ -24,11 +24,11 @@ impl SimulateCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let project = Project::open(config)?;
         let simulation = if self.log.as_os_str() == "-" {
-            project.simulate(std::io::stdin().lock())
+            offline::simulate(&project, std::io::stdin().lock())
         } else {
             File::open(&self.log)
                 .map_err(|error| error.to_string())
-                .and_then(|log| project.simulate(BufReader::new(log)))
+                .and_then(|log| offline::simulate(&project, BufReader::new(log)))
         };
         let simulation = simulation.map_err(|cause| format!("{}: {cause}", self.log.display()))?;
         if self.format.json {

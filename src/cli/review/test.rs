@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
+use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS, count};
 use crate::error::Error;
-use crate::offline::{Project, TestReport};
+use crate::offline::{self, Project, TestReport};
 use crate::yaml::Problems;
 
 /// Run the policy tests, without a network or a secret
@@ -24,7 +24,7 @@ impl TestCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let project = Project::open(config)?;
         let mut problems = Problems::default();
-        let report = project.run_tests(&mut problems);
+        let report = offline::run_tests(&project, &mut problems);
         let report = problems.or_fail(Some(report))?;
         if report.tests.is_empty() {
             let folder = project.config.policy_path();
@@ -52,6 +52,9 @@ fn print(report: &TestReport) -> std::io::Result<()> {
             output::line(FAILURE, "", &format!("        expected  {}", test.expectation()))?;
             output::line(FAILURE, "", &format!("        actual    {}", test.actual))?;
         }
+    }
+    for (assumption, tests) in report.assumptions() {
+        output::line(NOTE, "note  ", &format!("assumed in {}: {assumption}", count(tests, "test")))?;
     }
     for unexercised in &report.unexercised {
         output::line(NOTE, "note  ", &format!("no test exercises `{}` ({})", unexercised.rule, unexercised.source))?;

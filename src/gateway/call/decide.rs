@@ -17,7 +17,7 @@ use crate::idempotency::{Idempotency, META_KEY};
 use crate::limits::{Charges, CountRate, RateCheck, WithinRates};
 use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
-use crate::policy::{Authorized, Facts, Permitted, Policy, Rules, TargetKind, TargetPolicy};
+use crate::policy::{Authorized, Facts, Permitted, Rules, TargetKind, TargetPolicy};
 use crate::redact::Redactor;
 use crate::schema::{EncodedArguments, InputSchema, ToolSignature, ValidArguments};
 
@@ -25,7 +25,8 @@ use crate::schema::{EncodedArguments, InputSchema, ToolSignature, ValidArguments
 pub(crate) trait Environment: CountRate {
     fn upstream(&self) -> &UpstreamName;
 
-    fn policy(&self) -> &Policy;
+    /// The part of the policy that concerns one tool, prompt or resource.
+    fn policy_for(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy>;
 
     fn lock_file(&self) -> Option<&LockFile>;
 
@@ -59,7 +60,7 @@ pub(crate) async fn decide(
 ) -> Result<Decision, RequestError> {
     let Operation { caller, method, params, param_copies, counted_rates, .. } = operation;
     let upstream = environment.upstream();
-    let policy = resolve(environment.policy(), *method, params)?;
+    let policy = resolve(environment, *method, params)?;
     let facts = Facts { caller, name: &policy.target().name, arguments: None, now };
 
     let authorized = authorize(&policy.rules, facts.with(params.arguments.members()))?;
@@ -92,7 +93,7 @@ pub(crate) async fn authorize_and_count(
     now: DateTime<FixedOffset>,
     findings: &mut Findings,
 ) -> Result<(Authorized, WithinRates), RequestError> {
-    let policy = environment.policy().for_target(kind, name);
+    let policy = environment.policy_for(kind, name);
     let facts = Facts { caller: &operation.caller, name, arguments: None, now };
     let authorized = authorize(&policy.rules, facts)?;
     let counted = &mut operation.counted_rates;
@@ -119,7 +120,7 @@ impl Decision {
 }
 
 /// Finds what the operation is about, and the part of the policy that concerns it.
-fn resolve(policy: &Policy, method: Method, params: &Params) -> Result<Arc<TargetPolicy>, RequestError> {
+fn resolve(environment: &impl Environment, method: Method, params: &Params) -> Result<Arc<TargetPolicy>, RequestError> {
     let (kind, name_key) = match method {
         Method::CallTool => (TargetKind::Tool, "name"),
         Method::GetPrompt => (TargetKind::Prompt, "name"),
@@ -129,7 +130,7 @@ fn resolve(policy: &Policy, method: Method, params: &Params) -> Result<Arc<Targe
     if method.takes_arguments() && params.others.raw("arguments").is_some() {
         return Err(RequestError::invalid_params("`arguments` must be an object."));
     }
-    Ok(policy.for_target(kind, &name))
+    Ok(environment.policy_for(kind, &name))
 }
 
 /// Refuses a caller who may not use the target at all. The refusal says nothing of whether the target exists.

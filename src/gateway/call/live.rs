@@ -14,7 +14,7 @@ use crate::gateway::refusal::RequestError;
 use crate::gateway::request::RequestContext;
 use crate::limits::{Cause, CountRate, StoreBackedRates};
 use crate::names::UpstreamName;
-use crate::policy::{Authorized, Holder, Policy, RateLimit, TargetKind};
+use crate::policy::{Authorized, Holder, RateLimit, TargetKind, TargetPolicy};
 use crate::redact::Redactor;
 use crate::text::quoted;
 use crate::upstream::{Failure, Peer};
@@ -75,8 +75,8 @@ impl Environment for LiveEnvironment<'_> {
         &self.context.backend().name
     }
 
-    fn policy(&self) -> &Policy {
-        &self.context.backend().policy
+    fn policy_for(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy> {
+        self.context.backend().policy.for_target(kind, name)
     }
 
     fn lock_file(&self) -> Option<&LockFile> {

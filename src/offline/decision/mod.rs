@@ -1,6 +1,20 @@
-//! Decides one call without a running gateway.
+//! Decides one call without a running gateway, by running the gateway's decision in an offline environment.
+//!
+//! Some inputs may be unknown, such as a secret's value or what an audit line leaves out. The decision then runs once
+//! for the best case and once for the worst, and only an outcome that both share is certain.
 
 mod call;
+mod decider;
+mod environment;
+mod explain;
+mod outcome;
+mod unknowns;
+mod with_secrets;
 
-pub(super) use self::call::OfflineDecision;
 pub(crate) use self::call::{CallerSpec, ConfirmAnswer, OfflineCall};
+pub(super) use self::decider::{Decider, Scenario};
+pub(super) use self::explain::one_line;
+pub(crate) use self::explain::{explain_limits, explain_rules};
+pub(super) use self::outcome::{ALLOW, CANNOT_TELL, INVALID_PARAMS, OfflineDecision};
+pub(super) use self::unknowns::{UnknownMembers, Unknowns};
+pub(crate) use self::with_secrets::decide_call;

@@ -60,16 +60,6 @@ impl Project {
         self.lint_lock_files(problems);
     }
 
-    /// The lock file's tools, or else those that rules name exactly.
-    pub(in crate::offline) fn tool_names<'a>(&'a self, upstream: &str, policy: &'a Policy) -> BTreeSet<&'a str> {
-        let named =
-            policy.rules.iter().flat_map(|rule| &rule.targets.tools.listed).filter(|pattern| pattern.is_exact());
-        match self.pinned.get(upstream) {
-            Some(tools) => tools.keys().map(String::as_str).collect(),
-            None => named.map(Pattern::as_str).collect(),
-        }
-    }
-
     /// Each entry once, however many upstreams share it.
     fn scoped<'a, T: 'a>(
         &'a self,

@@ -1,7 +1,9 @@
 //! The tests in `NAME.test.yaml` files.
 
+mod file;
 mod report;
 mod run;
 
+pub(crate) use self::file::TestFile;
 pub(crate) use self::report::TestReport;
-pub(crate) use self::run::TestFile;
+pub(crate) use self::run::run_tests;

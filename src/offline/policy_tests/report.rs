@@ -1,5 +1,6 @@
 //! What came of the policy tests.
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::offline::decision::OfflineDecision;
@@ -38,6 +39,15 @@ impl TestResult {
 impl TestReport {
     pub(crate) fn failures(&self) -> usize {
         self.tests.iter().filter(|test| !test.passed).count()
+    }
+
+    /// Each assumption that a decision rests on, with the number of tests that it concerns.
+    pub(crate) fn assumptions(&self) -> IndexMap<&str, usize> {
+        let mut counts = IndexMap::new();
+        for assumption in self.tests.iter().flat_map(|test| &test.actual.assumptions) {
+            *counts.entry(assumption.as_str()).or_default() += 1;
+        }
+        counts
     }
 
     pub(crate) fn junit(&self) -> String {

@@ -1,6 +1,8 @@
 //! Replays an audit log against the current policies.
 
-mod gaps;
+mod audit_line;
 mod replay;
+mod risks;
+mod summary;
 
-pub(crate) use self::replay::Simulation;
+pub(crate) use self::summary::{Simulation, simulate};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::rule::{Effect, Evaluation, Rule};
 use crate::caller::Caller;
 use crate::policy::condition::Facts;
-use crate::policy::matching::{Membership, Target, TargetKind};
-use crate::policy::spec::Confirmation;
+use crate::policy::matching::{Audience, Membership, Target, TargetKind, Targets};
+use crate::policy::spec::{self, Callers, Confirmation};
 
 /// The rules that cover one tool, prompt or resource.
 pub(crate) struct Rules {
@@ -85,6 +85,29 @@ impl Rules {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Rule>> {
         self.rules.iter()
+    }
+
+    /// For the offline commands: the same rules, where each one for which `takes_effect` gives a value does so for
+    /// every request, or for none.
+    pub(crate) fn assuming(&self, takes_effect: impl Fn(&Rule) -> Option<bool>) -> Self {
+        let replace = |rule: &Arc<Rule>| {
+            let Some(takes_effect) = takes_effect(rule) else { return rule.clone() };
+            // A rule without effect is kept, since a `confirm` also decides whether the tool has the flag. No caller's
+            // issuer is empty.
+            let issuers = if takes_effect { Vec::new() } else { vec![String::new()] };
+            Arc::new(Rule {
+                id: rule.id.clone(),
+                effect: if rule.effect == Effect::Require { Effect::Deny } else { rule.effect },
+                targets: Targets::new(&spec::Targets::default()),
+                audience: Audience(Callers { issuers, ..Callers::default() }),
+                when: None,
+                reason: rule.reason.clone(),
+                step_up: false,
+                monitor: rule.monitor,
+                source: rule.source.clone(),
+            })
+        };
+        Self::new(self.target.clone(), self.iter().map(replace).collect())
     }
 
     /// Decides all that can be decided without the arguments. For a resource, which has none, that is everything.

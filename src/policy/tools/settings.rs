@@ -13,6 +13,7 @@ use crate::policy::spec::{Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Sco
 const DEFAULT_KEY_ARGUMENT: &str = "idempotencyKey";
 const DEFAULT_KEY_TTL: Duration = Duration::from_secs(24 * 3600);
 
+#[derive(Clone)]
 pub(crate) struct ToolSettings {
     pub effect: Option<ToolEffect>,
     pub fragments: Vec<Arc<SchemaFragment>>,
@@ -22,6 +23,8 @@ pub(crate) struct ToolSettings {
     pub key: Option<Arc<KeySettings>>,
     pub inject: IndexMap<String, Template>,
     pub timeout: Option<Duration>,
+    /// Arguments that are taken to fit the schemas. Only the offline commands name any, for values they cannot know.
+    pub assumed_valid: Vec<String>,
 }
 
 /// How a tool's idempotency key is obtained, and how its records are kept.
@@ -60,6 +63,7 @@ impl ToolSettings {
             // Merged for each argument. Otherwise a tool's own `inject` would drop, say, the `tenant` of a pattern.
             inject: matching.iter().flat_map(|entry| entry.inject.clone()).collect(),
             timeout: specs().find_map(|spec| spec.timeout).map(|timeout| timeout.0),
+            assumed_valid: Vec::new(),
         }
     }
 

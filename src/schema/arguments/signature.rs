@@ -148,6 +148,9 @@ impl<'a> ToolSignature<'a> {
         let mut in_injected = None;
         for (schema, validator) in of_policy.chain(of_server) {
             for violation in validation::find_violations(schema, validator, arguments) {
+                if self.is_assumed_valid(&violation) {
+                    continue;
+                }
                 if self.is_in_injected_argument(&violation) {
                     in_injected.get_or_insert(violation);
                 } else if !is_redundant(&violation, &violations) {
@@ -166,6 +169,12 @@ impl<'a> ToolSignature<'a> {
             Some(violation) => Err(InvalidArguments::Injected(violation)),
             None => Ok(()),
         }
+    }
+
+    /// A violation of the object as a whole may be due to any argument.
+    fn is_assumed_valid(&self, violation: &Violation) -> bool {
+        let argument = violation::segments(&violation.path).next();
+        self.policy.settings.assumed_valid.iter().any(|assumed| argument.as_ref().is_none_or(|name| name == assumed))
     }
 
     fn is_in_injected_argument(&self, violation: &Violation) -> bool {

@@ -1,0 +1,126 @@
+//! How each rule and limit that covers a call comes out, and why.
+
+use serde::Serialize;
+
+use super::call::OfflineCall;
+use super::outcome::{CANNOT_TELL, OfflineDecision};
+use super::unknowns::Unknowns;
+use crate::policy::{Effect, Evaluation, Expression, Facts, Limit, Policy, Rule, TargetPolicy};
+
+const READS_SECRET: &str = "it reads an injected secret, whose value is not known offline";
+
+#[derive(Serialize)]
+pub(crate) struct RuleExplanation {
+    pub rule: String,
+    kind: &'static str,
+    pub takes_effect: bool,
+    result: String,
+    why: String,
+    pub source: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct LimitExplanation {
+    limit: String,
+    /// `rate limit` or `budget`.
+    kind: &'static str,
+    applies: bool,
+    result: String,
+    why: String,
+    source: String,
+}
+
+pub(crate) fn explain_rules(policy: &Policy, call: &OfflineCall, decision: &OfflineDecision) -> Vec<RuleExplanation> {
+    let policy = policy.for_target(call.kind, &call.name);
+    let facts = call.facts(decision.arguments.as_ref());
+    let secrets = injected_secrets(&policy);
+    let explain = |rule: &Rule| {
+        let evaluation = rule.judge(facts);
+        let is_uncertain = secrets.affect_rule(rule, facts);
+        RuleExplanation {
+            rule: rule.id.clone(),
+            kind: rule.effect.key(),
+            takes_effect: rule.takes_effect(&evaluation),
+            result: with_mode(if is_uncertain { CANNOT_TELL } else { rule_result(rule, &evaluation) }, rule.monitor),
+            why: if is_uncertain { READS_SECRET.to_owned() } else { rule_reason(rule, &evaluation) },
+            source: rule.source.at().origin(),
+        }
+    };
+    policy.rules.iter().map(|rule| explain(rule)).collect()
+}
+
+pub(crate) fn explain_limits(policy: &Policy, call: &OfflineCall, decision: &OfflineDecision) -> Vec<LimitExplanation> {
+    let policy = policy.for_target(call.kind, &call.name);
+    let facts = call.facts(decision.arguments.as_ref());
+    let secrets = injected_secrets(&policy);
+    let explain = |kind, limit: &Limit, sum: Option<&Expression>, allowance: String| {
+        let applies = limit.applies(facts);
+        let (result, why) = if secrets.affect_limit(limit, sum) {
+            (CANNOT_TELL, READS_SECRET.to_owned())
+        } else if applies {
+            ("applies", format!("{allowance} per {}", humantime::format_duration(limit.per)))
+        } else {
+            ("no match", why_limit_is_skipped(limit, facts))
+        };
+        let result = with_mode(result, limit.monitor);
+        LimitExplanation { limit: limit.id.clone(), kind, applies, result, why, source: limit.source.at().origin() }
+    };
+    let mut explanations = Vec::new();
+    for rate in &policy.rate_limits {
+        explanations.push(explain("rate limit", &rate.limit, None, format!("it counts 1 of {} calls", rate.calls)));
+    }
+    for budget in &policy.budgets {
+        let allowance = match budget.amount(facts) {
+            Ok(amount) => format!("it counts {amount} of {}", budget.max),
+            Err(cause) => format!("`sum` cannot be evaluated ({cause}); the budget is {}", budget.max),
+        };
+        explanations.push(explain("budget", &budget.limit, Some(&budget.sum), allowance));
+    }
+    explanations
+}
+
+/// An expression's source without its line breaks and indentation.
+pub(in crate::offline) fn one_line(expression: &Expression) -> String {
+    expression.source.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn injected_secrets(policy: &TargetPolicy) -> Unknowns {
+    let mut unknowns = Unknowns::default();
+    for (name, template) in &policy.settings.inject {
+        if template.secrets().next().is_some() {
+            unknowns.arguments.add(name);
+        }
+    }
+    unknowns
+}
+
+fn with_mode(result: &str, monitor: bool) -> String {
+    if monitor { format!("{result} (monitor)") } else { result.to_owned() }
+}
+
+fn rule_result(rule: &Rule, evaluation: &Evaluation) -> &'static str {
+    match (rule.effect, rule.takes_effect(evaluation)) {
+        (Effect::Allow, true) => "allows",
+        (Effect::Confirm(_), true) => "asks",
+        (Effect::Deny | Effect::Require, true) => "refuses",
+        (Effect::Require, false) if *evaluation == Evaluation::Holds => "holds",
+        (_, false) => "no match",
+    }
+}
+
+fn rule_reason(rule: &Rule, evaluation: &Evaluation) -> String {
+    match (evaluation, rule.when.as_ref().map(one_line)) {
+        (Evaluation::OtherCallers(key), _) => format!("it is for {}, and the caller's {key} do not fit", rule.audience),
+        (Evaluation::Error(cause), _) => format!("it cannot be evaluated ({cause}), which counts against the call"),
+        (Evaluation::Holds, Some(when)) => format!("`{when}` is true"),
+        (Evaluation::Fails, Some(when)) => format!("`{when}` is false"),
+        (_, None) => format!("it is for {}", rule.audience),
+    }
+}
+
+fn why_limit_is_skipped(limit: &Limit, facts: Facts) -> String {
+    match limit.when.as_ref().filter(|when| when.holds(facts) == Ok(false)) {
+        Some(when) => format!("`{}` is false", one_line(when)),
+        None => format!("it is for {}", limit.audience()),
+    }
+}

@@ -1,0 +1,64 @@
+//! The result of an offline decision.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::gateway::Code;
+use crate::json::Object;
+use crate::limits::Monitored;
+
+pub(in crate::offline) const ALLOW: &str = "allow";
+pub(in crate::offline) const CANNOT_TELL: &str = "cannot tell";
+/// The audit outcome of MCP's own error for parameters that make no sense.
+pub(in crate::offline) const INVALID_PARAMS: &str = "INVALID_PARAMS";
+
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct OfflineDecision {
+    /// `allow`, an error code, `INVALID_PARAMS` or `cannot tell`.
+    pub outcome: &'static str,
+    pub rule: Option<String>,
+    pub message: Option<String>,
+    pub hint: Option<String>,
+    pub monitored: Monitored,
+    /// A tool's arguments as they would be forwarded, if they got that far.
+    pub arguments: Option<Object>,
+    /// What the outcome rests on and cannot be checked offline.
+    pub assumptions: Vec<String>,
+    /// For `cannot tell`, the outcomes that the gateway might give.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub possible: Vec<PossibleOutcome>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+pub(crate) struct PossibleOutcome {
+    pub outcome: &'static str,
+    pub rule: Option<String>,
+}
+
+impl OfflineDecision {
+    pub(crate) fn is_allowed(&self) -> bool {
+        self.outcome == ALLOW
+    }
+
+    /// Whether the gateway gives this outcome, or might. A `rule` of `None` stands for any.
+    pub(in crate::offline) fn admits(&self, outcome: &str, rule: Option<&str>) -> bool {
+        let matches = |found: &str, by: &Option<String>| found == outcome && (rule.is_none() || rule == by.as_deref());
+        matches(self.outcome, &self.rule) || self.possible.iter().any(|it| matches(it.outcome, &it.rule))
+    }
+}
+
+impl fmt::Display for OfflineDecision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.outcome)?;
+        if let Some(rule) = &self.rule {
+            write!(f, " by `{rule}`")?;
+        } else if self.outcome == Code::Forbidden.as_str() && self.hint.is_none() {
+            f.write_str(", since no rule allows it")?;
+        }
+        match &self.hint {
+            Some(hint) => write!(f, ": {hint}"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The decision for `explain` and `test`, which know everything about a call but the values of secrets.
+
+use super::call::OfflineCall;
+use super::decider::{Decider, Scenario};
+use super::outcome::{CANNOT_TELL, OfflineDecision, PossibleOutcome};
+use super::unknowns::Unknowns;
+use crate::gateway::Code;
+use crate::offline::project::Project;
+use crate::policy::{Policy, TargetKind};
+
+/// No idempotency key is needed, and no rate limit has been reached.
+pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall) -> OfflineDecision {
+    let arguments = Decider::new(project, policy, call, Unknowns::default()).complete_arguments();
+    let call = OfflineCall { arguments, ..call.clone() };
+    let decider = Decider::new(project, policy, &call, Unknowns::default());
+    let mut decision = decider.decide(Scenario::Placeholders);
+    if decider.policy.rules.authorize(call.facts(None)).is_ok() {
+        decision.assumptions = assumptions(project, &call, &decider, &decision);
+    }
+
+    let rules = decider.uncertain_rules().map(|rule| &rule.id);
+    let reader = rules.chain(decider.uncertain_limits().map(|limit| &limit.id)).next();
+    // Conditions see the secrets only once the arguments are valid.
+    let Some(reader) = reader.filter(|_| decision.arguments.is_some()) else { return decision };
+    let mut possible = Vec::new();
+    for found in [decider.decide(Scenario::Best), decision.clone(), decider.decide(Scenario::Worst)] {
+        let found = PossibleOutcome { outcome: found.outcome, rule: found.rule };
+        if !possible.contains(&found) {
+            possible.push(found);
+        }
+    }
+    if possible.iter().all(|found| found.outcome == decision.outcome) {
+        return decision;
+    }
+    let mut outcomes = Vec::from_iter(possible.iter().map(|found| found.outcome));
+    outcomes.dedup();
+    let hint = format!("`{reader}` reads an injected secret, so the outcome may be {}", outcomes.join(" or "));
+    decision.assumptions.push(format!("the secret that `{reader}` reads leads to the expected outcome"));
+    OfflineDecision { outcome: CANNOT_TELL, rule: None, message: None, hint: Some(hint), possible, ..decision }
+}
+
+/// For a call by a caller who may use the target.
+fn assumptions(project: &Project, call: &OfflineCall, decider: &Decider, decision: &OfflineDecision) -> Vec<String> {
+    let mut assumptions = Vec::new();
+    let upstream = &call.upstream;
+    for name in project.per_caller_secrets(upstream) {
+        assumptions.push(format!("the caller has the secret `{name}`"));
+    }
+    if call.kind != TargetKind::Tool {
+        return assumptions;
+    }
+    if !project.is_pinned(upstream) {
+        assumptions.push(format!("`{upstream}`, which has no lock file, has the tool and accepts its arguments"));
+    } else if decider.pinned_tool().is_none() && decision.outcome == Code::ToolUnavailable.as_str() {
+        assumptions.push(format!("`{upstream}` lists the tool `{}`, which its lock file lacks", call.name));
+    }
+    if decision.arguments.is_some() {
+        for name in decider.unknowns.arguments.names() {
+            assumptions.push(format!("the secret injected as `{name}` exists and fits the schema"));
+        }
+    }
+    assumptions
+}

@@ -1,0 +1,90 @@
+//! Compares each request's recorded outcome with its new one, and groups the differences.
+
+use std::io::BufRead;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use super::audit_line::AuditLine;
+use super::replay::{ReplayResult, replay};
+use crate::gateway::Code;
+use crate::offline::decision::{ALLOW, CANNOT_TELL};
+use crate::offline::project::Project;
+
+#[derive(Default, Serialize)]
+pub(crate) struct Simulation {
+    pub unchanged: usize,
+    /// Lines of requests that no policy decided.
+    pub skipped: usize,
+    pub findings: Vec<RequestGroup>,
+}
+
+/// Requests with the same caller, target and change.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub(crate) struct RequestGroup {
+    /// `newly allowed`, `newly refused` or `cannot tell`.
+    pub change: &'static str,
+    upstream: String,
+    name: String,
+    subject: String,
+    was: &'static str,
+    /// The new outcome and its rule, or what the log lacks.
+    now: String,
+    pub requests: usize,
+}
+
+enum Comparison {
+    Skipped,
+    Unchanged,
+    Reported(RequestGroup),
+}
+
+pub(crate) fn simulate(project: &Project, log: impl BufRead) -> Result<Simulation, String> {
+    let mut simulation = Simulation::default();
+    let mut counts = IndexMap::<RequestGroup, usize>::new();
+    for (index, text) in log.lines().enumerate() {
+        let invalid = |cause: &dyn std::fmt::Display| format!("line {} is not an audit line: {cause}", index + 1);
+        let text = text.map_err(|error| invalid(&error))?;
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
+            continue;
+        }
+        match compare(project, serde_json::from_str(text).map_err(|error| invalid(&error))?) {
+            Comparison::Skipped => simulation.skipped += 1,
+            Comparison::Unchanged => simulation.unchanged += 1,
+            Comparison::Reported(group) => *counts.entry(group).or_default() += 1,
+        }
+    }
+    simulation.findings = counts.into_iter().map(|(group, requests)| RequestGroup { requests, ..group }).collect();
+    simulation.findings.sort_by_key(|group| std::cmp::Reverse((group.change, group.requests)));
+    Ok(simulation)
+}
+
+fn compare(project: &Project, line: AuditLine) -> Comparison {
+    let Some(was) = line.recorded_decision() else { return Comparison::Skipped };
+    let Some(call) = line.call(&project.config) else { return Comparison::Skipped };
+    let policy = project.policy(&line.upstream).ok();
+    let result = match policy {
+        Some(policy) => replay(project, policy, &line, &call),
+        None => ReplayResult::Refused("no such upstream".to_owned()),
+    };
+    // Whatever the log lacks, the same policy makes the same of it. A lock file is no part of the digest.
+    let is_same_policy = policy.is_some_and(|policy| line.policy.as_ref() == Some(&policy.digest))
+        && was != Code::ToolUnavailable.as_str();
+    let (change, now) = match result {
+        ReplayResult::Uncertain(reason) if !is_same_policy => (CANNOT_TELL, reason),
+        ReplayResult::Allowed(now) if was != ALLOW => ("newly allowed", now),
+        ReplayResult::Refused(now) if was == ALLOW => ("newly refused", now),
+        _ => return Comparison::Unchanged,
+    };
+    let subject = line.subject.unwrap_or_default();
+    Comparison::Reported(RequestGroup {
+        change,
+        upstream: line.upstream,
+        name: call.name,
+        subject,
+        was,
+        now,
+        requests: 0,
+    })
+}

@@ -115,10 +115,14 @@ impl Cleared {
     }
 
     /// `subscriptions/listen`. `lists` are the names of the filters for list changes, such as `toolsListChanged`.
-    pub(crate) fn listen(_: &UpstreamAccess, lists: &[&'static str], resources: Option<&[Authorized]>) -> Self {
+    pub(crate) fn listen(
+        _: &UpstreamAccess,
+        lists: &[&'static str],
+        resources: Option<&[(Authorized, WithinRates)]>,
+    ) -> Self {
         let mut filter: Object = lists.iter().map(|name| ((*name).to_owned(), true.into())).collect();
         if let Some(resources) = resources {
-            let uris = resources.iter().map(|resource| Value::from(&*resource.target().name));
+            let uris = resources.iter().map(|(resource, _)| Value::from(&*resource.target().name));
             filter.insert("resourceSubscriptions".to_owned(), uris.collect());
         }
         let mut request = ClearedRequest::new(Method::Listen, Extras::default());

@@ -54,7 +54,7 @@ impl Front {
             let answer = front.handle(&mut request, head.method, body, &mut record).await;
             request.finish(answer, &record);
         });
-        run_in_place(work, responder, self.gateway.clone())
+        run_in_place(work, responder, self.gateway.tasks.token())
     }
 
     async fn handle(
@@ -110,7 +110,7 @@ impl Front {
         let mut operation = Operation::new(caller, method, message.params);
         operation.param_copies = headers::ParamCopies::new(request.headers(), revision);
         if method == Method::Listen {
-            Box::pin(stateless::listen(request, operation)).await
+            Box::pin(stateless::listen(request, operation, record)).await
         } else if revision.is_stateless() {
             Box::pin(stateless::serve(request, operation, record)).await
         } else {

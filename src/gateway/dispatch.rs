@@ -1,7 +1,7 @@
 //! Hands each operation to the code for its method. Nothing is forwarded that is not named here.
 
 use super::refusal::RequestError;
-use super::request::{AuditRecord, Operation, RequestContext, Step};
+use super::request::{AuditRecord, Findings, Operation, RequestContext, Step};
 use super::{call, methods};
 use crate::mcp::{Method, RpcError};
 
@@ -11,7 +11,10 @@ pub(crate) async fn dispatch(
     operation: &mut Operation,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
-    record.findings = Default::default();
+    // An operation that has waited is decided afresh, except that no rate limit counts it again.
+    let mut monitored = std::mem::take(&mut record.findings.monitored);
+    monitored.retain(|id| operation.counted_rates.contains(id));
+    record.findings = Findings { monitored, ..Findings::default() };
     match operation.method {
         Method::CallTool | Method::GetPrompt | Method::ReadResource => call::call(context, operation, record).await,
         // Boxed, so that the methods that are seldom called do not add to the size of every call's future.

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::key::WriteKey;
@@ -40,7 +41,8 @@ pub(crate) enum AttemptOutcome<'a> {
     /// The server asks for input, and the answer will be the next round of the call.
     Asked {
         question: &'a RawObject,
-        was_confirmed: bool,
+        /// What the call brings to its next round. A retry gets it back with the question.
+        progress: Value,
     },
     /// The server sent the user to a URL, after which the client repeats the call.
     SentToUrl(&'a Reply),
@@ -74,8 +76,8 @@ impl Attempt {
         let (state, result) = match outcome {
             AttemptOutcome::Done(reply) => (RecordState::Done, self.storable(store, reply, quota).await),
             AttemptOutcome::SentToUrl(reply) => (RecordState::Waiting, self.storable(store, reply, quota).await),
-            AttemptOutcome::Asked { question, was_confirmed } => {
-                let reply = stored::question(question.clone(), was_confirmed);
+            AttemptOutcome::Asked { question, progress } => {
+                let reply = stored::question(question.clone(), progress);
                 (RecordState::Waiting, self.storable(store, &reply, quota).await)
             }
             AttemptOutcome::Unknown => (RecordState::Unknown, None),

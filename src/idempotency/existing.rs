@@ -1,5 +1,7 @@
 //! What a record that already exists means for a call.
 
+use serde_json::Value;
+
 use super::key::WriteKey;
 use super::stored;
 use crate::mcp::Reply;
@@ -23,8 +25,8 @@ pub(crate) enum StoredAnswer {
         /// The attempt that was asked. An answer must name it.
         owner: AttemptToken,
         claimed_at: u64,
-        /// Whether a person had confirmed that attempt.
-        was_confirmed: bool,
+        /// What that attempt stored with the question.
+        progress: Option<Value>,
     },
 }
 
@@ -71,9 +73,10 @@ pub(super) fn interpret(
         // The server sent the user to a URL, and the protocol has the client repeat its call.
         (RecordState::Waiting, Some(Reply::Error(_))) => take_over(false),
         (RecordState::Waiting, Some(Reply::Result(mut question))) => {
-            let was_confirmed = question.remove(stored::CONFIRMED).is_some();
+            let progress = question.get(stored::PROGRESS);
+            question.remove(stored::PROGRESS);
             let reply = Reply::Result(question);
-            Ok(Existing::Answers(StoredAnswer::Question { reply, owner: record.owner, claimed_at: at, was_confirmed }))
+            Ok(Existing::Answers(StoredAnswer::Question { reply, owner: record.owner, claimed_at: at, progress }))
         }
         (RecordState::Unknown, _) if key.settings.on_unknown == OnUnknown::Retry => take_over(false),
         (RecordState::Unknown, _) | (RecordState::Waiting, None) => Err(ClaimError::Unknown { at }),

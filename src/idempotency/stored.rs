@@ -1,23 +1,18 @@
 //! A reply as a record keeps it, and as a retry gets it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::clock::rfc3339;
 use crate::json;
 use crate::json::RawObject;
-use crate::mcp::{
-    Message, Reply, result, {self},
-};
+use crate::mcp::{self, Message, Reply, result};
 
-/// A member that the gateway adds to a stored request for input, if a person had confirmed the call.
-pub(super) const CONFIRMED: &str = "toolgate/confirmed";
+/// The member in which a stored request for input keeps what the call brings to its next round.
+pub(super) const PROGRESS: &str = "toolgate/progress";
 
-/// A server's request for input, as it is stored. The server cannot set the mark itself.
-pub(super) fn question(mut question: RawObject, was_confirmed: bool) -> Reply {
-    question.remove(CONFIRMED);
-    if was_confirmed {
-        question.set(CONFIRMED, true);
-    }
+/// A server's request for input, as it is stored. `progress` replaces any such member that the server sent.
+pub(super) fn question(mut question: RawObject, progress: Value) -> Reply {
+    question.set(PROGRESS, progress);
     Reply::Result(question)
 }
 

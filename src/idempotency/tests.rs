@@ -100,7 +100,7 @@ impl KeyedWrite {
     async fn leave_waiting(&self) -> AttemptToken {
         let attempt = self.start().await;
         let token = attempt.token.clone();
-        let outcome = AttemptOutcome::Asked { question: &RawObject::default(), was_confirmed: false };
+        let outcome = AttemptOutcome::Asked { question: &RawObject::default(), progress: serde_json::Value::Null };
         attempt.finish(&self.store, outcome, 0).await;
         token
     }

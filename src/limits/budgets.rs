@@ -49,16 +49,16 @@ impl Charges {
         self.0.iter().map(|charge| charge.budget.limit.per).min()
     }
 
-    /// Charges each budget, except those in `prepaid`, which an earlier round of the same call paid. What was
+    /// Charges each budget, except those whose id `is_prepaid` by an earlier round of the same call. What was
     /// reserved is added to `reservations`, also when a later budget has no room.
     pub(crate) async fn reserve(
         &self,
         store: &StoreClient,
-        prepaid: &[String],
+        is_prepaid: impl Fn(&str) -> bool,
         reservations: &mut Reservations,
         monitored: &mut Monitored,
     ) -> Result<WithinBudget, Breach<'_>> {
-        for charge in self.0.iter().filter(|charge| !prepaid.contains(&charge.budget.limit.id)) {
+        for charge in self.0.iter().filter(|charge| !is_prepaid(&charge.budget.limit.id)) {
             let Budget { limit, max, .. } = &*charge.budget;
             let reserving = reservations.reserve(store, charge.counter.clone(), charge.amount, *max, limit.per);
             let cause = match Box::pin(reserving).await {

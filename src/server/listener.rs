@@ -112,16 +112,16 @@ impl Listener {
         };
         // `FuturesUnordered` polls this future only when it has been woken, and not with every request.
         let mut close_signal = FuturesUnordered::from_iter([self.closed.run_until_cancelled(first_request_timeout)]);
-        tokio::select! {
-                    biased;
-                    _ = &mut connection => return,
-                    reason = close_signal.select_next_some() => match reason {
-        // The client sent no request in time.
-                        Some(()) => return,
+        let first_request_timed_out = tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            timed_out = close_signal.select_next_some() => timed_out.is_some(),
+        };
+        if first_request_timed_out {
+            return;
+        }
         // The listener is closing, so the requests in flight may finish.
-                        None => connection.as_mut().graceful_shutdown(),
-                    },
-                }
+        connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }
 }

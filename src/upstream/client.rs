@@ -146,9 +146,11 @@ impl Upstream {
         }
     }
 
-    /// Ends the server's side of an MCP session.
-    pub(crate) async fn close(&self, peer: &Peer) {
-        self.connector.close(peer).await;
+    /// Ends the server's side of an MCP session, if one was opened. It opens nothing, and so needs no access: a caller
+    /// who has lost theirs can still clean up.
+    pub(crate) async fn close(&self, caller: Arc<Caller>, client: Arc<ClientProfile>, session: Arc<UpstreamSession>) {
+        let profile = self.connector.profile_key(&caller, client.clone());
+        self.connector.close(&Peer { caller, client, session: Some(session), profile }).await;
     }
 
     async fn prepare_request<'a>(

@@ -120,6 +120,7 @@ impl Connector {
 
     pub(super) async fn close(&self, peer: &Peer) {
         if let Transport::Http(transport) = &self.transport
+            && peer.session.as_ref().is_some_and(|session| session.live_remote().is_some())
             && let Ok(credentials) = self.render_credentials(&peer.caller).await
         {
             transport.close(peer, credentials.values).await;

@@ -175,3 +175,64 @@ async fn a_round_that_comes_after_a_hundredth_of_the_period_is_charged_again() {
         assert_eq!(mock.calls(), 2);
     }
 }
+
+#[tokio::test]
+async fn a_confirmation_that_a_reload_puts_between_two_rounds_costs_nothing() {
+    for tool in ["plain", "write"] {
+        let mock = Mock::start().await;
+        let gateway = setup(&mock, Store::Embedded, BUDGET, AskedBy::Server).start().await;
+        let alice = gateway.alice().interactive();
+        let round = second_round(&alice, tool).await;
+        let stricter = setup(&mock, Store::Embedded, BUDGET, AskedBy::Both).read("policies/up.yaml");
+        gateway.setup.write("policies/up.yaml", &stricter);
+        gateway.reload().await;
+
+        let questions = [alice.request("tools/call", round.clone()).await, alice.request("tools/call", round).await];
+        let [first, second] = questions.map(|asked| next_round(&call(tool, "alice", "k"), &asked, "accept"));
+        alice.request("tools/call", first).await.is("ok");
+        // The payment covers one of the two copies. The other is replayed if it has a key.
+        alice.request("tools/call", second).await.is(if tool == "write" { "ok" } else { "BUDGET_EXCEEDED" });
+        assert_eq!(mock.calls(), 2);
+    }
+}
+
+#[tokio::test]
+async fn asking_for_a_stored_question_again_does_not_extend_the_payment() {
+    let limit = Limit { settings: "sum: args.cost, max: 100, per: 300s", ..BUDGET };
+    let mock = Mock::start().await;
+    let gateway = setup(&mock, Store::Embedded, limit, AskedBy::Server).start().await;
+    let questions = json!({ "q": { "method": "elicitation/create", "params": {} } });
+    mock.answers("tools/call", json!({ "resultType": "input_required", "inputRequests": questions }));
+    let alice = gateway.alice().interactive();
+
+    // The payment covers 3 s. The second round claims the record anew within them, and the third comes after them.
+    let round = second_round(&alice, "write").await;
+    sleep(1500).await;
+    alice.request("tools/call", round).await.is("input_required");
+    sleep(1600).await;
+    let from_record = second_round(&alice, "write").await;
+    alice.request("tools/call", from_record).await.is("BUDGET_EXCEEDED");
+    assert_eq!(mock.calls(), 2);
+}
+
+#[tokio::test]
+async fn a_forged_request_state_is_refused_only_after_the_policy_and_the_rate_limits() {
+    let mock = Mock::start().await;
+    let gateway = setup(&mock, Store::Embedded, RATE, AskedBy::Server).start().await;
+    for (tool, outcome) in [("read", "FORBIDDEN"), ("plain", "-32602"), ("plain", "RATE_LIMITED")] {
+        gateway.alice().request("tools/call", json!({ "name": tool, "requestState": "forged" })).await.is(outcome);
+    }
+    assert_eq!(mock.calls(), 0);
+}
+
+#[tokio::test]
+async fn each_resource_of_a_stream_counts_against_its_rate_limits() {
+    let mock = Mock::start().await;
+    let limit = r#"rate_limits: [{ id: watching, resources: ["x://*"], calls: 2, per: 1h }]"#;
+    let gateway = Setup::new(&mock).open_policy(limit).start().await;
+    let mut first = gateway.alice().listen(&["x://a", "x://b"]).await;
+    first.next_of("notifications/subscriptions/acknowledged").await;
+    let sent = mock.seen("subscriptions/listen").len();
+    gateway.alice().listen(&["x://c"]).await.end().await.is("RATE_LIMITED");
+    assert_eq!(mock.seen("subscriptions/listen").len(), sent);
+}

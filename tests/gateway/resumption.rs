@@ -1,6 +1,6 @@
 //! A call that has waited is decided again, for the caller's newest credential and under the policy then in force.
 
-use crate::support::questions::response_to;
+use crate::support::questions::{next_round, response_to};
 use crate::support::tokens::Signer;
 use crate::support::*;
 
@@ -101,6 +101,46 @@ async fn a_yes_does_not_run_a_call_whose_arguments_fail_a_new_condition() {
 #[tokio::test]
 async fn a_yes_does_not_run_a_tool_after_a_reload_has_taken_the_role_from_the_key() {
     forbidden_after(remove_alices_role).await;
+}
+
+#[tokio::test]
+async fn a_no_stands_although_a_reload_has_removed_the_rule_that_asked() {
+    let without_confirm = CONFIRMED.split("  - { id: sure").next().unwrap();
+    for params in calls() {
+        let mock = Mock::start().await;
+        let gateway = Setup::new(&mock).policy(CONFIRMED).start().await;
+        let stateless = gateway.alice().interactive();
+        let no = next_round(&params, &stateless.request("tools/call", params.clone()).await, "decline");
+        let mut call = Unconfirmed::call(gateway.alice(), params).await;
+        reload_policy(&gateway, without_confirm).await;
+
+        call.yes["result"]["action"] = "decline".into();
+        for answer in [call.confirm().await, stateless.request("tools/call", no).await] {
+            assert_eq!(answer.is("CONFIRMATION_DECLINED").refusal()["rule"], "sure");
+        }
+        assert_eq!(mock.calls(), 0);
+    }
+}
+
+#[tokio::test]
+async fn a_monitoring_rate_limit_is_in_the_audit_line_of_a_call_that_waited() {
+    let mock = Mock::start().await;
+    let limit = "rate_limits: [{ id: trial, tools: [plain], calls: 1, per: 1h, mode: monitor }]";
+    let gateway = Setup::new(&mock).policy(&format!("{CONFIRMED}{limit}")).start().await;
+    for _ in 0..2 {
+        Unconfirmed::call(gateway.alice(), json!({ "name": "plain" })).await.confirm().await.is("ok");
+    }
+    gateway.audited(json!({ "outcome": "ok", "monitored": ["trial"] })).await;
+}
+
+#[tokio::test]
+async fn a_caller_who_has_lost_all_access_can_still_end_the_servers_session() {
+    let mock = Mock::start().await;
+    let gateway = Setup::new(&mock).start().await;
+    let session = gateway.alice().initialize().await;
+    reload_policy(&gateway, DENY_ALL).await;
+    session.verb("DELETE").await.with_status(200);
+    assert_eq!(mock.seen("DELETE").len(), 1);
 }
 
 #[tokio::test]

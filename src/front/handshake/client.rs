@@ -11,8 +11,8 @@ use super::session::{ClientSession, OnAnswer};
 use crate::front::http::HttpRequest;
 use crate::gateway::{AuditRecord, Client, Filtered, LIST_CHANGES, RequestError};
 use crate::json::RawObject;
+use crate::mcp;
 use crate::mcp::capabilities::ClientFeature;
-use crate::mcp::{self};
 use crate::upstream::{ClientProfile, ServerEvent, ServerQuestion, UpstreamSession};
 
 pub(super) struct HandshakeClient<'a> {

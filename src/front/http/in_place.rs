@@ -10,16 +10,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::Response;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::body::Body;
 use super::responder::Responder;
-use crate::gateway::Gateway;
 
 struct InPlace<Work: Future<Output = ()> + Send + 'static> {
     /// `None` once it has ended.
     work: Option<Pin<Box<Work>>>,
     responder: Arc<Responder>,
-    gateway: Arc<Gateway>,
+    /// Makes a shutdown wait for the work, wherever it runs. Under HTTP/2 this can outlive its connection.
+    tracked: TaskTrackerToken,
     has_responded: bool,
 }
 
@@ -27,9 +28,9 @@ struct InPlace<Work: Future<Output = ()> + Send + 'static> {
 pub(in crate::front) fn run_in_place(
     work: Pin<Box<impl Future<Output = ()> + Send + 'static>>,
     responder: Arc<Responder>,
-    gateway: Arc<Gateway>,
+    tracked: TaskTrackerToken,
 ) -> impl Future<Output = Option<Response<Body>>> {
-    let mut in_place = InPlace { work: Some(work), responder, gateway, has_responded: false };
+    let mut in_place = InPlace { work: Some(work), responder, tracked, has_responded: false };
     poll_fn(move |cx| in_place.poll(cx))
 }
 
@@ -54,7 +55,7 @@ impl<Work: Future<Output = ()> + Send + 'static> InPlace<Work> {
         if let Some(work) = self.work.take()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            self.gateway.tasks.spawn_on(work, &runtime);
+            self.tracked.task_tracker().spawn_on(work, &runtime);
         }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::client::{Declaration, StatelessClient};
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{LIST_CHANGES, Load, Operation, Subscription};
+use crate::gateway::{AuditRecord, LIST_CHANGES, Load, Operation, Subscription};
 use crate::json::{Object, RawObject};
 use crate::mcp::{Reply, meta};
 
@@ -29,10 +29,15 @@ struct ListenStream<'a> {
     is_acknowledged: AtomicBool,
 }
 
-pub(in crate::front) async fn listen(request: &HttpRequest, operation: Operation) -> Result<Answer, HttpError> {
+pub(in crate::front) async fn listen(
+    request: &HttpRequest,
+    mut operation: Operation,
+    record: &mut AuditRecord,
+) -> Result<Answer, HttpError> {
     request.require_event_stream()?;
     let declared = Declaration::read(request, &operation.params.meta);
-    let subscription = Subscription::new(&request.route, &operation.caller, &operation.params.others)?;
+    let client = StatelessClient { request, declared: &declared, on_notification: &|_, _| {} };
+    let subscription = Box::pin(Subscription::new(request.context(&client), &mut operation, record)).await?;
     let caller = operation.caller.clone();
     // Only the id and the subscription last as long as the stream.
     drop(operation);

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::clock::{millis, now_ms};
 use crate::crypto::digest::{Digest, Hasher};
 use crate::front::http::HttpRequest;
-use crate::gateway::{CONTINUATION_LIFETIME, Continuation, InputRequest, Operation, RequestError, Resumption};
+use crate::gateway::{CONTINUATION_LIFETIME, Continuation, InputRequest, Operation, Resumption};
 use crate::json::{RawObject, canonical};
-use crate::mcp::{Method, Reply};
+use crate::mcp::{Method, Reply, RpcError};
 
 #[derive(Serialize, Deserialize)]
 struct RequestState {
@@ -33,7 +33,7 @@ pub(super) fn seal(request: &HttpRequest, operation: &Operation, input: InputReq
 }
 
 /// `None` for the first round of a call, and for a method that has only one.
-pub(super) async fn open(request: &HttpRequest, operation: &Operation) -> Result<Option<Resumption>, RequestError> {
+pub(super) async fn open(request: &HttpRequest, operation: &Operation) -> Result<Option<Resumption>, RpcError> {
     let params = &operation.params.others;
     let has_rounds = matches!(operation.method, Method::CallTool | Method::GetPrompt | Method::ReadResource);
     if !has_rounds || params.raw("requestState").is_none_or(|state| state == "null") {
@@ -42,15 +42,17 @@ pub(super) async fn open(request: &HttpRequest, operation: &Operation) -> Result
     let binding = binding(request, operation);
     let unseal = || request.gateway.seals.open::<RequestState>(&binding, &params.text("requestState")?);
     // Another replica may have sealed it under a key that this one has yet to take up.
-    if unseal().is_none() {
-        let _ = Box::pin(request.gateway.sync_seals()).await;
+    let mut state = unseal();
+    if state.is_none() {
+        Box::pin(request.gateway.sync_seals_on_demand()).await;
+        state = unseal();
     }
-    let state = unseal().filter(|state| state.expires > now_ms());
-    let state =
-        state.ok_or_else(|| RequestError::invalid_params("`requestState` is not of this call, or has expired."))?;
+    let state = state.filter(|state| state.expires > now_ms());
+    let state = state.ok_or_else(|| RpcError::invalid_params("`requestState` is not of this call, or has expired."))?;
     let answers = match params.raw("inputResponses").filter(|answers| *answers != "null") {
-        Some(answers) => RawObject::parse(answers)
-            .map_err(|_| RequestError::invalid_params("`inputResponses` must be an object."))?,
+        Some(answers) => {
+            RawObject::parse(answers).map_err(|_| RpcError::invalid_params("`inputResponses` must be an object."))?
+        }
         None => RawObject::default(),
     };
     Ok(Some(Resumption::carried_by_client(state.continuation, answers)))

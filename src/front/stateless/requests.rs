@@ -16,7 +16,10 @@ pub(in crate::front) async fn serve(
     mut operation: Operation,
     record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
-    operation.resumption = request_state::open(request, &operation).await?;
+    match request_state::open(request, &operation).await {
+        Ok(resumption) => operation.resumption = resumption,
+        Err(error) => operation.deferred_error = Some(error.into()),
+    }
     loop {
         let declared = Declaration::read(request, &operation.params.meta);
         operation.can_ask_person = declared.shows_forms;

@@ -3,7 +3,8 @@
 use tokio::time::Instant;
 
 use super::confirm::Question;
-use super::rounds::{self, Payment};
+use super::holds::Recorded;
+use super::rounds::{self, Progress};
 use super::stages::DecidedCall;
 use crate::crypto::random;
 use crate::gateway::refusal::{RequestError, messages};
@@ -16,19 +17,14 @@ use crate::policy::spec::OnUnknown;
 use crate::store::AttemptToken;
 use crate::upstream::ServerReply;
 
-/// What a call brings to its next round, should the server ask for input.
-pub(super) struct Progress {
-    pub record_owner: Option<AttemptToken>,
-    pub payment: Payment,
-    pub was_confirmed: bool,
-}
-
 pub(super) fn from_delivery(
     call: &DecidedCall,
-    delivery: Delivery,
+    recorded: Recorded,
     progress: Progress,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
+    let record_owner = recorded.record_owner();
+    let delivery = recorded.into_delivery();
     let is_read = call.decision.policy.settings.is_read();
     if !is_read {
         let metrics = &call.context.gateway.metrics;
@@ -40,7 +36,7 @@ pub(super) fn from_delivery(
         Delivery::Answered(ServerReply::Complete(reply)) => (reply, ReplyKind::Write),
         Delivery::Answered(ServerReply::UrlElicitation(reply)) => (reply, ReplyKind::UrlElicitation),
         Delivery::Answered(ServerReply::InputRequired(result)) => {
-            return Ok(with_servers_questions(call, result, progress, Asker::Server, record));
+            return Ok(with_servers_questions(call, result, record_owner, progress, Asker::Server, record));
         }
         Delivery::Unknown(failure) if !is_read => {
             let settings = call.decision.idempotency.settings();
@@ -74,13 +70,18 @@ pub(super) fn from_record(
             let filter = call.context.filter(&call.operation.caller);
             Ok(Step::Done(filter.stored_reply(reply, &mut record.findings), ReplyKind::Replay))
         }
-        StoredAnswer::Question { reply, owner, claimed_at, was_confirmed } => {
+        StoredAnswer::Question { reply, owner, claimed_at, progress } => {
             let upstream = &call.context.backend().upstream;
             // A client that cannot answer the question cannot continue the write that another request began.
             let result = upstream.stored_input_request(call.live.peer(&call.decision.authorized), reply);
-            let payment = Payment::made_at(|| claimed_at, &call.decision.charges, call.max_duration());
-            let progress = Progress { record_owner: Some(owner), payment, was_confirmed };
-            Ok(with_servers_questions(call, result.ok_or(ClaimError::Duplicate)?, progress, Asker::Record, record))
+            let result = result.ok_or(ClaimError::Duplicate)?;
+            // A record of an earlier version has no progress. Its call paid when it claimed the record.
+            let progress =
+                progress.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_else(|| Progress {
+                    payment: rounds::payment_at(|| claimed_at, &call.decision.charges, call.max_duration()),
+                    was_confirmed: false,
+                });
+            Ok(with_servers_questions(call, result, Some(owner), progress, Asker::Record, record))
         }
     }
 }
@@ -97,6 +98,7 @@ pub(super) fn with_question(call: &DecidedCall, question: Question, record: &mut
 fn with_servers_questions(
     call: &DecidedCall,
     result: RawObject,
+    record_owner: Option<AttemptToken>,
     progress: Progress,
     asker: Asker,
     record: &mut AuditRecord,
@@ -105,7 +107,7 @@ fn with_servers_questions(
     let mut continuation = rounds::next_round(call.operation, progress.payment);
     continuation.server_state = result.get("requestState").filter(|state| !state.is_null());
     continuation.open_questions = questions.iter().map(|(key, _)| key.to_owned()).collect();
-    continuation.record_owner = progress.record_owner;
+    continuation.record_owner = record_owner;
     continuation.consent = progress.was_confirmed.then(|| Consent::Given(random::hex::<16>()));
     let result = call.context.filter(&call.operation.caller).questions(result, &mut record.findings);
     Step::NeedsInput(Box::new(InputRequest { result, continuation, asker }))

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::decide::Decision;
-use super::rounds::{self, Payment, REMEMBER_USE_FOR};
+use super::rounds::{self, REMEMBER_USE_FOR};
 use crate::clearance::{Confirmed, PersonsAnswer, Unconfirmed};
 use crate::crypto::random;
 use crate::gateway::refusal::{RequestError, messages};
-use crate::gateway::request::{Consent, Continuation, Operation, Resumption};
+use crate::gateway::request::{Consent, Continuation, Operation, Payment, Resumption};
 use crate::json::RawObject;
 use crate::limits::Reservations;
 use crate::names::UpstreamName;
@@ -44,6 +44,11 @@ pub(super) async fn confirm(
     continues_write: bool,
     used: &mut Reservations,
 ) -> Result<ConfirmResult, RequestError> {
+    // A person's no stands, even if the policy has since stopped asking.
+    if let Some(resumption) = operation.resumption.as_ref().filter(|resumption| is_declined(resumption)) {
+        let asks_now = decision.permitted.confirmation().map(|(rule, _)| rule.id.as_str());
+        return Err(messages::declined(resumption.continuation.asking_rule.as_deref().or(asks_now)).into());
+    }
     let answer = match (decision.permitted.confirmation(), &operation.resumption) {
         (Some((_, Confirmation::User)), Some(resumption)) => {
             Box::pin(persons_answer(store, resumption, continues_write, used)).await?
@@ -57,6 +62,16 @@ pub(super) async fn confirm(
         }
         Err(unconfirmed) => Err(messages::unconfirmed(unconfirmed).into()),
     }
+}
+
+/// Whether the person has answered the gateway's question with anything but a yes.
+fn is_declined(resumption: &Resumption) -> bool {
+    matches!(resumption.continuation.consent, Some(Consent::Asked(_)))
+        && resumption.answers.get(QUESTION_KEY).is_some_and(|answer| !is_yes(&answer))
+}
+
+fn is_yes(answer: &Value) -> bool {
+    answer["action"] == "accept"
 }
 
 /// A yes that has been used already counts as none, and the person is asked again.
@@ -73,9 +88,8 @@ async fn persons_answer(
             return Ok(if continues_write { PersonsAnswer::Accepted } else { PersonsAnswer::NotAsked });
         }
         (Some(Consent::Given(yes)), _) => yes,
-        (Some(Consent::Asked(yes)), Some(answer)) if answer["action"] == "accept" => yes,
-        (Some(Consent::Asked(_)), Some(_)) => return Ok(PersonsAnswer::Declined),
-        (Some(Consent::Asked(_)), None) | (None, _) => return Ok(PersonsAnswer::NotAsked),
+        (Some(Consent::Asked(yes)), Some(answer)) if is_yes(&answer) => yes,
+        (Some(Consent::Asked(_)) | None, _) => return Ok(PersonsAnswer::NotAsked),
     };
     let is_first_use = !resumption.can_be_replayed
         || used
@@ -96,10 +110,12 @@ fn question(upstream: &UpstreamName, operation: &Operation, decision: &Decision,
     let mut continuation = rounds::next_round(operation, Payment::default());
     continuation.open_questions = vec![QUESTION_KEY.to_owned()];
     continuation.consent = Some(Consent::Asked(random::hex::<16>()));
+    continuation.asking_rule = Some(rule.id.clone());
     // A reload can add the rule between two rounds. The server's round then waits for the person.
     if let Some(resumption) = &operation.resumption {
         continuation.server_state = resumption.continuation.server_state.clone();
         continuation.record_owner = resumption.continuation.record_owner.clone();
+        continuation.payment = resumption.continuation.payment.clone();
         let answers = Some(resumption.answers_for_server()).filter(|answers| !answers.is_empty());
         continuation.held_answers = answers.and_then(|answers| String::from_utf8(answers.to_bytes().into()).ok());
     }

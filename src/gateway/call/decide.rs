@@ -58,13 +58,16 @@ pub(crate) async fn decide(
     now: DateTime<FixedOffset>,
     findings: &mut Findings,
 ) -> Result<Decision, RequestError> {
-    let Operation { caller, method, params, param_copies, counted_rates, .. } = operation;
+    let Operation { caller, method, params, param_copies, deferred_error, counted_rates, .. } = operation;
     let upstream = environment.upstream();
     let policy = resolve(environment, *method, params)?;
     let facts = Facts { caller, name: &policy.target().name, arguments: None, now };
 
     let authorized = authorize(&policy.rules, facts.with(params.arguments.members()))?;
     let rates = RateCheck::start(environment, &policy, facts, counted_rates, &mut findings.monitored).await?;
+    if let Some(error) = deferred_error.take() {
+        return Err(RequestError::Protocol(error));
+    }
 
     let tool = environment.find_definition(&authorized).await?;
     findings.tool_exists = tool.is_some();

@@ -1,5 +1,6 @@
 //! What a call takes on its way to the upstream, and gives back if it does not run.
 
+use super::rounds::Progress;
 use crate::gateway::send::Delivery;
 use crate::idempotency::{AttemptOutcome, Claim};
 use crate::limits::Reservations;
@@ -17,15 +18,46 @@ pub(super) struct Holds {
     pub spending: Reservations,
 }
 
+/// Proof that what became of a call has been recorded. Without [`Holds::settle`], the key of a write that ran would be
+/// given back.
+#[must_use]
+pub(super) struct Recorded {
+    delivery: Delivery,
+    record_owner: Option<AttemptToken>,
+}
+
+impl Recorded {
+    /// The attempt that now owns the write's record.
+    pub(super) fn record_owner(&self) -> Option<AttemptToken> {
+        self.record_owner.clone()
+    }
+
+    pub(super) fn into_delivery(self) -> Delivery {
+        self.delivery
+    }
+}
+
 impl Holds {
-    /// Records what became of the call, and takes out what it has used up. Returns the attempt that now owns the write's
-    /// record. `quota` is how many bytes of results a caller may have stored.
+    /// Records what became of the call, and takes out what it has used up. `quota` is how many bytes of results a caller
+    /// may have stored.
     pub(super) async fn settle(
+        &mut self,
+        store: &StoreClient,
+        delivery: Delivery,
+        key_settings: Option<&KeySettings>,
+        progress: &Progress,
+        quota: usize,
+    ) -> Recorded {
+        let record_owner = self.use_up(store, &delivery, key_settings, progress, quota).await;
+        Recorded { delivery, record_owner }
+    }
+
+    async fn use_up(
         &mut self,
         store: &StoreClient,
         delivery: &Delivery,
         key_settings: Option<&KeySettings>,
-        was_confirmed: bool,
+        progress: &Progress,
         quota: usize,
     ) -> Option<AttemptToken> {
         let outcome = match delivery {
@@ -33,7 +65,7 @@ impl Holds {
             Delivery::Answered(ServerReply::Complete(reply)) => AttemptOutcome::Done(reply),
             Delivery::Answered(ServerReply::UrlElicitation(reply)) => AttemptOutcome::SentToUrl(reply),
             Delivery::Answered(ServerReply::InputRequired(question)) => {
-                AttemptOutcome::Asked { question, was_confirmed }
+                AttemptOutcome::Asked { question, progress: serde_json::json!(progress) }
             }
             Delivery::Unknown(_) | Delivery::Abandoned => AttemptOutcome::Unknown,
         };

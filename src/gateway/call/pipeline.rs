@@ -1,10 +1,10 @@
 //! The one path that every call takes, with a key or without.
 
-use super::answer::Progress;
 use super::confirm::ConfirmResult;
 use super::decide::decide;
 use super::holds::Holds;
 use super::live::LiveEnvironment;
+use super::rounds::Progress;
 use super::stages::DecidedCall;
 use super::{answer, rounds};
 use crate::clearance::CallProofs;
@@ -62,7 +62,7 @@ async fn pipeline(
     let proofs =
         CallProofs { authorized, within_rates, arguments, permitted, confirmed: &confirmed, claim, within_budget };
     let delivery = call.send(call.clear(proofs), claim, record).await;
-    let record_owner = call.record(holds, &delivery, &confirmed).await;
-    let progress = Progress { record_owner, payment, was_confirmed: confirmed.by_person() };
-    answer::from_delivery(&call, delivery, progress, record)
+    let progress = Progress { payment, was_confirmed: confirmed.by_person() };
+    let recorded = call.record(holds, delivery, &progress).await;
+    answer::from_delivery(&call, recorded, progress, record)
 }

@@ -5,9 +5,11 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::clock::{millis, now_ms};
 use crate::crypto::random;
-use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Resumption};
+use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Payment, Resumption};
 use crate::idempotency::Claim;
 use crate::limits::{Charges, Reservations};
 use crate::store::StoreClient;
@@ -17,50 +19,45 @@ pub(super) const REMEMBER_USE_FOR: Duration = CONTINUATION_LIFETIME.saturating_m
 /// After this many rounds a call is counted again, so that answering without end is no way round a rate limit.
 const MAX_FREE_ROUNDS: u32 = 10;
 
-/// Which budgets a call has paid, and until when that covers its next round.
-#[derive(Default)]
-pub(super) struct Payment {
-    budgets: Vec<String>,
-    covers_until: u64,
+/// What a call brings to its next round, should the server ask for input. A write's record keeps it with the question.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Progress {
+    pub payment: Payment,
+    pub was_confirmed: bool,
 }
 
-impl Payment {
-    /// A payment covers later rounds only briefly. Otherwise calls could be charged apart and take effect together.
-    pub(super) fn made_at(paid_at: impl FnOnce() -> u64, charges: &Charges, max_duration: Duration) -> Self {
-        let Some(period) = charges.shortest_period() else { return Self::default() };
-        Self { budgets: charges.budget_ids(), covers_until: paid_at() + millis(max_duration.min(period / 100)) }
-    }
+/// The payment for `charges`. It covers later rounds only briefly. Otherwise calls could be charged apart and take
+/// effect together.
+pub(super) fn payment_at(paid_at: impl FnOnce() -> u64, charges: &Charges, max_duration: Duration) -> Payment {
+    let Some(period) = charges.shortest_period() else { return Payment::default() };
+    payment_until(paid_at() + millis(max_duration.min(period / 100)), charges)
+}
 
-    /// The payment of the previous round, if it covers this one. Using it up is added to `spending`.
-    pub(super) async fn of_previous_round(
-        store: &StoreClient,
-        resumption: Option<&Resumption>,
-        claim: &Claim,
-        spending: &mut Reservations,
-    ) -> Option<Self> {
-        let previous = &resumption?.continuation;
-        if previous.paid_until <= now_ms() {
-            return None;
+pub(super) fn payment_until(covers_until: u64, charges: &Charges) -> Payment {
+    Payment { id: String::new(), budgets: Some(charges.budget_ids()), covers_until }
+}
+
+/// The payment of the previous round, if it covers this one. Using it up is added to `spending`.
+pub(super) async fn use_previous_payment<'a>(
+    store: &StoreClient,
+    resumption: Option<&'a Resumption>,
+    claim: &Claim,
+    spending: &mut Reservations,
+) -> Option<&'a Payment> {
+    let previous = &resumption?.continuation;
+    let payment = &previous.payment;
+    if payment.covers_until <= now_ms() {
+        return None;
+    }
+    let is_first_use = match claim.attempt() {
+        // Only one request can take over the record that waits for this round.
+        Some(attempt) => attempt.continues,
+        None if previous.record_owner.is_some() || payment.id.is_empty() => false,
+        None => {
+            Box::pin(spending.use_once(store, "round-budget", &payment.id, REMEMBER_USE_FOR)).await.unwrap_or(false)
         }
-        let is_first_use = match claim.attempt() {
-            // Only one request can take over the record that waits for this round.
-            Some(attempt) => attempt.continues,
-            None if previous.record_owner.is_some() => false,
-            None => Box::pin(spending.use_once(store, "round-budget", &previous.id, REMEMBER_USE_FOR))
-                .await
-                .unwrap_or(false),
-        };
-        is_first_use.then(|| Self { budgets: previous.paid_budgets.clone(), covers_until: previous.paid_until })
-    }
-
-    pub(super) fn budgets(&self) -> &[String] {
-        &self.budgets
-    }
-
-    /// This payment, and one for any budget that a reload has added since.
-    pub(super) fn extended_to(self, charges: &Charges) -> Self {
-        Self { budgets: charges.budget_ids(), ..self }
-    }
+    };
+    is_first_use.then_some(payment)
 }
 
 /// Lets a round that answers its questions skip the rate limits that have counted the call.
@@ -89,8 +86,7 @@ pub(super) fn next_round(operation: &Operation, payment: Payment) -> Continuatio
         id: random::hex::<16>(),
         free_rounds: if is_free { rounds } else { 0 },
         counted_rates: if is_free { operation.counted_rates.clone() } else { Vec::new() },
-        paid_budgets: payment.budgets,
-        paid_until: payment.covers_until,
+        payment: Payment { id: random::hex::<16>(), ..payment },
         ..Continuation::default()
     }
 }

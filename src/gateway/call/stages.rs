@@ -6,18 +6,18 @@ use tokio::time::Instant;
 
 use super::confirm::{self, ConfirmResult};
 use super::decide::Decision;
-use super::holds::Holds;
+use super::holds::{Holds, Recorded};
 use super::live::LiveEnvironment;
-use super::rounds::Payment;
-use crate::clearance::{CallProofs, Cleared, Confirmed};
+use super::rounds::{self, Progress};
+use crate::clearance::{CallProofs, Cleared};
 use crate::clock::now_ms;
 use crate::gateway::refusal::RequestError;
-use crate::gateway::request::{AuditRecord, Findings, Operation, RequestContext};
+use crate::gateway::request::{AuditRecord, Findings, Operation, Payment, RequestContext};
 use crate::gateway::send::{self, Delivery, SendOptions};
 use crate::idempotency::{Claim, ClaimResult, Claimant, Takeover};
 use crate::limits::{Reservations, WithinBudget};
 use crate::policy::{Facts, Permitted};
-use crate::store::{AttemptToken, StoreClient};
+use crate::store::StoreClient;
 
 /// A decision that is older than this is checked against the clock before it is acted on.
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
@@ -71,12 +71,12 @@ impl DecidedCall<'_> {
     ) -> Result<(WithinBudget, Payment), RequestError> {
         let charges = &self.decision.charges;
         let prepaid =
-            Payment::of_previous_round(self.store(), self.operation.resumption.as_ref(), claim, spending).await;
-        let paid_budgets = prepaid.as_ref().map_or(&[][..], Payment::budgets);
-        let within_budget = charges.reserve(self.store(), paid_budgets, spending, &mut findings.monitored).await?;
+            rounds::use_previous_payment(self.store(), self.operation.resumption.as_ref(), claim, spending).await;
+        let is_prepaid = |budget: &str| prepaid.is_some_and(|payment| payment.includes(budget));
+        let within_budget = charges.reserve(self.store(), is_prepaid, spending, &mut findings.monitored).await?;
         let payment = match prepaid {
-            Some(prepaid) => prepaid.extended_to(charges),
-            None => Payment::made_at(now_ms, charges, self.max_duration()),
+            Some(prepaid) => rounds::payment_until(prepaid.covers_until, charges),
+            None => rounds::payment_at(now_ms, charges, self.max_duration()),
         };
         Ok((within_budget, payment))
     }
@@ -112,15 +112,9 @@ impl DecidedCall<'_> {
         }
     }
 
-    /// Returns the attempt that now owns the write's record.
-    pub(super) async fn record(
-        &self,
-        holds: &mut Holds,
-        delivery: &Delivery,
-        confirmed: &Confirmed,
-    ) -> Option<AttemptToken> {
+    pub(super) async fn record(&self, holds: &mut Holds, delivery: Delivery, progress: &Progress) -> Recorded {
         let quota = self.context.route.snapshot.config.store.result_quota();
-        holds.settle(self.store(), delivery, self.decision.idempotency.settings(), confirmed.by_person(), quota).await
+        holds.settle(self.store(), delivery, self.decision.idempotency.settings(), progress, quota).await
     }
 
     /// Whether the decision is still the one that the gateway would make. A reload can change that, and so can time:

@@ -10,21 +10,21 @@ use tokio_util::sync::CancellationToken;
 use super::confirm::{ConfirmResult, confirm};
 use super::decide::{Decision, Environment, decide};
 use super::holds::Holds;
-use super::rounds::{self, Payment};
+use super::rounds::{self, Progress, payment_at};
 use crate::caller::Caller;
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::clock::{millis, now_ms};
 use crate::config::Template;
 use crate::gateway::refusal::RequestError;
-use crate::gateway::request::{Consent, Continuation, Findings, Operation, Resumption};
+use crate::gateway::request::{Consent, Continuation, Findings, Operation, Payment, Resumption};
 use crate::gateway::send::{Delivery, NotRun};
 use crate::idempotency::{Claim, ClaimResult, Claimant};
 use crate::json::{self, RawObject};
 use crate::limits::{Cause, CountRate, Reservations};
 use crate::mcp::{Method, Params, Reply};
 use crate::names::UpstreamName;
-use crate::policy::{Authorized, Holder, Policy, RateLimit};
+use crate::policy::{Authorized, Holder, Policy, RateLimit, TargetKind, TargetPolicy};
 use crate::redact::Redactor;
 use crate::store::{AttemptToken, RecordState, Store, StoreClient};
 use crate::testing::{Command, Fault, MemoryStore, compile_policy};
@@ -75,8 +75,8 @@ impl Environment for FakeEnvironment {
         &self.upstream
     }
 
-    fn policy(&self) -> &Policy {
-        &self.policy
+    fn policy_for(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy> {
+        self.policy.for_target(kind, name)
     }
 
     fn lock_file(&self) -> Option<&LockFile> {
@@ -174,14 +174,14 @@ impl FakeEnvironment {
     async fn hold(&self, decision: &Decision) -> Holds {
         let mut holds = Holds { claim: Some(self.claim(decision, None).await), ..Holds::default() };
         assert!(holds.consent.use_once(&self.store, "consent", "yes", MINUTE).await.unwrap());
-        assert!(decision.charges.reserve(&self.store, &[], &mut holds.spending, &mut Vec::new()).await.is_ok());
+        assert!(decision.charges.reserve(&self.store, |_| false, &mut holds.spending, &mut Vec::new()).await.is_ok());
         holds
     }
 
     async fn is_prepaid(&self, previous: &Continuation, claim: &Claim, spending: &mut Reservations) -> bool {
         let resumption = Resumption::carried_by_client(previous.clone(), RawObject::default());
-        let payment = Payment::of_previous_round(&self.store, Some(&resumption), claim, spending).await;
-        payment.is_some_and(|payment| payment.budgets() == ["daily"])
+        let payment = rounds::use_previous_payment(&self.store, Some(&resumption), claim, spending).await;
+        payment.is_some_and(|payment| payment.includes("daily") && !payment.includes("other"))
     }
 
     async fn spent(&self, id: &str) -> f64 {
@@ -200,6 +200,10 @@ fn call_by(subject: &str, tool: &str, arguments: Value) -> Operation {
     let mut operation = Operation::new(Arc::new(Caller::new("idp", subject)), Method::CallTool, params);
     operation.can_ask_person = true;
     operation
+}
+
+fn no_progress() -> Progress {
+    Progress { payment: Payment::default(), was_confirmed: false }
 }
 
 fn small_call() -> Operation {
@@ -337,7 +341,7 @@ async fn a_payment_covers_one_copy_of_the_next_round() {
     let mut operation = small_call();
     let decision = environment.decide(&mut operation).await.unwrap();
     let claim = environment.claim(&decision, None).await;
-    let previous = rounds::next_round(&operation, Payment::made_at(now_ms, &decision.charges, 10 * MINUTE));
+    let previous = rounds::next_round(&operation, payment_at(now_ms, &decision.charges, 10 * MINUTE));
 
     let mut spending = Reservations::default();
     assert!(environment.is_prepaid(&previous, &claim, &mut spending).await);
@@ -355,8 +359,7 @@ async fn a_payment_lasts_for_max_duration_or_a_hundredth_of_the_budgets_period()
     // A hundredth of the period is 14.4 minutes.
     for (max_minutes, minutes_ago, expected) in [(5, 4, true), (5, 6, false), (60, 13, true), (60, 15, false)] {
         let paid_at = || now_ms() - millis(minutes_ago * MINUTE);
-        let previous =
-            rounds::next_round(&operation, Payment::made_at(paid_at, &decision.charges, max_minutes * MINUTE));
+        let previous = rounds::next_round(&operation, payment_at(paid_at, &decision.charges, max_minutes * MINUTE));
         assert_eq!(environment.is_prepaid(&previous, &claim, &mut Reservations::default()).await, expected);
     }
 }
@@ -366,10 +369,10 @@ async fn a_keyed_writes_payment_covers_only_the_round_that_continues_it() {
     let environment = FakeEnvironment::new();
     let mut operation = keyed_call("refund");
     let decision = environment.decide(&mut operation).await.unwrap();
-    let mut previous = rounds::next_round(&operation, Payment::made_at(now_ms, &decision.charges, 10 * MINUTE));
+    let mut previous = rounds::next_round(&operation, payment_at(now_ms, &decision.charges, 10 * MINUTE));
     let question = Delivery::Answered(ServerReply::InputRequired(RawObject::default()));
     let mut holds = environment.hold(&decision).await;
-    previous.record_owner = holds.settle(&environment.store, &question, None, false, 0).await;
+    previous.record_owner = holds.settle(&environment.store, question, None, &no_progress(), 0).await.record_owner();
 
     let continuing = environment.claim(&decision, previous.record_owner.as_ref()).await;
     assert!(environment.is_prepaid(&previous, &continuing, &mut Reservations::default()).await);
@@ -381,6 +384,13 @@ async fn a_keyed_writes_payment_covers_only_the_round_that_continues_it() {
         let claim = environment.claim(&decision, previous.record_owner.as_ref()).await;
         assert!(!environment.is_prepaid(&previous, &claim, &mut Reservations::default()).await);
     }
+}
+
+#[test]
+fn a_seal_of_an_earlier_version_has_paid_every_budget() {
+    let sealed = json!({ "theirs": "s", "open": ["q"], "round": null, "paid_until": 5, "consent": null });
+    let payment = serde_json::from_value::<Continuation>(sealed).unwrap().payment;
+    assert!(payment.includes("daily") && payment.covers_until == 5);
 }
 
 #[tokio::test]
@@ -405,7 +415,8 @@ async fn a_call_keeps_what_it_holds_only_if_it_may_have_run() {
         let environment = FakeEnvironment::new();
         let decision = environment.decide(&mut keyed_call(tool)).await.unwrap();
         let mut holds = environment.hold(&decision).await;
-        let owner = holds.settle(&environment.store, &delivery, decision.idempotency.settings(), true, 0).await;
+        let settings = decision.idempotency.settings();
+        let owner = holds.settle(&environment.store, delivery, settings, &no_progress(), 0).await.record_owner();
         holds.give_back(&environment.store).await;
 
         let record = environment.memory.lookup(decision.idempotency.record_id().unwrap()).await.unwrap();
@@ -421,7 +432,9 @@ async fn a_charge_whose_response_was_lost_is_given_back() {
     let decision = environment.decide(&mut small_call()).await.unwrap();
     let mut holds = Holds::default();
     environment.memory.fail_next(Command::Reserve, Fault::ResponseLost);
-    assert!(decision.charges.reserve(&environment.store, &[], &mut holds.spending, &mut Vec::new()).await.is_err());
+    assert!(
+        decision.charges.reserve(&environment.store, |_| false, &mut holds.spending, &mut Vec::new()).await.is_err()
+    );
     assert_eq!(environment.spent("daily").await, 5.0);
     holds.give_back(&environment.store).await;
     assert_eq!(environment.spent("daily").await, 0.0);

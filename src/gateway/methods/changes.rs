@@ -11,12 +11,12 @@ use tokio::time::Instant;
 use crate::caller::Caller;
 use crate::clearance::Cleared;
 use crate::clock::Backoff;
+use crate::gateway::call::{LiveEnvironment, authorize_and_count};
 use crate::gateway::filter::MAX_URI;
 use crate::gateway::refusal::RequestError;
-use crate::gateway::request::RequestContext;
+use crate::gateway::request::{AuditRecord, Operation, RequestContext};
 use crate::gateway::send::pass_event;
-use crate::gateway::state::Route;
-use crate::json::RawObject;
+use crate::limits::WithinRates;
 use crate::mcp::Reply;
 use crate::policy::{Authorized, Facts, TargetKind, UpstreamAccess};
 use crate::upstream::{Failure, Peer, SendOutcome};
@@ -38,27 +38,45 @@ pub(crate) struct Subscription {
     /// Names from [`LIST_CHANGES`].
     pub lists: Vec<&'static str>,
     /// `None` if the client asked for no updates of resources.
-    resources: Option<Vec<Authorized>>,
+    resources: Option<Vec<(Authorized, WithinRates)>>,
 }
 
 impl Subscription {
-    /// Leaves out the resources that the caller may not read.
-    pub(crate) fn new(route: &Route, caller: &Caller, params: &RawObject) -> Result<Self, RequestError> {
-        let asked = params.get("notifications").filter(Value::is_object);
+    /// Leaves out the resources that the caller may not read. Each of the others counts against its rate limits.
+    pub(crate) async fn new(
+        context: RequestContext<'_>,
+        operation: &mut Operation,
+        record: &mut AuditRecord,
+    ) -> Result<Self, RequestError> {
+        let asked = operation.params.others.get("notifications").filter(Value::is_object);
         let asked = asked.ok_or_else(|| RequestError::invalid_params("`notifications` must be an object."))?;
         let lists = LIST_CHANGES.into_iter().map(|(_, name)| name).filter(|name| asked[name] == true).collect();
         let Some(uris) = asked["resourceSubscriptions"].as_array() else { return Ok(Self { lists, resources: None }) };
         if uris.len() > MAX_SUBSCRIPTIONS || uris.iter().any(|uri| uri.as_str().is_none_or(|uri| uri.len() > MAX_URI)) {
             return Err(RequestError::invalid_params("A stream takes 1,000 subscriptions of 4 KiB each."));
         }
-        let policy = &route.backend().policy;
-        let authorize = |uri| policy.rules_for(TargetKind::Resource, uri).authorize(Facts::new(caller, uri)).ok();
-        Ok(Self { lists, resources: Some(uris.iter().filter_map(Value::as_str).filter_map(authorize).collect()) })
+        let live = LiveEnvironment::new(context, operation.caller.clone());
+        let mut resources = Vec::new();
+        for uri in uris.iter().filter_map(Value::as_str) {
+            let rules = context.backend().policy.rules_for(TargetKind::Resource, uri);
+            if rules.authorize(Facts::new(&operation.caller, uri)).is_err() {
+                continue;
+            }
+            operation.counted_rates.clear();
+            let findings = &mut record.findings;
+            resources
+                .push(authorize_and_count(&live, operation, TargetKind::Resource, uri, live.now(), findings).await?);
+        }
+        // The audit line is about the whole stream, which no single rule allowed.
+        record.findings.rule = None;
+        record.findings.monitored.sort();
+        record.findings.monitored.dedup();
+        Ok(Self { lists, resources: Some(resources) })
     }
 
     /// The URIs of the resources, if the client asked for any.
     pub(crate) fn uris(&self) -> Option<impl Iterator<Item = &str>> {
-        Some(self.resources.as_ref()?.iter().map(|resource| &*resource.target().name))
+        Some(self.resources.as_ref()?.iter().map(|(resource, _)| &*resource.target().name))
     }
 
     /// Fails if the server cannot serve this client at all, so that the client is told before its stream opens.

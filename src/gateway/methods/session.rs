@@ -85,9 +85,10 @@ pub(crate) async fn forward_roots_change(context: RequestContext<'_>, caller: &A
 
 /// Ends the server's side of the client's session. If that takes too long, the server is left to expire it.
 pub(crate) async fn close_session(context: RequestContext<'_>, caller: &Arc<Caller>) {
-    let Some(access) = context.access(caller) else { return };
+    let Some(session) = context.client.session() else { return };
     let upstream = &context.backend().upstream;
-    let _ = tokio::time::timeout(upstream.settings.timeout(), upstream.close(&context.peer(&access, caller))).await;
+    let closing = upstream.close(caller.clone(), context.client.profile().clone(), session.clone());
+    let _ = tokio::time::timeout(upstream.settings.timeout(), closing).await;
 }
 
 /// Whether any rule allows the caller something at the endpoint.

@@ -64,10 +64,15 @@ pub(crate) fn unconfirmed(unconfirmed: Unconfirmed) -> Box<Refusal> {
         Unconfirmed::NotAsked(rule) => {
             required(rule, "The gateway must ask the person itself, and this client cannot show its question.")
         }
-        Unconfirmed::Declined(rule) => {
-            Code::ConfirmationDeclined.because("The person did not confirm this call.").with_rule(&rule.id)
-        }
+        Unconfirmed::Declined(rule) => declined(Some(&rule.id)),
     }
+}
+
+/// `rule` is the id of the rule that asked.
+pub(crate) fn declined(rule: Option<&str>) -> Box<Refusal> {
+    let mut refusal = Code::ConfirmationDeclined.because("The person did not confirm this call.");
+    refusal.rule = rule.map(str::to_owned);
+    refusal
 }
 
 pub(crate) fn breach(Breach { limit, cause }: Breach) -> Box<Refusal> {

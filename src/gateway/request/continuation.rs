@@ -31,13 +31,28 @@ pub(crate) struct Continuation {
     pub(in crate::gateway) record_owner: Option<AttemptToken>,
     /// The ids of the rate limits that have counted the call.
     pub(in crate::gateway) counted_rates: Vec<String>,
-    /// The ids of the budgets that the call has paid.
-    pub(in crate::gateway) paid_budgets: Vec<String>,
-    /// Until when that payment covers the next round, in Unix milliseconds.
-    pub(in crate::gateway) paid_until: u64,
+    #[serde(flatten)]
+    pub(in crate::gateway) payment: Payment,
     pub(in crate::gateway) consent: Option<Consent>,
+    /// The id of the rule that asks for a confirmation in this round.
+    pub(in crate::gateway) asking_rule: Option<String>,
     /// The answers to the server's questions, as JSON, while the gateway asks for a confirmation in between.
     pub(in crate::gateway) held_answers: Option<String>,
+}
+
+/// Which budgets a call has paid, and until when that covers its next round.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::gateway) struct Payment {
+    /// Names the payment in the store, which lets one request use it. Empty until a round carries the payment.
+    #[serde(rename = "payment_id")]
+    pub id: String,
+    /// The budgets' ids. A seal of an earlier version names none, and covers them all.
+    #[serde(rename = "paid_budgets")]
+    pub budgets: Option<Vec<String>>,
+    /// In Unix milliseconds.
+    #[serde(rename = "paid_until")]
+    pub covers_until: u64,
 }
 
 /// A person's confirmation. Each variant holds an id that the store lets through once.
@@ -55,6 +70,12 @@ pub(crate) struct Resumption {
     pub(in crate::gateway) answers: RawObject,
     /// The client carried the continuation, and so could send it again, to any replica.
     pub(in crate::gateway) can_be_replayed: bool,
+}
+
+impl Payment {
+    pub(in crate::gateway) fn includes(&self, budget: &str) -> bool {
+        self.budgets.as_ref().is_none_or(|paid| paid.iter().any(|id| id == budget))
+    }
 }
 
 impl Resumption {

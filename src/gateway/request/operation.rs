@@ -9,7 +9,7 @@ use crate::clearance::Extras;
 use crate::gateway::refusal::RequestError;
 use crate::json::RawObject;
 use crate::mcp::headers::ParamCopies;
-use crate::mcp::{Method, Params};
+use crate::mcp::{Method, Params, RpcError};
 
 /// One request. It owns its data and the core leaves it whole, so it can wait for a person and be dispatched again.
 pub(crate) struct Operation {
@@ -22,6 +22,8 @@ pub(crate) struct Operation {
     pub can_ask_person: bool,
     /// `None` in the first round of a call.
     pub resumption: Option<Resumption>,
+    /// A fault that the front found in the request. Only a caller who is authorized and within the rate limits is told.
+    pub deferred_error: Option<Box<RpcError>>,
     /// The ids of the rate limits that have counted this call. None counts it twice.
     pub(in crate::gateway) counted_rates: Vec<String>,
 }
@@ -35,6 +37,7 @@ impl Operation {
             param_copies: ParamCopies::default(),
             can_ask_person: false,
             resumption: None,
+            deferred_error: None,
             counted_rates: Vec::new(),
         }
     }

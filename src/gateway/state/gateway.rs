@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -17,6 +18,7 @@ use crate::store::{self, StoreClient};
 use crate::telemetry::{AuditLog, Gauges, Metrics, StandardStream, Traces};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
+const MIN_SEAL_SYNC_INTERVAL: Duration = Duration::from_millis(100);
 /// After the grace period: the time for recording the writes that were cut short, and again for the audit log.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -30,8 +32,10 @@ pub(crate) struct Gateway {
     pub traces: Option<Traces>,
     pub rates: RateCounters,
     pub seals: Seals,
+    /// When a request last made the gateway ask for the seal key.
+    last_seal_sync: Mutex<Instant>,
     pub admission: Admission,
-    /// The requests that go on apart from their client's connection, such as a write whose client has gone.
+    /// The requests in flight. Some go on without their connection, such as a write whose client has gone.
     pub tasks: TaskTracker,
     /// Fires when shutdown begins. Streams end, and so do waits for a person or for another attempt.
     pub draining: CancellationToken,
@@ -49,6 +53,7 @@ impl Gateway {
             traces: Traces::from_env()?,
             rates: RateCounters::default(),
             seals: Seals::default(),
+            last_seal_sync: Mutex::new(Instant::now()),
             admission: Admission::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -91,6 +96,19 @@ impl Gateway {
     /// Takes up the seal key that all replicas use. The error says why it cannot be had just now.
     pub(crate) async fn sync_seals(&self) -> Result<(), String> {
         self.seals.sync(&self.snapshot(), &self.store).await
+    }
+
+    /// Like [`Self::sync_seals`], for a seal that does not open. Any caller can send one, so the store is asked at a
+    /// bounded rate, and the requests that wait meanwhile share its answer.
+    pub(crate) async fn sync_seals_on_demand(&self) {
+        let wanted_at = Instant::now();
+        let mut last_sync = self.last_seal_sync.lock().await;
+        if *last_sync > wanted_at {
+            return;
+        }
+        tokio::time::sleep_until(*last_sync + MIN_SEAL_SYNC_INTERVAL).await;
+        *last_sync = Instant::now();
+        let _ = self.sync_seals().await;
     }
 
     pub(crate) fn render_metrics(&self) -> Result<String, std::fmt::Error> {

@@ -9,9 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::snapshot::Snapshot;
-use crate::crypto::digest::{
-    Digest, {self},
-};
+use crate::crypto::digest::{self, Digest};
 use crate::crypto::random;
 use crate::store::StoreClient;
 

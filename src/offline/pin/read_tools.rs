@@ -67,13 +67,13 @@ async fn list(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> R
     let all_capabilities = json!({ "elicitation": { "form": {}, "url": {} }, "sampling": {}, "roots": {} });
     let offered = capabilities::of_client(Some(&all_capabilities), upstream.settings.client_features());
     let session = (!revision.is_stateless()).then(|| Arc::new(UpstreamSession::new()));
-    let peer = upstream.peer(
-        &UpstreamAccess::for_operator(),
-        caller,
-        Arc::new(ClientProfile::new(revision, offered, None)),
-        session,
-    );
+    let client = Arc::new(ClientProfile::new(revision, offered, None));
+    #[expect(clippy::disallowed_methods, reason = "the operator runs this command, and no caller is served")]
+    let access = UpstreamAccess::for_operator();
+    let peer = upstream.peer(&access, caller.clone(), client.clone(), session.clone());
     let definitions = upstream.list(&peer, Method::ListTools, "tools").await;
-    upstream.close(&peer).await;
+    if let Some(session) = session {
+        upstream.close(caller, client, session).await;
+    }
     Ok(Catalog::new(&upstream.name, &definitions?))
 }

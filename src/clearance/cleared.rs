@@ -58,10 +58,11 @@ pub(crate) struct Extras {
 impl Extras {
     /// Leaves out what is meant for the gateway, what asks for tasks (which are not carried), and what the gateway
     /// writes itself.
-    pub(crate) fn new(mut params: RawObject, mut meta: RawObject) -> Self {
-        params.retain(|key| !["task", "arguments", "requestState", "inputResponses"].contains(&key));
-        meta.retain(|key| !key.starts_with("toolgate/") && key != meta::RELATED_TASK);
-        Self { params, meta }
+    pub(crate) fn new(params: &RawObject, meta: &RawObject) -> Self {
+        Self {
+            params: params.filtered(|key| !["task", "arguments", "requestState", "inputResponses"].contains(&key)),
+            meta: meta.filtered(|key| !key.starts_with("toolgate/") && key != meta::RELATED_TASK),
+        }
     }
 
     /// Gives the server its own state back, with the answers to its questions.

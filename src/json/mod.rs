@@ -10,7 +10,7 @@ mod strict;
 
 pub(crate) use self::object::{Lookup, into_object, object_at};
 pub(crate) use self::parsed::ParsedObject;
-pub(crate) use self::raw::{Members, RawObject};
+pub(crate) use self::raw::{Members, MembersAround, OrNull, RawObject};
 pub(crate) use self::strict::{
     Key, MAX_DEPTH, Object, Rounded, SCALARS, StrictReader, integer, parse, parse_rounding, weight,
     write_keeping_digits,

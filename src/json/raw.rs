@@ -12,6 +12,7 @@ use super::strict::{self, Key, Object};
 
 /// Messages have a handful of members. The bound keeps the search for a repeated one cheap.
 const MAX_MEMBERS: usize = 1024;
+const REPEATED_KEY: &str = "an object has a key twice, or too many keys";
 
 /// An object that is scanned once and forwarded without becoming a tree, so its size costs little and its
 /// numbers keep their digits. Each value is valid JSON text.
@@ -51,7 +52,11 @@ impl RawObject {
 
     /// The string under `key`. It is copied only if it has an escape.
     pub(crate) fn text(&self, key: &str) -> Option<Cow<'_, str>> {
-        serde_json::from_slice(self.raw(key)?).ok().map(|Key(text)| text)
+        let raw = self.raw(key)?;
+        if raw.contains(&b'\\') {
+            return serde_json::from_slice(raw).ok().map(Cow::Owned);
+        }
+        str::from_utf8(raw.strip_prefix(b"\"")?.strip_suffix(b"\"")?).ok().map(Cow::Borrowed)
     }
 
     /// The object under `key`.
@@ -112,6 +117,11 @@ impl RawObject {
         self.members.retain(|(name, _)| keep(name));
     }
 
+    /// A copy with only the members whose keys `keep` accepts.
+    pub(crate) fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
+        Self { members: self.members.iter().filter(|(key, _)| keep(key)).cloned().collect() }
+    }
+
     /// Roughly its length as JSON.
     pub(crate) fn size(&self) -> usize {
         self.members.iter().map(|(key, value)| key.len() + value.len() + 4).sum::<usize>() + 2
@@ -150,6 +160,26 @@ impl From<Object> for RawObject {
 /// Reads an object out of the bytes that the deserializer is reading.
 pub(crate) struct Members<'a>(pub &'a Bytes);
 
+/// Like [`Members`], but hands the member under `key` to the reader `inner`, so that its text is scanned only once.
+pub(crate) struct MembersAround<'a, Inner> {
+    pub source: &'a Bytes,
+    pub key: &'static str,
+    pub inner: Inner,
+}
+
+/// Reads null as `None`, and anything else with the reader inside.
+pub(crate) struct OrNull<Inner>(pub Inner);
+
+impl Members<'_> {
+    fn add<E: Error>(&self, object: &mut RawObject, key: Cow<str>, value: &RawValue) -> Result<(), E> {
+        if object.members.len() == MAX_MEMBERS || object.raw(&key).is_some() {
+            return Err(E::custom(REPEATED_KEY));
+        }
+        object.members.push((key.into_owned(), self.0.slice_ref(value.get().as_bytes())));
+        Ok(())
+    }
+}
+
 impl<'de> DeserializeSeed<'de> for Members<'_> {
     type Value = RawObject;
 
@@ -167,12 +197,65 @@ impl<'de> Visitor<'de> for Members<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<RawObject, A::Error> {
         let mut object = RawObject::default();
-        while let Some((key, value)) = access.next_entry::<String, &RawValue>()? {
-            if object.members.len() == MAX_MEMBERS || object.raw(&key).is_some() {
-                return Err(A::Error::custom("an object has a key twice, or too many keys"));
-            }
-            object.members.push((key, self.0.slice_ref(value.get().as_bytes())));
+        while let Some((Key(key), value)) = access.next_entry()? {
+            self.add(&mut object, key, value)?;
         }
         Ok(object)
+    }
+}
+
+impl<'de, Inner: DeserializeSeed<'de>> DeserializeSeed<'de> for MembersAround<'_, Inner> {
+    /// The other members, and what `inner` read unless that member is missing or null.
+    type Value = (RawObject, Option<Inner::Value>);
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
+        reader.deserialize_map(self)
+    }
+}
+
+impl<'de, Inner: DeserializeSeed<'de>> Visitor<'de> for MembersAround<'_, Inner> {
+    type Value = (RawObject, Option<Inner::Value>);
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Self::Value, A::Error> {
+        let mut others = RawObject::default();
+        let mut unused_reader = Some(self.inner);
+        let mut inner = None;
+        while let Some(Key(key)) = access.next_key()? {
+            if key == self.key {
+                let reader = unused_reader.take().ok_or_else(|| A::Error::custom(REPEATED_KEY))?;
+                inner = access.next_value_seed(OrNull(reader))?;
+            } else {
+                Members(self.source).add(&mut others, key, access.next_value()?)?;
+            }
+        }
+        Ok((others, inner))
+    }
+}
+
+impl<'de, Inner: DeserializeSeed<'de>> DeserializeSeed<'de> for OrNull<Inner> {
+    type Value = Option<Inner::Value>;
+
+    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
+        reader.deserialize_option(self)
+    }
+}
+
+impl<'de, Inner: DeserializeSeed<'de>> Visitor<'de> for OrNull<Inner> {
+    type Value = Option<Inner::Value>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object or null")
+    }
+
+    fn visit_none<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
+        self.0.deserialize(reader).map(Some)
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::json::{self, Key, Members, RawObject, Rounded};
+use crate::json::{self, Key, Members, OrNull, RawObject, Rounded};
 
 /// A message from a server. Parameters, results and error data stay bytes, so their numbers keep their digits.
 #[derive(Clone, Debug)]
@@ -136,7 +136,8 @@ impl<'de> Visitor<'de> for EnvelopeVisitor<'_> {
                 "method" => Rounded(method) = access.next_value()?,
                 "params" => params = Some(self.strict_bytes(access.next_value()?)?),
                 "error" => error = Some(self.strict_bytes(access.next_value()?)?),
-                "result" => result = access.next_value_seed(ResultOrNull(Members(self.0)))?,
+                // Some servers write `"result": null` beside an error.
+                "result" => result = access.next_value_seed(OrNull(Members(self.0)))?,
                 _ => Rounded(_) = access.next_value()?,
             }
         }
@@ -151,33 +152,6 @@ impl<'de> Visitor<'de> for EnvelopeVisitor<'_> {
             (Value::Null, None, Some(error)) => Ok(Message::Response { id, reply: Reply::Error(error) }),
             _ => Err(A::Error::custom("neither a request, a notification nor a response")),
         }
-    }
-}
-
-/// Some servers write `"result": null` beside an error.
-struct ResultOrNull<'a>(Members<'a>);
-
-impl<'de> DeserializeSeed<'de> for ResultOrNull<'_> {
-    type Value = Option<RawObject>;
-
-    fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
-        reader.deserialize_option(self)
-    }
-}
-
-impl<'de> Visitor<'de> for ResultOrNull<'_> {
-    type Value = Option<RawObject>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object or null")
-    }
-
-    fn visit_none<E>(self) -> Result<Self::Value, E> {
-        Ok(None)
-    }
-
-    fn visit_some<D: Deserializer<'de>>(self, reader: D) -> Result<Self::Value, D::Error> {
-        self.0.deserialize(reader).map(Some)
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::message::{Reply, RpcError};
 use super::meta;
 use super::method::Method;
-use crate::json::{self, Members, ParsedObject, RawObject, StrictReader, lookalike};
+use crate::json::{self, Members, MembersAround, ParsedObject, RawObject, StrictReader, lookalike};
 use crate::text::quoted;
 
 pub(crate) enum ClientMessage {
@@ -77,11 +77,10 @@ const NESTED_KEYS: &[(&str, &[&str])] =
 
 impl ClientMessage {
     pub(crate) fn parse(body: &Bytes) -> Result<Self, Malformed> {
-        let without_id = |error| Malformed { id: None, error: Box::new(error) };
-        let envelope = Envelope::read(body).map_err(|error| without_id(explain_unreadable(body, error)))?;
+        let envelope = Envelope::read(body).map_err(|error| explain_unreadable(body, error))?;
         let id = envelope.id.clone();
-        if id.as_ref().is_some_and(|id| !id.is_string() && !id.is_i64() && !id.is_u64()) {
-            return Err(without_id(invalid("The id must be a string or an integer.")));
+        if id.as_ref().is_some_and(|id| !is_valid_id(id)) {
+            return Err(Malformed { id: None, error: Box::new(invalid("The id must be a string or an integer.")) });
         }
         envelope.classify().map_err(|error| Malformed { id, error: Box::new(error) })
     }
@@ -98,7 +97,7 @@ impl Params {
 #[derive(Default)]
 struct Envelope {
     id: Option<Value>,
-    /// All members but `id`, and but `params` if that is an object.
+    /// All members but `id` and `params`.
     members: RawObject,
     params: Params,
 }
@@ -107,13 +106,15 @@ impl Envelope {
     fn read(body: &Bytes) -> Result<Self, serde_json::Error> {
         let text = simdutf8::basic::from_utf8(body).map_err(serde_json::Error::custom)?;
         let mut deserializer = serde_json::Deserializer::from_str(text);
-        let mut members = Members(body).deserialize(&mut deserializer)?;
+        let params = MembersAround { source: body, key: "_meta", inner: Members(body) };
+        let message = MembersAround { source: body, key: "params", inner: params };
+        let (mut members, params) = message.deserialize(&mut deserializer)?;
         deserializer.end()?;
+        let (mut others, meta) = params.unwrap_or_default();
+        let meta = meta.unwrap_or_default();
 
         let reader = StrictReader::default();
         let id = members.remove("id").map(|id| reader.read(&id, 1)).transpose()?;
-        let mut others = take_object(&mut members, "params")?;
-        let meta = take_object(&mut others, "_meta")?;
         let arguments = match remove_if_object(&mut others, "arguments") {
             Some(source) => ParsedObject::new(json::into_object(reader.read(&source, 2)?), source),
             None => ParsedObject::default(),
@@ -131,9 +132,6 @@ impl Envelope {
         unambiguous(&members, &ENVELOPE_KEYS)?;
         if members.text("jsonrpc").is_none_or(|version| version != "2.0") {
             return Err(invalid("`jsonrpc` must be \"2.0\"."));
-        }
-        if members.raw("params").is_some_and(|params| params != "null") {
-            return Err(invalid("`params` must be an object."));
         }
         check_params(&mut params)?;
 
@@ -165,19 +163,29 @@ fn remove_if_object(parent: &mut RawObject, key: &str) -> Option<Bytes> {
     if parent.raw(key)?.starts_with(b"{") { parent.remove(key) } else { None }
 }
 
-/// Takes the member out if it is an object. The object is empty if it is anything else, or missing.
-fn take_object(parent: &mut RawObject, key: &str) -> Result<RawObject, serde_json::Error> {
-    remove_if_object(parent, key).map_or_else(|| Ok(RawObject::default()), |text| RawObject::parse(&text))
+fn is_valid_id(id: &Value) -> bool {
+    id.is_string() || id.is_i64() || id.is_u64()
 }
 
-/// Reads the body once more and as a whole, so that the error gives a position in the body and not in a piece of it.
-fn explain_unreadable(body: &Bytes, error: serde_json::Error) -> RpcError {
-    let error = match json::parse(body) {
-        Ok(Value::Object(_)) => error,
-        Ok(_) => return invalid("The body must be one JSON-RPC message. Batches are not accepted."),
-        Err(error) => error,
+/// Reads the body once more and as a whole, to tell bad JSON from a message of the wrong shape, and to give a position
+/// in the body and not in a piece of it.
+fn explain_unreadable(body: &Bytes, error: serde_json::Error) -> Malformed {
+    let unparsed = |error| RpcError::new(RpcError::PARSE, format!("The body is not acceptable JSON: {error}."));
+    let is_no_object = |member: &Value| !member.is_object() && !member.is_null();
+    let whole = match json::parse(body) {
+        Ok(whole) => whole,
+        Err(error) => return Malformed { id: None, error: Box::new(unparsed(error)) },
     };
-    RpcError::new(RpcError::PARSE, format!("The body is not acceptable JSON: {error}."))
+    let error = if !whole.is_object() {
+        invalid("The body must be one JSON-RPC message. Batches are not accepted.")
+    } else if is_no_object(&whole["params"]) {
+        invalid("`params` must be an object.")
+    } else if is_no_object(&whole["params"]["_meta"]) {
+        invalid("`_meta` must be an object.")
+    } else {
+        unparsed(error)
+    };
+    Malformed { id: whole.get("id").filter(|id| is_valid_id(id)).cloned(), error: Box::new(error) }
 }
 
 /// Refuses what could be misread, and drops the objects that are null.
@@ -188,7 +196,7 @@ fn check_params(params: &mut Params) -> Result<(), RpcError> {
     if others.raw("arguments").is_some_and(|arguments| arguments == "null") {
         others.remove("arguments");
     }
-    for (key, known) in NESTED_KEYS.iter().chain([&("_meta", META_KEYS)]) {
+    for (key, known) in NESTED_KEYS {
         let Some(nested) = others.raw(key) else { continue };
         if nested == "null" {
             others.remove(key);

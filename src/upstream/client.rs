@@ -172,7 +172,7 @@ impl Upstream {
 
     /// Sends one of the gateway's own requests, which has no side effects.
     async fn ask(&self, peer: &Peer, method: Method, params: RawObject) -> Result<Reply, Failure> {
-        let request = ClearedRequest::new(method, Extras::new(params, RawObject::default()));
+        let request = ClearedRequest::new(method, Extras::new(&params, &RawObject::default()));
         let exchange = self.prepare_request(peer, request, self.settings.timeout()).await?;
         let Ok(outcome) = timeout(self.settings.timeout(), exchange.run(&drop)).await else {
             exchange.cancel();

@@ -44,7 +44,7 @@ impl Operation {
 
     /// What is forwarded beside the name and the arguments.
     pub(in crate::gateway) fn extras(&self) -> Extras {
-        let mut extras = Extras::new(self.params.others.clone(), self.params.meta.clone());
+        let mut extras = Extras::new(&self.params.others, &self.params.meta);
         if let Some(resumption) = &self.resumption {
             extras.resume(resumption.continuation.server_state.as_ref(), &resumption.answers_for_server());
         }

@@ -4,7 +4,7 @@ use serde::de::{DeserializeSeed, Error};
 use serde_json::Value;
 
 use super::numbers::has_oversized_integer;
-use super::visitor::{MAX_VALUES, Rounded, Strict, Tally};
+use super::visitor::{MAX_DEPTH, MAX_VALUES, Rounded, Strict, Tally};
 
 /// Reads the pieces of one document, whose values count together against the bound on their number.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl StrictReader {
     /// Like [`Self::read`], for a piece that is known to be well-formed and whose tree is not needed.
     pub(crate) fn check(&self, piece: &[u8], depth: usize) -> Result<(), serde_json::Error> {
         let is_plain_string = piece.starts_with(b"\"") && !piece.contains(&b'\\');
-        if is_plain_string { Ok(()) } else { self.read(piece, depth).map(drop) }
+        if is_plain_string || piece == b"{}" && depth < MAX_DEPTH { Ok(()) } else { self.read(piece, depth).map(drop) }
     }
 }
 

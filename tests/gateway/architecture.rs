@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::support::repository;
+use crate::support::{repository, source};
 
 /// The top-level modules that must not know the client's transport or revision.
 const CORE: [&str; 5] = ["gateway", "idempotency", "limits", "policy", "clearance"];
@@ -271,6 +271,49 @@ fn the_core_knows_neither_http_nor_the_clients_revision() {
         }
     }
     assert!(violations.is_empty(), "{}", violations.join("\n"));
+}
+
+#[test]
+fn each_module_imports_only_from_the_rows_below_its_own() {
+    let page = source("CONTRIBUTING.md");
+    let rows = page.lines().skip_while(|line| !line.starts_with("| Modules in")).take_while(|line| !line.is_empty());
+    let mut row_of = BTreeMap::new();
+    for (number, row) in rows.skip(2).enumerate() {
+        let modules = row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2);
+        row_of.extend(modules.map(|module| (module, number)));
+    }
+    let top_module = |file: &str| file.split(['/', '.']).next().unwrap().to_owned();
+    let code = Crate::read();
+    let mut violations = Vec::new();
+    for file in code.0.values().filter(|file| !["lib", "main", "testing"].contains(&top_module(&file.name).as_str())) {
+        let own = top_module(&file.name);
+        let own_row = row_of.get(own.as_str()).unwrap_or_else(|| panic!("the table lacks the module {own}"));
+        for used in code.dependencies(file).into_iter().map(top_module).filter(|used| *used != own) {
+            if row_of.get(used.as_str()).is_none_or(|row| row <= own_row) {
+                violations.push(format!("src/{} imports from {used}", file.name));
+            }
+        }
+    }
+    assert_eq!(violations, [""; 0]);
+}
+
+#[test]
+fn the_contributors_page_lists_every_way_to_an_upstream() {
+    let page = source("CONTRIBUTING.md");
+    let constructor = r"pub\(crate\) fn (\w+)\([^{]*-> Self \{";
+    let method_that_waits = r"pub\(crate\) (?:async fn (\w+)|fn (\w+)[^{]*-> impl Future)";
+    for (file, name, pattern) in
+        [("clearance/cleared.rs", "Cleared", constructor), ("upstream/client.rs", "Upstream", method_that_waits)]
+    {
+        let text = source(format!("src/{file}"));
+        let block = text.split(&format!("impl {name} {{")).nth(1).unwrap().split("\n}").next().unwrap();
+        let pattern = Regex::new(pattern).unwrap();
+        let ways = Vec::from_iter(pattern.captures_iter(block).map(|found| found.extract::<1>().1[0]));
+        assert!(ways.len() >= 6, "{ways:?}");
+        for way in ways {
+            assert!(page.contains(&format!("`{name}::{way}`")), "CONTRIBUTING.md does not list {name}::{way}");
+        }
+    }
 }
 
 #[test]

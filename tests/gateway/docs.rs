@@ -70,7 +70,7 @@ async fn the_schemas_are_current_and_the_reference_names_every_key() {
 
 #[test]
 fn links_lead_somewhere_and_the_threat_model_names_real_tests() {
-    let (link, test) = (Regex::new(r"\]\(([^):#]+)[)#]").unwrap(), Regex::new(r"`(\w+)::(\w+)`").unwrap());
+    let (link, test) = (Regex::new(r"\]\(([^):#]+)[)#]").unwrap(), Regex::new(r"`([a-z_]+)::(\w+)`").unwrap());
     for (path, page) in pages() {
         link.captures_iter(&page).for_each(|found| assert!(path.with_file_name(&found[1]).exists(), "{}", &found[0]));
         for found in test.captures_iter(&page) {

@@ -77,7 +77,7 @@ pub(super) async fn find(
             let unseal =
                 || request.gateway.seals.open::<SessionToken>(&binding(request, caller, b""), id.to_str().ok()?);
             // Without the shared key the id may well be good, and an outage is never a 404.
-            if unseal().is_none() && Box::pin(request.gateway.sync_seals()).await.is_err() {
+            if unseal().is_none() && Box::pin(request.gateway.sync_seals_on_demand()).await.is_err() {
                 return Ok(implicit(request, sessions, caller, revision));
             }
             unseal().map(|token| sessions.remember(key, caller, token.restore()))

@@ -44,7 +44,7 @@ pub(super) async fn open(request: &HttpRequest, operation: &Operation) -> Result
     // Another replica may have sealed it under a key that this one has yet to take up.
     let mut state = unseal();
     if state.is_none() {
-        Box::pin(request.gateway.sync_seals_on_demand()).await;
+        let _ = Box::pin(request.gateway.sync_seals_on_demand()).await;
         state = unseal();
     }
     let state = state.filter(|state| state.expires > now_ms());

@@ -32,8 +32,7 @@ pub(crate) struct Gateway {
     pub traces: Option<Traces>,
     pub rates: RateCounters,
     pub seals: Seals,
-    /// When a request last made the gateway ask for the seal key.
-    last_seal_sync: Mutex<Instant>,
+    last_seal_sync: Mutex<SealSync>,
     pub admission: Admission,
     /// The requests in flight. Some go on without their connection, such as a write whose client has gone.
     pub tasks: TaskTracker,
@@ -41,6 +40,12 @@ pub(crate) struct Gateway {
     pub draining: CancellationToken,
     /// Fires when the grace period is over. Calls stop waiting for their upstreams.
     pub grace_expired: CancellationToken,
+}
+
+/// The last time that a request made the gateway ask for the seal key.
+struct SealSync {
+    started: Instant,
+    result: Result<(), String>,
 }
 
 impl Gateway {
@@ -53,7 +58,7 @@ impl Gateway {
             traces: Traces::from_env()?,
             rates: RateCounters::default(),
             seals: Seals::default(),
-            last_seal_sync: Mutex::new(Instant::now()),
+            last_seal_sync: Mutex::new(SealSync { started: Instant::now(), result: Ok(()) }),
             admission: Admission::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
@@ -94,21 +99,21 @@ impl Gateway {
     }
 
     /// Takes up the seal key that all replicas use. The error says why it cannot be had just now.
-    pub(crate) async fn sync_seals(&self) -> Result<(), String> {
+    async fn sync_seals(&self) -> Result<(), String> {
         self.seals.sync(&self.snapshot(), &self.store).await
     }
 
     /// Like [`Self::sync_seals`], for a seal that does not open. Any caller can send one, so the store is asked at a
     /// bounded rate, and the requests that wait meanwhile share its answer.
-    pub(crate) async fn sync_seals_on_demand(&self) {
+    pub(crate) async fn sync_seals_on_demand(&self) -> Result<(), String> {
         let wanted_at = Instant::now();
-        let mut last_sync = self.last_seal_sync.lock().await;
-        if *last_sync > wanted_at {
-            return;
+        let mut last = self.last_seal_sync.lock().await;
+        if last.started <= wanted_at {
+            tokio::time::sleep_until(last.started + MIN_SEAL_SYNC_INTERVAL).await;
+            let started = Instant::now();
+            *last = SealSync { started, result: self.sync_seals().await };
         }
-        tokio::time::sleep_until(*last_sync + MIN_SEAL_SYNC_INTERVAL).await;
-        *last_sync = Instant::now();
-        let _ = self.sync_seals().await;
+        last.result.clone()
     }
 
     pub(crate) fn render_metrics(&self) -> Result<String, std::fmt::Error> {

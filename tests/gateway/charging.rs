@@ -191,7 +191,7 @@ async fn a_confirmation_that_a_reload_puts_between_two_rounds_costs_nothing() {
         let [first, second] = questions.map(|asked| next_round(&call(tool, "alice", "k"), &asked, "accept"));
         alice.request("tools/call", first).await.is("ok");
         // The payment covers one of the two copies. The other is replayed if it has a key.
-        alice.request("tools/call", second).await.is(if tool == "write" { "ok" } else { "BUDGET_EXCEEDED" });
+        alice.request("tools/call", second).await.is(if tool == "write" { "replayed" } else { "BUDGET_EXCEEDED" });
         assert_eq!(mock.calls(), 2);
     }
 }

@@ -181,7 +181,8 @@ async fn a_declined_call_is_newly_allowed_without_its_confirm_rule() {
     asked.answer.is("CONFIRMATION_DECLINED");
     gateway.stop().await;
     assert_eq!(simulate(&setup, &CONFIRM_READ.replace("id: ask", "id: renamed")).await, [""; 0]);
-    assert_eq!(simulate(&setup, "").await, ["newly allowed"]);
+    // The round that asked and the round that declined each have a line.
+    assert_eq!(simulate(&setup, "").await, ["newly allowed"; 2]);
 }
 
 #[tokio::test]

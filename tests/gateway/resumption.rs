@@ -115,9 +115,9 @@ async fn a_no_stands_although_a_reload_has_removed_the_rule_that_asked() {
         reload_policy(&gateway, without_confirm).await;
 
         call.yes["result"]["action"] = "decline".into();
-        for answer in [call.confirm().await, stateless.request("tools/call", no).await] {
-            assert_eq!(answer.is("CONFIRMATION_DECLINED").refusal()["rule"], "sure");
-        }
+        call.confirm().await.is("CONFIRMATION_DECLINED");
+        stateless.request("tools/call", no).await.is("CONFIRMATION_DECLINED");
+        gateway.audited(json!({ "outcome": "CONFIRMATION_DECLINED", "rule": "sure" })).await;
         assert_eq!(mock.calls(), 0);
     }
 }

@@ -124,6 +124,8 @@ async fn run_gateway(setup: &Setup, policy: &Value, calls: &[Call]) -> Vec<Value
     setup.write("audit.jsonl", "");
     let mut gateway = setup.start().await;
     let pool = gateway.alice();
+    // Each question is a round with an audit line of its own.
+    let mut questions = vec![0; calls.len()];
     for (number, call) in calls.iter().enumerate() {
         let client = pool.header("authorization", &format!("Bearer {}", call.subject()));
         let meta = json!({ "toolgate/idempotencyKey": format!("meta-{number}") });
@@ -133,14 +135,16 @@ async fn run_gateway(setup: &Setup, policy: &Value, calls: &[Call]) -> Vec<Value
             _ => ("resources/read", json!({ "uri": call.name })),
         };
         if let Some(action) = call.answer.filter(|_| !call.has_precise_number()) {
-            client.interactive().answering(action, method, params).await;
+            questions[number] = client.interactive().answering(action, method, params).await.questions.len();
         } else {
             let message = client.message(method, params);
             client.post_spelled(&message, spell(&message)).await;
         }
     }
     gateway.stop().await;
-    let lines = Vec::from_iter(gateway.audit().into_iter().filter(|line| line["outcome"] != "input_required"));
+    let mut audit = gateway.audit().into_iter();
+    let lines = Vec::from_iter(questions.into_iter().map(|asked| audit.nth(asked).unwrap()));
+    assert_eq!(audit.next(), None);
     assert_eq!(each(&json!(lines), "name"), Vec::from_iter(calls.iter().map(|call| call.name)));
     lines
 }

@@ -80,7 +80,7 @@ impl Idempotency {
 fn fingerprint(policy: &TargetPolicy, arguments: &ValidArguments) -> String {
     let is_the_gateways = |name: &str| {
         policy.settings.key_argument() == Some(name)
-            || name == CONFIRM && policy.rules.have_flag()
+            || name == CONFIRM && policy.rules.uses_confirm_flag()
             || policy.settings.inject.contains_key(name)
     };
     digest::short(&canonical::digest(arguments.members().iter().filter(|(name, _)| !is_the_gateways(name))))

@@ -92,7 +92,7 @@ fn concerns_pattern(rule: &Rule, kind: TargetKind, pattern: &Pattern) -> bool {
 
 /// A caller who lacks only scopes can still get them.
 fn may_concern(rule: &Rule, facts: Facts) -> bool {
-    !matches!(rule.judge(facts), Evaluation::OtherCallers(key) if key != "scopes")
+    !matches!(rule.evaluate(facts), Evaluation::NotInAudience(key) if key != "scopes")
 }
 
 impl<'a> Entry<'a> {
@@ -105,7 +105,7 @@ impl<'a> Entry<'a> {
     }
 
     fn is_always_denied(&self, allow: &Rule) -> bool {
-        self.rules.iter().any(|deny| deny.always_beats(allow) && self.is_wholly_covered_by(deny))
+        self.rules.iter().any(|deny| deny.always_overrides(allow) && self.is_wholly_covered_by(deny))
     }
 
     /// Whether no call by this caller could be allowed.
@@ -115,9 +115,9 @@ impl<'a> Entry<'a> {
             return matches!(policy.rules_for(self.kind, self.name).visibility(facts), Visibility::Hidden(_));
         }
         // A pattern's text is not a name, so a condition on `tool` cannot be evaluated with it.
-        let may_grant = |allow: &Rule| match allow.judge(facts) {
+        let may_grant = |allow: &Rule| match allow.evaluate(facts) {
             Evaluation::Holds => true,
-            Evaluation::OtherCallers(_) => allow.step_up,
+            Evaluation::NotInAudience(_) => allow.step_up,
             Evaluation::Fails | Evaluation::Error(_) => !allow.depends_only_on_caller(),
         };
         let refuses_all = |rule: &&Rule| {

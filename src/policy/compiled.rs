@@ -18,7 +18,7 @@ const MAX_CACHED_TOOLS: usize = 16_384;
 pub(crate) struct Policy {
     /// Sorted by id, so that the rule that a refusal names does not depend on the order in the files.
     pub rules: Vec<Arc<Rule>>,
-    pub entries: Vec<Arc<ToolEntry>>,
+    pub tool_entries: Vec<Arc<ToolEntry>>,
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
     /// A digest of the parsed files. Comments, file names and line endings do not affect it.
@@ -49,7 +49,7 @@ impl Policy {
     pub(super) fn empty() -> Self {
         Self {
             rules: Vec::new(),
-            entries: Vec::new(),
+            tool_entries: Vec::new(),
             rate_limits: Vec::new(),
             budgets: Vec::new(),
             digest: String::new(),
@@ -90,7 +90,7 @@ impl Policy {
     }
 
     /// Embedded contents need no allow, since the call that returned them had one. A deny or a require still applies.
-    pub(crate) fn judge_embedded(&self, caller: &Caller, uri: &str) -> Embedding<'_> {
+    pub(crate) fn decide_embedded(&self, caller: &Caller, uri: &str) -> Embedding<'_> {
         let facts = Facts::new(caller, uri);
         // An ambiguous URI, such as one with a `..` segment, counts as covered by every restriction.
         let prepared = PreparedTarget::new(TargetKind::Resource, uri);
@@ -125,7 +125,7 @@ impl Policy {
                 || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
                 || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments());
         let settings = match kind {
-            TargetKind::Tool => ToolSettings::resolve(&self.entries, name, reads_arguments),
+            TargetKind::Tool => ToolSettings::resolve(&self.tool_entries, name, reads_arguments),
             TargetKind::Prompt | TargetKind::Resource => ToolSettings::plain_read(),
         };
         TargetPolicy { rules, rate_limits, budgets, settings }

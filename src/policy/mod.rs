@@ -20,6 +20,6 @@ pub(crate) use self::compiled::{Embedding, Policy, TargetPolicy};
 pub(crate) use self::condition::{ArgumentUse, Expression, Facts};
 pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
-pub(crate) use self::matching::{Names, TargetKind};
+pub(crate) use self::matching::{NamePatterns, TargetKind};
 pub(crate) use self::rules::{Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility};
 pub(crate) use self::tools::{KeySettings, KeySource, ToolEntry};

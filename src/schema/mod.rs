@@ -7,4 +7,4 @@ mod view;
 
 pub(crate) use self::arguments::{CONFIRM, EncodedArguments, InvalidArguments, ToolSignature, ValidArguments};
 pub(crate) use self::compile::InputSchema;
-pub(crate) use self::tighten::shown;
+pub(crate) use self::tighten::listed_definition;

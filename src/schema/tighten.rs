@@ -24,7 +24,7 @@ enum Level {
     Nested,
 }
 
-pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller) -> Object {
+pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, caller: &Caller) -> Object {
     let settings = &signature.policy.settings;
     let mut definition = original.clone();
     definition.shift_remove("execution");
@@ -32,7 +32,7 @@ pub(crate) fn shown(original: &Object, signature: ToolSignature, caller: &Caller
     definition.retain(|_, value| !value.is_null());
 
     let root = &original["inputSchema"];
-    let declared = signature.declared();
+    let declared = signature.server_view();
     let schema = json::object_at(&mut definition, "inputSchema");
     schema.retain(|_, value| !value.is_null());
     schema.entry("type").or_insert(json!("object"));

@@ -30,7 +30,7 @@ async fn a_list_holds_only_what_the_caller_may_call() {
         assert_eq!(each(&alice.tools().await, "name"), ["read", "plain"]);
     }
     assert_eq!(each(&gateway.client("bob").tools().await, "name"), ["plain"]);
-    // Rita has no `tenant` claim, and doubt makes the deny apply.
+    // Rita has no `tenant` claim, so the deny applies.
     assert_eq!(gateway.client("rita").tools().await, json!([]));
 }
 
@@ -78,7 +78,7 @@ async fn a_condition_refuses_in_a_tool_result_with_its_reason() {
 }
 
 #[tokio::test]
-async fn doubt_never_grants() {
+async fn a_rule_that_cannot_be_evaluated_fails_closed() {
     let (mock, gateway) = start(POLICY).await;
     for arguments in [json!({ "tenant": "acme" }), json!({ "amount": "5", "tenant": "acme" }), json!({ "amount": 5 })] {
         gateway.alice().call("plain", arguments).await.is("FORBIDDEN");

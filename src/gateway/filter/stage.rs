@@ -168,8 +168,11 @@ impl<'a> Filter<'a> {
             return None;
         }
         let server = usable_schema(tool, self.backend.lock.as_ref()).ok()?;
-        let shown =
-            schema::shown(&tool.definition, ToolSignature { server: Some(server), policy: &policy }, self.caller);
+        let shown = schema::listed_definition(
+            &tool.definition,
+            ToolSignature { server: Some(server), policy: &policy },
+            self.caller,
+        );
         let mut text = Vec::with_capacity(tool.source.len());
         json::write_keeping_digits(&mut text, &shown.into(), &tool.source);
         Some(text.into())
@@ -185,7 +188,7 @@ impl<'a> Filter<'a> {
     fn filter_result(&self, result: &mut RawObject, findings: &mut Findings) {
         if self.backend.policy.restricts_resources() {
             findings.withheld +=
-                embedded::withhold_in_result(result, &mut self.judge_embedded(&mut findings.monitored));
+                embedded::withhold_in_result(result, &mut self.decide_embedded(&mut findings.monitored));
         }
         if findings.withheld > 0 {
             result.set_within("_meta", WITHHELD_KEY, findings.withheld);
@@ -194,13 +197,13 @@ impl<'a> Filter<'a> {
 
     fn withhold_embedded(&self, json: &mut Bytes, findings: &mut Findings) {
         if self.backend.policy.restricts_resources() {
-            findings.withheld += embedded::withhold_in_data(json, &mut self.judge_embedded(&mut findings.monitored));
+            findings.withheld += embedded::withhold_in_data(json, &mut self.decide_embedded(&mut findings.monitored));
         }
     }
 
     /// Says of a URI whether its contents must be withheld, and notes the monitors that would have withheld them.
-    fn judge_embedded(&self, monitored: &mut Vec<String>) -> impl FnMut(&str) -> bool {
-        move |uri| match self.backend.policy.judge_embedded(self.caller, uri) {
+    fn decide_embedded(&self, monitored: &mut Vec<String>) -> impl FnMut(&str) -> bool {
+        move |uri| match self.backend.policy.decide_embedded(self.caller, uri) {
             Embedding::Withhold => true,
             Embedding::Deliver(monitors) => {
                 for rule in monitors {

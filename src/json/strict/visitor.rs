@@ -52,17 +52,17 @@ impl<'a> Strict<'a> {
     }
 
     fn count<E: Error>(self) -> Result<(), E> {
-        match self.tally.values.replace(self.tally.values.get() + 1) < MAX_VALUES {
-            true => Ok(()),
-            false => Err(E::custom(format_args!("more than {MAX_VALUES} values"))),
+        if self.tally.values.replace(self.tally.values.get() + 1) >= MAX_VALUES {
+            return Err(E::custom(format_args!("more than {MAX_VALUES} values")));
         }
+        Ok(())
     }
 
     fn deeper<E: Error>(self) -> Result<Self, E> {
-        match self.depth < MAX_DEPTH {
-            true => Ok(Self { depth: self.depth + 1, ..self }),
-            false => Err(E::custom(format_args!("nested deeper than {MAX_DEPTH} levels"))),
+        if self.depth >= MAX_DEPTH {
+            return Err(E::custom(format_args!("nested deeper than {MAX_DEPTH} levels")));
         }
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 }
 

@@ -180,7 +180,9 @@ impl<'a> Decider<'a> {
         params.arguments = self.call.arguments.clone();
         if self.call.kind == TargetKind::Tool {
             params.meta.set(META_KEY, SOME_KEY);
-            if scenario == Scenario::Best && self.policy.rules.have_flag() && self.unknowns.arguments.contains(CONFIRM)
+            if scenario == Scenario::Best
+                && self.policy.rules.uses_confirm_flag()
+                && self.unknowns.arguments.contains(CONFIRM)
             {
                 params.arguments.edit().insert(CONFIRM.to_owned(), true.into());
             }
@@ -195,11 +197,11 @@ impl<'a> Decider<'a> {
         if self.call.kind != TargetKind::Tool {
             return arguments;
         }
-        if self.call.answer == Some(ConfirmAnswer::Accept) && self.policy.rules.have_flag() {
+        if self.call.answer == Some(ConfirmAnswer::Accept) && self.policy.rules.uses_confirm_flag() {
             arguments.edit().entry(CONFIRM).or_insert(true.into());
         }
         let server = self.pinned_tool().and_then(|tool| tool.schema.as_ref().ok());
-        let declared = ToolSignature { server, policy: &self.policy }.declared();
+        let declared = ToolSignature { server, policy: &self.policy }.server_view();
         if let Some(key) = self.policy.settings.key_argument().filter(|key| declared.requires(key)) {
             arguments.edit().entry(key).or_insert(SOME_KEY.into());
         }

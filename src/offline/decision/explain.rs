@@ -35,7 +35,7 @@ pub(crate) fn explain_rules(policy: &Policy, call: &OfflineCall, decision: &Offl
     let facts = call.facts(decision.arguments.as_ref());
     let secrets = injected_secrets(&policy);
     let explain = |rule: &Rule| {
-        let evaluation = rule.judge(facts);
+        let evaluation = rule.evaluate(facts);
         let is_uncertain = secrets.affect_rule(rule, facts);
         RuleExplanation {
             rule: rule.id.clone(),
@@ -110,7 +110,9 @@ fn rule_result(rule: &Rule, evaluation: &Evaluation) -> &'static str {
 
 fn rule_reason(rule: &Rule, evaluation: &Evaluation) -> String {
     match (evaluation, rule.when.as_ref().map(one_line)) {
-        (Evaluation::OtherCallers(key), _) => format!("it is for {}, and the caller's {key} do not fit", rule.audience),
+        (Evaluation::NotInAudience(key), _) => {
+            format!("it is for {}, and the caller's {key} do not fit", rule.audience)
+        }
         (Evaluation::Error(cause), _) => format!("it cannot be evaluated ({cause}), which counts against the call"),
         (Evaluation::Holds, Some(when)) => format!("`{when}` is true"),
         (Evaluation::Fails, Some(when)) => format!("`{when}` is false"),

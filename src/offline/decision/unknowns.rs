@@ -69,14 +69,14 @@ impl Unknowns {
             return false;
         }
         let reads_unknown = rule.when.as_ref().is_some_and(|when| self.affect_expression(when));
-        let is_audience_unknown = self.affect_audience(&rule.audience.0);
+        let is_audience_unknown = self.affect_audience(rule.audience.callers());
         if !reads_unknown && !is_audience_unknown {
             return false;
         }
-        match rule.judge(facts) {
+        match rule.evaluate(facts) {
             // The issuer and the subject are always known.
-            Evaluation::OtherCallers("issuers" | "subjects") => false,
-            Evaluation::OtherCallers(_) => is_audience_unknown,
+            Evaluation::NotInAudience("issuers" | "subjects") => false,
+            Evaluation::NotInAudience(_) => is_audience_unknown,
             _ => true,
         }
     }
@@ -85,7 +85,7 @@ impl Unknowns {
     pub(super) fn affect_limit(&self, limit: &Limit, sum: Option<&Expression>) -> bool {
         let mut expressions = limit.expressions().chain(sum);
         !limit.monitor
-            && (self.affect_audience(&limit.audience().0) || expressions.any(|it| self.affect_expression(it)))
+            && (self.affect_audience(limit.audience().callers()) || expressions.any(|it| self.affect_expression(it)))
     }
 
     /// Whether the caller's value at a template's path, such as `claims.tenant`, is unknown.

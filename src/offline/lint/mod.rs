@@ -1,4 +1,9 @@
 //! Finds the mistakes that do not keep a policy from loading.
 
-mod policies;
+mod allows;
+mod expressions;
+mod linter;
+mod pinned;
+mod targets;
+mod tool_entries;
 mod unknown_names;

@@ -16,7 +16,7 @@ impl Project {
         let roles: Vec<_> = auth.api_keys.iter().flat_map(|key| &key.roles).map(String::as_str).collect();
         let subjects: Vec<_> = auth.api_keys.iter().map(|key| key.subject.as_str()).collect();
         let lists = rules.flat_map(|rule| {
-            let to = &rule.audience.0;
+            let to = rule.audience.callers();
             [(rule, "roles", &to.roles, &roles), (rule, "subjects", &to.subjects, &subjects)]
         });
         for (rule, key, named, known) in lists {

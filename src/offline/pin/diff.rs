@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::catalog::pins::LockFile;
 use crate::json::Object;
@@ -19,38 +18,38 @@ pub(crate) struct ToolChange {
 }
 
 pub(crate) fn tool_changes(old: Option<&LockFile>, new: &LockFile) -> Vec<ToolChange> {
-    let names: BTreeSet<_> =
-        old.into_iter().chain([new]).flat_map(LockFile::definitions).map(|(name, _)| name).collect();
-    let change = |name: &str| {
-        let (before, after) = (old.and_then(|old| old.get(name)), new.get(name));
-        let change = match (before, after) {
-            (None, _) => "new",
-            (_, None) => "gone",
-            _ if old.and_then(|old| old.pin(name)) == new.pin(name) => return None,
-            _ => "changed",
-        };
-        let [before, after] = [before, after].map(|definition| definition.map(outline).unwrap_or_default());
-        let diff = similar::TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).to_string();
-        let lines = diff.lines().skip(1).map(|line| if line.starts_with("@@") { " ..." } else { line }.to_owned());
-        Some(ToolChange {
-            tool: name.to_owned(),
-            change,
-            diff: if change == "gone" { Vec::new() } else { lines.collect() },
-        })
-    };
-    names.into_iter().filter_map(change).collect()
+    let definitions = old.into_iter().chain([new]).flat_map(LockFile::definitions);
+    let names: BTreeSet<_> = definitions.map(|(name, _)| name).collect();
+    names.into_iter().filter_map(|name| tool_change(name, old, new)).collect()
+}
+
+/// `None` if the tool is as it was.
+fn tool_change(name: &str, old: Option<&LockFile>, new: &LockFile) -> Option<ToolChange> {
+    let change = |change, diff| Some(ToolChange { tool: name.to_owned(), change, diff });
+    let Some(after) = new.get(name) else { return change("gone", Vec::new()) };
+    match old.and_then(|old| old.get(name)) {
+        None => change("new", diff("", &as_text(after))),
+        Some(_) if old?.pin(name) == new.pin(name) => None,
+        Some(before) => change("changed", diff(&as_text(before), &as_text(after))),
+    }
+}
+
+/// The lines of a unified diff, with an ellipsis in place of each header but the first.
+fn diff(before: &str, after: &str) -> Vec<String> {
+    let unified = similar::TextDiff::from_lines(before, after).unified_diff().context_radius(2).to_string();
+    unified.lines().skip(1).map(|line| if line.starts_with("@@") { " ..." } else { line }.to_owned()).collect()
 }
 
 /// Text is shown line by line as a model reads it, and the rest as JSON with sorted keys.
-fn outline(definition: &Object) -> String {
-    let member = |(key, value): (&String, &Value)| {
+fn as_text(definition: &Object) -> String {
+    let mut text = String::new();
+    for (key, value) in definition.iter().filter(|(key, _)| *key != "name") {
         let mut sorted = value.clone();
         sorted.sort_all_objects();
-        let text = value.as_str().map_or(format!("{sorted:#}"), str::to_owned);
-        format!(
-            "{key}:\n{}",
-            text.split('\n').map(|line| format!("  {}\n", escape_invisible(line))).collect::<String>()
-        )
-    };
-    definition.iter().filter(|(key, _)| *key != "name").map(member).collect()
+        text += &format!("{}:\n", escape_invisible(key));
+        for line in value.as_str().map_or(format!("{sorted:#}"), str::to_owned).split('\n') {
+            text += &format!("  {}\n", escape_invisible(line));
+        }
+    }
+    text
 }

@@ -90,8 +90,9 @@ fn schema_risk(project: &Project, line: &AuditLine, call: &OfflineCall, decider:
     let server_checks = !line.was_valid() && server_schema(decider).is_some_and(|schema| !only_annotates(schema));
     let has_schema = server_checks || !settings.fragments.is_empty();
     if unknown.is_all() {
-        let has_reserved_names =
-            !settings.inject.is_empty() || settings.key_argument().is_some() || decider.policy.rules.have_flag();
+        let has_reserved_names = !settings.inject.is_empty()
+            || settings.key_argument().is_some()
+            || decider.policy.rules.uses_confirm_flag();
         let is_checked =
             has_schema || settings.closed || has_reserved_names || line.outcome == Code::ValidationError.as_str();
         return is_checked.then(|| "the arguments, which the log lacks, are invalid".to_owned());

@@ -19,14 +19,14 @@ pub(crate) enum ArgumentUse {
     /// `args.x` or `args["x"]`.
     Reads(String),
     /// `has(args.x)` or `"x" in args`.
-    Tests(String),
+    TestsPresence(String),
     /// `args.x.startsWith(prefix)`.
     StartsWith(String, String),
 }
 
 impl ArgumentUse {
     pub(crate) fn argument(&self) -> &str {
-        let (Self::Reads(name) | Self::Tests(name) | Self::StartsWith(name, _)) = self;
+        let (Self::Reads(name) | Self::TestsPresence(name) | Self::StartsWith(name, _)) = self;
         name
     }
 }
@@ -115,7 +115,7 @@ impl Analysis {
         }
         if variable == "args" {
             let name = field.to_owned();
-            self.uses.push(if is_presence_test { ArgumentUse::Tests(name) } else { ArgumentUse::Reads(name) });
+            self.uses.push(if is_presence_test { ArgumentUse::TestsPresence(name) } else { ArgumentUse::Reads(name) });
         }
         if let Some(fields) = self.reads.entry(variable.to_owned()).or_insert(Some(BTreeSet::new())) {
             fields.insert(field.to_owned());

@@ -54,7 +54,7 @@ pub(super) fn check_unique_ids(policy: &Policy, problems: &mut Problems) {
 /// Reports equally specific entries that give one tool different values for a setting.
 pub(super) fn check_tool_entries(policy: &Policy, problems: &mut Problems) {
     let mut groups: HashMap<_, Vec<&ToolEntry>> = HashMap::new();
-    for entry in &policy.entries {
+    for entry in &policy.tool_entries {
         // Different exact names never overlap, so they need not be compared.
         let exact_name = entry.pattern.is_exact().then(|| entry.pattern.as_str());
         let group = groups.entry((entry.specificity(), exact_name)).or_default();

@@ -65,7 +65,7 @@ fn combine(files: &[&CompiledFile], problems: &mut Problems) -> Policy {
     let mut policy = Policy::empty();
     for file in files {
         policy.rules.extend_from_slice(&file.rules);
-        policy.entries.extend_from_slice(&file.tools);
+        policy.tool_entries.extend_from_slice(&file.tools);
         policy.rate_limits.extend_from_slice(&file.rate_limits);
         policy.budgets.extend_from_slice(&file.budgets);
     }

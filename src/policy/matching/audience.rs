@@ -10,7 +10,7 @@ use crate::policy::spec::{Callers, To};
 
 /// With no key set, the audience is every authenticated caller.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Audience(pub Callers);
+pub(crate) struct Audience(pub(in crate::policy) Callers);
 
 /// The result of comparing a caller with an audience.
 #[must_use]

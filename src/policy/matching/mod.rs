@@ -5,5 +5,5 @@ mod target;
 mod uri;
 
 pub(super) use self::audience::{Audience, Membership};
-pub(crate) use self::target::{Names, TargetKind};
+pub(crate) use self::target::{NamePatterns, TargetKind};
 pub(super) use self::target::{PreparedTarget, Target, Targets, UriMatch};

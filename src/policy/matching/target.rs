@@ -23,15 +23,15 @@ pub(crate) enum TargetKind {
 
 /// The `tools`, `prompts`, `resources` and `except` of a rule or a limit.
 pub(crate) struct Targets {
-    pub tools: Names,
-    pub prompts: Names,
-    pub resources: Names,
+    pub tools: NamePatterns,
+    pub prompts: NamePatterns,
+    pub resources: NamePatterns,
     resource_uris: Vec<UriPattern>,
     except_uris: Vec<UriPattern>,
 }
 
 /// Patterns as they are written, and the exceptions to them.
-pub(crate) struct Names {
+pub(crate) struct NamePatterns {
     pub listed: Vec<Pattern>,
     pub except: Vec<Pattern>,
 }
@@ -79,15 +79,15 @@ impl Targets {
     pub(in crate::policy) fn new(spec: &spec::Targets) -> Self {
         let uris = |patterns: &[String]| patterns.iter().map(|pattern| UriPattern::new(pattern)).collect();
         Self {
-            tools: Names::new(&spec.tools, &spec.except),
-            prompts: Names::new(&spec.prompts, &spec.except),
-            resources: Names::new(&spec.resources, &spec.except),
+            tools: NamePatterns::new(&spec.tools, &spec.except),
+            prompts: NamePatterns::new(&spec.prompts, &spec.except),
+            resources: NamePatterns::new(&spec.resources, &spec.except),
             resource_uris: uris(&spec.resources),
             except_uris: if spec.resources.is_empty() { Vec::new() } else { uris(&spec.except) },
         }
     }
 
-    pub(crate) fn of_kind(&self, kind: TargetKind) -> &Names {
+    pub(crate) fn of_kind(&self, kind: TargetKind) -> &NamePatterns {
         match kind {
             TargetKind::Tool => &self.tools,
             TargetKind::Prompt => &self.prompts,
@@ -118,7 +118,7 @@ impl Targets {
     }
 }
 
-impl Names {
+impl NamePatterns {
     fn new(listed: &[String], except: &[String]) -> Self {
         let patterns = |names: &[String]| names.iter().map(|name| Pattern::new(name)).collect();
         Self { listed: patterns(listed), except: if listed.is_empty() { Vec::new() } else { patterns(except) } }

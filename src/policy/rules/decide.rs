@@ -166,7 +166,7 @@ impl Rules {
     }
 
     /// Whether some rule confirms with `flag`. If so, the tool's `confirm` argument is meant for the gateway.
-    pub(crate) fn have_flag(&self) -> bool {
+    pub(crate) fn uses_confirm_flag(&self) -> bool {
         self.enforced(Effect::Confirm(Confirmation::Flag)).next().is_some()
     }
 

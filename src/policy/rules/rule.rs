@@ -31,7 +31,7 @@ pub(crate) enum Effect {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Evaluation {
     /// The caller does not match the named key of `to`.
-    OtherCallers(&'static str),
+    NotInAudience(&'static str),
     Holds,
     Fails,
     /// The rule cannot be evaluated, for the given reason.
@@ -74,7 +74,7 @@ impl Rule {
     }
 
     /// Whether this is a deny that refuses every caller of `allow`, on any target that both rules cover.
-    pub(crate) fn always_beats(&self, allow: &Self) -> bool {
+    pub(crate) fn always_overrides(&self, allow: &Self) -> bool {
         self.effect == Effect::Deny && !self.monitor && self.when.is_none() && self.audience.includes(&allow.audience)
     }
 
@@ -85,13 +85,13 @@ impl Rule {
 
     /// Whether the rule takes effect on a request that it covers.
     pub(crate) fn applies(&self, facts: Facts) -> bool {
-        self.takes_effect(&self.judge(facts))
+        self.takes_effect(&self.evaluate(facts))
     }
 
-    pub(crate) fn judge(&self, facts: Facts) -> Evaluation {
+    pub(crate) fn evaluate(&self, facts: Facts) -> Evaluation {
         match self.audience.membership(facts.caller) {
-            Membership::Outside(key) => Evaluation::OtherCallers(key),
-            Membership::LacksScopes => Evaluation::OtherCallers("scopes"),
+            Membership::Outside(key) => Evaluation::NotInAudience(key),
+            Membership::LacksScopes => Evaluation::NotInAudience("scopes"),
             Membership::LacksClaim(name) if self.effect == Effect::Allow || self.when.is_none() => {
                 Evaluation::Error(format!("the caller has no claim `{name}`"))
             }
@@ -112,7 +112,7 @@ impl Rule {
     /// not grant, and any other rule takes effect.
     pub(crate) fn takes_effect(&self, evaluation: &Evaluation) -> bool {
         match (self.effect, evaluation) {
-            (_, Evaluation::OtherCallers(_)) => false,
+            (_, Evaluation::NotInAudience(_)) => false,
             (Effect::Allow, evaluation) => *evaluation == Evaluation::Holds,
             (Effect::Require, evaluation) => *evaluation != Evaluation::Holds,
             (Effect::Deny | Effect::Confirm(_), evaluation) => *evaluation != Evaluation::Fails,

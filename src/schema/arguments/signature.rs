@@ -40,8 +40,8 @@ impl<'a> ToolSignature<'a> {
     ) -> Result<ValidArguments, InvalidArguments> {
         let mut arguments = arguments.clone();
         let settings = &self.policy.settings;
-        let server_view = self.declared();
-        let view = self.outline();
+        let server_view = self.server_view();
+        let view = self.combined_view();
 
         let mut violations = self.refused_names(arguments.members(), &server_view, &view);
         if settings.coerce {
@@ -65,16 +65,16 @@ impl<'a> ToolSignature<'a> {
 
     /// The arguments that the gateway adds to the listed schema.
     pub(crate) fn own_arguments(&self) -> impl Iterator<Item = &'a str> + Clone {
-        self.policy.settings.key_argument().into_iter().chain(self.policy.rules.have_flag().then_some(CONFIRM))
+        self.policy.settings.key_argument().into_iter().chain(self.policy.rules.uses_confirm_flag().then_some(CONFIRM))
     }
 
     /// The top level of the server's schema.
-    pub(crate) fn declared(&self) -> SchemaView<'a> {
+    pub(crate) fn server_view(&self) -> SchemaView<'a> {
         SchemaView::of(self.server.map(|schema| &schema.input))
     }
 
     /// The top level of the server's schema and the policy's schemas together.
-    pub(crate) fn outline(&self) -> SchemaView<'a> {
+    pub(crate) fn combined_view(&self) -> SchemaView<'a> {
         let fragments = self.policy.settings.fragments.iter().map(|fragment| &fragment.schema);
         SchemaView::of(self.server.map(|schema| &schema.input).into_iter().chain(fragments))
     }
@@ -119,7 +119,7 @@ impl<'a> ToolSignature<'a> {
         server_view: &SchemaView,
         violations: &mut Vec<Violation>,
     ) -> bool {
-        if !self.policy.rules.have_flag() {
+        if !self.policy.rules.uses_confirm_flag() {
             return false;
         }
         match take_own_argument(arguments, CONFIRM, server_view) {

@@ -44,7 +44,7 @@ pub(in crate::upstream) fn classify(
     }
 }
 
-/// Questions that cannot be read beyond doubt are not allowed, since they are handed on as they came.
+/// Questions that are ambiguous JSON are not allowed, since they are forwarded as they came.
 fn asks_only_for(result: &RawObject, features: &[ClientFeature]) -> bool {
     let Some(questions) = result.raw("inputRequests").filter(|questions| *questions != "null") else { return true };
     let is_allowed =

@@ -1,0 +1,50 @@
+//! Writes the tests of a server's first policy.
+
+use serde_json::json;
+
+use super::config::Scaffold;
+use super::tools::{ProposedTool, ProposedTools};
+use crate::catalog::Tool;
+use crate::catalog::pins::LockFile;
+use crate::yaml::splice::{flow, scalar};
+
+impl Scaffold {
+    /// Tests that hold whatever the tools' arguments are.
+    pub(crate) fn tests(&self, lock: &LockFile) -> String {
+        let tools = ProposedTools::of(lock);
+        let reader = [self.role.as_str()];
+        let mut text = format!("version: 1\nupstream: {}\ntests:", scalar(&self.name));
+        if tools.is_empty() {
+            return text + " []\n";
+        }
+        let find_read = |wanted| tools.reads.iter().find(|tool| accepts_no_arguments(tool) == Some(wanted));
+        if let Some(ProposedTool { name, .. }) = find_read(true) {
+            text += &test(&format!("a reader may call {name}"), &reader, name, "allow");
+        } else if let Some(ProposedTool { name, .. }) = find_read(false) {
+            text += &test(
+                &format!("a reader may call {name}, but not without arguments"),
+                &reader,
+                name,
+                "VALIDATION_ERROR",
+            );
+        }
+        if let Some(ProposedTool { name, .. }) = tools.reads.first() {
+            text += &test(&format!("a caller without the role cannot call {name}"), &[], name, "FORBIDDEN");
+        }
+        for ProposedTool { name, .. } in &tools.writes {
+            text += &test(&format!("a reader cannot call {name}"), &reader, name, "FORBIDDEN");
+        }
+        text
+    }
+}
+
+fn test(name: &str, roles: &[&str], tool: &str, expect: &str) -> String {
+    let caller = flow(&json!({ "issuer": "api-key", "subject": "someone", "roles": roles }));
+    format!("\n  - name: {}\n    caller: {caller}\n    tool: {}\n    expect: {expect}\n", scalar(name), scalar(tool))
+}
+
+/// `None` if the tool's schema is unusable.
+fn accepts_no_arguments(tool: &ProposedTool) -> Option<bool> {
+    let schema = Tool::new(tool.definition.clone())?.schema.ok()?;
+    Some(schema.validator.is_valid(&json!({})))
+}

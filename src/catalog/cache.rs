@@ -114,15 +114,15 @@ impl CatalogCache {
 
     fn slot(&self, peer: &Peer) -> Arc<CatalogSlot> {
         let Some(session) = peer.stateful_session() else { return self.profile_slot(peer) };
-        self.by_session.lock().get_or_insert((peer.profile.clone(), session.to_owned()), Arc::default).clone()
+        self.by_session.lock().get_or_insert((peer.profile().clone(), session.to_owned()), Arc::default).clone()
     }
 
     fn profile_slot(&self, peer: &Peer) -> Arc<CatalogSlot> {
-        self.by_profile.lock().get_or_insert_ref(&peer.profile, Arc::default).clone()
+        self.by_profile.lock().get_or_insert_ref(peer.profile(), Arc::default).clone()
     }
 
     fn caller_slot(&self, peer: &Peer) -> Arc<CatalogSlot> {
-        self.by_caller.lock().get_or_insert((peer.profile.clone(), peer.caller.identity), Arc::default).clone()
+        self.by_caller.lock().get_or_insert((peer.profile().clone(), peer.caller().identity), Arc::default).clone()
     }
 }
 

@@ -1,4 +1,6 @@
-//! Hands each operation to the code for its method. Nothing is forwarded that is not named here.
+//! Hands each operation to the code for its method. A method that is not named here is not forwarded.
+//!
+//! Streams, notifications and a session's end are not operations. Fronts call [`super::methods`] for them.
 
 use super::refusal::RequestError;
 use super::request::{AuditRecord, Findings, Operation, RequestContext, Step};

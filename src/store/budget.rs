@@ -11,7 +11,8 @@ use super::AttemptToken;
 use crate::clock;
 use crate::crypto::digest;
 
-/// How long a reservation can be given back. After that its amount stays spent, which is the safe error.
+/// How long a reservation can be given back. After that its amount stays spent, since counting too much is safer
+/// than spending too much.
 pub(super) const RECEIPT_TTL: Duration = Duration::from_secs(15 * 60);
 
 /// One holder's count under one budget or rate limit.

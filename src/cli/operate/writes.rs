@@ -121,5 +121,5 @@ fn state_parser() -> impl TypedValueParser<Value = RecordState> {
 /// A keyed write's request id ends in its record's id.
 fn parse_record_id(text: &str) -> Result<RecordId, &'static str> {
     RecordId::parse(text.trim().rsplit('.').next().unwrap_or_default())
-        .ok_or("this names no record; a call without an idempotency key has only an audit line")
+        .ok_or("this is not the id of a write record; a call without an idempotency key appears only in the audit log")
 }

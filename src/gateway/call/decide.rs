@@ -182,14 +182,7 @@ fn validate(
     params: &Params,
     injected: Vec<(String, String)>,
 ) -> Result<ValidArguments, RequestError> {
-    match policy.target().kind {
-        TargetKind::Tool => Ok(ToolSignature { server, policy }
-            .check(&params.arguments, injected)
-            .map_err(messages::invalid_arguments)?),
-        TargetKind::Prompt => ValidArguments::of_prompt(policy, &params.arguments)
-            .map_err(|meant| RequestError::invalid_params(format!("An argument could be mistaken for `{meant}`."))),
-        TargetKind::Resource => Ok(ValidArguments::none()),
-    }
+    Ok(ToolSignature { server, policy }.check(&params.arguments, injected)?)
 }
 
 fn check_conditions(rules: &Rules, facts: Facts, findings: &mut Findings) -> Result<Permitted, Box<Refusal>> {

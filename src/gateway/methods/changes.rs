@@ -100,7 +100,7 @@ impl Subscription {
         let upstream = &context.backend().upstream;
         let cleared = Cleared::listen(access, &self.lists, self.resources.as_deref());
         let exchange = Box::pin(upstream.prepare(peer, cleared, upstream.settings.timeout())).await?.cancel_on_drop();
-        match exchange.run(&|event| pass_event(context, &peer.caller, event)).await {
+        match exchange.run(&|event| pass_event(context, peer.caller(), event)).await {
             SendOutcome::Reply(Reply::Error(_)) => Ok(()),
             SendOutcome::Reply(Reply::Result(_)) => Err(Failure::unreachable("it ended its stream")),
             SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure) => Err(failure),

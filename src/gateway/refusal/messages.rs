@@ -9,12 +9,14 @@ use crate::idempotency::ClaimError;
 use crate::json::schema::violation::Violation;
 use crate::limits::{Breach, Cause};
 use crate::policy::{Denial, Rule};
-use crate::schema::{CONFIRM, InvalidArguments};
+use crate::schema::CONFIRM;
 use crate::store::StoreError;
 use crate::upstream::{Failure, FailureKind};
 
+pub(crate) const NOT_ALLOWED: &str = "The policy does not allow this.";
+
 pub(crate) fn denial(denial: Denial) -> Box<Refusal> {
-    let mut refusal = Code::Forbidden.because("The policy does not allow this.");
+    let mut refusal = Code::Forbidden.because(NOT_ALLOWED);
     if let Some(rule) = denial.rule {
         refusal = refusal.with_rule(&rule.id).with_hint(rule.reason.as_ref());
     }
@@ -41,14 +43,9 @@ pub(crate) fn violations(violations: Vec<Violation>) -> Box<Refusal> {
     refusal
 }
 
-pub(crate) fn invalid_arguments(invalid: InvalidArguments) -> Box<Refusal> {
-    match invalid {
-        InvalidArguments::Arguments(found) => violations(found),
-        InvalidArguments::Injected(found) => {
-            tracing::warn!(argument = found.path, cause = found.message, "an injected argument does not fit");
-            Code::Forbidden.because("A value that the gateway fills in for this caller does not fit the tool.")
-        }
-    }
+pub(crate) fn unfit_injection(found: &Violation) -> Box<Refusal> {
+    tracing::warn!(argument = found.path, cause = found.message, "an injected argument does not fit");
+    Code::Forbidden.because("A value that the gateway fills in for this caller does not fit the tool.")
 }
 
 pub(crate) fn unconfirmed(unconfirmed: Unconfirmed) -> Box<Refusal> {

@@ -5,6 +5,7 @@ use super::messages;
 use crate::idempotency::ClaimError;
 use crate::limits::Breach;
 use crate::mcp::RpcError;
+use crate::schema::InvalidArguments;
 use crate::upstream::{Failure, FailureKind};
 
 #[derive(Debug)]
@@ -71,6 +72,18 @@ impl From<Failure> for RequestError {
         match failure.kind {
             FailureKind::GenerationMismatch => Self::GenerationMismatch(failure),
             _ => messages::upstream_failure(failure).into(),
+        }
+    }
+}
+
+impl From<InvalidArguments> for RequestError {
+    fn from(invalid: InvalidArguments) -> Self {
+        match invalid {
+            InvalidArguments::Arguments(found) => messages::violations(found).into(),
+            InvalidArguments::Injected(found) => messages::unfit_injection(&found).into(),
+            InvalidArguments::Lookalike(meant) => {
+                Self::invalid_params(format!("An argument could be mistaken for `{meant}`."))
+            }
         }
     }
 }

@@ -68,7 +68,7 @@ pub(in crate::gateway) async fn send(
     });
     let started = Instant::now();
     let delivery = match connect(context, peer, cleared, &options, started).await {
-        Ok(exchange) => run(context, &exchange, &peer.caller, &options, record).await,
+        Ok(exchange) => run(context, &exchange, peer.caller(), &options, record).await,
         Err(not_run) => Delivery::NotRun(not_run),
     };
     if !matches!(delivery, Delivery::NotRun(NotRun::Failed(Failure { kind: FailureKind::CircuitOpen(_), .. }))) {

@@ -98,8 +98,9 @@ impl<'a> Decider<'a> {
         match result {
             Ok(()) => decision.rule = findings.rule,
             Err(RequestError::Refused(refusal)) => {
-                let is_unexplained =
-                    refusal.rule.is_none() && refusal.message != messages::denial(Default::default()).message;
+                // Where no rule is to blame, the message is the explanation, unless it says just that.
+                let lacks_allow = refusal.message == messages::NOT_ALLOWED;
+                let is_unexplained = refusal.rule.is_none() && !lacks_allow;
                 // The gateway tells only its log why a caller has no credential.
                 let cause = refusal.failure.map(|failure| failure.cause.to_string());
                 let fallback = is_unexplained.then(|| refusal.message.clone());
@@ -150,6 +151,7 @@ impl<'a> Decider<'a> {
 
     fn policy_under(&self, scenario: Scenario) -> TargetPolicy {
         let is_best = scenario == Scenario::Best;
+        #[expect(clippy::disallowed_methods, reason = "nothing is sent offline")]
         let rules = self.policy.rules.assuming(|rule| {
             let is_assumed = scenario != Scenario::Placeholders && self.is_uncertain(rule);
             is_assumed.then(|| self.favours_caller(rule) == is_best)

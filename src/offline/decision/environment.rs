@@ -115,7 +115,7 @@ impl Environment for OfflineEnvironment<'_> {
         if target.kind != TargetKind::Tool {
             return self.check_credentials().map(|()| None);
         }
-        // The gateway sends a request for the tool list here.
+        // Reports the credential errors that the running gateway would meet when it fetches the tool list.
         self.check_sending()?;
         let Some(tools) = self.project.pinned.get(&self.call.upstream) else { return Ok(None) };
         let tool = tools.get(&*target.name).ok_or_else(messages::unpinned_tool)?;

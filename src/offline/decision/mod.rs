@@ -4,17 +4,17 @@
 //! for the best case and once for the worst, and only an outcome that both share is certain.
 
 mod call;
+mod decide_call;
 mod decider;
 mod environment;
 mod explain;
 mod outcome;
 mod unknowns;
-mod with_secrets;
 
 pub(crate) use self::call::{CallerSpec, ConfirmAnswer, OfflineCall};
+pub(crate) use self::decide_call::decide_call;
 pub(super) use self::decider::{Decider, Scenario};
 pub(super) use self::explain::one_line;
 pub(crate) use self::explain::{explain_limits, explain_rules};
 pub(super) use self::outcome::{ALLOW, CANNOT_TELL, INVALID_PARAMS, OfflineDecision};
 pub(super) use self::unknowns::{UnknownMembers, Unknowns};
-pub(crate) use self::with_secrets::decide_call;

@@ -1,4 +1,4 @@
-//! Checks what the allow rules come to.
+//! Warns about allow rules that have no effect, or an unexpected one.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -7,28 +7,29 @@ use crate::yaml::{Problem, Problems};
 
 /// Warns of an allow that a deny overrides on all its tools, and of an allowed tool that has no `effect`.
 pub(super) fn check(policy: &Policy, tool_names: &BTreeSet<&str>, problems: &mut Problems) {
-    // The ids of allows. Each that is overridden comes with the id of a deny that does so.
+    // Both hold rules by their ids.
     let mut granting = HashSet::new();
-    let mut overridden = HashMap::new();
+    let mut overriding_deny_by_allow = HashMap::new();
     for name in tool_names {
         let tool = policy.tool(name);
         let denies: Vec<_> = tool.rules.iter().filter(|rule| rule.effect == Effect::Deny).collect();
         let mut first_granting = None;
         for allow in tool.rules.iter().filter(|rule| rule.effect == Effect::Allow) {
             if let Some(deny) = denies.iter().find(|deny| deny.always_overrides(allow)) {
-                overridden.insert(allow.id.clone(), deny.id.clone());
+                overriding_deny_by_allow.insert(allow.id.clone(), deny.id.clone());
             } else {
                 granting.insert(allow.id.clone());
                 first_granting.get_or_insert(allow);
             }
         }
         if let Some(allow) = first_granting.filter(|_| tool.settings.effect.is_none() && tool.settings.key.is_none()) {
-            let help = "it is taken for a write without a key; give it `effect: read` or `effect: write` under `tools`";
+            let help =
+                "it is treated as a write with no idempotency key; set `effect: read` or `effect: write` under `tools`";
             problems.push(warn(allow, format!("`{name}` is allowed and has no `effect`")).help(help));
         }
     }
     for allow in policy.rules.iter().filter(|rule| rule.targets.names_only_tools() && !granting.contains(&rule.id)) {
-        if let Some(deny) = overridden.get(&allow.id) {
+        if let Some(deny) = overriding_deny_by_allow.get(&allow.id) {
             problems.push(warn(allow, format!("this allow grants nothing, because the deny `{deny}` always beats it")));
         }
     }

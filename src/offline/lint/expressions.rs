@@ -28,7 +28,7 @@ pub(super) fn check(expression: &Expression, at: &Location, tools: &[&PinnedTool
 fn check_argument(expression: &Expression, argument: &str, at: &Location, tools: &[&PinnedTool]) -> Option<Problem> {
     let is_tested = expression.uses.contains(&ArgumentUse::TestsPresence(argument.to_owned()));
     let (having, lacking): (Vec<&PinnedTool>, Vec<_>) = tools.iter().partition(|tool| tool.declares(argument));
-    // A condition on several tools may tell them apart before it reads what only some of them have.
+    // A condition may branch on `tool`, or use `has`, before it reads an argument that only some tools have.
     let tells_tools_apart = !having.is_empty() && (is_tested || expression.reads_tool());
     if let Some(tool) = lacking.first().filter(|_| !tells_tools_apart) {
         return Some(tool.no_such_argument(at, argument));

@@ -31,7 +31,7 @@ impl PinnedTool<'_> {
         ToolSignature { server: self.tool.schema.as_ref().ok(), policy: &self.policy }
     }
 
-    /// Nothing can be said against a tool whose schema is unusable, so it declares every argument.
+    /// If the schema is unusable, every argument counts as declared, which avoids false warnings.
     pub(super) fn declares(&self, argument: &str) -> bool {
         self.tool.schema.is_err()
             || self.signature().server_view().declares(argument)

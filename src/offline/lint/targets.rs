@@ -12,7 +12,7 @@ pub(super) fn check<'a>(
     problems: &mut Problems,
 ) -> Vec<&'a PinnedTool<'a>> {
     let Some(tools) = tools else { return Vec::new() };
-    // Beside prompts or resources, an exception need not be about a tool.
+    // If the rule also lists prompts or resources, `except` may name those.
     let names_only_tools = ["resources", "prompts"].iter().all(|key| at.key(key).value().is_none());
     let except = if names_only_tools { &names.except[..] } else { &[] };
     for (key, patterns) in [("tools", &names.listed[..]), ("except", except)] {

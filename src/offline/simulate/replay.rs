@@ -7,10 +7,11 @@ use crate::offline::project::Project;
 use crate::policy::{Policy, TargetKind};
 
 pub(super) enum ReplayResult {
-    /// It holds the outcome and its rule, as does `Refused`.
+    /// The text names the outcome and its rule.
     Allowed(String),
+    /// The text names the outcome and its rule.
     Refused(String),
-    /// It holds what would be needed to tell.
+    /// The text says what the log would need for an answer.
     Uncertain(String),
 }
 
@@ -38,7 +39,8 @@ pub(super) fn replay(project: &Project, policy: &Policy, line: &AuditLine, call:
     if let Some(risk) = find_risk(project, line, call, &decider) {
         return ReplayResult::Uncertain(format!("{best}, unless {risk}"));
     }
-    // The best and the worst case replace conditions, and with them the spellings that a prompt's arguments must have.
+    // The best and the worst case drop conditions, which turns off the check for lookalike arguments. A prompt is
+    // therefore decided again with the real rules.
     let decision = if call.kind == TargetKind::Prompt { decider.decide(Scenario::Placeholders) } else { worst };
     if decision.is_allowed() {
         ReplayResult::Allowed(decision.to_string())

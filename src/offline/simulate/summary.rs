@@ -68,7 +68,8 @@ fn compare(project: &Project, line: AuditLine) -> Comparison {
         Some(policy) => replay(project, policy, &line, &call),
         None => ReplayResult::Refused("no such upstream".to_owned()),
     };
-    // Whatever the log lacks, the same policy makes the same of it. A lock file is no part of the digest.
+    // An unchanged policy digest means an unchanged decision, whatever the log lacks. TOOL_UNAVAILABLE is the exception,
+    // because the digest leaves out lock files.
     let is_same_policy = policy.is_some_and(|policy| line.policy.as_ref() == Some(&policy.digest))
         && was != Code::ToolUnavailable.as_str();
     let (change, now) = match result {

@@ -7,7 +7,7 @@ use super::valid::ValidArguments;
 use super::validation::{self, MAX_VIOLATIONS};
 use crate::json::schema::violation::{self, NOT_ACCEPTED, Violation};
 use crate::json::{Object, ParsedObject, lookalike};
-use crate::policy::TargetPolicy;
+use crate::policy::{TargetKind, TargetPolicy};
 use crate::schema::compile::InputSchema;
 use crate::schema::view::SchemaView;
 use crate::text::{closest, truncate};
@@ -18,7 +18,7 @@ pub(crate) const CONFIRM: &str = "confirm";
 /// The server's schema and the policy for one tool. Its arguments must satisfy both.
 #[derive(Clone, Copy)]
 pub(crate) struct ToolSignature<'a> {
-    /// `None` only offline, for a tool that no lock file describes.
+    /// `None` for a prompt or a resource, and offline for a tool that no lock file describes.
     pub server: Option<&'a InputSchema>,
     pub policy: &'a TargetPolicy,
 }
@@ -29,11 +29,34 @@ pub(crate) enum InvalidArguments {
     Arguments(Vec<Violation>),
     /// A value that the gateway filled in violates a schema. The caller cannot fix that.
     Injected(Violation),
+    /// A prompt's argument could be mistaken for the one of this name, which the policy reads.
+    Lookalike(String),
 }
 
 impl<'a> ToolSignature<'a> {
     /// `injected` has the name and the text of each argument that the gateway fills in.
     pub(crate) fn check(
+        &self,
+        arguments: &ParsedObject,
+        injected: Vec<(String, String)>,
+    ) -> Result<ValidArguments, InvalidArguments> {
+        match self.policy.target().kind {
+            TargetKind::Tool => self.check_tool(arguments, injected),
+            TargetKind::Prompt => self.check_prompt(arguments),
+            TargetKind::Resource => Ok(ValidArguments::new(ParsedObject::default(), None, false)),
+        }
+    }
+
+    /// A prompt has no schema, so only the names of its arguments are checked.
+    fn check_prompt(&self, arguments: &ParsedObject) -> Result<ValidArguments, InvalidArguments> {
+        let read = self.policy.arguments_read();
+        match arguments.members().keys().find_map(|key| lookalike::find(key, read.iter().copied())) {
+            Some(meant) => Err(InvalidArguments::Lookalike(meant.to_owned())),
+            None => Ok(ValidArguments::new(arguments.clone(), None, false)),
+        }
+    }
+
+    fn check_tool(
         &self,
         arguments: &ParsedObject,
         injected: Vec<(String, String)>,
@@ -60,7 +83,7 @@ impl<'a> ToolSignature<'a> {
             return Err(InvalidArguments::Arguments(vec![violation]));
         }
         self.validate(arguments.value(), violations)?;
-        Ok(ValidArguments::of_tool(arguments, key, has_flag))
+        Ok(ValidArguments::new(arguments, key, has_flag))
     }
 
     /// The arguments that the gateway adds to the listed schema.

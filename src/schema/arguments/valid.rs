@@ -4,8 +4,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::json::schema::violation::Violation;
-use crate::json::{Object, ParsedObject, lookalike};
-use crate::policy::TargetPolicy;
+use crate::json::{Object, ParsedObject};
 use crate::text::truncate;
 
 /// Arguments that have passed validation, after injection, coercion and removal of the gateway's own arguments.
@@ -25,23 +24,8 @@ pub(crate) struct EncodedArguments {
 
 impl ValidArguments {
     /// Only `ToolSignature::check` may call this, after every check has passed.
-    pub(super) fn of_tool(arguments: ParsedObject, key: Option<Value>, has_flag: bool) -> Self {
+    pub(super) fn new(arguments: ParsedObject, key: Option<Value>, has_flag: bool) -> Self {
         Self { arguments, key, has_flag }
-    }
-
-    /// A prompt has no schema, so this only refuses an argument whose name could be mistaken for one that the policy
-    /// reads. The error is the name that the policy reads.
-    pub(crate) fn of_prompt<'p>(policy: &'p TargetPolicy, arguments: &ParsedObject) -> Result<Self, &'p str> {
-        let read = policy.arguments_read();
-        match arguments.members().keys().find_map(|key| lookalike::find(key, read.iter().copied())) {
-            Some(meant) => Err(meant),
-            None => Ok(Self { arguments: arguments.clone(), key: None, has_flag: false }),
-        }
-    }
-
-    /// A resource takes no arguments.
-    pub(crate) fn none() -> Self {
-        Self { arguments: ParsedObject::default(), key: None, has_flag: false }
     }
 
     pub(crate) fn parsed(&self) -> &ParsedObject {

@@ -18,11 +18,11 @@ const MAX_SUBSCRIPTION_BYTES: usize = 128 << 10;
 /// The caller and the client on whose behalf a request is sent.
 #[derive(Clone)]
 pub(crate) struct Peer {
-    pub caller: Arc<Caller>,
-    pub client: Arc<ClientProfile>,
+    pub(in crate::upstream) caller: Arc<Caller>,
+    pub(in crate::upstream) client: Arc<ClientProfile>,
     /// `None` under the stateless revision.
-    pub session: Option<Arc<UpstreamSession>>,
-    pub profile: ProfileKey,
+    pub(in crate::upstream) session: Option<Arc<UpstreamSession>>,
+    pub(in crate::upstream) profile: ProfileKey,
 }
 
 /// The server's side of one client's MCP session. It is opened when first needed, and again
@@ -62,6 +62,14 @@ pub(crate) struct RemoteSession {
 }
 
 impl Peer {
+    pub(crate) fn caller(&self) -> &Arc<Caller> {
+        &self.caller
+    }
+
+    pub(crate) fn profile(&self) -> &ProfileKey {
+        &self.profile
+    }
+
     /// The session's id, if the server distinguishes it from other sessions and so may list other tools for it.
     pub(crate) fn stateful_session(&self) -> Option<&str> {
         let session = self.session.as_deref()?;

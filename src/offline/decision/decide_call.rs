@@ -8,7 +8,7 @@ use crate::gateway::Code;
 use crate::offline::project::Project;
 use crate::policy::{Policy, TargetKind};
 
-/// No idempotency key is needed, and no rate limit has been reached.
+/// Decides one call, assuming that it has an idempotency key and that no rate limit has been reached.
 pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall) -> OfflineDecision {
     let arguments = Decider::new(project, policy, call, Unknowns::default()).complete_arguments();
     let call = OfflineCall { arguments, ..call.clone() };
@@ -19,9 +19,9 @@ pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall
     }
 
     let rules = decider.uncertain_rules().map(|rule| &rule.id);
-    let reader = rules.chain(decider.uncertain_limits().map(|limit| &limit.id)).next();
+    let secret_reader = rules.chain(decider.uncertain_limits().map(|limit| &limit.id)).next();
     // Conditions see the secrets only once the arguments are valid.
-    let Some(reader) = reader.filter(|_| decision.arguments.is_some()) else { return decision };
+    let Some(secret_reader) = secret_reader.filter(|_| decision.arguments.is_some()) else { return decision };
     let mut possible = Vec::new();
     for found in [decider.decide(Scenario::Best), decision.clone(), decider.decide(Scenario::Worst)] {
         let found = PossibleOutcome { outcome: found.outcome, rule: found.rule };
@@ -34,8 +34,8 @@ pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall
     }
     let mut outcomes = Vec::from_iter(possible.iter().map(|found| found.outcome));
     outcomes.dedup();
-    let hint = format!("`{reader}` reads an injected secret, so the outcome may be {}", outcomes.join(" or "));
-    decision.assumptions.push(format!("the secret that `{reader}` reads leads to the expected outcome"));
+    let hint = format!("`{secret_reader}` reads an injected secret, so the outcome may be {}", outcomes.join(" or "));
+    decision.assumptions.push(format!("the secret that `{secret_reader}` reads leads to the expected outcome"));
     OfflineDecision { outcome: CANNOT_TELL, rule: None, message: None, hint: Some(hint), possible, ..decision }
 }
 

@@ -55,6 +55,8 @@ async fn a_stateless_yes_is_good_for_that_call_once() {
     assert_eq!(question, "Allow the tool \"plain\" on up?\n\n\"to\": \"a\\n\\\"amount\\\": 1\\u202e\"");
     alice.request("tools/call", answered("plain", &json!({ "to": "b" }), &asked, "accept")).await.is("-32602");
     alice.request("tools/call", answered("plain", &arguments, &asked, "decline")).await.is("CONFIRMATION_DECLINED");
+    // A no is final, so a yes needs a new question.
+    let asked = alice.request("tools/call", answered("plain", &arguments, &asked, "accept")).await;
     assert_eq!(mock.calls(), 0);
     for outcome in ["ok", "input_required"] {
         alice.request("tools/call", answered("plain", &arguments, &asked, "accept")).await.is(outcome);

@@ -273,3 +273,18 @@ async fn a_duplicate_that_is_denied_while_it_waits_does_not_get_the_result() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_declined_question_cannot_be_answered_again() {
+    for store in STORES {
+        let mock = Mock::start().await;
+        let gateway = Setup::new(&mock).store(store).policy(CONFIRMED).start().await;
+        let alice = gateway.alice().interactive();
+        for params in calls() {
+            let asked = alice.request("tools/call", params.clone()).await;
+            alice.request("tools/call", next_round(&params, &asked, "decline")).await.is("CONFIRMATION_DECLINED");
+            alice.request("tools/call", next_round(&params, &asked, "accept")).await.is("input_required");
+        }
+        assert_eq!(mock.calls(), 0);
+    }
+}

@@ -45,7 +45,13 @@ pub(super) async fn confirm(
     used: &mut Reservations,
 ) -> Result<ConfirmResult, RequestError> {
     // A person's no stands, even if the policy has since stopped asking.
-    if let Some(resumption) = operation.resumption.as_ref().filter(|resumption| is_declined(resumption)) {
+    if let Some(resumption) = &operation.resumption
+        && let Some(question) = declined_question(resumption)
+    {
+        // Using the question up keeps the client from sending the same round again with a yes.
+        if resumption.can_be_replayed {
+            let _ = Box::pin(Reservations::default().use_once(store, "consent", question, REMEMBER_USE_FOR)).await;
+        }
         let asks_now = decision.permitted.confirmation().map(|(rule, _)| rule.id.as_str());
         return Err(messages::declined(resumption.continuation.asking_rule.as_deref().or(asks_now)).into());
     }
@@ -64,10 +70,10 @@ pub(super) async fn confirm(
     }
 }
 
-/// Whether the person has answered the gateway's question with anything but a yes.
-fn is_declined(resumption: &Resumption) -> bool {
-    matches!(resumption.continuation.consent, Some(Consent::Asked(_)))
-        && resumption.answers.get(QUESTION_KEY).is_some_and(|answer| !is_yes(&answer))
+/// The id of the gateway's question, if the person has answered it with anything but a yes.
+fn declined_question(resumption: &Resumption) -> Option<&str> {
+    let Some(Consent::Asked(question)) = &resumption.continuation.consent else { return None };
+    resumption.answers.get(QUESTION_KEY).is_some_and(|answer| !is_yes(&answer)).then_some(question)
 }
 
 fn is_yes(answer: &Value) -> bool {

@@ -270,9 +270,10 @@ async fn only_a_yes_to_the_gateways_own_question_confirms_a_call() {
         (Operation { can_ask_person: false, ..large_call() }, "CONFIRMATION_REQUIRED"),
         (resumed(large_call(), &asked, json!({})), "asks"),
         (answered(&asked_by_server, "accept"), "asks"),
+        (answered(&environment.ask().await, "cancel"), "CONFIRMATION_DECLINED"),
+        (answered(&environment.ask().await, "accept"), "confirmed"),
         (answered(&asked, "decline"), "CONFIRMATION_DECLINED"),
-        (answered(&asked, "cancel"), "CONFIRMATION_DECLINED"),
-        (answered(&asked, "accept"), "confirmed"),
+        (answered(&asked, "accept"), "asks"),
     ] {
         assert_eq!(environment.confirmation_outcome(operation, false).await, expected);
     }

@@ -17,8 +17,8 @@ pub(super) enum Existing {
 
 /// An answer from the record.
 pub(crate) enum StoredAnswer {
-    /// The result, marked as a replay.
-    Result(Reply),
+    /// The reply that the first attempt got, and when that attempt ran.
+    Result { reply: Reply, first_ran: u64 },
     /// The server's request for input.
     Question {
         reply: Reply,
@@ -67,7 +67,7 @@ pub(super) fn interpret(
     let take_over = |continues| Ok(Existing::CanBeTakenOver(Takeover { owner: record.owner.clone(), continues }));
     match (record.state, record.result.and_then(stored::decode)) {
         (RecordState::Running, _) => Ok(Existing::IsRunning),
-        (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result(stored::replay(reply, at)))),
+        (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result { reply, first_ran: at })),
         (RecordState::Done, None) => Err(ClaimError::AlreadyDone { at }),
         (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),
         // The server sent the user to a URL, and the protocol has the client repeat its call.

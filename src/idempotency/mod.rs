@@ -12,4 +12,4 @@ pub(crate) use self::attempt::AttemptOutcome;
 pub(crate) use self::claim::{Claim, ClaimResult, Claimant};
 pub(crate) use self::existing::{ClaimError, StoredAnswer, Takeover};
 pub(crate) use self::key::{Idempotency, META_KEY};
-pub(crate) use self::stored::is_error;
+pub(crate) use self::stored::{is_error, replay};

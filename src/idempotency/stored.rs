@@ -32,7 +32,7 @@ pub(crate) fn is_error(stored: String) -> bool {
     decode(stored).is_some_and(|reply| reply.is_error())
 }
 
-/// A JSON-RPC error comes back as a tool result, since only that can carry the warning to the model.
+/// Marks a reply as a replay. A JSON-RPC error comes back as a tool result, since only that can carry the warning to the model.
 pub(crate) fn replay(reply: Reply, first_ran: u64) -> Reply {
     let mut note = format!("This call first ran at {} and was not run again.", rfc3339(first_ran));
     if reply.is_error() {

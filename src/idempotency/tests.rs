@@ -71,7 +71,8 @@ impl KeyedWrite {
         let started = Instant::now();
         let outcome = match self.claim(None).await {
             Ok(ClaimResult::Proceed(_)) => "runs".to_owned(),
-            Ok(ClaimResult::Answered(StoredAnswer::Result(Reply::Result(result)))) => {
+            Ok(ClaimResult::Answered(StoredAnswer::Result { reply, first_ran })) => {
+                let Reply::Result(result) = super::replay(reply, first_ran) else { panic!("a replay is a result") };
                 format!("replays {}", result.text("receipt").unwrap())
             }
             Ok(ClaimResult::Answered(StoredAnswer::Question { .. })) => "is asked".to_owned(),
@@ -233,7 +234,7 @@ async fn a_waiting_record_is_taken_over_by_exactly_one_answer() {
             write.run(attempt, 15).await;
             "runs"
         }
-        ClaimResult::Answered(StoredAnswer::Result(_)) => "replays",
+        ClaimResult::Answered(StoredAnswer::Result { .. }) => "replays",
         ClaimResult::Answered(StoredAnswer::Question { .. }) => "is asked",
     };
     let mut outcomes = join_all((0..4).map(|_| answer())).await;

@@ -26,7 +26,7 @@ pub(crate) fn access_rows(project: &Project, upstream: &str, policy: &Policy, ca
     let mut rows = Vec::new();
     for mut entry in entries(project, upstream, policy) {
         if let Some(caller) = caller {
-            entry.rules.retain(|rule| may_concern(rule, Facts::new(caller, entry.name)));
+            entry.rules.retain(|rule| may_concern(rule, Facts::new(caller, entry.kind, entry.name)));
             if entry.is_hidden_from(caller, policy) {
                 continue;
             }
@@ -110,7 +110,7 @@ impl<'a> Entry<'a> {
 
     /// Whether no call by this caller could be allowed.
     fn is_hidden_from(&self, caller: &Caller, policy: &Policy) -> bool {
-        let facts = Facts::new(caller, self.name);
+        let facts = Facts::new(caller, self.kind, self.name);
         if self.pattern.is_none() {
             return matches!(policy.rules_for(self.kind, self.name).visibility(facts), Visibility::Hidden(_));
         }

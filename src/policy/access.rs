@@ -40,7 +40,8 @@ fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
     if !is_in_audience {
         return false;
     }
-    if allow.depends_only_on_caller() && allow.condition(Facts::new(caller, "")) != Evaluation::Holds {
+    if allow.depends_only_on_caller() && allow.condition(Facts::new(caller, TargetKind::Tool, "")) != Evaluation::Holds
+    {
         return false;
     }
     TargetKind::ALL.into_iter().any(|kind| {
@@ -52,7 +53,7 @@ fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
 
 /// Whether `pattern` matches some target that no deny or require rule always refuses to this caller.
 fn is_reachable(policy: &Policy, caller: &Caller, kind: TargetKind, pattern: &Pattern) -> bool {
-    let facts = Facts::new(caller, pattern.as_str());
+    let facts = Facts::new(caller, kind, pattern.as_str());
     if pattern.is_exact() {
         return !matches!(policy.rules_for(kind, pattern.as_str()).visibility(facts), Visibility::Hidden(_));
     }

@@ -81,7 +81,7 @@ impl Policy {
     }
 
     pub(crate) fn may_read(&self, caller: &Caller, uri: &str) -> bool {
-        self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, uri)).is_ok()
+        self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, TargetKind::Resource, uri)).is_ok()
     }
 
     /// Whether any rule could withhold embedded contents.
@@ -91,12 +91,15 @@ impl Policy {
 
     /// Embedded contents need no allow, since the call that returned them had one. A deny or a require still applies.
     pub(crate) fn decide_embedded(&self, caller: &Caller, uri: &str) -> Embedding<'_> {
-        let facts = Facts::new(caller, uri);
-        // An ambiguous URI, such as one with a `..` segment, counts as covered by every restriction.
+        let facts = Facts::new(caller, TargetKind::Resource, uri);
         let prepared = PreparedTarget::new(TargetKind::Resource, uri);
         let mut monitors = Vec::new();
         for rule in &self.resource_restrictions {
-            if prepared.as_ref().is_none_or(|prepared| rule.covers(prepared)) && rule.applies(facts) {
+            let is_covered = match &prepared {
+                Some(prepared) => rule.covers(prepared),
+                None => rule.targets.may_cover_ambiguous(uri),
+            };
+            if is_covered && rule.applies(facts) {
                 if !rule.monitor {
                     return Embedding::Withhold;
                 }

@@ -95,7 +95,7 @@ impl Limit {
     /// evaluated.
     pub(crate) fn applies(&self, facts: Facts) -> bool {
         matches!(self.audience.membership(facts.caller), Membership::Member | Membership::LacksClaim(_))
-            && self.when.as_ref().is_none_or(|when| when.holds(facts) != Ok(false))
+            && self.when.as_ref().is_none_or(|when| when.catches(facts) != Ok(false))
     }
 
     pub(crate) fn audience(&self) -> &Audience {

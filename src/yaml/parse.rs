@@ -32,7 +32,9 @@ fn syntax_problem(source: &Arc<SourceFile>, error: &serde_saphyr::Error) -> Prob
     let cause = message.split(" at line ").next().unwrap_or(&message);
     let problem = Problem::at(source, position, cause);
     let line = source.text.lines().nth(position.line.max(1) - 1);
-    if line.is_some_and(|line| line.contains(['!', '*', '@', '"', '\''])) {
+    if line.is_some_and(|line| line.contains('\u{a0}')) {
+        problem.help("this line has a non-breaking space (U+00A0); replace it with an ordinary one")
+    } else if line.is_some_and(|line| line.contains(['!', '*', '@', '"', '\''])) {
         problem.help("quote a whole value that starts with `!`, `*`, `@` or a quote, or write it under `>-`")
     } else {
         problem

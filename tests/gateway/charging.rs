@@ -226,9 +226,9 @@ async fn a_forged_request_state_is_refused_only_after_the_policy_and_the_rate_li
 }
 
 #[tokio::test]
-async fn each_resource_of_a_stream_counts_against_its_rate_limits() {
+async fn a_stream_counts_once_against_the_rate_limits_of_its_resources() {
     let mock = Mock::start().await;
-    let limit = r#"rate_limits: [{ id: watching, resources: ["x://*"], calls: 2, per: 1h }]"#;
+    let limit = r#"rate_limits: [{ id: watching, resources: ["x://*"], calls: 1, per: 1h }]"#;
     let gateway = Setup::new(&mock).open_policy(limit).start().await;
     let mut first = gateway.alice().listen(&["x://a", "x://b"]).await;
     first.next_of("notifications/subscriptions/acknowledged").await;

@@ -266,3 +266,33 @@ async fn a_replay_is_redacted_with_a_secret_that_a_reload_has_added() {
         assert_eq!(mock.calls(), 1);
     }
 }
+
+#[tokio::test]
+async fn a_denied_resource_is_left_out_of_a_replayed_json_rpc_error() {
+    let (mock, gateway) = start().await;
+    mock.on("tools/call", |seen| {
+        let error = json!({ "code": 1, "message": "failed", "data": block(contents(DENIED)) });
+        body(
+            "application/json",
+            json!({ "jsonrpc": "2.0", "id": seen.reply(json!({}))["id"], "error": error }).to_string(),
+        )
+    });
+    for client in gateway.both().await {
+        for outcome in ["1", "replayed"] {
+            let answer = client.write(client.revision, json!({})).await;
+            assert!(!answer.is(outcome).text.contains(CANARY), "{}", answer.text);
+        }
+    }
+}
+
+#[tokio::test]
+async fn links_that_no_restriction_could_name_keep_their_text() {
+    let (mock, gateway) = start().await;
+    let uris = ["../README.md", "./a.md", "https://example.com/a?q=x%0Ay"];
+    let links = json!({ "links": uris.map(|uri| json!({ "uri": uri, "text": "Read me" })) });
+    mock.answers("tools/call", json!({ "content": [], "structuredContent": links }));
+    assert_eq!(gateway.alice().call("read", json!({})).await.result()["structuredContent"], links);
+
+    mock.answers("tools/call", json!({ "content": [block(contents("fi\tle:///data/a/../secret.txt"))] }));
+    assert_withheld(&gateway.alice().call("read", json!({})).await, 1);
+}

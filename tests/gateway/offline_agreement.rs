@@ -218,3 +218,14 @@ budgets: [{ id: total, tools: [read], max: 10, per: 1h }]";
     let misspelled = setup.policy(&format!("{ALLOW_ALL}{}", policy.replace("args.n", "args.m")));
     assert_has(misspelled.cli("check").await.out, "no argument `m`");
 }
+
+#[tokio::test]
+async fn simulate_reads_a_time_with_any_offset_and_names_a_line_that_has_none() {
+    let (_mock, setup) = pinned("").await;
+    let line = |time: &str| json!({ "time": time, "subject": "alice", "upstream": "up", "method": "resources/read", "name": "x://a", "outcome": "FORBIDDEN" });
+    setup.write("audit.jsonl", &line("2026-01-02T03:04:05.016+0000").to_string());
+    assert_eq!(simulate(&setup, "").await, ["newly allowed"]);
+    setup.write("audit.jsonl", &line("yesterday").to_string());
+    let ran = setup.cli("simulate audit.jsonl").await;
+    assert!(ran.status == 1 && ran.err.contains("line 1") && ran.err.contains("yesterday"), "{}", ran.err);
+}

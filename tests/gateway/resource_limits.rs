@@ -347,3 +347,53 @@ async fn a_sealed_yes_is_good_for_that_resource_once() {
     }
     assert_eq!(fixture.mock.seen(method).len(), 1);
 }
+
+#[tokio::test]
+async fn no_spelling_of_a_uri_escapes_a_condition_or_gets_a_counter_of_its_own() {
+    let scope = "resources: ['file:///data/*']";
+    let is_report = "when: tool.endsWith('report.txt')";
+    for (more, first, refusal) in [
+        (format!("  - {{ id: no, deny: {{ {scope} }}, {is_report} }}"), "FORBIDDEN", "FORBIDDEN"),
+        (
+            format!("  - {{ id: no, deny: {{ {scope} }}, when: tool == 'file:///data/report.txt' }}"),
+            "FORBIDDEN",
+            "FORBIDDEN",
+        ),
+        (
+            format!("  - {{ id: ask, confirm: {{ {scope}, with: user }}, {is_report} }}"),
+            "CONFIRMATION_REQUIRED",
+            "CONFIRMATION_REQUIRED",
+        ),
+        (format!("budgets: [{{ id: few, {scope}, {is_report}, max: 1, per: 1h }}]"), "ok", "BUDGET_EXCEEDED"),
+        (format!("rate_limits: [{{ id: each, {scope}, by: tool, calls: 1, per: 1h }}]"), "ok", "RATE_LIMITED"),
+    ] {
+        let Fixture { mock, gateway } = Fixture::start(Store::Embedded, &more).await;
+        let read = async |uri: &str| gateway.alice().request("resources/read", json!({ "uri": uri })).await.outcome();
+        assert_eq!(read("file:///data/report.txt").await, first, "{more}");
+        for uri in SPELLINGS {
+            assert_eq!(read(uri).await, refusal, "{uri} under {more}");
+        }
+        assert_eq!(read("file:///data/other%20file.md?page=2").await, "ok", "{more}");
+        assert_eq!(mock.seen("resources/read").len(), if first == "ok" { 2 } else { 1 });
+    }
+}
+
+#[tokio::test]
+async fn a_condition_grants_a_uri_only_if_it_holds_for_every_spelling() {
+    let mock = Mock::start().await;
+    mock.answers("resources/read", json!({ "contents": [] }));
+    let policy = r#"rules:
+  - { id: markdown, allow: { resources: ["file:///*"] }, to: anyone, when: tool.endsWith(".md") }
+  - { id: exact, allow: { resources: ["db://*"] }, to: anyone, when: 'tool in ["db://Orders/a%20b", "db://t?id=1"]' }"#;
+    let gateway = Setup::new(&mock).policy(policy).start().await;
+    for (uri, outcome) in [
+        ("file:///a%20b.md", "ok"),
+        ("file:///secret.txt#.md", "FORBIDDEN"),
+        ("file:///secret.txt?.md", "FORBIDDEN"),
+        ("db://Orders/a%20b", "ok"),
+        ("db://t?id=1", "ok"),
+    ] {
+        assert_eq!(gateway.alice().request("resources/read", json!({ "uri": uri })).await.outcome(), outcome, "{uri}");
+    }
+    assert_eq!(mock.seen("resources/read").len(), 3);
+}

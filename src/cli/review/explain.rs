@@ -36,7 +36,7 @@ pub(crate) struct ExplainCommand {
     /// The amount already spent from a budget; repeat for several
     #[arg(long, value_name = "ID=AMOUNT", value_parser = parse_amount)]
     spent: Vec<(String, f64)>,
-    /// The user's answer, if the call needs a confirmation
+    /// The person's answer, if the call needs a confirmation. `accept` also adds the argument that `with: flag` wants
     #[arg(long)]
     confirm: Option<ConfirmAnswer>,
     #[command(flatten)]

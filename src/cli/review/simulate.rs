@@ -34,13 +34,13 @@ impl SimulateCommand {
         if self.format.json {
             output::json(&json!(simulation))?;
         } else {
-            print(&simulation)?;
+            print(&simulation, project.config.audit.arguments && project.config.audit.claims)?;
         }
         Ok(())
     }
 }
 
-fn print(Simulation { unchanged, skipped, findings }: &Simulation) -> std::io::Result<()> {
+fn print(Simulation { unchanged, skipped, findings }: &Simulation, records_everything: bool) -> std::io::Result<()> {
     if !findings.is_empty() {
         let rows: Vec<_> = findings.iter().map(|group| json!(group)).collect();
         output::table(&["change", "requests", "upstream", "name", "subject", "was", "now"], &rows)?;
@@ -50,7 +50,7 @@ fn print(Simulation { unchanged, skipped, findings }: &Simulation) -> std::io::R
         |change| findings.iter().filter(|group| group.change == change).map(|group| group.requests).sum::<usize>();
     let changes = ["newly allowed", "newly refused", "cannot tell"].map(|change| format!("{} {change}", total(change)));
     output::line(BOLD, &changes.join(", "), &format!(", {unchanged} unchanged, {skipped} not decided by a policy"))?;
-    if total("cannot tell") > 0 {
+    if total("cannot tell") > 0 && !records_everything {
         output::text("To record more, set `audit.arguments` and `audit.claims` in the config.")?;
     }
     Ok(())

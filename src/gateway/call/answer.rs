@@ -66,9 +66,9 @@ pub(super) fn from_record(
         return Ok(Step::Outdated);
     }
     match stored {
-        StoredAnswer::Result(reply) => {
+        StoredAnswer::Result { reply, first_ran } => {
             let filter = call.context.filter(&call.operation.caller);
-            Ok(Step::Done(filter.stored_reply(reply, &mut record.findings), ReplyKind::Replay))
+            Ok(Step::Done(filter.replay(reply, first_ran, &mut record.findings), ReplyKind::Replay))
         }
         StoredAnswer::Question { reply, owner, claimed_at, progress } => {
             let upstream = &call.context.backend().upstream;

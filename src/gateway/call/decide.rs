@@ -61,7 +61,7 @@ pub(crate) async fn decide(
     let Operation { caller, method, params, param_copies, deferred_error, counted_rates, .. } = operation;
     let upstream = environment.upstream();
     let policy = resolve(environment, *method, params)?;
-    let facts = Facts { caller, name: &policy.target().name, arguments: None, now };
+    let facts = Facts { caller, kind: policy.target().kind, name: &policy.target().name, arguments: None, now };
 
     let authorized = authorize(&policy.rules, facts.with(params.arguments.members()))?;
     let rates = RateCheck::start(environment, &policy, facts, counted_rates, &mut findings.monitored).await?;
@@ -97,7 +97,7 @@ pub(crate) async fn authorize_and_count(
     findings: &mut Findings,
 ) -> Result<(Authorized, WithinRates), RequestError> {
     let policy = environment.policy_for(kind, name);
-    let facts = Facts { caller: &operation.caller, name, arguments: None, now };
+    let facts = Facts { caller: &operation.caller, kind, name, arguments: None, now };
     let authorized = authorize(&policy.rules, facts)?;
     let counted = &mut operation.counted_rates;
     let rates = RateCheck::start(environment, &policy, facts, counted, &mut findings.monitored).await?;
@@ -118,7 +118,7 @@ impl Decision {
     /// The arguments as they will be forwarded. This can still refuse them, for a number that is too precise. It is no
     /// part of [`decide`], because a record that was stored for such a call must still be replayed.
     pub(crate) fn encode_arguments(&self) -> Result<EncodedArguments, Box<Refusal>> {
-        self.arguments.encode().map_err(|violation| messages::violations(vec![violation]))
+        self.arguments.encode().map_err(messages::inexact_number)
     }
 }
 

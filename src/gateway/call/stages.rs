@@ -127,7 +127,8 @@ impl DecidedCall<'_> {
             return true;
         }
         let caller = &self.operation.caller;
-        let facts = Facts::new(caller, &self.decision.authorized.target().name).with(self.decision.arguments.members());
+        let target = self.decision.authorized.target();
+        let facts = Facts::new(caller, target.kind, &target.name).with(self.decision.arguments.members());
         let confirmation = |permitted: &Permitted| permitted.confirmation().map(|(_, with)| with);
         let decided_now = self.decision.policy.rules.decide(facts);
         caller.expires.is_none_or(|expires| expires > now_ms())

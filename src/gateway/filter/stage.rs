@@ -17,6 +17,7 @@ use crate::credentials::LiveSecrets;
 use crate::gateway::call::usable_schema;
 use crate::gateway::request::Findings;
 use crate::gateway::state::Backend;
+use crate::idempotency;
 use crate::json::{self, RawObject};
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{Reply, RpcError};
@@ -62,6 +63,11 @@ impl<'a> Filter<'a> {
         // Redaction can turn two keys into the same one.
         let unreadable = || Reply::Error(RpcError::new(RpcError::INTERNAL, "The result cannot be shown."));
         self.reply(redacted.unwrap_or_else(unreadable), findings)
+    }
+
+    /// The stored reply of a write. It is filtered first, since marking it as a replay turns an error into text.
+    pub(in crate::gateway) fn replay(&self, reply: Reply, first_ran: u64, findings: &mut Findings) -> Filtered<Reply> {
+        Filtered(idempotency::replay(self.stored_reply(reply, findings).0, first_ran))
     }
 
     /// A result that asks for input, from the server, the store or the gateway itself.
@@ -110,7 +116,7 @@ impl<'a> Filter<'a> {
     ) -> Filtered<Reply> {
         let is_listed = |name: String| {
             let rules = self.backend.policy.rules_for(kind, &name);
-            matches!(rules.visibility(Facts::new(self.caller, &name)), Visibility::Listed)
+            matches!(rules.visibility(Facts::new(self.caller, kind, &name)), Visibility::Listed)
         };
         items.retain(|item| RawObject::text_in(item, name_key).is_some_and(is_listed));
         self.page(key, &items)
@@ -164,7 +170,7 @@ impl<'a> Filter<'a> {
 
     fn show_tool(&self, tool: &Tool) -> Option<Bytes> {
         let policy = self.backend.policy.tool(&tool.name);
-        if let Visibility::Hidden(_) = policy.rules.visibility(Facts::new(self.caller, &tool.name)) {
+        if let Visibility::Hidden(_) = policy.rules.visibility(Facts::new(self.caller, TargetKind::Tool, &tool.name)) {
             return None;
         }
         let server = usable_schema(tool, self.backend.lock.as_ref()).ok()?;
@@ -181,7 +187,8 @@ impl<'a> Filter<'a> {
     /// A resource that needs a confirmation comes along only with a read that was confirmed under the same rule.
     fn may_read_along_with(&self, uri: &str, read: &Permitted) -> bool {
         let confirming_rule = |permitted: &Permitted| permitted.confirmation().map(|(rule, _)| rule.id.clone());
-        let decided = self.backend.policy.rules_for(TargetKind::Resource, uri).decide(Facts::new(self.caller, uri));
+        let facts = Facts::new(self.caller, TargetKind::Resource, uri);
+        let decided = self.backend.policy.rules_for(TargetKind::Resource, uri).decide(facts);
         decided.is_ok_and(|other| other.confirmation().is_none() || confirming_rule(&other) == confirming_rule(read))
     }
 

@@ -42,7 +42,8 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// Leaves out the resources that the caller may not read. Each of the others counts against its rate limits.
+    /// Leaves out the resources that the caller may not read. The stream counts once against each rate limit that
+    /// covers any of the others.
     pub(crate) async fn new(
         context: RequestContext<'_>,
         operation: &mut Operation,
@@ -59,10 +60,9 @@ impl Subscription {
         let mut resources = Vec::new();
         for uri in uris.iter().filter_map(Value::as_str) {
             let rules = context.backend().policy.rules_for(TargetKind::Resource, uri);
-            if rules.authorize(Facts::new(&operation.caller, uri)).is_err() {
+            if rules.authorize(Facts::new(&operation.caller, TargetKind::Resource, uri)).is_err() {
                 continue;
             }
-            operation.counted_rates.clear();
             let findings = &mut record.findings;
             resources
                 .push(authorize_and_count(&live, operation, TargetKind::Resource, uri, live.now(), findings).await?);

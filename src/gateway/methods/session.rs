@@ -65,8 +65,11 @@ pub(in crate::gateway) async fn unsubscribe(
         session.unsubscribe(&uri);
     }
     let backend = context.backend();
-    let authorized =
-        backend.policy.rules_for(TargetKind::Resource, &uri).authorize(Facts::new(&operation.caller, &uri));
+    let authorized = backend.policy.rules_for(TargetKind::Resource, &uri).authorize(Facts::new(
+        &operation.caller,
+        TargetKind::Resource,
+        &uri,
+    ));
     // Another session on the same process may still want the updates.
     let Some(authorized) = authorized.ok().filter(|_| !backend.upstream.pools_sessions()) else {
         return Ok(empty_result(context, operation));

@@ -43,6 +43,12 @@ pub(crate) fn violations(violations: Vec<Violation>) -> Box<Refusal> {
     refusal
 }
 
+pub(crate) fn inexact_number(violation: Violation) -> Box<Refusal> {
+    let mut refusal = violations(vec![violation]);
+    refusal.message = "A number in the arguments is too precise.".to_owned();
+    refusal
+}
+
 pub(crate) fn unfit_injection(found: &Violation) -> Box<Refusal> {
     tracing::warn!(argument = found.path, cause = found.message, "an injected argument does not fit");
     Code::Forbidden.because("A value that the gateway fills in for this caller does not fit the tool.")

@@ -62,7 +62,7 @@ impl OfflineCall {
     pub(in crate::offline) fn facts<'a>(&'a self, validated: Option<&'a Object>) -> Facts<'a> {
         let arguments = validated.unwrap_or(self.arguments.members());
         let arguments = (self.kind != TargetKind::Resource).then_some(arguments);
-        Facts { caller: &self.caller, name: &self.name, arguments, now: self.now }
+        Facts { caller: &self.caller, kind: self.kind, name: &self.name, arguments, now: self.now }
     }
 }
 

@@ -121,7 +121,7 @@ fn rule_reason(rule: &Rule, evaluation: &Evaluation) -> String {
 }
 
 fn why_limit_is_skipped(limit: &Limit, facts: Facts) -> String {
-    match limit.when.as_ref().filter(|when| when.holds(facts) == Ok(false)) {
+    match limit.when.as_ref().filter(|when| when.catches(facts) == Ok(false)) {
         Some(when) => format!("`{}` is false", one_line(when)),
         None => format!("it is for {}", limit.audience()),
     }

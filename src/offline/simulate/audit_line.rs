@@ -1,6 +1,8 @@
 //! What an audit line says about a request, and what it leaves unknown.
 
-use serde::Deserialize;
+use chrono::{DateTime, FixedOffset};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::config::Config;
@@ -11,6 +13,7 @@ use crate::offline::decision::{
 use crate::policy::TargetKind;
 use crate::redact;
 use crate::telemetry::MASKED;
+use crate::text::quoted;
 
 /// The refusals that may come before the arguments have been found valid.
 const EARLY_REFUSALS: [&str; 4] = ["FORBIDDEN", "VALIDATION_ERROR", "TOOL_UNAVAILABLE", INVALID_PARAMS];
@@ -24,7 +27,8 @@ const MAX_NAME_BYTES: usize = 2000;
 
 #[derive(Deserialize)]
 pub(super) struct AuditLine {
-    time: String,
+    #[serde(deserialize_with = "rfc_3339")]
+    time: DateTime<FixedOffset>,
     issuer: Option<String>,
     pub subject: Option<String>,
     pub upstream: String,
@@ -106,7 +110,7 @@ impl AuditLine {
             is_subscription: method == "resources/subscribe",
             name: self.name.clone()?,
             arguments: self.arguments.clone().unwrap_or_default().into(),
-            now: chrono::DateTime::parse_from_rfc3339(&self.time).ok()?,
+            now: self.time,
             spent: Default::default(),
             answer,
         })
@@ -121,6 +125,11 @@ impl AuditLine {
         }
         Unknowns { claims, arguments: hidden_members(self.arguments.as_ref()) }
     }
+}
+
+fn rfc_3339<'de, D: Deserializer<'de>>(reader: D) -> Result<DateTime<FixedOffset>, D::Error> {
+    let text = String::deserialize(reader)?;
+    text.parse().map_err(|_| D::Error::custom(format!("{} is not an RFC 3339 time", quoted(&text))))
 }
 
 /// The members that hold a masked or a redacted value.

@@ -8,12 +8,18 @@ use cel::{IdedExpr, Value as Cel};
 use super::analysis::{Analysis, ArgumentUse};
 use super::facts::Facts;
 use super::functions;
+use super::uri_forms::NormalizedTree;
 use super::variables::{Variables, VariablesRead};
+use crate::policy::matching::TargetKind;
 use crate::yaml::{Location, Problem};
+
+const DEPENDS_ON_SPELLING: &str = "the result depends on how the URI is spelled";
 
 pub(crate) struct Expression {
     pub source: String,
     tree: IdedExpr,
+    /// `None` unless the expression reads `tool`.
+    normalized: Option<Box<NormalizedTree>>,
     reads: VariablesRead,
     /// How the expression uses each argument that it names.
     pub uses: Vec<ArgumentUse>,
@@ -30,7 +36,8 @@ impl Expression {
         })?;
         let mut tree = program.expression().clone();
         let Analysis { reads, uses, tools, .. } = Analysis::of(&mut tree, at)?;
-        Ok(Self { source: source.trim().to_owned(), tree, reads, uses, tools })
+        let normalized = reads.contains_key("tool").then(|| Box::new(NormalizedTree::of(&tree)));
+        Ok(Self { source: source.trim().to_owned(), tree, normalized, reads, uses, tools })
     }
 
     pub(crate) fn reads_arguments(&self) -> bool {
@@ -53,11 +60,26 @@ impl Expression {
         self.reads.get("caller").is_some_and(|fields| fields.as_ref().is_none_or(beyond_identity))
     }
 
+    /// For a resource, it is an error if the result depends on which form of the URI is used.
     pub(crate) fn holds(&self, facts: Facts) -> Result<bool, String> {
-        match self.evaluate(facts)? {
-            Cel::Bool(holds) => Ok(holds),
-            other => Err(format!("the result is of type {}, not true or false", other.type_of())),
+        let holds = as_bool(self.evaluate_tree(&self.tree, facts)?)?;
+        let Some(normalized) = self.normalized_for(facts) else { return Ok(holds) };
+        for name in &normalized.forms(facts.name) {
+            if as_bool(self.evaluate_tree(&normalized.tree, Facts { name, ..facts })?)? != holds {
+                return Err(DEPENDS_ON_SPELLING.to_owned());
+            }
         }
+        Ok(holds)
+    }
+
+    /// Like [`Self::holds`], for a condition that stops or counts a request if it is true. A slash at the end of a URI
+    /// does not escape it.
+    pub(crate) fn catches(&self, facts: Facts) -> Result<bool, String> {
+        let holds = self.holds(facts)?;
+        if !holds && self.normalized_for(facts).is_some() && as_bool(self.evaluate(facts)?)? {
+            return Err(DEPENDS_ON_SPELLING.to_owned());
+        }
+        Ok(holds)
     }
 
     pub(crate) fn number(&self, facts: Facts) -> Result<f64, String> {
@@ -80,11 +102,32 @@ impl Expression {
         }
     }
 
+    /// All spellings of a resource's URI give the same value.
     fn evaluate(&self, facts: Facts) -> Result<Cel, String> {
+        match self.normalized_for(facts) {
+            Some(normalized) => {
+                self.evaluate_tree(&normalized.tree, Facts { name: &normalized.canonical_form(facts.name), ..facts })
+            }
+            None => self.evaluate_tree(&self.tree, facts),
+        }
+    }
+
+    fn normalized_for(&self, facts: Facts) -> Option<&NormalizedTree> {
+        self.normalized.as_deref().filter(|_| facts.kind == TargetKind::Resource)
+    }
+
+    fn evaluate_tree(&self, tree: &IdedExpr, facts: Facts) -> Result<Cel, String> {
         let variables = Variables::new(facts, &self.reads);
         let mut scope = functions::ROOT_CONTEXT.new_inner_scope();
         scope.set_variable_resolver(&variables);
-        scope.resolve(&self.tree).map_err(|error| error.to_string())
+        scope.resolve(tree).map_err(|error| error.to_string())
+    }
+}
+
+fn as_bool(result: Cel) -> Result<bool, String> {
+    match result {
+        Cel::Bool(holds) => Ok(holds),
+        other => Err(format!("the result is of type {}, not true or false", other.type_of())),
     }
 }
 
@@ -100,7 +143,9 @@ mod tests {
     fn holds(source: &str, arguments: Value) -> Result<bool, String> {
         let document = Document::parse("policy.yaml".as_ref(), "a: 1".to_owned()).ok().unwrap();
         let expression = Expression::compile(source, &document.at("")).ok().unwrap();
-        expression.holds(Facts::new(&Caller::new("idp", "alice"), "tool").with(&json::into_object(arguments)))
+        expression.holds(
+            Facts::new(&Caller::new("idp", "alice"), TargetKind::Tool, "tool").with(&json::into_object(arguments)),
+        )
     }
 
     #[test]

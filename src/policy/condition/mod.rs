@@ -4,6 +4,8 @@ mod analysis;
 mod expression;
 mod facts;
 mod functions;
+mod tree;
+mod uri_forms;
 mod variables;
 
 pub(crate) use self::analysis::ArgumentUse;

@@ -2,7 +2,7 @@
 
 mod audience;
 mod target;
-mod uri;
+pub(super) mod uri;
 
 pub(super) use self::audience::{Audience, Membership};
 pub(crate) use self::target::{NamePatterns, TargetKind};

@@ -103,6 +103,11 @@ impl Targets {
         self.prompts.listed.is_empty() && self.resources.listed.is_empty()
     }
 
+    /// Whether a URI that [`ResourceUri::parse`] refuses could lead to a resource that is listed here.
+    pub(in crate::policy) fn may_cover_ambiguous(&self, uri: &str) -> bool {
+        self.resource_uris.iter().any(|pattern| pattern.may_match_ambiguous(uri))
+    }
+
     pub(in crate::policy) fn covers(&self, target: &PreparedTarget, uri_match: UriMatch) -> bool {
         let uri = match target {
             PreparedTarget::Tool(name) => return self.tools.contains(name),

@@ -53,12 +53,28 @@ impl UriPattern {
             && self.without_query.matches(&uri.without_query)
     }
 
+    /// A URI with a dot segment or a control character could lead anywhere within its scheme, but not to another. One
+    /// without a scheme is a relative link, and is matched as it stands.
+    pub(super) fn may_match_ambiguous(&self, uri: &str) -> bool {
+        let uri = normalize(&normalize(uri).replace(char::is_control, ""));
+        let Some(scheme) = scheme_of(&uri) else { return self.normalized.matches(&uri) };
+        scheme_of(self.normalized.as_str()).is_none_or(|own| own == scheme)
+    }
+
     /// The two normalized forms are also tried with a trailing slash added or removed.
     pub(super) fn matches_any_form(&self, uri: &ResourceUri) -> bool {
         let matches =
             |form: &str| self.normalized.matches(form) || self.normalized.matches(&toggle_trailing_slash(form));
         self.written.matches(&uri.written) || matches(&uri.normalized) || matches(&uri.without_query)
     }
+}
+
+/// `None` unless the text starts with a scheme as RFC 3986 spells one, and so also if a wildcard stands there.
+fn scheme_of(uri: &str) -> Option<&str> {
+    let (scheme, _) = uri.split_once(':')?;
+    let is_valid = scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+        && scheme.chars().all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
+    is_valid.then_some(scheme)
 }
 
 fn toggle_trailing_slash(uri: &str) -> String {
@@ -69,15 +85,20 @@ fn toggle_trailing_slash(uri: &str) -> String {
 }
 
 /// Removes the query and the fragment.
-fn strip_query(uri: &str) -> &str {
+pub(in crate::policy) fn strip_query(uri: &str) -> &str {
     uri.split(['?', '#']).next().unwrap_or(uri)
 }
 
-/// Decodes up to three layers of percent-encoding, turns backslashes into slashes, lowercases the scheme and the host,
+/// Decodes up to three layers of percent-encoding.
+pub(in crate::policy) fn decode(text: &str) -> String {
+    let once = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    once(&once(&once(text)))
+}
+
+/// Decodes the URI, turns backslashes into slashes, lowercases the scheme and the host,
 /// and removes user information and repeated slashes.
-fn normalize(uri: &str) -> String {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let decoded = decode(&decode(&decode(uri))).trim().replace('\\', "/");
+pub(in crate::policy) fn normalize(uri: &str) -> String {
+    let decoded = decode(uri).trim().replace('\\', "/");
     let Some((scheme, rest)) = decoded.split_once(':') else { return decoded };
     let scheme = scheme.to_lowercase();
     let (authority, path) = match rest.strip_prefix("//") {

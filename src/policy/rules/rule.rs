@@ -101,7 +101,12 @@ impl Rule {
     }
 
     pub(in crate::policy) fn condition(&self, facts: Facts) -> Evaluation {
-        match self.when.as_ref().map_or(Ok(true), |when| when.holds(facts)) {
+        let Some(when) = &self.when else { return Evaluation::Holds };
+        let result = match self.effect {
+            Effect::Allow | Effect::Require => when.holds(facts),
+            Effect::Deny | Effect::Confirm(_) => when.catches(facts),
+        };
+        match result {
             Ok(true) => Evaluation::Holds,
             Ok(false) => Evaluation::Fails,
             Err(cause) => Evaluation::Error(cause),

@@ -80,7 +80,6 @@ impl KeyedWrite {
             Err(ClaimError::Unknown { .. }) => "unknown".to_owned(),
             Err(ClaimError::Store(_)) => "store error".to_owned(),
             Err(error) => panic!("{error:?}"),
-            Ok(ClaimResult::Answered(_)) => panic!("a replay is always a result"),
         };
         (outcome, started.elapsed().as_secs())
     }

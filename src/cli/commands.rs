@@ -96,6 +96,10 @@ pub(crate) fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
+/// While tasks are ready to run, the runtime looks for I/O after this many. A call takes several, so Tokio's default of 61
+/// would cut up the batch of calls that one look finds, at about a twentieth more CPU for each.
+const TASKS_BETWEEN_IO_POLLS: u32 = 511;
+
 /// Starts logging at level `log`, and runs an async command to its end on a new runtime.
 fn block_on(log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
     telemetry::start_logs(log);
@@ -103,7 +107,7 @@ fn block_on(log: Level, work: impl Future<Output = Result<(), Error>>) -> Result
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
-    let runtime = builder.enable_all().build()?;
+    let runtime = builder.event_interval(TASKS_BETWEEN_IO_POLLS).enable_all().build()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result

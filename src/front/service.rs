@@ -8,9 +8,7 @@ use http::{Method as Verb, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use super::handshake::{self, SessionCache};
-use super::http::{
-    Answer, Body, Certificate, HttpError, HttpRequest, RefusedBodies, admit, read_message, run_in_place,
-};
+use super::http::{Answer, Body, Certificate, HttpError, HttpRequest, RefusedBodies, admit, read_message};
 use super::{stateless, trace};
 use crate::caller::Caller;
 use crate::gateway::{AuditRecord, Gateway, Operation, Route};
@@ -39,6 +37,9 @@ impl Front {
     }
 
     /// The future gives `None` after a panic.
+    ///
+    /// Each request has a task of its own, so that it is finished and recorded even if its client hangs up. Under load
+    /// that also costs less CPU than running in the connection's task, because reads, checks and writes each come in runs.
     pub(crate) fn serve(
         self: &Arc<Self>,
         route: Route,
@@ -46,15 +47,15 @@ impl Front {
         certificate: Option<Certificate>,
     ) -> impl Future<Output = Option<Response<Body>>> + use<> {
         let (head, body) = request.into_parts();
-        let mut request = HttpRequest::new(self.gateway.clone(), route, &head.method, head.headers, certificate);
-        let responder = request.responder.clone();
+        let (mut request, response) =
+            HttpRequest::new(self.gateway.clone(), route, &head.method, head.headers, certificate);
         let front = self.clone();
-        let work = Box::pin(async move {
+        self.gateway.tasks.spawn(Box::pin(async move {
             let mut record = AuditRecord::start();
             let answer = front.handle(&mut request, head.method, body, &mut record).await;
             request.finish(answer, &record);
-        });
-        run_in_place(work, responder, self.gateway.tasks.token())
+        }));
+        response.wait()
     }
 
     async fn handle(

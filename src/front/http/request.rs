@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::answer::{Answer, refusal_as_error, refusal_as_tool_result};
 use super::credential::{Certificate, Credential};
 use super::oauth;
-use super::responder::Responder;
+use super::responder::{PendingResponse, Responder};
 use super::status::HttpError;
 use crate::gateway::{AuditRecord, Client, Gateway, Refusal, RequestContext, RequestError, Route};
 use crate::mcp::{self, Method, Reply, Revision, RpcError, headers, result};
@@ -20,7 +20,7 @@ pub(in crate::front) struct HttpRequest {
     pub route: Route,
     /// Replaced when the client answers a question of this request with a newer one.
     pub credential: Credential,
-    pub responder: Arc<Responder>,
+    pub responder: Responder,
     pub envelope: Envelope,
     /// How often the request has been decided again.
     pub resumptions: u32,
@@ -41,16 +41,16 @@ impl HttpRequest {
         verb: &Verb,
         mut headers: HeaderMap,
         certificate: Option<Certificate>,
-    ) -> Self {
+    ) -> (Self, PendingResponse) {
         // The headers are slices of a read buffer, which a stream would otherwise keep for hours.
         if verb == Verb::GET || headers.get(headers::METHOD).is_some_and(|method| method == Method::Listen.as_str()) {
             for value in headers.values_mut() {
                 *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
             }
         }
-        let responder = Arc::new(Responder::new(accepts_events(&headers)));
+        let (responder, response) = Responder::new(accepts_events(&headers));
         let credential = Credential { headers, certificate };
-        Self { gateway, route, credential, responder, envelope: Envelope::default(), resumptions: 0 }
+        (Self { gateway, route, credential, responder, envelope: Envelope::default(), resumptions: 0 }, response)
     }
 
     pub(in crate::front) fn headers(&self) -> &HeaderMap {

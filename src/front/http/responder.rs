@@ -6,7 +6,8 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::body::{Body, EventSender};
 use crate::gateway::{Load, Permit, Refusal};
@@ -16,22 +17,21 @@ use crate::mcp::sse;
 const MAX_UNSENT: usize = 1 << 20;
 
 pub(in crate::front) struct Responder {
-    output: Mutex<Output>,
+    phase: Mutex<ResponsePhase>,
     may_stream: bool,
     permit: OnceLock<Arc<Permit>>,
     /// Fires when the client stops listening before it has its answer.
     pub client_gone: CancellationToken,
 }
 
-struct Output {
-    phase: ResponsePhase,
-    /// The response, from when its head is complete until the connection takes it.
-    response: Option<Response<Body>>,
+/// The connection's end of a [`Responder`].
+pub(in crate::front) struct PendingResponse {
+    head: oneshot::Receiver<Response<Body>>,
+    client_gone: DropGuard,
 }
 
 enum ResponsePhase {
-    /// It holds the headers that have been set so far.
-    NotStarted(HeaderMap),
+    NotStarted { headers: HeaderMap, connection: oneshot::Sender<Response<Body>> },
     Streaming(EventSender),
     Finished,
 }
@@ -39,10 +39,22 @@ enum ResponsePhase {
 /// The client does not accept events, has gone, is too far behind, or has its answer already.
 pub(in crate::front) struct NotDelivered;
 
+impl PendingResponse {
+    /// The response, as soon as its head is complete. It is `None` if the request's task panics before that.
+    pub(in crate::front) async fn wait(self) -> Option<Response<Body>> {
+        let response = self.head.await.ok();
+        self.client_gone.disarm();
+        response
+    }
+}
+
 impl Responder {
-    pub(super) fn new(may_stream: bool) -> Self {
-        let output = Mutex::new(Output { phase: ResponsePhase::NotStarted(HeaderMap::new()), response: None });
-        Self { output, may_stream, permit: OnceLock::new(), client_gone: CancellationToken::new() }
+    pub(super) fn new(may_stream: bool) -> (Self, PendingResponse) {
+        let (connection, head) = oneshot::channel();
+        let client_gone = CancellationToken::new();
+        let pending = PendingResponse { head, client_gone: client_gone.clone().drop_guard() };
+        let phase = Mutex::new(ResponsePhase::NotStarted { headers: HeaderMap::new(), connection });
+        (Self { phase, may_stream, permit: OnceLock::new(), client_gone }, pending)
     }
 
     pub(in crate::front) fn may_stream(&self) -> bool {
@@ -60,14 +72,14 @@ impl Responder {
 
     /// Has no effect once a stream has begun.
     pub(in crate::front) fn set_header(&self, name: HeaderName, value: &str) {
-        if let (ResponsePhase::NotStarted(headers), Ok(value)) = (&mut self.output.lock().phase, value.parse()) {
+        if let (ResponsePhase::NotStarted { headers, .. }, Ok(value)) = (&mut *self.phase.lock(), value.parse()) {
             headers.insert(name, value);
         }
     }
 
     /// Starts the stream without waiting for an event.
     pub(in crate::front) fn open_stream(&self) {
-        if let Some(events) = self.event_sender(&mut self.output.lock()) {
+        if let Some(events) = self.event_sender(&mut self.phase.lock()) {
             events.send(sse::KEEP_ALIVE);
         }
     }
@@ -77,9 +89,9 @@ impl Responder {
         if !self.may_stream || self.client_gone.is_cancelled() {
             return Err(NotDelivered);
         }
-        let mut output = self.output.lock();
+        let mut phase = self.phase.lock();
         let events =
-            self.event_sender(&mut output).filter(|events| events.unsent() <= MAX_UNSENT).ok_or(NotDelivered)?;
+            self.event_sender(&mut phase).filter(|events| events.unsent() <= MAX_UNSENT).ok_or(NotDelivered)?;
         events.send(sse::encode(message));
         Ok(())
     }
@@ -91,13 +103,13 @@ impl Responder {
 
     /// Sends the last message, in parts. Once a stream has begun, `status` comes too late.
     pub(super) fn finish(&self, status: StatusCode, message: Vec<Bytes>) {
-        let mut output = self.output.lock();
-        match std::mem::replace(&mut output.phase, ResponsePhase::Finished) {
-            ResponsePhase::NotStarted(mut headers) => {
+        let phase = std::mem::replace(&mut *self.phase.lock(), ResponsePhase::Finished);
+        match phase {
+            ResponsePhase::NotStarted { mut headers, connection } => {
                 if !message.is_empty() {
                     headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
                 }
-                output.response = Some(self.response(status, headers, Body::of(message)));
+                let _ = connection.send(self.response(status, headers, Body::of(message)));
             }
             ResponsePhase::Streaming(events) if !message.is_empty() => events.send(sse::encode(&message.concat())),
             ResponsePhase::Streaming(_) | ResponsePhase::Finished => {}
@@ -105,27 +117,24 @@ impl Responder {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        matches!(self.output.lock().phase, ResponsePhase::Finished)
-    }
-
-    /// The response, once its head is complete.
-    pub(super) fn take_response(&self) -> Option<Response<Body>> {
-        self.output.lock().response.take()
+        matches!(*self.phase.lock(), ResponsePhase::Finished)
     }
 
     /// Starts the stream if it has not begun. `None` once the answer has been sent.
-    fn event_sender<'a>(&self, output: &'a mut Output) -> Option<&'a EventSender> {
-        if let ResponsePhase::NotStarted(headers) = &mut output.phase {
-            let mut headers = std::mem::take(headers);
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-            headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
-            headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
-            let (events, mut body) = Body::streamed();
-            body.on_drop = Some(self.client_gone.clone().drop_guard());
-            output.response = Some(self.response(StatusCode::OK, headers, body));
-            output.phase = ResponsePhase::Streaming(events);
-        }
-        if let ResponsePhase::Streaming(events) = &output.phase { Some(events) } else { None }
+    fn event_sender<'a>(&self, phase: &'a mut ResponsePhase) -> Option<&'a EventSender> {
+        *phase = match std::mem::replace(phase, ResponsePhase::Finished) {
+            ResponsePhase::NotStarted { mut headers, connection } => {
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+                headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
+                headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+                let (events, mut body) = Body::streamed();
+                body.on_drop = Some(self.client_gone.clone().drop_guard());
+                let _ = connection.send(self.response(StatusCode::OK, headers, body));
+                ResponsePhase::Streaming(events)
+            }
+            started => started,
+        };
+        if let ResponsePhase::Streaming(events) = phase { Some(events) } else { None }
     }
 
     fn response(&self, status: StatusCode, headers: HeaderMap, mut body: Body) -> Response<Body> {

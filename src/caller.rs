@@ -13,11 +13,15 @@ pub(crate) struct Caller {
     pub issuer: String,
     pub subject: String,
     pub roles: Vec<String>,
+    /// The provider withheld the roles, or sent them in a form that cannot be read. The caller may have any role.
+    pub roles_in_doubt: bool,
     pub scopes: Vec<String>,
     pub claims: Map<String, Value>,
     /// A digest of the issuer's own identifier and the subject. Sessions, write records and counters
     /// are keyed by it, so it stays the same when the token is renewed or the issuer is renamed.
     pub identity: Digest,
+    /// The identity that an earlier version gave this credential, where that differs. Write records may be under it.
+    pub former_identity: Option<Digest>,
     /// When the credential expires, in Unix milliseconds.
     pub expires: Option<u64>,
     /// The identity provider's token. Only a token exchange reads it.
@@ -37,9 +41,11 @@ impl Caller {
             issuer: issuer_id.to_owned(),
             subject: subject.to_owned(),
             roles: Vec::new(),
+            roles_in_doubt: false,
             scopes: Vec::new(),
             claims: Map::new(),
             identity: digest::of_fields([issuer_id, subject]),
+            former_identity: None,
             expires: None,
             token: None,
         }

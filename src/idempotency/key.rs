@@ -45,7 +45,7 @@ impl Idempotency {
         match &settings.source {
             KeySource::Derived(names) => {
                 let is_named = |(name, value): &(&String, &Value)| names.contains(name) && !value.is_null();
-                id.field("derived").field(canonical::digest(arguments.members().iter().filter(is_named)));
+                id.field("derived").field(canonical::digest(arguments.before_defaults().iter().filter(is_named)));
             }
             KeySource::Argument { name, required } => {
                 let refuse = |message| Err(Violation::new(violation::pointer("", name), message));
@@ -83,5 +83,5 @@ fn fingerprint(policy: &TargetPolicy, arguments: &ValidArguments) -> String {
             || name == CONFIRM && policy.rules.uses_confirm_flag()
             || policy.settings.inject.contains_key(name)
     };
-    digest::short(&canonical::digest(arguments.members().iter().filter(|(name, _)| !is_the_gateways(name))))
+    digest::short(&canonical::digest(arguments.before_defaults().iter().filter(|(name, _)| !is_the_gateways(name))))
 }

@@ -36,6 +36,12 @@ impl ValidArguments {
         self.arguments.members()
     }
 
+    /// The arguments without the policy's defaults. Record ids and fingerprints are made from these, so that a new
+    /// default cannot make a stored write run again.
+    pub(crate) fn before_defaults(&self) -> &Object {
+        self.arguments.members()
+    }
+
     pub(crate) fn has_flag(&self) -> bool {
         self.has_flag
     }

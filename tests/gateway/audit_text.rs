@@ -1,0 +1,1 @@
+//! What a caller can get into the audit log and other output.

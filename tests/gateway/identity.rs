@@ -1,0 +1,1 @@
+//! Tokens, keys and login metadata, with mock providers.

@@ -1,0 +1,1 @@
+//! The ready policies, in front of their real servers.

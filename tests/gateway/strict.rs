@@ -1,0 +1,1 @@
+//! Reloads and start-up refuse what `check` refuses.

@@ -1,0 +1,1 @@
+//! Write records of callers who act for several tenants, or whose subject has changed.

@@ -1,0 +1,1 @@
+//! The tokens that the gateway gets for an upstream.

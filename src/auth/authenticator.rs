@@ -63,7 +63,8 @@ impl Authenticator {
         self.known_token_waits.inherit(&old.known_token_waits);
     }
 
-    /// Starts fetching signing keys before the first request, so that a wrong URL shows in the log at once.
+    /// Starts fetching signing keys before the first request, so that a wrong URL shows in the log at once,
+    /// and keeps them fresh from then on. The keys of an earlier config are no longer refreshed.
     pub(crate) fn warm_up(&self) {
         self.jwt.warm_up();
     }

@@ -4,11 +4,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::audience::{AllowedEndpoints, AudienceRule};
+use super::purpose::{self, PurposeRule};
 use super::rejection::Rejection;
+use super::roles::Roles;
+use super::subject::SubjectRule;
 use crate::caller::{BearerToken, Caller};
 use crate::clock::now_ms;
 use crate::config::Config;
-use crate::config::auth::{ClaimPath, Introspection, Jwt};
+use crate::config::auth::{Introspection, IssuerSettings, Jwt};
 use crate::crypto::digest::Digest;
 use crate::json::Object;
 use crate::text::quoted;
@@ -28,23 +32,20 @@ pub(super) struct ClaimRules {
     pub issuer: String,
     /// The issuer as policies name it.
     name: String,
-    audiences: Vec<AcceptedAudience>,
+    audience: AudienceRule,
     client_ids: Vec<String>,
+    purpose: PurposeRule,
+    /// Whether a token must declare its type. `None` leaves that to [`may_be_refresh_token`].
+    require_type: Option<bool>,
+    subject: SubjectRule,
     roles_claim: Vec<String>,
-}
-
-struct AcceptedAudience {
-    value: String,
-    /// The endpoint whose URL this audience is, if it is one's.
-    endpoint: Option<String>,
 }
 
 /// A caller, and the endpoints at which its token may be used.
 #[derive(Clone)]
 pub(super) struct Grant {
     caller: Arc<Caller>,
-    /// `None` allows every endpoint.
-    endpoints: Option<Arc<[String]>>,
+    endpoints: AllowedEndpoints,
 }
 
 impl Grant {
@@ -58,27 +59,44 @@ impl Grant {
 
 impl ClaimRules {
     pub(super) fn for_jwt(config: &Config, settings: &Jwt) -> Self {
-        Self {
-            issuer: settings.issuer.clone(),
-            name: settings.name.as_ref().unwrap_or(&settings.issuer).clone(),
-            audiences: accepted_audiences(config, &settings.audiences),
-            client_ids: settings.client_ids.clone(),
-            roles_claim: roles_path(settings.roles_claim.as_ref()),
-        }
+        Self::new(config, settings.common(), SubjectRule::Sub, Some(false))
     }
 
     pub(super) fn for_introspection(config: &Config, settings: &Introspection) -> Self {
+        Self::new(config, settings.common(), SubjectRule::SubOrUserOrClient, settings.require_token_type)
+    }
+
+    fn new(
+        config: &Config,
+        settings: IssuerSettings,
+        default_subject: SubjectRule,
+        require_type: Option<bool>,
+    ) -> Self {
         Self {
-            issuer: settings.issuer.clone(),
-            name: settings.name.as_ref().unwrap_or(&settings.issuer).clone(),
-            audiences: accepted_audiences(config, &settings.audiences),
-            client_ids: settings.client_ids.clone(),
-            roles_claim: roles_path(settings.roles_claim.as_ref()),
+            issuer: settings.issuer.to_owned(),
+            name: settings.name.to_owned(),
+            audience: AudienceRule::new(config, settings.audiences),
+            client_ids: settings.client_ids.to_vec(),
+            purpose: PurposeRule::new(settings.token_type),
+            require_type,
+            subject: settings.subject_claim.map_or(default_subject, |claim| SubjectRule::Claim(claim.keys().to_vec())),
+            roles_claim: settings.roles_claim.map_or_else(|| vec!["roles".to_owned()], |claim| claim.keys().to_vec()),
         }
     }
 
-    /// Checks everything but expiry, which the authenticator checks on each request.
-    pub(super) fn check(&self, claims: Object, token: &PresentedToken) -> Result<Grant, Rejection> {
+    /// Checks everything but expiry, which the authenticator checks on each request. `header_type` is the `typ` in
+    /// the header of a JWT.
+    pub(super) fn check(
+        &self,
+        header_type: Option<&Value>,
+        mut claims: Object,
+        token: &PresentedToken,
+    ) -> Result<Grant, Rejection> {
+        self.purpose.check(header_type, &claims)?;
+        if !purpose::declares_type(&claims) && self.require_type.unwrap_or_else(|| may_be_refresh_token(&claims)) {
+            let cause = "the token has no token_type, so it may be a refresh token (see require_token_type)";
+            return Err(Rejection::invalid(cause));
+        }
         if time_ms(&claims, "nbf")?.is_some_and(|not_before| not_before > now_ms() + CLOCK_SKEW_MS) {
             return Err(Rejection::invalid("the token is not valid yet"));
         }
@@ -87,14 +105,20 @@ impl ClaimRules {
             return Err(Rejection::invalid("the token is bound to a key (cnf), so it is not a bearer token"));
         }
         self.check_client(&claims)?;
-        let endpoints = self.allowed_endpoints(&claims)?;
-        let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());
-        let subject = subject.ok_or_else(|| Rejection::invalid("the token has no `sub`"))?;
+        let endpoints = self.audience.check(&Vec::from_iter(strings(claims.get("aud"))))?;
+        let subject = self.subject.read(&claims)?;
+        // Conditions and templates can count on `claims.sub`.
+        if claims.get("sub").is_none_or(Value::is_null) {
+            claims.insert("sub".to_owned(), subject.name.clone().into());
+        }
+        let roles = Roles::read(&claims, &self.roles_claim);
         let scopes = strings(claims.get("scope").or(claims.get("scp")));
-        let identity = Caller::new(&self.issuer, subject);
+        let identity = Caller::new(&self.issuer, &subject.name);
         let caller = Caller {
             issuer: self.name.clone(),
-            roles: strings(self.roles(&claims)).map(str::to_owned).collect(),
+            former_identity: subject.former_name.map(|name| Caller::new(&self.issuer, &name).identity),
+            roles: roles.names,
+            roles_in_doubt: roles.in_doubt,
             scopes: scopes.flat_map(str::split_whitespace).map(str::to_owned).collect(),
             expires: time_ms(&claims, "exp")?,
             token: Some(BearerToken { text: token.text.into(), digest: token.digest }),
@@ -112,50 +136,13 @@ impl ClaimRules {
         let client = quoted(client.unwrap_or_default());
         Err(Rejection::invalid(format!("the token's client {client} is not in client_ids")))
     }
-
-    /// `None` allows every endpoint. That is the result if any matching audience names no endpoint.
-    fn allowed_endpoints(&self, claims: &Object) -> Result<Option<Arc<[String]>>, Rejection> {
-        if self.audiences.is_empty() {
-            return Ok(None);
-        }
-        let presented: Vec<_> = strings(claims.get("aud")).collect();
-        if presented.is_empty() {
-            return Err(Rejection::invalid("the token has no audience"));
-        }
-        let matching: Vec<_> =
-            self.audiences.iter().filter(|audience| presented.contains(&audience.value.as_str())).collect();
-        if matching.is_empty() {
-            let presented = presented.join(" ");
-            return Err(Rejection::invalid(format!("the token's audience {} is not in audiences", quoted(&presented))));
-        }
-        Ok(matching.into_iter().map(|audience| audience.endpoint.clone()).collect())
-    }
-
-    fn roles<'a>(&self, claims: &'a Object) -> Option<&'a Value> {
-        let (first, rest) = self.roles_claim.split_first()?;
-        rest.iter().try_fold(claims.get(first)?, |value, key| value.get(key))
-    }
 }
 
-fn accepted_audiences(config: &Config, audiences: &[String]) -> Vec<AcceptedAudience> {
-    let accepted = |value: &String| AcceptedAudience { value: value.clone(), endpoint: named_endpoint(config, value) };
-    audiences.iter().map(accepted).collect()
-}
-
-/// The endpoint need not exist. Otherwise, removing an upstream would make its audience valid at all others.
-fn named_endpoint(config: &Config, audience: &str) -> Option<String> {
-    let public_url = config.public_url.as_deref().map(|url| url.trim_end_matches('/'));
-    let audience = audience.trim_end_matches('/');
-    let (base, name) = audience.rsplit_once("/mcp/")?;
-    (Some(audience) != public_url && base.contains("://")).then(|| name.to_owned())
-}
-
-fn roles_path(setting: Option<&ClaimPath>) -> Vec<String> {
-    match setting {
-        None => vec!["roles".to_owned()],
-        Some(ClaimPath::Name(name)) => vec![name.clone()],
-        Some(ClaimPath::Path(path)) => path.clone(),
-    }
+/// oidc-provider marks a refresh token only by leaving out `token_type`. Other providers leave that out for access
+/// tokens too, but their responses have no `iss`, or have `aud` or `username`.
+fn may_be_refresh_token(claims: &Object) -> bool {
+    let has = |name: &str| strings(claims.get(name)).any(|value| !value.is_empty());
+    has("iss") && !has("aud") && !has("username")
 }
 
 /// The values of a claim that is one string or a list of strings.

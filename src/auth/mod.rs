@@ -2,14 +2,19 @@
 //! unauthenticated mode.
 
 mod api_key;
+mod audience;
 mod authenticator;
 mod certificate;
 mod claims;
 mod introspection;
 mod jwt;
+mod purpose;
 mod rejection;
+mod roles;
+mod subject;
 mod wait_limit;
 
 pub(crate) use self::api_key::GeneratedApiKey;
+pub(crate) use self::audience::audiences_allow_endpoint;
 pub(crate) use self::authenticator::Authenticator;
 pub(crate) use self::rejection::Rejection;

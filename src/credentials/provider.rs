@@ -21,6 +21,9 @@ use crate::{json, text};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
+const JSON: &str = "application/json";
+/// Kubernetes serves its keys only as the second type, and its discovery document only as the first.
+const JSON_OR_KEY_SET: &str = "application/json, application/jwk-set+json";
 
 #[derive(Clone)]
 pub(crate) struct ProviderClient(HttpClient);
@@ -46,7 +49,7 @@ impl ProviderClient {
 
     /// Fetches a JSON object. Any status other than 200 is an error, including a redirect.
     pub(crate) async fn get(&self, url: &str, bearer: Option<&SecretString>) -> Result<Value, String> {
-        let mut request = Request::get(url);
+        let mut request = Request::get(url).header(ACCEPT, JSON_OR_KEY_SET);
         if let Some(token) = bearer {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
         }
@@ -67,7 +70,8 @@ impl ProviderClient {
         client: OAuthClient<'_>,
         fields: &[(&str, &str)],
     ) -> Result<ProviderResponse, String> {
-        let mut request = Request::post(url).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let mut request =
+            Request::post(url).header(ACCEPT, JSON).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         let mut fields = fields.to_vec();
         match client.auth {
             ClientAuth::Post => {
@@ -84,8 +88,7 @@ impl ProviderClient {
     }
 
     async fn send(&self, request: Builder, body: String) -> Result<ProviderResponse, String> {
-        let request =
-            request.header(ACCEPT, "application/json").header(USER_AGENT, crate::net::http_client::USER_AGENT);
+        let request = request.header(USER_AGENT, crate::net::http_client::USER_AGENT);
         let request = request.body(Full::new(Bytes::from(body))).map_err(|error| error.to_string())?;
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(|error| text::causes(&error))?.into_parts();

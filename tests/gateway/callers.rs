@@ -7,12 +7,12 @@ use crate::support::pki::Authority;
 use crate::support::tokens::{AUDIENCE, ISSUER, Signer, encode, now};
 use crate::support::*;
 
-fn document(value: Value) -> mock::Response {
+pub(crate) fn document(value: Value) -> mock::Response {
     body("application/json", value.to_string())
 }
 
 /// Serves a discovery document and, at `/keys`, the keys.
-fn publish(provider: &Mock, signers: &[&Signer]) -> String {
+pub(crate) fn publish(provider: &Mock, signers: &[&Signer]) -> String {
     let issuer = provider.url.replace("/mcp", "");
     let keys = json!({ "keys": Vec::from_iter(signers.iter().map(|signer| signer.jwk())) });
     let discovery = json!({ "issuer": issuer, "jwks_uri": format!("{issuer}/keys") });
@@ -104,6 +104,11 @@ async fn each_providers_tokens_and_keys_are_understood() {
         setup.write("jwks.json", &json!({ "keys": [unusable[0], unusable[1], key] }).to_string());
         let gateway = setup.start().await;
         assert_eq!(gateway.client(&signer.sign(&claims)).call("read", json!({})).await.outcome(), "ok", "{name}");
+        if let Some(differences) = provider.get("id_token") {
+            let mut id_token = claims.clone();
+            merge(&mut id_token, differences.clone());
+            assert_eq!(read_status(&gateway, &signer.sign(&id_token)).await, 401, "{name}");
+        }
         merge(&mut claims, json!({ "aud": "other", "client_id": "other" }));
         gateway.client(&signer.sign(&claims)).call("read", json!({})).await.with_status(401);
     }
@@ -229,7 +234,7 @@ fn introspecting(mock: &Mock, provider: &Mock, cache: &str) -> Setup {
     Setup::new(mock).config(json!({ "auth": { "introspection": settings } }))
 }
 
-async fn read_status(gateway: &Gateway, token: &str) -> u16 {
+pub(crate) async fn read_status(gateway: &Gateway, token: &str) -> u16 {
     gateway.client(token).call("read", json!({})).await.status
 }
 

@@ -1,21 +1,9 @@
 // login.js URL: the official client, given nothing but the URL, logs in, reads, and steps up to write.
 import { Client, StreamableHTTPClientTransport, UnauthorizedError } from "@modelcontextprotocol/client";
+import { browse, redirectUrl } from "./browser.js";
 
 const url = new URL(process.argv[2]);
-const redirectUrl = "http://127.0.0.1:1/callback";
 const [kept, logins] = [{}, []];
-
-/** Follows the provider's redirects as a browser would, up to the callback. */
-async function browse(location) {
-  const cookies = [];
-  while (!location.href.startsWith(redirectUrl)) {
-    const response = await fetch(location, { redirect: "manual", headers: { cookie: cookies.join("; ") } });
-    if (!response.headers.has("location")) throw new Error(await response.text());
-    cookies.unshift(...response.headers.getSetCookie().map((cookie) => cookie.split(";")[0]));
-    location = new URL(response.headers.get("location"), location);
-  }
-  return location.searchParams;
-}
 
 const authProvider = {
   redirectUrl,

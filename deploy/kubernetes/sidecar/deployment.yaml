@@ -10,7 +10,7 @@ spec:
     metadata:
       labels: { app: orders }
     spec:
-      automountServiceAccountToken: false
+      automountServiceAccountToken: false # only the gateway gets a token, in the volume below
       terminationGracePeriodSeconds: 35 # more than shutdown.delay and shutdown.grace together
       securityContext:
         runAsNonRoot: true
@@ -48,8 +48,17 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/toolgate, readOnly: true }
             - { name: store, mountPath: /var/lib/toolgate }
+            - { name: service-account, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true }
       volumes:
         - name: config
           configMap: { name: toolgate }
         - name: store
           persistentVolumeClaim: { claimName: toolgate }
+        # For fetching the cluster's keys. Remove it and its mount if no caller sends a service-account token.
+        - name: service-account
+          projected:
+            sources:
+              - serviceAccountToken: { path: token }
+              - configMap:
+                  name: kube-root-ca.crt
+                  items: [{ key: ca.crt, path: ca.crt }]

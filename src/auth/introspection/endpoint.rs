@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use http::StatusCode;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::response::IntrospectionResponse;
+use crate::auth::rejection::Rejection;
 use crate::config::auth::Introspection;
 use crate::config::secret::ClientAuth;
 use crate::config::{Config, Template};
@@ -13,10 +15,14 @@ use crate::credentials::provider::{OAuthClient, ProviderClient, ProviderResponse
 use crate::json;
 use crate::yaml::Problem;
 
+/// The OAuth errors that are about the gateway's own credentials. Providers send these with status 400 too.
+const CLIENT_ERRORS: [&str; 2] = ["invalid_client", "unauthorized_client"];
+
 pub(super) struct IntrospectionEndpoint {
     url: String,
     client_id: String,
     client_secret: Template,
+    client_auth: ClientAuth,
     provider: ProviderClient,
     secrets: Arc<Secrets>,
 }
@@ -28,6 +34,7 @@ impl IntrospectionEndpoint {
             url: settings.url.clone(),
             client_id: settings.client_id.clone(),
             client_secret: settings.client_secret.clone(),
+            client_auth: settings.client_auth,
             provider: provider.map_err(|cause| config.at("/auth/introspection/ca_file").error(cause))?,
             secrets: secrets.clone(),
         })
@@ -41,19 +48,24 @@ impl IntrospectionEndpoint {
     /// An error means that the provider did not say whether the token is active.
     pub(super) async fn introspect(&self, token: &SecretString) -> Result<IntrospectionResponse, String> {
         let secret = self.secrets.render_own(&self.client_secret).map_err(|missing| missing.to_string())?;
-        let client = OAuthClient { id: &self.client_id, secret, auth: ClientAuth::Basic };
+        let client = OAuthClient { id: &self.client_id, secret, auth: self.client_auth };
         let fields = [("token", token.expose_secret()), ("token_type_hint", "access_token")];
-        let ProviderResponse { status, mut body } = self.provider.post(&self.url, client, &fields).await?;
+        let ProviderResponse { status, body } = self.provider.post(&self.url, client, &fields).await?;
+        if body["error"].as_str().is_some_and(|error| CLIENT_ERRORS.contains(&error)) {
+            return Err(format!("{} refused the gateway's client_id, client_secret or client_auth", self.url));
+        }
+        // Of all that is in the request, only the token differs from the requests that succeed.
+        if status == StatusCode::BAD_REQUEST {
+            let cause = format!("the issuer answered {status} about the token");
+            return Ok(IntrospectionResponse::new(Err(Rejection::invalid(cause))));
+        }
         let Some(is_active) = body["active"].as_bool().filter(|_| status.is_success()) else {
             return Err(format!("{} answered {status} without saying whether the token is active", self.url));
         };
         if !is_active {
-            return Ok(IntrospectionResponse::new(None));
+            let rejection = Rejection::invalid("the issuer says that the token is not active");
+            return Ok(IntrospectionResponse::new(Err(rejection)));
         }
-        // A token that a client obtained for itself has no user, so the client is its subject.
-        if body["sub"].is_null() {
-            body["sub"] = body["client_id"].clone();
-        }
-        Ok(IntrospectionResponse::new(Some(json::into_object(body))))
+        Ok(IntrospectionResponse::new(Ok(json::into_object(body))))
     }
 }

@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::auth::claims::{ClaimRules, Grant, PresentedToken};
@@ -13,8 +12,8 @@ use crate::json::Object;
 
 pub(super) struct IntrospectionResponse {
     pub received_at: Instant,
-    /// `None` if the token is not active.
-    claims: Option<Object>,
+    /// An error if the provider did not say that the token is active.
+    claims: Result<Object, Rejection>,
     /// The result of the last successful check, which is reused while the rules are the same.
     accepted: Mutex<Option<AcceptedUnder>>,
 }
@@ -25,7 +24,7 @@ struct AcceptedUnder {
 }
 
 impl IntrospectionResponse {
-    pub(super) fn new(claims: Option<Object>) -> Self {
+    pub(super) fn new(claims: Result<Object, Rejection>) -> Self {
         Self { received_at: Instant::now(), claims, accepted: Mutex::new(None) }
     }
 
@@ -35,17 +34,11 @@ impl IntrospectionResponse {
         {
             return Ok(accepted.grant.clone());
         }
-        let Some(claims) = &self.claims else {
-            return Err(Rejection::invalid("the issuer says that the token is not active"));
-        };
+        let claims = self.claims.as_ref().map_err(Rejection::clone)?;
         if claims.get("iss").is_some_and(|issuer| *issuer != rules.issuer) {
             return Err(Rejection::invalid("the token is from another issuer"));
         }
-        let token_type = claims.get("token_type").and_then(Value::as_str).unwrap_or_default();
-        if token_type.to_lowercase().contains("refresh") {
-            return Err(Rejection::invalid("the token is a refresh token"));
-        }
-        let grant = rules.check(claims.clone(), token)?;
+        let grant = rules.check(None, claims.clone(), token)?;
         *self.accepted.lock() = Some(AcceptedUnder { rules: rules.clone(), grant: grant.clone() });
         Ok(grant)
     }

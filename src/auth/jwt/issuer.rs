@@ -64,7 +64,7 @@ impl JwtIssuer {
         if !jwt.claims.contains_key("exp") {
             return Err(Rejection::invalid("the token has no expiry"));
         }
-        Ok(VerifiedJwt { grant: self.rules.check(jwt.claims, token)?, keys })
+        Ok(VerifiedJwt { grant: self.rules.check(jwt.header.get("typ"), jwt.claims, token)?, keys })
     }
 
     fn accepted_algorithm(&self, name: &str) -> Result<Algorithm, Rejection> {
@@ -78,9 +78,10 @@ impl JwtIssuer {
         if let Some(keys) = self.keys.current().filter(|keys| keys.has_key(key_id)) {
             return Ok(keys);
         }
-        let Some(keys) = self.keys.refreshed(waits).await? else {
-            return Err(Rejection::Unverifiable(format!("there are no keys for {} yet", self.rules.issuer)));
-        };
+        // While the issuer cannot be asked, a key that is not known may be a new one.
+        let keys = self.keys.refreshed(waits).await?.map_err(|cause| {
+            Rejection::Unverifiable(format!("cannot get the keys of {}: {cause}", self.rules.issuer))
+        })?;
         if !keys.has_key(key_id) {
             return Err(Rejection::invalid(format!("the issuer has no key {}", quoted(key_id.unwrap_or_default()))));
         }

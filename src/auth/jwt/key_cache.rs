@@ -13,14 +13,18 @@ use crate::cache::{PendingFetch, SingleFlight};
 use crate::config::Config;
 use crate::config::auth::Jwt;
 use crate::credentials::Secrets;
-use crate::yaml::{Location, Problem};
+use crate::yaml::{HumanDuration, Location, Problem};
 
 const FILE_TIMING: RefreshTiming =
     RefreshTiming { min_interval: Duration::from_secs(1), max_age: Duration::from_secs(1) };
 const REMOTE_TIMING: RefreshTiming =
     RefreshTiming { min_interval: Duration::from_secs(10), max_age: Duration::from_secs(300) };
+const NO_USABLE_KEY: &str = "it holds no public RSA, P-256, P-384 or Ed25519 signature key";
 
+/// Clones share the keys.
+#[derive(Clone)]
 pub(super) struct KeyCache {
+    issuer: Arc<str>,
     source: Arc<KeySource>,
     timing: RefreshTiming,
     configured_at: Instant,
@@ -28,6 +32,7 @@ pub(super) struct KeyCache {
     keys: SingleFlight<Arc<KeySet>, String>,
 }
 
+#[derive(Clone, Copy)]
 struct RefreshTiming {
     /// The least time between two fetches, whether after a failure or for an unknown `kid`.
     min_interval: Duration,
@@ -39,22 +44,36 @@ struct KeyLookup {
     /// The last good keys, which stay in use during an outage.
     keys: Option<Arc<KeySet>>,
     refresh: Option<PendingFetch<Arc<KeySet>, String>>,
+    /// Why the last fetch failed, if it did and no other is running.
+    error: Option<String>,
+}
+
+impl RefreshTiming {
+    fn with_setting(self, jwks_refresh: Option<HumanDuration>) -> Self {
+        let max_age = jwks_refresh.map_or(self.max_age, |age| age.0);
+        Self { min_interval: self.min_interval.min(max_age), max_age }
+    }
 }
 
 impl KeyCache {
     pub(super) fn new(config: &Config, settings: &Jwt, at: &Location, secrets: &Arc<Secrets>) -> Result<Self, Problem> {
+        let issuer = settings.issuer.as_str().into();
         let configured_at = Instant::now();
         let Some(path) = &settings.jwks_file else {
             let remote =
                 RemoteKeySource::new(config, settings, secrets).map_err(|cause| at.key("ca_file").error(cause))?;
             let source = Arc::new(KeySource::Remote(Box::new(remote)));
-            return Ok(Self { source, timing: REMOTE_TIMING, configured_at, keys: SingleFlight::default() });
+            let timing = REMOTE_TIMING.with_setting(settings.jwks_refresh);
+            return Ok(Self { issuer, source, timing, configured_at, keys: SingleFlight::default() });
         };
         let path = config.path(path);
         let keys = read_key_file(&path)
+            .and_then(|keys| if keys.has_only_unusable_keys() { Err(NO_USABLE_KEY.to_owned()) } else { Ok(keys) })
             .map_err(|cause| at.key("jwks_file").error(format!("cannot use {}: {cause}", path.display())))?;
+        warn_if_empty(&settings.issuer, &keys);
         let source = Arc::new(KeySource::File(path));
-        Ok(Self { source, timing: FILE_TIMING, configured_at, keys: SingleFlight::new(Some(Arc::new(keys))) })
+        let timing = FILE_TIMING.with_setting(settings.jwks_refresh);
+        Ok(Self { issuer, source, timing, configured_at, keys: SingleFlight::new(Some(Arc::new(keys))) })
     }
 
     pub(super) fn inherit(&mut self, old: &Self) {
@@ -83,37 +102,58 @@ impl KeyCache {
         self.lookup(self.timing.max_age).keys
     }
 
-    /// The keys after a new fetch, or the cached ones if the last fetch was too recent or the new one fails.
+    /// The keys after a new fetch, or after the last one if that was too recent. The inner error says why it failed.
     /// The fetch starts even if this request may not wait for it, so a flood cannot hold back a new key.
-    pub(super) async fn refreshed(&self, waits: &WaitLimit) -> Result<Option<Arc<KeySet>>, Rejection> {
-        let KeyLookup { keys, refresh } = self.lookup(self.timing.min_interval);
-        let Some(refresh) = refresh else { return Ok(keys) };
-        let _permit = waits.try_acquire()?;
-        Ok(refresh.wait().await.ok().or(keys))
+    pub(super) async fn refreshed(&self, waits: &WaitLimit) -> Result<Result<Arc<KeySet>, String>, Rejection> {
+        match self.lookup(self.timing.min_interval) {
+            KeyLookup { refresh: Some(refresh), .. } => {
+                let _permit = waits.try_acquire()?;
+                Ok(refresh.wait().await)
+            }
+            KeyLookup { keys: Some(keys), error: None, .. } => Ok(Ok(keys)),
+            KeyLookup { error, .. } => Ok(Err(error.unwrap_or_default())),
+        }
     }
 
     /// Starts a fetch if the keys are older than `max_age`, or if a failed fetch is due for a retry.
     fn lookup(&self, max_age: Duration) -> KeyLookup {
         let cached = self.keys.lock();
         let keys = cached.value().cloned();
+        if let Some(running) = cached.running() {
+            return KeyLookup { keys, refresh: Some(running), error: None };
+        }
         let is_due = match cached.last_fetch() {
             Some(last) if last.error.is_none() => last.ended.elapsed() >= max_age,
             _ => cached.recent_error(self.timing.min_interval, self.configured_at).is_none(),
         };
-        let mut refresh = cached.running();
-        if is_due && refresh.is_none() {
-            refresh = Some(cached.start(fetch_keys(self.source.clone(), keys.clone())));
+        let error = cached.last_fetch().and_then(|last| last.error.clone());
+        if !is_due {
+            return KeyLookup { keys, refresh: None, error };
         }
-        KeyLookup { keys, refresh }
+        let refresh = cached.start(self.clone().fetch(keys.clone(), error));
+        KeyLookup { keys, refresh: Some(refresh), error: None }
+    }
+
+    async fn fetch(self, old: Option<Arc<KeySet>>, last_error: Option<String>) -> Result<Arc<KeySet>, String> {
+        let issuer = &*self.issuer;
+        let keys = self.source.load().await.inspect_err(|cause| {
+            // A file is read every second, which is too often to repeat a warning.
+            if matches!(*self.source, KeySource::Remote(_)) || last_error.as_ref() != Some(cause) {
+                tracing::warn!(issuer, cause, kept_old_keys = old.is_some(), "cannot get an issuer's keys");
+            }
+        })?;
+        match old {
+            Some(old) if old.is_same_as(&keys) => return Ok(old),
+            Some(_) => tracing::info!(issuer, keys = keys.usable_keys(), "an issuer's keys have changed"),
+            None => {}
+        }
+        warn_if_empty(issuer, &keys);
+        Ok(Arc::new(keys))
     }
 }
 
-async fn fetch_keys(source: Arc<KeySource>, old: Option<Arc<KeySet>>) -> Result<Arc<KeySet>, String> {
-    match source.load().await {
-        Ok(keys) => Ok(old.filter(|old| old.is_same_as(&keys)).unwrap_or_else(|| Arc::new(keys))),
-        Err(cause) => {
-            tracing::warn!(cause, kept_old_keys = old.is_some(), "cannot get an issuer's keys");
-            Err(cause)
-        }
+fn warn_if_empty(issuer: &str, keys: &KeySet) {
+    if keys.usable_keys() == 0 {
+        tracing::warn!(issuer, cause = NO_USABLE_KEY, "an issuer's key set is empty, so all its tokens are refused");
     }
 }

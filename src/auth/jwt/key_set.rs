@@ -19,13 +19,19 @@ struct VerificationKey {
 }
 
 impl KeySet {
+    /// A set without a usable key is valid. It is how an issuer withdraws all its keys.
     pub(super) fn parse(document: Value) -> Result<Self, String> {
         let listed = document["keys"].as_array().ok_or("it is not a key set: it has no `keys` list")?;
-        let keys: Vec<_> = listed.iter().filter_map(VerificationKey::parse).collect();
-        if keys.is_empty() {
-            return Err("it holds no public RSA, P-256, P-384 or Ed25519 signature key".to_owned());
-        }
-        Ok(Self { keys, document })
+        Ok(Self { keys: listed.iter().filter_map(VerificationKey::parse).collect(), document })
+    }
+
+    pub(super) fn usable_keys(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Whether keys are listed, and all of them were skipped.
+    pub(super) fn has_only_unusable_keys(&self) -> bool {
+        self.keys.is_empty() && self.document["keys"].as_array().is_some_and(|listed| !listed.is_empty())
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use secrecy::SecretString;
 use serde_json::Value;
+use url::Url;
 
 use super::key_set::KeySet;
 use crate::config::auth::Jwt;
@@ -58,14 +59,19 @@ impl RemoteKeySource {
             Some(template) => Some(self.secrets.render_own(template).map_err(|missing| missing.to_string())?),
             None => None,
         };
-        let url = match &self.settings.jwks_url {
-            Some(url) => url.clone(),
-            None => self.discover_jwks_url(token.as_ref()).await?,
-        };
-        self.provider.get(&url, token.as_ref()).await
+        if let Some(url) = &self.settings.jwks_url {
+            return self.provider.get(url, token.as_ref()).await;
+        }
+        let url = self.discover_jwks_url(token.as_ref()).await?;
+        // The config names the origins that may see the token. A discovery document cannot add one.
+        if token.is_none() || url.origin() == provider_url(&self.settings.issuer)?.origin() {
+            return self.provider.get(url.as_str(), token.as_ref()).await;
+        }
+        let advice = "`token` was not sent, because this is not the issuer's origin; to send it, set `jwks_url`";
+        self.provider.get(url.as_str(), None).await.map_err(|cause| format!("{cause} ({advice})"))
     }
 
-    async fn discover_jwks_url(&self, token: Option<&SecretString>) -> Result<String, String> {
+    async fn discover_jwks_url(&self, token: Option<&SecretString>) -> Result<Url, String> {
         let issuer = &self.settings.issuer;
         let document = self.discovery_document(token).await?;
         if document["issuer"] != *issuer {
@@ -73,7 +79,7 @@ impl RemoteKeySource {
             return Err(format!("the discovery document is for the issuer {found}, not `{issuer}`"));
         }
         let url = document["jwks_uri"].as_str().ok_or("the discovery document has no jwks_uri")?;
-        provider_url(url).map(String::from).map_err(|fault| format!("the discovery document's jwks_uri {fault}"))
+        provider_url(url).map_err(|fault| format!("the discovery document's jwks_uri {fault}"))
     }
 
     /// Tries the URL that OpenID Connect defines, then the one that RFC 8414 defines.

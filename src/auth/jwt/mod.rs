@@ -5,6 +5,7 @@ mod issuer;
 mod key_cache;
 mod key_set;
 mod key_source;
+mod refresher;
 mod token;
 mod verifier;
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::issuer::{JwtIssuer, VerifiedJwt};
 use super::key_set::KeySet;
+use super::refresher::KeyRefresher;
 use super::token::UnverifiedJwt;
 use crate::auth::claims::{Grant, PresentedToken};
 use crate::auth::rejection::Rejection;
@@ -31,6 +32,8 @@ pub(in crate::auth) struct JwtVerifier {
     cache: Arc<BoundedMap<Digest, CachedJwt>>,
     /// Distinguishes this verifier's entries in `cache` from theirs.
     id: u128,
+    /// Shared with the verifiers of earlier and later configs, so that only the keys in force are refreshed.
+    refresher: KeyRefresher,
 }
 
 #[derive(Clone)]
@@ -56,11 +59,13 @@ impl JwtVerifier {
             introspected_issuer: config.auth.introspection.as_ref().map(|settings| settings.issuer.clone()),
             cache: Arc::new(bounded_map(MAX_CACHED_TOKENS)),
             id: u128::from_ne_bytes(random::bytes()),
+            refresher: KeyRefresher::default(),
         }
     }
 
     pub(in crate::auth) fn inherit(&mut self, old: &Self) {
         self.cache = old.cache.clone();
+        self.refresher = old.refresher.clone();
         for issuer in &mut self.issuers {
             if let Some(index) = old.issuer_index(&issuer.rules.issuer) {
                 issuer.keys.inherit(&old.issuers[index].keys);
@@ -69,10 +74,7 @@ impl JwtVerifier {
     }
 
     pub(in crate::auth) fn warm_up(&self) {
-        for issuer in &self.issuers {
-            // Asking for the keys starts a fetch if one is due.
-            issuer.keys.current();
-        }
+        self.refresher.refresh(self.issuers.iter().map(|issuer| issuer.keys.clone()).collect());
     }
 
     /// Returns `None` if the token is not a JWT, or is left to introspection. Does not check expiry.

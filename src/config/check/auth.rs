@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::checker::Checker;
-use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER};
+use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER, IssuerSettings, OFFLINE_ACCESS};
 use crate::config::provider_url;
 use crate::yaml::Location;
 
 const RESERVED_NAMES: [&str; 2] = [API_KEY_ISSUER, CERTIFICATE_ISSUER];
+/// Starts the issuer of service-account tokens in a cluster that has not been given another.
+const KUBERNETES_ISSUER: &str = "https://kubernetes.default.svc";
 
 /// The issuer that each provider name belongs to. Policies match on the name, so two issuers must not share one.
 type IssuerByName<'a> = HashMap<&'a str, &'a str>;
@@ -35,6 +37,8 @@ fn check_jwt_issuers<'a>(checker: &mut Checker<'a>, names: &mut IssuerByName<'a>
         let at = checker.at("/auth/jwt").key(index);
         check_name(checker, &at, names, jwt.name.as_deref(), &jwt.issuer);
         check_audience(checker, &at, &jwt.audiences, &jwt.client_ids);
+        check_login(checker, &at, jwt.common());
+        checker.check_positive(&at.key("jwks_refresh"), jwt.jwks_refresh);
         if !issuers.insert(&jwt.issuer) {
             checker.error(&at.key("issuer"), "this issuer is listed twice");
         }
@@ -57,6 +61,7 @@ fn check_introspection<'a>(checker: &mut Checker<'a>, names: &mut IssuerByName<'
     let at = checker.at("/auth/introspection");
     check_name(checker, &at, names, provider.name.as_deref(), &provider.issuer);
     check_audience(checker, &at, &provider.audiences, &provider.client_ids);
+    check_login(checker, &at, provider.common());
     checker.parsed(&at.key("url"), provider_url(&provider.url));
     checker.check_gateway_credential(&at.key("client_secret"), Some(&provider.client_secret));
 }
@@ -84,6 +89,17 @@ fn check_name<'a>(
     let is_reserved = RESERVED_NAMES.contains(&issuer) || RESERVED_NAMES.contains(&name);
     if is_reserved || *names.entry(name).or_insert(issuer) != issuer {
         checker.error(at, format!("the name `{name}` belongs to another issuer"));
+    }
+}
+
+fn check_login(checker: &mut Checker, at: &Location, settings: IssuerSettings) {
+    if settings.login.is_none() && settings.issuer.starts_with(KUBERNETES_ISSUER) {
+        let problem = at.key("issuer").error("clients are told to log in at this issuer, but Kubernetes has no login");
+        checker.problems.push(problem.help("add `login: false`").warning());
+    }
+    if let Some(index) = settings.scopes.iter().position(|scope| scope == OFFLINE_ACCESS) {
+        let problem = at.key("scopes").key(index).error("clients are not told to ask for `offline_access`");
+        checker.problems.push(problem.help("remove it; a client that wants a refresh token asks by itself").warning());
     }
 }
 

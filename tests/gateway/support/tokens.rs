@@ -64,16 +64,19 @@ impl Signer {
     }
 
     pub(crate) fn sign(&self, claims: &Value) -> String {
+        self.sign_with_header(json!({}), claims)
+    }
+
+    /// `alg` and `kid` are added to `header`.
+    pub(crate) fn sign_with_header(&self, mut header: Value, claims: &Value) -> String {
         let algorithm = match self.key {
             Key::Rsa(_) => "RS256",
             Key::Ec(_) => "ES256",
             Key::Ed(_) => "EdDSA",
         };
-        let signed = format!(
-            "{}.{}",
-            encode(json!({ "alg": algorithm, "kid": self.kid }).to_string()),
-            encode(claims.to_string())
-        );
+        header["alg"] = json!(algorithm);
+        header["kid"] = json!(self.kid);
+        let signed = format!("{}.{}", encode(header.to_string()), encode(claims.to_string()));
         let signature = match &self.key {
             Key::Rsa(key) => {
                 let mut signature = vec![0; key.public_modulus_len()];

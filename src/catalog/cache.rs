@@ -1,5 +1,5 @@
 //! Caches tool catalogs. One fetch serves all requests that wait for it, and the last good catalog is used
-//! during an outage.
+//! during an outage. A server's 401 or 403 is no outage, and ends the use of what it listed before.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,8 +54,9 @@ impl CatalogCache {
             None => Box::pin(self.refresh_or_keep(peer, &slot, query)).await,
         };
         match result {
-            // A caller who has no credential for the upstream must not be served from the cache.
-            Err(failure) if !failure.is_about_the_caller() => self.last_good(peer, &slot).ok_or(failure),
+            // A caller who has no credential that the upstream accepts must not be served from the cache.
+            Err(failure) if failure.is_about_the_caller() || failure.is_access_denied() => Err(failure),
+            Err(failure) => self.last_good(peer, &slot).ok_or(failure),
             result => result,
         }
     }
@@ -90,6 +91,7 @@ impl CatalogCache {
             return result;
         }
         let caller_slot = self.caller_slot(peer);
+        let profile_slot = self.profile_slot(peer);
         let upstream = self.upstream.clone();
         let peer = peer.clone();
         let slot = slot.clone();
@@ -98,8 +100,14 @@ impl CatalogCache {
             let changes = upstream.tool_changes();
             let previous = slot.catalog().or_else(|| caller_slot.catalog());
             let fetched = fetch(&upstream, &peer, previous).await;
-            if let Ok(catalog) = &fetched {
-                caller_slot.cached.lock().catalog = Some(catalog.clone());
+            match &fetched {
+                Ok(catalog) => caller_slot.cached.lock().catalog = Some(catalog.clone()),
+                Err(failure) if failure.is_access_denied() => {
+                    for denied in [&slot, &caller_slot, &profile_slot] {
+                        denied.cached.lock().catalog = None;
+                    }
+                }
+                Err(_) => {}
             }
             slot.cached.lock().store(query.freshness, changes, &fetched);
             drop(fetching);

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::error::MissingSecret;
-use super::oauth::GrantType;
+use super::oauth::{GrantType, SentTokens};
 use super::source::SecretSource;
 use crate::caller::Caller;
 use crate::config::{Config, Template, TemplatePart};
@@ -46,12 +46,14 @@ impl Secrets {
         }
     }
 
-    /// Renders a template for `caller`, and adds the secrets that it used to `redactor`.
+    /// Renders a template for `caller`, and adds the secrets that it used to `redactor` and the OAuth tokens
+    /// among them to `sent`.
     pub(crate) async fn render(
         &self,
         template: &Template,
         caller: &Caller,
         redactor: &mut Redactor,
+        sent: &mut SentTokens,
     ) -> Result<String, MissingSecret> {
         let mut text = String::new();
         for part in &template.0 {
@@ -64,7 +66,7 @@ impl Secrets {
                     text += &caller.borrowed_text(path).ok_or_else(|| MissingSecret::no_caller_value(path))?;
                 }
                 TemplatePart::Secret(name) => {
-                    let secret = self.value(name, caller).await?;
+                    let secret = self.value(name, caller, sent).await?;
                     text += secret.expose_secret();
                     redactor.add(secret);
                 }
@@ -96,7 +98,8 @@ impl Secrets {
                 TemplatePart::Secret(name) => match self.sources.get(name) {
                     Some(SecretSource::Dir(dir)) => &dir.caller_path,
                     Some(SecretSource::OAuth(tokens)) if tokens.grant_type() == GrantType::TokenExchange => {
-                        hasher.field(caller.identity);
+                        // Two tokens of one caller may have different scopes, and so be shown different things.
+                        hasher.field(caller.token.as_ref().map_or(caller.identity, |token| token.digest));
                         continue;
                     }
                     _ => continue,
@@ -121,14 +124,23 @@ impl Secrets {
         redactor
     }
 
-    async fn value(&self, name: &str, caller: &Caller) -> Result<Arc<SecretString>, MissingSecret> {
+    async fn value(
+        &self,
+        name: &str,
+        caller: &Caller,
+        sent: &mut SentTokens,
+    ) -> Result<Arc<SecretString>, MissingSecret> {
         match self.source(name)? {
             SecretSource::Dir(dir) => dir.value(caller),
-            SecretSource::OAuth(tokens) => match tokens.fresh_token(caller) {
-                Some(token) => Ok(token),
-                // Boxed, to keep this rare case out of the size of every call's future.
-                None => Box::pin(tokens.renew(caller, self.render_own(tokens.client_secret()))).await,
-            },
+            SecretSource::OAuth(tokens) => {
+                let token = match tokens.fresh_token(caller) {
+                    Some(token) => token,
+                    // Boxed, to keep this rare case out of the size of every call's future.
+                    None => Box::pin(tokens.renew(caller, self.render_own(tokens.client_secret()))).await?,
+                };
+                sent.add(token.standing);
+                Ok(token.value)
+            }
             stored => stored.stored_value(),
         }
     }

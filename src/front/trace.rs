@@ -17,14 +17,15 @@ pub(super) fn start_span(
     record: &AuditRecord,
 ) -> Option<TraceSpan> {
     let traces = request.gateway.traces.as_ref()?;
+    let redactor = request.route.snapshot.secrets.redactor(record.caller.as_deref());
     let id = message.id.as_str().map_or(message.id.to_string(), str::to_owned);
     let mut attributes = vec![
         ("mcp.method.name", method.as_str().to_owned()),
         ("mcp.protocol.version", revision.as_str().to_owned()),
-        ("jsonrpc.request.id", truncate(&id, 100).into_owned()),
+        ("jsonrpc.request.id", truncate(&redactor.text(&id), 100).into_owned()),
         ("toolgate.upstream", request.route.backend().name.as_str().to_owned()),
     ];
-    let target = truncate(record.name.as_deref().unwrap_or_default(), 200).into_owned();
+    let target = truncate(&redactor.text(record.name.as_deref().unwrap_or_default()), 200).into_owned();
     let name =
         if method.takes_arguments() { format!("{} {target}", method.as_str()) } else { method.as_str().to_owned() };
     match method {

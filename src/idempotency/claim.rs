@@ -12,7 +12,7 @@ use crate::caller::Caller;
 use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
 use crate::names::UpstreamName;
-use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Record, RecordOrigin, StoreClient};
+use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, RecordOrigin, StoreClient};
 
 /// The request that wants to make a write.
 pub(crate) struct Claimant<'a> {
@@ -56,7 +56,8 @@ impl Idempotency {
     /// Looks for an answer without claiming, for a call that must pass a further check unless it is a replay.
     pub(crate) async fn look_up(&self, claimant: &Claimant<'_>) -> Result<ClaimResult<Option<Takeover>>, ClaimError> {
         let Some(key) = &self.0 else { return Ok(ClaimResult::Proceed(None)) };
-        let record = claimant.read(key).await?;
+        claimant.check_former_record(key).await?;
+        let record = claimant.read(&key.id).await?;
         claimant.wait_while_running(key, record, Instant::now() + claimant.timeout).await
     }
 
@@ -82,13 +83,14 @@ impl Claimant<'_> {
         request_id: &str,
         mut takeover: Option<Takeover>,
     ) -> Result<ClaimResult<Claim>, ClaimError> {
+        self.check_former_record(key).await?;
         let deadline = Instant::now() + self.timeout;
         loop {
             let request = ClaimRequest {
                 id: key.id.clone(),
                 token: AttemptToken::fresh(),
                 fingerprint: key.fingerprint.clone(),
-                origin: self.origin(request_id),
+                origin: self.origin(key, request_id),
                 lease: LEASE,
                 keep: keep_unknown_for(&key.settings),
                 takeover: takeover.as_ref().map(|takeover| takeover.owner.clone()),
@@ -101,7 +103,7 @@ impl Claimant<'_> {
                     return Ok(ClaimResult::Proceed(Claim(Some(attempt))));
                 }
                 Ok(ClaimResponse::Found(record)) => Some(*record),
-                Ok(ClaimResponse::Spent) => self.read(key).await?,
+                Ok(ClaimResponse::Spent) => self.read(&key.id).await?,
                 Err(error) => {
                     if error.sent {
                         self.store.release(request.id, request.token).await;
@@ -136,22 +138,34 @@ impl Claimant<'_> {
             if self.interruptions.iter().any(|token| token.is_cancelled()) {
                 return Err(ClaimError::InProgress);
             }
-            record = self.read(key).await?;
+            record = self.read(&key.id).await?;
         }
         Ok(ClaimResult::Proceed(None))
     }
 
-    async fn read(&self, key: &WriteKey) -> Result<Option<Record>, ClaimError> {
-        self.store.count_error(self.store.backend.lookup(&key.id).await).map_err(ClaimError::Store)
+    /// Refuses a write that was made under the caller's former identity. Its result is not replayed, because other people
+    /// shared that identity. A record of the caller's own takes precedence.
+    async fn check_former_record(&self, key: &WriteKey) -> Result<(), ClaimError> {
+        let Some(former_id) = &key.former_id else { return Ok(()) };
+        let was_made = self.read(former_id).await?.is_some_and(|record| record.fingerprint == key.fingerprint);
+        if was_made && self.read(&key.id).await?.is_none() {
+            return Err(ClaimError::Duplicate);
+        }
+        Ok(())
     }
 
-    fn origin(&self, request_id: &str) -> RecordOrigin {
+    async fn read(&self, id: &RecordId) -> Result<Option<Record>, ClaimError> {
+        self.store.count_error(self.store.backend.lookup(id).await).map_err(ClaimError::Store)
+    }
+
+    fn origin(&self, key: &WriteKey, request_id: &str) -> RecordOrigin {
         RecordOrigin {
             upstream: self.upstream.as_str().to_owned(),
             tool: self.tool.to_owned(),
             issuer: self.caller.issuer.clone(),
             subject: self.caller.subject.clone(),
             caller: digest::short(&self.caller.identity),
+            claims: key.claims.clone(),
             request_id: request_id.to_owned(),
             max_duration_ms: millis(self.max_duration),
         }

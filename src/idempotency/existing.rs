@@ -56,7 +56,8 @@ pub(super) fn interpret(
     answering: Option<&AttemptToken>,
 ) -> Result<Existing, ClaimError> {
     let at = record.claimed_at;
-    if record.origin.caller != caller {
+    let is_for_other_claims = record.origin.claims.is_some() && record.origin.claims != key.claims;
+    if record.origin.caller != caller || is_for_other_claims {
         return Err(ClaimError::Duplicate);
     }
     if record.fingerprint != key.fingerprint {

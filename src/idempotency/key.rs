@@ -25,34 +25,50 @@ pub(crate) struct Idempotency(pub(super) Option<WriteKey>);
 #[derive(Clone)]
 pub(super) struct WriteKey {
     pub id: RecordId,
+    /// The id that the record had under the caller's former identity.
+    pub former_id: Option<RecordId>,
     pub fingerprint: String,
+    /// The digest of the caller's claims that go to the server.
+    pub claims: Option<String>,
     pub settings: Arc<KeySettings>,
 }
 
+/// What tells apart the tenants for whom one caller may write.
+pub(crate) struct Tenancy {
+    /// The value of `idempotency.by`. Each value has its own records.
+    pub partition: Option<String>,
+    /// The digest of the caller's claims that go to the server. A record answers only calls with the same one.
+    pub claims: Option<String>,
+}
+
+pub(crate) enum KeyError {
+    /// The key is missing or malformed.
+    Invalid(Violation),
+    /// `idempotency.by` has no value for this caller, for this reason.
+    NoPartition(String),
+}
+
 impl Idempotency {
-    /// `key_in_meta` is asked only for a tool that takes a key and got none among its arguments.
+    /// `key_in_meta` is asked only for a tool that takes a key and got none among its arguments. `tenancy` is
+    /// asked only for a call that has a key.
     pub(crate) fn of(
         upstream: &UpstreamName,
         caller: &Caller,
         policy: &TargetPolicy,
         arguments: &ValidArguments,
         key_in_meta: impl FnOnce() -> Option<Value>,
-    ) -> Result<Self, Violation> {
+        tenancy: impl FnOnce(&KeySettings) -> Result<Tenancy, String>,
+    ) -> Result<Self, KeyError> {
         let Some(settings) = &policy.settings.key else { return Ok(Self(None)) };
-        let owner = if settings.scope == Scope::Global { &[][..] } else { &caller.identity };
-        let mut id = Hasher::new();
-        id.field(upstream.as_str()).field(&*policy.target().name).field(owner);
-        match &settings.source {
+        let (kind, key) = match &settings.source {
             KeySource::Derived(names) => {
                 let is_named = |(name, value): &(&String, &Value)| names.contains(name) && !value.is_null();
-                id.field("derived").field(canonical::digest(arguments.before_defaults().iter().filter(is_named)));
+                ("derived", canonical::digest(arguments.before_defaults().iter().filter(is_named)).to_vec())
             }
             KeySource::Argument { name, required } => {
-                let refuse = |message| Err(Violation::new(violation::pointer("", name), message));
+                let refuse = |message| Err(KeyError::Invalid(Violation::new(violation::pointer("", name), message)));
                 match arguments.key.clone().or_else(key_in_meta) {
-                    Some(Value::String(key)) if (1..=255).contains(&key.chars().count()) => {
-                        id.field("given").field(key);
-                    }
+                    Some(Value::String(key)) if (1..=255).contains(&key.chars().count()) => ("given", key.into_bytes()),
                     Some(_) => return refuse("must be a string of 1 to 255 characters"),
                     None if *required => {
                         return refuse("is required: a new value for a new action, the same for a retry");
@@ -60,9 +76,22 @@ impl Idempotency {
                     None => return Ok(Self(None)),
                 }
             }
-        }
-        let id = RecordId::new(&id.finish());
-        Ok(Self(Some(WriteKey { id, fingerprint: fingerprint(policy, arguments), settings: settings.clone() })))
+        };
+        let Tenancy { partition, claims } = tenancy(settings).map_err(KeyError::NoPartition)?;
+        let id_under = |owner: &[u8]| {
+            let mut id = Hasher::new();
+            id.field(upstream.as_str()).field(&*policy.target().name).field(owner).field(kind).field(&key);
+            if let Some(partition) = &partition {
+                id.field(partition);
+            }
+            RecordId::new(&id.finish())
+        };
+        let (id, former_id) = match settings.scope {
+            Scope::Caller => (id_under(&caller.identity), caller.former_identity.map(|former| id_under(&former))),
+            Scope::Global => (id_under(&[]), None),
+        };
+        let fingerprint = fingerprint(policy, arguments);
+        Ok(Self(Some(WriteKey { id, former_id, fingerprint, claims, settings: settings.clone() })))
     }
 
     /// `None` for a call without a key.

@@ -3,6 +3,7 @@
 mod attempt;
 mod claim;
 mod existing;
+mod forwarded;
 mod key;
 mod stored;
 #[cfg(test)]
@@ -11,5 +12,6 @@ mod tests;
 pub(crate) use self::attempt::AttemptOutcome;
 pub(crate) use self::claim::{Claim, ClaimResult, Claimant};
 pub(crate) use self::existing::{ClaimError, StoredAnswer, Takeover};
-pub(crate) use self::key::{Idempotency, META_KEY};
+pub(crate) use self::forwarded::claims_digest;
+pub(crate) use self::key::{Idempotency, KeyError, META_KEY, Tenancy};
 pub(crate) use self::stored::{is_error, replay};

@@ -39,11 +39,13 @@ impl KeyedWrite {
             source: KeySource::Argument { name: "idempotencyKey".to_owned(), required: true },
             ttl: 3600 * SECOND,
             scope: Scope::Caller,
+            by: None,
             on_tool_error: OnToolError::Keep,
             on_unknown,
         };
         let id = RecordId::parse(&"1".repeat(32)).unwrap();
-        let key = WriteKey { id, fingerprint: "f".to_owned(), settings: Arc::new(settings) };
+        let key =
+            WriteKey { id, former_id: None, fingerprint: "f".to_owned(), claims: None, settings: Arc::new(settings) };
         let memory = MemoryStore::new();
         Self { store: memory.client(), memory, idempotency: Idempotency(Some(key)), interruptions: Default::default() }
     }
@@ -78,6 +80,7 @@ impl KeyedWrite {
             Ok(ClaimResult::Answered(StoredAnswer::Question { .. })) => "is asked".to_owned(),
             Err(ClaimError::InProgress) => "in progress".to_owned(),
             Err(ClaimError::Unknown { .. }) => "unknown".to_owned(),
+            Err(ClaimError::Duplicate) => "duplicate".to_owned(),
             Err(ClaimError::Store(_)) => "store error".to_owned(),
             Err(error) => panic!("{error:?}"),
         };
@@ -103,6 +106,14 @@ impl KeyedWrite {
         let outcome = AttemptOutcome::Asked { question: &RawObject::default(), progress: serde_json::Value::Null };
         attempt.finish(&self.store, outcome, 0).await;
         token
+    }
+
+    /// Makes the next requests those of a caller whose identity has changed.
+    fn change_identity(&mut self, fingerprint: &str) {
+        let key = self.idempotency.0.as_mut().unwrap();
+        key.former_id.get_or_insert(key.id.clone());
+        key.id = RecordId::parse(&"2".repeat(32)).unwrap();
+        key.fingerprint = fingerprint.to_owned();
     }
 
     async fn state(&self) -> Option<RecordState> {
@@ -248,4 +259,29 @@ async fn an_answer_that_was_not_sent_leaves_the_record_waiting_for_it() {
     won(write.claim(Some(&asked)).await).unwrap().release(&write.store).await;
     assert_eq!(write.state().await, Some(RecordState::Waiting));
     assert!(won(write.claim(Some(&asked)).await).unwrap().continues);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_under_the_former_identity_is_a_duplicate_in_every_state() {
+    let mut write = KeyedWrite::new(OnUnknown::Retry);
+    let attempt = write.start().await;
+    write.change_identity("f");
+    assert_eq!(write.duplicate().await, after(0, "duplicate"));
+    sleep(2 * LEASE).await;
+    assert_eq!(write.duplicate().await, after(0, "duplicate"));
+    write.finish(attempt, "former").await;
+    assert_eq!(write.duplicate().await, after(0, "duplicate"));
+
+    write.memory.fail_next(Command::Lookup, Fault::NotSent);
+    assert_eq!(write.duplicate().await, after(0, "store error"));
+    assert_eq!(write.state().await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn other_arguments_under_the_former_identity_do_not_stop_a_write() {
+    let mut write = KeyedWrite::new(OnUnknown::Block);
+    write.finish(write.start().await, "former").await;
+    write.change_identity("other");
+    write.finish(write.start().await, "own").await;
+    assert_eq!(write.duplicate().await, after(0, "replays own"));
 }

@@ -7,6 +7,7 @@ use super::breach::{Breach, Cause, Monitored};
 use super::reservations::{Reservations, counter};
 use crate::names::UpstreamName;
 use crate::policy::{Budget, Facts, TargetPolicy};
+use crate::redact::Redactor;
 use crate::store::{Counter, ReserveResponse, StoreClient};
 
 /// What one call costs each budget that applies to it.
@@ -38,6 +39,13 @@ impl Charges {
             }
         }
         Ok(Self(charges))
+    }
+
+    /// A label is stored and shown to operators, and `by` may have read it from an argument.
+    pub(crate) fn redact_labels(&mut self, redactor: impl Fn() -> Redactor) {
+        for charge in self.0.iter_mut().filter(|charge| charge.budget.limit.by().is_some()) {
+            charge.counter.label = redactor().truncated_text(&charge.counter.label);
+        }
     }
 
     pub(crate) fn budget_ids(&self) -> Vec<String> {

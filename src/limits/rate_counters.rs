@@ -1,10 +1,8 @@
 //! The counts behind rate limits: kept in the store where replicas share one, and always in this process.
 
+use std::time::{Duration, Instant};
+
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
-use governor::clock::{Clock, DefaultClock};
-use governor::state::keyed::HashMapStateStore;
-use governor::{Quota, RateLimiter};
 use parking_lot::Mutex;
 
 use super::breach::Cause;
@@ -20,11 +18,17 @@ const MAX_COUNTERS: usize = 100_000;
 
 /// This process's counts, by upstream and limit id. They live beside the policy, so that they survive a reload.
 #[derive(Default)]
-pub(crate) struct RateCounters(Mutex<HashMap<UpstreamName, HashMap<String, LocalLimiter>>>);
+pub(crate) struct RateCounters(Mutex<HashMap<UpstreamName, HashMap<String, BucketsByHolder>>>);
 
-struct LocalLimiter {
-    quota: Quota,
-    by_holder: RateLimiter<Option<Digest>, HashMapStateStore<Option<Digest>, RandomState>, DefaultClock>,
+type BucketsByHolder = HashMap<Option<Digest>, Bucket>;
+
+/// One holder's count. It is kept in calls and not in time, so that it means the same after the limit has changed.
+/// `store/redis/rate.lua` counts in the same way.
+struct Bucket {
+    /// How much of the burst was used at the last admitted call.
+    used: f64,
+    at: Instant,
+    refilled_at: Instant,
 }
 
 /// The counts of one upstream's limits in a running gateway.
@@ -51,31 +55,63 @@ impl CountRate for StoreBackedRates<'_> {
 impl RateCounters {
     /// Forgets the counters that have refilled.
     pub(crate) fn sweep(&self) {
-        for limiters in self.0.lock().values_mut() {
-            limiters.retain(|_, limiter| {
-                limiter.by_holder.retain_recent();
-                limiter.by_holder.shrink_to_fit();
-                !limiter.by_holder.is_empty()
+        let now = Instant::now();
+        for limits in self.0.lock().values_mut() {
+            limits.retain(|_, buckets| {
+                buckets.retain(|_, bucket| bucket.refilled_at > now);
+                buckets.shrink_to_fit();
+                !buckets.is_empty()
             });
         }
     }
 
     fn count(&self, upstream: &UpstreamName, rate: &RateLimit, holder: Option<Digest>) -> Result<(), Cause> {
-        let quota = Quota::with_period(rate.interval()).expect("an interval is never zero").allow_burst(rate.burst);
         let mut all = self.0.lock();
-        let limiter = match all.get(upstream).and_then(|limiters| limiters.get(&rate.limit.id)) {
-            Some(limiter) if limiter.quota == quota => limiter,
-            _ => {
-                let by_holder = RateLimiter::hashmap_with_hasher(quota, RandomState::default());
-                let entry = all.entry(upstream.clone()).or_default().entry(rate.limit.id.clone());
-                entry.insert_entry(LocalLimiter { quota, by_holder }).into_mut()
-            }
+        let buckets = match all.get_mut(upstream).and_then(|limits| limits.get_mut(&rate.limit.id)) {
+            Some(buckets) => buckets,
+            None => all.entry(upstream.clone()).or_default().entry(rate.limit.id.clone()).or_default(),
         };
         let callers_choose = rate.limit.by().is_some_and(|by| by.reads_arguments() || by.reads_tool());
-        if callers_choose && limiter.by_holder.len() >= MAX_COUNTERS {
+        if callers_choose && buckets.len() >= MAX_COUNTERS {
             return Err(Cause::TooManyCounters);
         }
-        let counted = limiter.by_holder.check_key(&holder);
-        counted.map_err(|until| Cause::Rate { retry_after: until.wait_time_from(DefaultClock::default().now()) })
+        let now = Instant::now();
+        let bucket = buckets.entry(holder).or_insert(Bucket { used: 0.0, at: now, refilled_at: now });
+        bucket.admit(rate.interval(), rate.burst.get().into(), now).map_err(|retry_after| Cause::Rate { retry_after })
+    }
+}
+
+impl Bucket {
+    /// Counts one call, or says how long it must wait. The settings apply as if they had been in force since the last
+    /// admitted call. A refusal leaves the count alone, so lowering a limit and raising it again frees nothing.
+    fn admit(&mut self, interval: Duration, burst: f64, now: Instant) -> Result<(), Duration> {
+        let refilled = (now - self.at).div_duration_f64(interval);
+        let used = if now < self.refilled_at { (self.used.min(burst) - refilled).max(0.0) } else { 0.0 };
+        if used + 1.0 > burst {
+            self.refilled_at = self.refilled_at.max(now + interval.mul_f64(used));
+            return Err(interval.mul_f64(used + 1.0 - burst));
+        }
+        *self = Self { used: used + 1.0, at: now, refilled_at: now + interval.mul_f64(used + 1.0) };
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    fn admitted(bucket: &mut Bucket, calls_an_hour: u32, now: Instant) -> usize {
+        (0..100).filter(|_| bucket.admit(60 * MINUTE / calls_an_hour, calls_an_hour.into(), now).is_ok()).count()
+    }
+
+    #[test]
+    fn a_changed_limit_keeps_the_count_and_refills_at_its_own_rate() {
+        let start = Instant::now();
+        let mut bucket = Bucket { used: 0.0, at: start, refilled_at: start };
+        assert_eq!([10, 5, 10, 12].map(|calls| admitted(&mut bucket, calls, start)), [10, 0, 0, 2]);
+        assert_eq!(bucket.admit(12 * MINUTE, 5.0, start), Err(12 * MINUTE));
+        assert_eq!([11, 25, 600].map(|minutes| admitted(&mut bucket, 5, start + minutes * MINUTE)), [0, 2, 5]);
     }
 }

@@ -176,6 +176,9 @@ pub(crate) struct Idempotency {
     pub ttl: Option<HumanDuration>,
     /// Default: caller. `global` requires a derived key.
     pub scope: Scope,
+    /// A CEL expression over `caller`, such as caller.claims.tenant. Each of its values has its own records.
+    #[schemars(length(min = 1))]
+    pub by: Option<String>,
     /// Default: keep. `release` is for a tool that has no side effect when it returns an error.
     pub on_tool_error: OnToolError,
     /// Default: block. `retry` is for an upstream that deduplicates by itself.

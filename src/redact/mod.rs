@@ -1,5 +1,6 @@
 //! Removes secrets from text and JSON.
 
+mod html;
 mod redactor;
 mod spelling;
 

@@ -1,4 +1,4 @@
-//! Replaces secrets in text and JSON, including their JSON-escaped and percent-encoded forms.
+//! Replaces secrets in text and JSON, including their JSON-escaped, HTML-escaped and percent-encoded forms.
 //!
 //! This prevents accidental leaks only. A malicious server can use any other encoding.
 
@@ -68,6 +68,19 @@ impl Redactor {
             copied = copied.max(range.end);
         }
         (clean + text.get(copied..).unwrap_or_default()).into()
+    }
+
+    /// Like [`Self::text`], for text that may have been [cut](crate::text::truncate) in the middle of a secret.
+    pub(crate) fn truncated_text(&self, text: &str) -> String {
+        let clean = self.text(text);
+        let Some(kept) = clean.strip_suffix('…') else { return clean.into_owned() };
+        let begins_secret = |end: &str| {
+            end.len() >= MIN_LENGTH && self.secrets().iter().any(|secret| secret.expose_secret().starts_with(end))
+        };
+        match kept.char_indices().find(|(start, _)| begins_secret(&kept[*start..])) {
+            Some((start, _)) => format!("{}{MASK}…", &kept[..start]),
+            None => clean.into_owned(),
+        }
     }
 
     /// Redacts each scalar separately, so that valid JSON stays valid and the other bytes are unchanged.

@@ -1,15 +1,21 @@
-//! Finds a secret in text. Each of its characters may be literal, JSON-escaped or percent-encoded, and
-//! the encodings may be nested. Each such form is called a spelling.
+//! Finds a secret in text. Each of its characters may be literal, JSON-escaped, HTML-escaped or percent-encoded,
+//! and the encodings may be nested. Each such form is called a spelling.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
 use memchr::memmem::{self, Finder};
 
+use super::html;
+
 /// How many leading bytes of a secret are used to find the places where it may start.
 const PREFIX_LENGTH: usize = 6;
 /// Enough for JSON strings nested four deep.
 const MAX_BACKSLASHES: usize = 16;
+/// Enough for HTML that was escaped three times.
+const MAX_HTML_NESTING: usize = 3;
+/// Enough for any code point, with leading zeros.
+const MAX_HTML_DIGITS: usize = 8;
 static ANY_ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new(r"\"));
 static UNICODE_ESCAPE: LazyLock<Finder> = LazyLock::new(|| Finder::new(r"\u"));
 
@@ -26,7 +32,7 @@ pub(super) fn find<'a>(secret: &'a str, text: &'a [u8]) -> impl Iterator<Item = 
     let backslash_offsets = escape.find_iter(text).flat_map(move |last| {
         (last.saturating_sub(MAX_BACKSLASHES)..=last).rev().take_while(move |at| text[*at] == b'\\')
     });
-    let escaped_starts = backslash_offsets.chain(memchr::memchr_iter(b'%', text)).flat_map(move |at| {
+    let escaped_starts = backslash_offsets.chain(memchr::memchr2_iter(b'%', b'&', text)).flat_map(move |at| {
         (at.saturating_sub(prefix.len() - 1)..=at).filter(move |start| prefix.starts_with(&text[*start..at]))
     });
     let starts = memmem::find_iter(text, prefix).chain(escaped_starts);
@@ -35,7 +41,7 @@ pub(super) fn find<'a>(secret: &'a str, text: &'a [u8]) -> impl Iterator<Item = 
 
 /// The length of `secret` at the start of `text`, in whatever spelling.
 fn match_length(secret: &str, text: &[u8]) -> Option<usize> {
-    // `%` and `\` can be read in several ways, so this tracks every offset at which the match could continue.
+    // `%`, `&` and `\` can be read in several ways, so this tracks every offset at which the match could continue.
     let mut offsets = Vec::new();
     let mut characters = secret.chars();
     offsets.extend(spellings(characters.next()?, text));
@@ -63,11 +69,47 @@ fn spellings(character: char, text: &[u8]) -> impl Iterator<Item = usize> {
         (text.get(at) == Some(&b'u') && parse_hex(text.get(at + 1..at + 5)?) == Some(*unit)).then_some(at + 5)
     });
     let escaped = short_escape(character).zip(backslashes(text).last());
-    let escaped = escaped.and_then(|(short, run)| Some(run + plain_or_encoded(short, &text[run..])?));
+    let escaped = escaped.and_then(|(short, run)| {
+        let rest = &text[run..];
+        Some(run + plain_or_encoded(short, rest).or_else(|| html_references(short.into(), rest).next())?)
+    });
     // A space that a form encoded as `+`, which was then percent-encoded.
     let plus = percent_encoded(b'+', text).filter(|_| character == ' ');
     let doubled = backslashes(text).filter(move |_| character == '\\');
-    [literal, percent, unicode, escaped, plus].into_iter().flatten().chain(doubled)
+    [literal, percent, unicode, escaped, plus]
+        .into_iter()
+        .flatten()
+        .chain(doubled)
+        .chain(html_references(character, text))
+}
+
+/// The lengths at which `text` starts with an HTML reference to `character`, such as `&lt;`, `&#60;` or `&amp;lt;`.
+fn html_references(character: char, text: &[u8]) -> impl Iterator<Item = usize> {
+    let after_semicolon = move |at: usize| Some(at + punctuation(b';', &text[at..])?);
+    let escaped_again = move |at: &usize| text[*at..].starts_with(b"amp").then(|| after_semicolon(at + 3))?;
+    let name_offsets = std::iter::successors(punctuation(b'&', text), escaped_again).take(MAX_HTML_NESTING);
+    name_offsets.filter_map(move |at| {
+        let rest = &text[at..];
+        let name = html::names(character).iter().find(|name| rest.starts_with(name.as_bytes()));
+        after_semicolon(at + name.map(|name| name.len()).or_else(|| html_number(character, rest))?)
+    })
+}
+
+/// The length of `#60` or `#x3c` at the start of `text`, if that is the number of `character`.
+fn html_number(character: char, text: &[u8]) -> Option<usize> {
+    let at = punctuation(b'#', text)?;
+    let (at, radix) = if matches!(text.get(at), Some(b'x' | b'X')) { (at + 1, 16) } else { (at, 10) };
+    let digits = text[at..].iter().take(MAX_HTML_DIGITS).map_while(|digit| char::from(*digit).to_digit(radix));
+    let (length, number) = digits.fold((0, 0), |(length, number), digit| (length + 1, number * radix + digit));
+    (length > 0 && number == u32::from(character)).then_some(at + length)
+}
+
+/// The length of one of the signs of an HTML reference. Go and .NET write `&` in JSON as `\u0026`.
+fn punctuation(sign: u8, text: &[u8]) -> Option<usize> {
+    plain_or_encoded(sign, text).or_else(|| {
+        let at = backslashes(text).last()?;
+        (text.get(at) == Some(&b'u') && parse_hex(text.get(at + 1..at + 5)?) == Some(sign.into())).then_some(at + 5)
+    })
 }
 
 /// What follows the backslash where `character` has a short escape.

@@ -48,6 +48,9 @@ pub(crate) struct RecordOrigin {
     pub subject: String,
     /// Identifies the caller, for a record that several callers share.
     pub caller: String,
+    /// A digest of the caller's claims that went to the server. A record without one matches any claims.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claims: Option<String>,
     pub request_id: String,
     pub max_duration_ms: u64,
 }

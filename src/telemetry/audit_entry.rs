@@ -1,11 +1,13 @@
 //! One line of the audit log.
 
+use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
+use serde_json::ser::Formatter;
 
-use crate::text::Pattern;
+use crate::text::{Pattern, escape_invisible};
 
 /// Replaces each value that `audit.mask` matches.
 pub(crate) const MASKED: &str = "[masked]";
@@ -63,6 +65,26 @@ impl AuditEntry<'_> {
     /// An entry for a request that took `duration` and has just ended.
     pub(crate) fn after(duration: Duration) -> Self {
         Self { time: AuditTime::now(), duration_ms: duration.as_micros() as f64 / 1000.0, ..Self::default() }
+    }
+
+    /// Appends the entry as one line of JSON.
+    pub(super) fn write_to(&self, lines: &mut Vec<u8>) {
+        let mut serializer = serde_json::Serializer::with_formatter(&mut *lines, VisibleText);
+        self.serialize(&mut serializer).expect("an entry can be written to memory");
+        lines.push(b'\n');
+    }
+}
+
+/// Also escapes the control and invisible characters that JSON allows in a string. A terminal would obey some of them,
+/// and others reorder or hide text. The parsed value is the same.
+struct VisibleText;
+
+impl Formatter for VisibleText {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
+        if fragment.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            return writer.write_all(fragment.as_bytes());
+        }
+        writer.write_all(escape_invisible(fragment).as_bytes())
     }
 }
 

@@ -80,8 +80,7 @@ impl AuditLog {
         }
         let mut lines = self.queue.lines.lock();
         let before = lines.len();
-        serde_json::to_writer(&mut *lines, entry).expect("an entry can be written to memory");
-        lines.push(b'\n');
+        entry.write_to(&mut lines);
         self.queue.unwritten.fetch_add(lines.len() - before, Relaxed);
         // The writer thread waits only while there are no lines.
         if before == 0 {

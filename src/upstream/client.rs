@@ -132,8 +132,11 @@ impl Upstream {
     pub(crate) async fn listen(&self, peer: &Peer, sink: EventSink<'_>) -> Result<(), Failure> {
         let link = self.connect(peer).await?;
         let ended = link.listen(sink).await;
-        if ended.as_ref().is_err_and(|failure| failure.kind == FailureKind::SessionLost) {
-            peer.forget_remote_session(link.epoch);
+        if let Err(failure) = &ended {
+            link.reject_tokens_after(failure);
+            if failure.kind == FailureKind::SessionLost {
+                peer.forget_remote_session(link.epoch);
+            }
         }
         ended
     }

@@ -17,7 +17,7 @@ use super::transport::state::UpstreamState;
 use super::transport::stdio::{ChildProcesses, ProcessPool};
 use crate::caller::Caller;
 use crate::config::{self, Config, Template};
-use crate::credentials::{LiveSecrets, Secrets};
+use crate::credentials::{LiveSecrets, Secrets, SentTokens};
 use crate::crypto::digest::Hasher;
 use crate::json::RawObject;
 use crate::mcp::Method;
@@ -43,6 +43,7 @@ enum Transport {
 struct RenderedCredentials {
     values: Vec<String>,
     redaction: RedactionScope,
+    tokens: SentTokens,
 }
 
 impl Connector {
@@ -107,7 +108,10 @@ impl Connector {
     pub(super) async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
         let status = self.negotiations.status(&peer.profile)?;
         let link = self.negotiate(peer, status).await?;
-        self.restore_session(peer, &link).await?;
+        if let Err(failure) = self.restore_session(peer, &link).await {
+            link.reject_tokens_after(&failure);
+            return Err(failure);
+        }
         Ok(link)
     }
 
@@ -143,8 +147,26 @@ impl Connector {
     }
 
     /// A link, with the server's info if that was just received or the process has kept it.
+    /// After a 401 it tries once more, with new OAuth tokens.
     async fn open(&self, peer: &Peer, status: NegotiationStatus) -> Result<(Link, Option<ServerInfo>), Failure> {
-        let RenderedCredentials { values, redaction } = self.render_credentials(&peer.caller).await?;
+        let mut is_first_try = true;
+        loop {
+            let RenderedCredentials { values, redaction, tokens } = self.render_credentials(&peer.caller).await?;
+            match self.open_with(peer, status, values, redaction).await {
+                Ok((link, info)) => return Ok((Link { tokens, ..link }, info)),
+                Err(failure) if failure.is_unauthorized() && is_first_try && tokens.reject() => is_first_try = false,
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+
+    async fn open_with(
+        &self,
+        peer: &Peer,
+        status: NegotiationStatus,
+        values: Vec<String>,
+        redaction: RedactionScope,
+    ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let (link, info) = match &self.transport {
             Transport::Http(transport) => transport.link(peer, values, redaction).await?,
             Transport::Stdio(pool) => pool.link(peer, &values, redaction).await?,
@@ -181,10 +203,11 @@ impl Connector {
         let secrets = self.secrets.read().clone();
         let mut redactor = secrets.redactor(Some(caller));
         let mut values = Vec::with_capacity(self.templates.len());
+        let mut tokens = SentTokens::default();
         for template in &self.templates {
-            values.push(secrets.render(template, caller, &mut redactor).await?);
+            values.push(secrets.render(template, caller, &mut redactor, &mut tokens).await?);
         }
         let redaction = RedactionScope::new(redactor, caller.clone(), self.live_secrets.clone());
-        Ok(RenderedCredentials { values, redaction })
+        Ok(RenderedCredentials { values, redaction, tokens })
     }
 }

@@ -9,6 +9,7 @@ use super::protocol::stateless;
 use super::redaction::RedactionScope;
 use super::transport::channel::Channel;
 use super::transport::inbound::{Inbound, TransportOutcome};
+use crate::credentials::SentTokens;
 use crate::crypto::digest;
 use crate::mcp::{self, Message, Reply, Revision};
 use crate::net::http_client::SentFlag;
@@ -19,6 +20,8 @@ pub(super) struct Link {
     /// Distinguishes this session or process from the ones that it replaced.
     pub epoch: u64,
     pub redaction: RedactionScope,
+    /// The OAuth tokens that its requests carry.
+    pub tokens: SentTokens,
 }
 
 pub(super) struct LinkOutcome {
@@ -36,6 +39,15 @@ impl From<SendOutcome> for LinkOutcome {
 }
 
 impl Link {
+    pub(super) fn new(channel: Channel, revision: Revision, epoch: u64, redaction: RedactionScope) -> Self {
+        Self { channel, revision, epoch, redaction, tokens: SentTokens::default() }
+    }
+
+    /// Has the link's OAuth tokens renewed if `failure` is a 401. Returns whether a new link may have other tokens.
+    pub(super) fn reject_tokens_after(&self, failure: &Failure) -> bool {
+        failure.is_unauthorized() && self.tokens.reject()
+    }
+
     pub(super) async fn call(&self, request: &EncodedRequest, sent: &SentFlag, sink: EventSink<'_>) -> LinkOutcome {
         // A server may number its questions from the start on each response stream.
         let stream = if matches!(self.channel, Channel::Streamable(_)) { request.id } else { 0 };

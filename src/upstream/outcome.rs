@@ -28,6 +28,16 @@ pub(crate) struct Failure {
     pub kind: FailureKind,
     /// For the operator. It may name internal addresses, so no caller sees it.
     pub cause: Arc<str>,
+    /// Set if the server rejected the request because of its credential.
+    pub(super) denial: Option<AccessDenial>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum AccessDenial {
+    /// A 401. One that `may_hold_response` to the request may come from a handler that has already acted.
+    Unauthorized { may_hold_response: bool },
+    /// A 403.
+    Forbidden,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +69,7 @@ pub(crate) enum FailureKind {
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, cause: impl AsRef<str>) -> Self {
-        Self { kind, cause: cause.as_ref().into() }
+        Self { kind, cause: cause.as_ref().into(), denial: None }
     }
 
     pub(crate) fn timeout() -> Self {
@@ -72,6 +82,15 @@ impl Failure {
 
     pub(crate) fn unreachable(cause: impl AsRef<str>) -> Self {
         Self::new(FailureKind::Unreachable, cause)
+    }
+
+    /// Whether the server refused the credential. That is its decision, and not an outage.
+    pub(crate) fn is_access_denied(&self) -> bool {
+        self.denial.is_some()
+    }
+
+    pub(super) fn is_unauthorized(&self) -> bool {
+        matches!(self.denial, Some(AccessDenial::Unauthorized { .. }))
     }
 
     /// Whether the same request could have succeeded for another caller or another client.

@@ -9,7 +9,7 @@ use super::breaker::BreakerPermit;
 use super::connector::Connector;
 use super::event::EventSink;
 use super::link::{Link, LinkOutcome};
-use super::outcome::{Failure, FailureKind, SendOutcome};
+use super::outcome::{AccessDenial, Failure, FailureKind, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::Peer;
@@ -25,11 +25,13 @@ pub(crate) struct Exchange<'a> {
     peer: &'a Peer,
     request: EncodedRequest,
     link: Link,
-    /// Replaces `link` once a lost session has been reopened.
+    /// Replaces `link` once a lost session has been reopened, or a rejected token renewed.
     reopened_link: Mutex<Option<Arc<Link>>>,
     permit: Mutex<Option<BreakerPermit>>,
     sent: SentFlag,
     cancels_on_drop: bool,
+    /// Running the request twice does no harm. A tool call counts as a write unless its sender says otherwise.
+    pub is_read: bool,
 }
 
 impl<'a> Exchange<'a> {
@@ -60,14 +62,15 @@ impl<'a> Exchange<'a> {
             permit: Mutex::new(permit),
             sent: SentFlag::default(),
             cancels_on_drop: false,
+            is_read: method != Method::CallTool,
         }
     }
 
     /// Sends the request and waits for its outcome, with no timeout.
     pub(crate) async fn run(&self, sink: EventSink<'_>) -> SendOutcome {
         let mut result = self.link.call(&self.request, &self.sent, sink).await;
-        if matches!(&result.outcome, SendOutcome::NotRun(failure) if failure.kind == FailureKind::SessionLost) {
-            result = Box::pin(self.run_in_new_session(sink)).await;
+        if matches!(result.outcome, SendOutcome::NotRun(_)) {
+            result = Box::pin(self.recover(result, sink)).await;
         } else if result.session_lost {
             self.peer.forget_remote_session(self.link.epoch);
         }
@@ -127,19 +130,47 @@ impl<'a> Exchange<'a> {
         self
     }
 
-    async fn run_in_new_session(&self, sink: EventSink<'_>) -> LinkOutcome {
-        self.peer.forget_remote_session(self.link.epoch);
-        self.connector.state.record_tool_change();
-        // Lets the caller see that the request is unsent, even if another call has already reopened the session.
-        tokio::task::yield_now().await;
-        let mut link = match self.connector.connect(self.peer).await {
-            Ok(link) => link,
-            Err(failure) => return SendOutcome::NotRun(failure).into(),
-        };
-        link.redaction.initial.extend(&self.link.redaction.initial);
-        let link = Arc::new(link);
-        *self.reopened_link.lock() = Some(link.clone());
-        link.call(&self.request, &self.sent, sink).await
+    /// Sends a request that was turned away again: at most once in a new session, and once with new OAuth tokens. A
+    /// server that has restarted may need both.
+    async fn recover(&self, mut result: LinkOutcome, sink: EventSink<'_>) -> LinkOutcome {
+        let (mut may_reopen, mut may_renew) = (true, true);
+        loop {
+            let reopened = self.reopened_link.lock().clone();
+            let link = reopened.as_deref().unwrap_or(&self.link);
+            let SendOutcome::NotRun(failure) = &result.outcome else {
+                if result.session_lost {
+                    self.peer.forget_remote_session(link.epoch);
+                }
+                return result;
+            };
+            if failure.kind == FailureKind::SessionLost && may_reopen {
+                may_reopen = false;
+                self.peer.forget_remote_session(link.epoch);
+                self.connector.state.record_tool_change();
+            } else if link.reject_tokens_after(failure) && self.may_repeat_after(failure) && may_renew {
+                may_renew = false;
+            } else {
+                return result;
+            }
+            // Lets the caller see that the request is unsent, even if the new link is ready at once.
+            tokio::task::yield_now().await;
+            let mut next = match self.connector.connect(self.peer).await {
+                Ok(next) => next,
+                Err(failure) => return SendOutcome::NotRun(failure).into(),
+            };
+            // The provider gave no new token.
+            if failure.is_unauthorized() && next.tokens.any_is_rejected() {
+                return result;
+            }
+            next.redaction.initial.extend(&link.redaction.initial);
+            let next = Arc::new(next);
+            *self.reopened_link.lock() = Some(next.clone());
+            result = next.call(&self.request, &self.sent, sink).await;
+        }
+    }
+
+    fn may_repeat_after(&self, failure: &Failure) -> bool {
+        self.is_read || failure.denial == Some(AccessDenial::Unauthorized { may_hold_response: false })
     }
 
     fn record(&self, failure: Option<FailureKind>) {

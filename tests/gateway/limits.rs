@@ -45,6 +45,38 @@ async fn replicas_together_admit_no_more_than_one_gateway() {
 }
 
 #[tokio::test]
+async fn a_changed_rate_limit_keeps_what_was_spent() {
+    for store in STORES {
+        let mock = Mock::start().await;
+        let limit = |settings: &str| format!("rate_limits: [{{ id: l, tools: [plain], {settings} }}]");
+        let setup = Setup::new(&mock).store(store).open_policy(&limit("calls: 10, per: 100h"));
+        let gateways = [setup.start().await];
+        assert_eq!(admitted(&gateways, 15, "RATE_LIMITED").await, 10);
+        for (settings, granted) in [
+            ("calls: 5, per: 100h", 0),
+            ("calls: 10, per: 200h", 0),
+            ("calls: 10, burst: 2, per: 100h", 0),
+            ("calls: 10, per: 100h", 0),
+            ("calls: 13, per: 100h", 3),
+        ] {
+            setup.clone().open_policy(&limit(settings));
+            gateways[0].reload().await;
+            assert_eq!(admitted(&gateways, 15, "RATE_LIMITED").await, granted, "{store:?} {settings}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn replicas_whose_rate_limits_differ_share_one_count() {
+    let (mock, redis) = (Mock::start().await, Redis::start(""));
+    let start = async |calls: u32| {
+        let limit = format!("rate_limits: [{{ id: l, tools: [plain], calls: {calls}, per: 100h }}]");
+        Setup::new(&mock).redis(&redis).open_policy(&limit).start().await
+    };
+    assert_eq!(admitted(&[start(10).await, start(5).await], 60, "RATE_LIMITED").await, 10);
+}
+
+#[tokio::test]
 async fn a_budget_counts_what_may_have_run_survives_a_restart_and_can_be_reset() {
     let redis = Redis::start("");
     for on_redis in [false, true] {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::client;
 use crate::admin::{AdminCommand, BudgetFilter};
 use crate::cli::output::{self, FormatFlag, SUCCESS};
+use crate::config::Config;
 use crate::error::Error;
 use crate::policy::Policies;
 use crate::yaml::Problems;
@@ -47,6 +48,7 @@ impl BudgetsCommand {
                 let mut counters =
                     client::execute(&config, AdminCommand::Budgets(BudgetFilter { upstream, id, holder: None }))
                         .await?;
+                redact_holders(&mut counters, &config);
                 let policies = Policies::load(&config, &mut Problems::default());
                 for counter in counters.as_array_mut().into_iter().flatten() {
                     add_limits(counter, &policies);
@@ -58,7 +60,8 @@ impl BudgetsCommand {
             }
             Self::Reset { upstream, id, holder, format, .. } => {
                 let filter = BudgetFilter { upstream: Some(upstream), id: Some(id), holder };
-                let reset = client::execute(&config, AdminCommand::Reset(filter)).await?;
+                let mut reset = client::execute(&config, AdminCommand::Reset(filter)).await?;
+                redact_holders(&mut reset, &config);
                 let count = reset.as_array().map_or(0, Vec::len);
                 if count == 0 {
                     return Err("no counter matches; `toolgate budgets show` lists them".to_owned().into());
@@ -71,6 +74,16 @@ impl BudgetsCommand {
             }
         }
         Ok(())
+    }
+}
+
+/// A holder is redacted before it is stored, but it may have been stored before its value was known as a secret.
+fn redact_holders(counters: &mut Value, config: &Config) {
+    let redactor = client::redactor(config);
+    for counter in counters.as_array_mut().into_iter().flatten() {
+        if let Some(holder) = counter["holder"].as_str() {
+            counter["holder"] = redactor.truncated_text(holder).into();
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::admin::{self, AdminCommand, AdminRequest, AdminService};
 use crate::config::{Config, Environment};
 use crate::credentials::Secrets;
 use crate::error::Error;
+use crate::redact::Redactor;
 use crate::store;
 use crate::telemetry::{AuditLog, StandardStream};
 use crate::yaml::Problems;
@@ -32,6 +33,12 @@ pub(crate) async fn execute(config: &Config, command: AdminCommand) -> Result<Va
         Some(response) => Ok(response?),
         None => execute_directly(config, request).await,
     }
+}
+
+/// Knows the `env` and `file` secrets that this command can read. An operator need not have them all.
+pub(crate) fn redactor(config: &Config) -> Redactor {
+    let is_stored = |name: &str| config.secrets.get(name).is_some_and(|it| it.env.is_some() || it.file.is_some());
+    Secrets::load(config, is_stored, &mut Problems::default()).redactor(None)
 }
 
 fn operator_name() -> String {

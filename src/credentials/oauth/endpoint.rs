@@ -106,8 +106,9 @@ impl TokenEndpoint {
     }
 }
 
-/// Accepts a number or a string, because Entra's older endpoint sends a string.
+/// Accepts any number, also in a string, which is what Entra's older endpoint sends.
 fn lifetime(expires_in: &Value) -> Duration {
-    let seconds = expires_in.as_u64().or_else(|| expires_in.as_str()?.parse().ok());
-    seconds.map_or(DEFAULT_LIFETIME, Duration::from_secs).min(MAX_LIFETIME)
+    let seconds = expires_in.as_f64().or_else(|| expires_in.as_str()?.trim().parse().ok());
+    let seconds = seconds.filter(|seconds| *seconds >= 0.0).map(|seconds| seconds.min(MAX_LIFETIME.as_secs_f64()));
+    seconds.map_or(DEFAULT_LIFETIME, Duration::from_secs_f64)
 }

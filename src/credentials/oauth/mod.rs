@@ -1,7 +1,9 @@
 //! Access tokens that the gateway obtains for upstreams: its own, or one for each caller.
 
 mod endpoint;
+mod sent;
 mod source;
 
 pub(super) use self::endpoint::GrantType;
+pub(crate) use self::sent::SentTokens;
 pub(super) use self::source::TokenSource;

@@ -1,4 +1,4 @@
-//! Caches the access tokens of one OAuth secret, and renews them before they expire.
+//! Caches the access tokens of one OAuth secret, and renews them before they expire or once a server rejects them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,6 +7,7 @@ use secrecy::SecretString;
 use tokio::time::Instant;
 
 use super::endpoint::{GrantType, IssuedToken, TokenEndpoint};
+use super::sent::TokenStanding;
 use crate::cache::{BoundedMap, SingleFlight, bounded_map};
 use crate::caller::Caller;
 use crate::config::secret::OAuth;
@@ -17,6 +18,8 @@ use crate::redact::Redactor;
 
 /// How long a failure is reused before the provider is asked again.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// How long a token that replaces a rejected one is kept, whatever servers say of it.
+const KEEP_REPLACEMENT: Duration = Duration::from_secs(2);
 const MAX_EXCHANGED_TOKENS: usize = 10_000;
 
 pub(in crate::credentials) struct TokenSource {
@@ -37,8 +40,9 @@ enum TokenCache {
 type TokenEntry = SingleFlight<AccessToken, MissingSecret>;
 
 #[derive(Clone)]
-struct AccessToken {
-    value: Arc<SecretString>,
+pub(in crate::credentials) struct AccessToken {
+    pub value: Arc<SecretString>,
+    pub standing: Arc<TokenStanding>,
     renew_at: Instant,
     expires_at: Instant,
     /// Holds this token and the one before it, which an upstream may still echo.
@@ -75,8 +79,9 @@ impl TokenSource {
     }
 
     /// The cached token for `caller`, unless it is due for renewal.
-    pub(in crate::credentials) fn fresh_token(&self, caller: &Caller) -> Option<Arc<SecretString>> {
-        self.read_cached(Some(caller), |token| (Instant::now() < token.renew_at).then(|| token.value.clone()))?
+    pub(in crate::credentials) fn fresh_token(&self, caller: &Caller) -> Option<AccessToken> {
+        let is_fresh = |token: &AccessToken| Instant::now() < token.renew_at && !token.standing.is_rejected();
+        self.read_cached(Some(caller), |token| is_fresh(token).then(|| token.clone()))?
     }
 
     /// Adds the current and the previous token for `caller` to `redactor`.
@@ -85,12 +90,13 @@ impl TokenSource {
     }
 
     /// Obtains a token. The request that starts a renewal waits for it. Until the old token expires, other
-    /// requests go on using it, and so does this one if the renewal fails.
+    /// requests go on using it, and so does this one if the renewal fails. A rejected token is used only in that last
+    /// case: one tool's 401 during an outage of the provider must not stop all other calls.
     pub(in crate::credentials) async fn renew(
         &self,
         caller: &Caller,
         client_secret: Result<SecretString, MissingSecret>,
-    ) -> Result<Arc<SecretString>, MissingSecret> {
+    ) -> Result<AccessToken, MissingSecret> {
         let (entry, subject_token) = match (&self.cache, &caller.token) {
             (TokenCache::Own(entry), _) => (entry.clone(), None),
             (TokenCache::Exchanged(entries), Some(token)) => {
@@ -105,14 +111,15 @@ impl TokenSource {
             let cached = entry.lock();
             let now = Instant::now();
             if let Some(token) = cached.value()
+                && !token.standing.is_rejected()
                 && (now < token.renew_at || (now < token.expires_at && cached.running().is_some()))
             {
-                return Ok(token.value.clone());
+                return Ok(token.clone());
             }
             if let Some(error) = cached.recent_error(RETRY_AFTER, self.configured_at) {
                 return unexpired(cached.value()).ok_or_else(|| error.clone());
             }
-            let previous = cached.value().map(|token| token.value.clone());
+            let previous = cached.value().cloned();
             let endpoint = self.endpoint.clone();
             cached.start(async move {
                 let issued = async { endpoint.request(client_secret?, subject_token).await }.await;
@@ -122,10 +129,7 @@ impl TokenSource {
                 Ok(AccessToken::new(issued?, now, previous))
             })
         };
-        match pending.wait().await {
-            Ok(token) => Ok(token.value),
-            Err(error) => unexpired(entry.lock().value()).ok_or(error),
-        }
+        pending.wait().await.or_else(|error| unexpired(entry.lock().value()).ok_or(error))
     }
 
     fn read_cached<R>(&self, caller: Option<&Caller>, read: impl FnOnce(&AccessToken) -> R) -> Option<R> {
@@ -141,17 +145,20 @@ impl TokenSource {
 }
 
 impl AccessToken {
-    fn new(issued: IssuedToken, requested_at: Instant, previous: Option<Arc<SecretString>>) -> Self {
+    fn new(issued: IssuedToken, requested_at: Instant, previous: Option<Self>) -> Self {
         let value = Arc::new(issued.value);
+        let is_replacement = previous.as_ref().is_some_and(|previous| previous.standing.is_rejected());
+        let protected_until = if is_replacement { Instant::now() + KEEP_REPLACEMENT } else { requested_at };
         Self {
-            redactor: previous.into_iter().chain([value.clone()]).collect(),
+            redactor: previous.map(|previous| previous.value).into_iter().chain([value.clone()]).collect(),
             value,
+            standing: Arc::new(TokenStanding::new(protected_until)),
             renew_at: requested_at + issued.lifetime * 3 / 4,
             expires_at: requested_at + issued.lifetime,
         }
     }
 }
 
-fn unexpired(token: Option<&AccessToken>) -> Option<Arc<SecretString>> {
-    token.filter(|token| Instant::now() < token.expires_at).map(|token| token.value.clone())
+fn unexpired(token: Option<&AccessToken>) -> Option<AccessToken> {
+    token.filter(|token| Instant::now() < token.expires_at).cloned()
 }

@@ -11,13 +11,13 @@ use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::clearance::{Confirmed, PersonsAnswer};
 use crate::config::Template;
-use crate::gateway::refusal::{Refusal, RequestError, messages};
+use crate::gateway::refusal::{Code, Refusal, RequestError, messages};
 use crate::gateway::request::{Findings, Operation, required_text};
-use crate::idempotency::{Idempotency, META_KEY};
+use crate::idempotency::{Idempotency, KeyError, META_KEY, Tenancy};
 use crate::limits::{Charges, CountRate, RateCheck, WithinRates};
 use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
-use crate::policy::{Authorized, Facts, Permitted, Rules, TargetKind, TargetPolicy};
+use crate::policy::{Authorized, Expression, Facts, KeySettings, Permitted, Rules, TargetKind, TargetPolicy};
 use crate::redact::Redactor;
 use crate::schema::{EncodedArguments, InputSchema, ToolSignature, ValidArguments};
 
@@ -36,6 +36,16 @@ pub(crate) trait Environment: CountRate {
 
     /// The value of an injected argument. The secrets in it are added to `redactor`.
     async fn render(&self, template: &Template, redactor: &mut Redactor) -> Result<String, RequestError>;
+
+    /// The value of `idempotency.by`.
+    fn partition(&self, by: &Expression, facts: Facts) -> Result<String, String> {
+        by.text(facts)
+    }
+
+    /// What a write's record notes of the caller's claims. An environment that keeps no records has no use for it.
+    fn claims_digest(&self, _: &TargetPolicy) -> Option<String> {
+        None
+    }
 }
 
 /// A call that the policy allows. It may still need a confirmation, a claim and room in its budgets.
@@ -76,8 +86,10 @@ pub(crate) async fn decide(
     let (injected, redactor) = render_injected(environment, &policy).await?;
     let arguments = validate(&policy, schema, params, injected)?;
     findings.valid_arguments = Some(arguments.parsed().clone());
-    let idempotency = Idempotency::of(upstream, caller, &policy, &arguments, || params.meta.get(META_KEY))
-        .map_err(|violation| messages::violations(vec![violation]))?;
+    let key_in_meta = || params.meta.get(META_KEY);
+    let tenancy = |settings: &KeySettings| find_tenancy(environment, &policy, settings, facts);
+    let idempotency =
+        Idempotency::of(upstream, caller, &policy, &arguments, key_in_meta, tenancy).map_err(refuse_key)?;
 
     let facts = facts.with(arguments.members());
     let within_rates = rates.finish(environment, facts, &mut findings.monitored).await?;
@@ -183,6 +195,29 @@ fn validate(
     injected: Vec<(String, String)>,
 ) -> Result<ValidArguments, RequestError> {
     Ok(ToolSignature { server, policy }.check(&params.arguments, injected)?)
+}
+
+fn find_tenancy(
+    environment: &impl Environment,
+    policy: &TargetPolicy,
+    settings: &KeySettings,
+    facts: Facts,
+) -> Result<Tenancy, String> {
+    let partition = settings.by.as_ref().map(|by| environment.partition(by, facts)).transpose()?;
+    if partition.as_deref() == Some("") {
+        return Err("the result is empty".to_owned());
+    }
+    Ok(Tenancy { partition, claims: environment.claims_digest(policy) })
+}
+
+fn refuse_key(error: KeyError) -> Box<Refusal> {
+    match error {
+        KeyError::Invalid(violation) => messages::violations(vec![violation]),
+        KeyError::NoPartition(cause) => {
+            tracing::debug!(cause, "`idempotency.by` cannot be evaluated");
+            Code::Forbidden.because("This tool's `idempotency.by` has no value for this caller.")
+        }
+    }
 }
 
 fn check_conditions(rules: &Rules, facts: Facts, findings: &mut Findings) -> Result<Permitted, Box<Refusal>> {

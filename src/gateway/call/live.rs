@@ -10,8 +10,10 @@ use crate::caller::Caller;
 use crate::catalog::pins::LockFile;
 use crate::catalog::{Freshness, Tool};
 use crate::config::Template;
+use crate::credentials::SentTokens;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::RequestContext;
+use crate::idempotency::claims_digest;
 use crate::limits::{Cause, CountRate, StoreBackedRates};
 use crate::names::UpstreamName;
 use crate::policy::{Authorized, Holder, RateLimit, TargetKind, TargetPolicy};
@@ -95,7 +97,12 @@ impl Environment for LiveEnvironment<'_> {
     }
 
     async fn render(&self, template: &Template, redactor: &mut Redactor) -> Result<String, RequestError> {
-        let rendered = self.context.route.snapshot.secrets.render(template, &self.caller, redactor).await;
+        let secrets = &self.context.route.snapshot.secrets;
+        let rendered = secrets.render(template, &self.caller, redactor, &mut SentTokens::default()).await;
         Ok(rendered.map_err(Failure::from)?)
+    }
+
+    fn claims_digest(&self, policy: &TargetPolicy) -> Option<String> {
+        claims_digest(&self.context.route.snapshot.config, self.upstream().as_str(), policy, &self.caller)
     }
 }

@@ -37,7 +37,8 @@ async fn pipeline(
     let live = LiveEnvironment::new(context, operation.caller.clone());
     rounds::carry_over_rate_counts(&context.gateway.store, operation).await;
     // Resolve, authorize, rate limit, validate, conditions.
-    let decision = decide(&live, operation, live.now(), &mut record.findings).await?;
+    let mut decision = decide(&live, operation, live.now(), &mut record.findings).await?;
+    decision.charges.redact_labels(|| context.route.snapshot.secrets.redactor(Some(&operation.caller)));
     let call = DecidedCall { context, operation, decision: &decision, live: &live };
     record.name_write_record(decision.idempotency.record_id());
     let arguments = decision.encode_arguments();

@@ -96,6 +96,7 @@ impl DecidedCall<'_> {
             timeout: self.timeout(),
             deadline: attempt.map_or(self.live.started, |attempt| attempt.started) + self.max_duration(),
             outlives_client: attempt.is_some(),
+            is_read: self.decision.policy.settings.is_read(),
             still_holds: &|now| self.still_holds(now),
         };
         let sending = send::send(self.context, self.live.peer(&self.decision.authorized), cleared, options, record);

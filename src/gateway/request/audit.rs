@@ -12,6 +12,7 @@ use crate::gateway::refusal::RequestError;
 use crate::gateway::state::{Gateway, Route, Snapshot};
 use crate::json::{self, Object, ParsedObject};
 use crate::mcp::Method;
+use crate::redact::Redactor;
 use crate::store::RecordId;
 use crate::telemetry::{self, AuditEntry, Metrics, TraceSpan};
 use crate::text::truncate;
@@ -122,8 +123,11 @@ impl AuditRecord {
             self.log_failure(route, failure);
         }
         let caller = self.caller.as_deref();
-        let method = self.method.as_deref().map(|method| truncate(method, 100));
-        let name = self.name.as_deref().map(|name| truncate(name, 2000));
+        // Redaction comes first, because a secret that has been cut is no longer found.
+        let redactor = route.snapshot.secrets.redactor(caller);
+        let [method, name] = [&self.method, &self.name].map(|text| text.as_deref().map(|text| redactor.text(text)));
+        let method = method.as_deref().map(|method| truncate(method, 100));
+        let name = name.as_deref().map(|name| truncate(name, 2000));
         gateway.audit.write(&AuditEntry {
             request_id: &self.request_id,
             issuer: caller.map(|caller| caller.issuer.as_str()),
@@ -139,13 +143,13 @@ impl AuditRecord {
             monitored: &self.findings.monitored,
             withheld: self.findings.withheld,
             trace_id: self.span.as_ref().map(TraceSpan::trace_id),
-            more: self.optional_fields(&route.snapshot).as_ref(),
+            more: self.optional_fields(&route.snapshot, &redactor).as_ref(),
             ..AuditEntry::after(duration)
         });
     }
 
     /// The arguments and claims that the operator asked for, masked and without the gateway's secrets.
-    fn optional_fields(&self, snapshot: &Snapshot) -> Option<Object> {
+    fn optional_fields(&self, snapshot: &Snapshot, redactor: &Redactor) -> Option<Object> {
         let caller = self.caller.as_deref().filter(|_| snapshot.config.audit.claims || self.arguments.is_some())?;
         let mut fields = Object::new();
         if snapshot.config.audit.claims {
@@ -158,7 +162,7 @@ impl AuditRecord {
         for value in fields.values_mut() {
             telemetry::mask(value, &snapshot.audit_mask);
         }
-        let redacted = snapshot.secrets.redactor(Some(caller)).json(Value::Object(fields).to_string().into());
+        let redacted = redactor.json(Value::Object(fields).to_string().into());
         json::parse_rounding(&redacted).ok().map(json::into_object)
     }
 }

@@ -24,6 +24,8 @@ pub(in crate::gateway) struct SendOptions<'a> {
     pub deadline: Instant,
     /// The request goes on after a timeout or a cancellation, because a retry will want its result.
     pub outlives_client: bool,
+    /// The request has no effects, so it may be sent again after any 401.
+    pub is_read: bool,
     /// Whether the decision to send still holds at the given time. It is asked until the request has left.
     pub still_holds: &'a (dyn Fn(Instant) -> bool + Sync),
 }
@@ -41,6 +43,7 @@ pub(in crate::gateway) async fn forward_read(
         timeout: settings.timeout(),
         deadline: Instant::now() + settings.max_duration(),
         outlives_client: false,
+        is_read: true,
         still_holds: &|_| !context.is_outdated(),
     };
     match send(context, peer, cleared, options, record).await {
@@ -68,7 +71,10 @@ pub(in crate::gateway) async fn send(
     });
     let started = Instant::now();
     let delivery = match connect(context, peer, cleared, &options, started).await {
-        Ok(exchange) => run(context, &exchange, peer.caller(), &options, record).await,
+        Ok(mut exchange) => {
+            exchange.is_read = options.is_read;
+            run(context, &exchange, peer.caller(), &options, record).await
+        }
         Err(not_run) => Delivery::NotRun(not_run),
     };
     if !matches!(delivery, Delivery::NotRun(NotRun::Failed(Failure { kind: FailureKind::CircuitOpen(_), .. }))) {

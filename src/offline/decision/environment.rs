@@ -15,7 +15,7 @@ use crate::gateway::{Environment, RequestError, messages};
 use crate::limits::{Cause, CountRate};
 use crate::names::UpstreamName;
 use crate::offline::project::Project;
-use crate::policy::{Authorized, Holder, RateLimit, TargetKind, TargetPolicy};
+use crate::policy::{Authorized, Expression, Facts, Holder, RateLimit, TargetKind, TargetPolicy};
 use crate::redact::Redactor;
 use crate::upstream::Failure;
 
@@ -126,5 +126,13 @@ impl Environment for OfflineEnvironment<'_> {
 
     async fn render(&self, template: &Template, _: &mut Redactor) -> Result<String, RequestError> {
         self.fill(template)
+    }
+
+    /// A claim that an audit line lacks may have had a value.
+    fn partition(&self, by: &Expression, facts: Facts) -> Result<String, String> {
+        if self.unknowns.claims.is_all() && by.reads_claims() {
+            return Ok("unknown".to_owned());
+        }
+        by.text(facts)
     }
 }

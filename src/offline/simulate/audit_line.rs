@@ -81,6 +81,10 @@ impl AuditLine {
         self.name.as_ref().is_some_and(|name| name.len() >= MAX_NAME_BYTES && name.ends_with('…'))
     }
 
+    pub(super) fn has_redacted_name(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.contains(redact::MASK))
+    }
+
     /// `None` if the request was not about a tool, a prompt or a resource.
     pub(super) fn call(&self, config: &Config) -> Option<OfflineCall> {
         let method = self.method.as_deref()?;

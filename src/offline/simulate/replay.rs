@@ -19,6 +19,9 @@ pub(super) fn replay(project: &Project, policy: &Policy, line: &AuditLine, call:
     if line.has_shortened_name() {
         return ReplayResult::Uncertain("the log shortens the name".to_owned());
     }
+    if line.has_redacted_name() {
+        return ReplayResult::Uncertain("the log redacts the name".to_owned());
+    }
     let mut decider = Decider::new(project, policy, call, line.unknowns(call.kind));
     decider.may_be_replay = line.may_be_replay();
     if call.kind == TargetKind::Tool && !project.is_pinned(&call.upstream) && decider.policy.settings.coerce {

@@ -59,6 +59,10 @@ fn credential_risk(project: &Project, line: &AuditLine, decider: &Decider) -> Op
 
 fn injection_risk(project: &Project, decider: &Decider) -> Option<String> {
     let settings = &decider.policy.settings;
+    let records_by = settings.key.as_ref().and_then(|key| key.by.as_ref());
+    if decider.unknowns.claims.is_all() && records_by.is_some_and(|by| by.reads_claims()) {
+        return Some("the caller has no value for `idempotency.by`".to_owned());
+    }
     for (name, template) in &settings.inject {
         let is_per_caller = |secret: &str| project.config.secrets.get(secret).is_some_and(|it| it.is_per_caller());
         if reads_unknown_claim(template, decider) || template.secrets().any(is_per_caller) {

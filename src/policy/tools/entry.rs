@@ -6,8 +6,9 @@ use indexmap::IndexMap;
 
 use super::fragment::SchemaFragment;
 use crate::config::{Config, Template, TemplatePart};
+use crate::policy::condition::Expression;
 use crate::policy::source::Source;
-use crate::policy::spec::{self, Key, Scope, ToolEffect};
+use crate::policy::spec::{self, Key, KeyNeed, Scope, ToolEffect};
 use crate::text::Pattern;
 use crate::yaml::{Location, Problem};
 
@@ -16,6 +17,8 @@ pub(crate) struct ToolEntry {
     pub pattern: Pattern,
     pub fragment: Option<Arc<SchemaFragment>>,
     pub inject: IndexMap<String, Template>,
+    /// The compiled `idempotency.by`.
+    pub records_by: Option<Arc<Expression>>,
     pub spec: spec::Tool,
     pub source: Source,
 }
@@ -29,6 +32,7 @@ impl ToolEntry {
     ) -> Result<Self, Problem> {
         let at = source.at();
         check_idempotency(&spec, &at.key("idempotency"))?;
+        let records_by = compile_records_by(&spec, &at.key("idempotency").key("by"))?;
         if spec.timeout.is_some_and(|timeout| timeout.0.as_millis() == 0) {
             return Err(at.key("timeout").error("`timeout` must be at least 1ms"));
         }
@@ -40,7 +44,7 @@ impl ToolEntry {
             Some(schema) => Some(Arc::new(SchemaFragment::compile(schema.into(), &at.key("schema"))?)),
             None => None,
         };
-        Ok(Self { pattern: Pattern::new(name), fragment, inject, spec, source })
+        Ok(Self { pattern: Pattern::new(name), fragment, inject, records_by, spec, source })
     }
 
     pub(in crate::policy) fn specificity(&self) -> Specificity {
@@ -92,6 +96,24 @@ fn check_idempotency(spec: &spec::Tool, at: &Location) -> Result<(), Problem> {
         return Err(at.key("ttl").error("`ttl` must be at least 1ms"));
     }
     Ok(())
+}
+
+fn compile_records_by(spec: &spec::Tool, at: &Location) -> Result<Option<Arc<Expression>>, Problem> {
+    let Some(idempotency) = &spec.idempotency else { return Ok(None) };
+    let Some(source) = &idempotency.by else { return Ok(None) };
+    if idempotency.key == Some(Key::Given(KeyNeed::None)) {
+        return Err(at.error("`by` has no effect under `key: none`, which keeps no records"));
+    }
+    let by = Expression::compile(source, at)?;
+    if by.varies_by_call() || by.reads_tool() {
+        let help = "a retry must find its record; to make the key from arguments, use `key: { from: [...] }`";
+        return Err(at.error("`by` may read only `caller`").help(help));
+    }
+    if by.source == "caller" || idempotency.scope == Scope::Caller && !by.reads_claims() {
+        let help = "each caller has separate records already; name a claim, such as caller.claims.tenant";
+        return Err(at.error("`by` names nothing that tells one caller's tokens apart").help(help));
+    }
+    Ok(Some(Arc::new(by)))
 }
 
 fn compile_injection(text: &str, at: &Location, config: &Config) -> Result<Template, Problem> {

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use super::entry::ToolEntry;
 use super::fragment::SchemaFragment;
 use crate::config::Template;
+use crate::policy::condition::Expression;
 use crate::policy::spec::{Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect};
 
 const DEFAULT_KEY_ARGUMENT: &str = "idempotencyKey";
@@ -32,6 +33,8 @@ pub(crate) struct KeySettings {
     pub source: KeySource,
     pub ttl: Duration,
     pub scope: Scope,
+    /// Reads only the caller. Each of its values has its own records.
+    pub by: Option<Arc<Expression>>,
     pub on_tool_error: OnToolError,
     pub on_unknown: OnUnknown,
 }
@@ -50,9 +53,11 @@ impl ToolSettings {
         matching.sort_by_key(|entry| entry.specificity());
         let specs = || matching.iter().rev().map(|entry| &entry.spec);
         let effect = specs().find_map(|spec| spec.effect);
+        // Merged by itself. Otherwise a tool's own `ttl` would drop the `by` that a pattern sets for all tools.
+        let by = matching.iter().rev().find_map(|entry| entry.records_by.clone());
         let key = match (effect, specs().find_map(|spec| spec.idempotency.clone())) {
             (Some(ToolEffect::Read), _) | (None, None) => None,
-            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default()).map(Arc::new),
+            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default(), by).map(Arc::new),
         };
         Self {
             effect,
@@ -86,7 +91,7 @@ impl ToolSettings {
 
 impl KeySettings {
     /// `None` under `key: none`.
-    fn new(spec: Idempotency) -> Option<Self> {
+    fn new(spec: Idempotency, by: Option<Arc<Expression>>) -> Option<Self> {
         let name = spec.argument.unwrap_or_else(|| DEFAULT_KEY_ARGUMENT.to_owned());
         let source = match spec.key.unwrap_or(Key::Given(KeyNeed::Required)) {
             Key::Given(KeyNeed::None) => return None,
@@ -94,6 +99,13 @@ impl KeySettings {
             Key::Derived { from } => KeySource::Derived(from),
         };
         let ttl = spec.ttl.map_or(DEFAULT_KEY_TTL, |ttl| ttl.0);
-        Some(Self { source, ttl, scope: spec.scope, on_tool_error: spec.on_tool_error, on_unknown: spec.on_unknown })
+        Some(Self {
+            source,
+            ttl,
+            scope: spec.scope,
+            by,
+            on_tool_error: spec.on_tool_error,
+            on_unknown: spec.on_unknown,
+        })
     }
 }

@@ -47,14 +47,16 @@ pub(crate) fn reserve(entries: &mut Entries, reservation: Reservation) -> Result
     }
     let bucket = entries.after(reservation.per).next_multiple_of(reservation.bucket_width_ms());
     let Reservation { counter, token, amount, max, .. } = reservation;
-    let (mut stored, expires) = entries
-        .get(&key)?
-        .unwrap_or_else(|| (StoredCounter { counter, epoch: token.clone(), buckets: BTreeMap::new() }, 0));
+    let (mut stored, expires) = entries.get(&key)?.unwrap_or_else(|| {
+        (StoredCounter { counter: counter.clone(), epoch: token.clone(), buckets: BTreeMap::new() }, 0)
+    });
     let spent = stored.spent(entries.now);
     if spent + amount > max {
         entries.mark_spent(&token);
         return Ok(ReserveResponse::Exceeded { spent });
     }
+    // The newest label is kept, because it was redacted with the newest secrets.
+    stored.counter = counter;
     stored.buckets.retain(|until, _| *until > entries.now);
     *stored.buckets.entry(bucket).or_default() += amount;
     entries.put(&key, &stored, expires.max(bucket))?;

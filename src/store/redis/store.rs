@@ -159,9 +159,9 @@ impl Store for RedisStore {
 #[async_trait]
 impl SharedRates for RedisStore {
     async fn admit(&self, counter: &Counter, interval: Duration, burst: u32) -> Result<RateDecision> {
-        // A changed limit gets a new key and starts from zero, as it does without Redis.
-        let key = format!("{}:{}:{burst}", self.key("rate", &counter.name()), interval.as_nanos());
-        let call = RATE.call(&[key]).arg((interval.as_secs_f64() * 1e6, burst));
+        let bucket = self.key("rate", &counter.name());
+        let refilled_at = format!("{bucket}:{}:{burst}", interval.as_nanos());
+        let call = RATE.call(&[bucket, refilled_at]).arg((interval.as_secs_f64() * 1e6, burst));
         let wait = tokio::time::timeout(RATE_LIMIT_TIMEOUT, self.client.run(&call)).await;
         Ok(match wait.map_err(|_| StoreError::new("Redis did not count a rate limit in time"))?? {
             0 => RateDecision::Admitted,

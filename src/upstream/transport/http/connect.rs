@@ -143,7 +143,7 @@ fn link_in_session(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession, redactio
         }
         None => Channel::Streamable(streamable_target(endpoint, remote)),
     };
-    Link { channel, revision: remote.revision, epoch: remote.epoch, redaction }
+    Link::new(channel, remote.revision, remote.epoch, redaction)
 }
 
 fn streamable_target(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession) -> HttpTarget {
@@ -177,7 +177,7 @@ async fn initialize(
     let mut remote = RemoteSession { epoch: next_id(), revision: client.revision, id: None, stream: None };
     let target = HttpTarget::without_session(endpoint.clone());
     let channel = Channel::Streamable(target.clone());
-    let link = Link { channel, revision: remote.revision, epoch: remote.epoch, redaction: redaction.clone() };
+    let link = Link::new(channel, remote.revision, remote.epoch, redaction.clone());
 
     let request = handshake::initialize_request(client);
     let response = target.post(request.body, &request.headers, &SentFlag::default()).await;

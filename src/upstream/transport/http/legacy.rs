@@ -7,6 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::reader::BodyReader;
+use super::status;
 use super::target::HttpTarget;
 use crate::upstream::outcome::Failure;
 use crate::upstream::transport::demux::{Demux, Routed};
@@ -23,7 +24,8 @@ impl LegacyStream {
     pub(super) async fn open(target: &HttpTarget) -> Result<Option<Arc<Self>>, Failure> {
         let response = target.get(None).await?;
         if !response.status().is_success() {
-            return Ok(None);
+            let denial = status::refusal(response.status(), response.headers()).filter(Failure::is_access_denied);
+            return denial.map_or(Ok(None), Err);
         }
         let Some(mut reader) = target.reader(response) else { return Ok(None) };
         let Some(first) = reader.next_event().await?.filter(|event| event.kind == "endpoint") else { return Ok(None) };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
 
-use crate::upstream::outcome::{Failure, FailureKind};
+use crate::upstream::outcome::{AccessDenial, Failure, FailureKind};
 
 /// The failure for a status with which a server refuses a request before any handler sees it.
 pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure> {
@@ -14,7 +14,12 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure
         429 => FailureKind::RateLimited(retry_after(headers)),
         _ => return None,
     };
-    Some(Failure::new(kind, format!("the server answered {status}")))
+    let denial = match status {
+        StatusCode::UNAUTHORIZED => Some(AccessDenial::Unauthorized { may_hold_response: true }),
+        StatusCode::FORBIDDEN => Some(AccessDenial::Forbidden),
+        _ => None,
+    };
+    Some(Failure { denial, ..Failure::new(kind, format!("the server answered {status}")) })
 }
 
 /// The failure for a status that came without a JSON-RPC response.

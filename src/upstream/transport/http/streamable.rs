@@ -47,7 +47,9 @@ pub(crate) async fn listen(target: &HttpTarget, sink: MessageSink<'_>) -> Result
         200 => target.reader(response).ok_or_else(|| status::missing_response(status))?,
         400 | 404 if ping_confirms_lost_session(target).await => return Err(status::session_lost()),
         400 | 404 | 405 => return Ok(()),
-        _ => return Err(status::missing_response(status)),
+        _ => {
+            return Err(status::refusal(status, response.headers()).unwrap_or_else(|| status::missing_response(status)));
+        }
     };
     while let Some(inbound) = reader.next_message().await? {
         reader.throttle(inbound.size()).await;
@@ -68,7 +70,7 @@ pub(super) async fn read_response(
         if status == StatusCode::METHOD_NOT_ALLOWED && target.is_stateless() {
             failure.kind = FailureKind::GenerationMismatch;
         }
-        return Err(SendFailure::NotRun(failure));
+        return Err(SendFailure::NotRun(Box::pin(target.read_refusal(failure, response, Some(id))).await));
     }
     let missing_response = || SendFailure::Unknown(status::missing_response(status));
     let mut reader = target.reader(response).ok_or_else(missing_response)?;

@@ -95,7 +95,8 @@ impl ProcessPool {
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let lease = self.lease(peer, values, &redaction)?;
         let Negotiated { info, revision } = lease.negotiated().await?;
-        Ok((Link { epoch: lease.epoch(), channel: Channel::Stdio(lease), revision, redaction }, Some(info)))
+        let epoch = lease.epoch();
+        Ok((Link::new(Channel::Stdio(lease), revision, epoch, redaction), Some(info)))
     }
 
     fn lease(&self, peer: &Peer, values: &[String], redaction: &RedactionScope) -> Result<ProcessLease, Failure> {

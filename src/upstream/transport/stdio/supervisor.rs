@@ -99,7 +99,7 @@ impl Supervisor {
     async fn negotiate(&self) -> Result<Negotiated, Failure> {
         let revision = self.client.revision;
         let channel = Channel::Stdio(self.process.lease());
-        let link = Link { channel, revision, epoch: self.process.epoch, redaction: self.redaction.clone() };
+        let link = Link::new(channel, revision, self.process.epoch, self.redaction.clone());
         if revision.is_stateless() {
             let info = stateless::discover(&self.client, |request| link.ask(request)).await?;
             return Ok(Negotiated { info, revision });

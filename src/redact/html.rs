@@ -1,0 +1,40 @@
+//! The names that HTML has for ASCII characters.
+
+/// The names without their `&` and `;`.
+pub(super) fn names(character: char) -> &'static [&'static str] {
+    match character {
+        '\t' => &["Tab"],
+        '\n' => &["NewLine"],
+        '!' => &["excl"],
+        '"' => &["quot"],
+        '#' => &["num"],
+        '$' => &["dollar"],
+        '%' => &["percnt"],
+        '&' => &["amp"],
+        '\'' => &["apos"],
+        '(' => &["lpar"],
+        ')' => &["rpar"],
+        '*' => &["midast", "ast"],
+        '+' => &["plus"],
+        ',' => &["comma"],
+        '.' => &["period"],
+        '/' => &["sol"],
+        ':' => &["colon"],
+        ';' => &["semi"],
+        '<' => &["lt"],
+        '=' => &["equals"],
+        '>' => &["gt"],
+        '?' => &["quest"],
+        '@' => &["commat"],
+        '[' => &["lbrack", "lsqb"],
+        '\\' => &["bsol"],
+        ']' => &["rbrack", "rsqb"],
+        '^' => &["Hat"],
+        '_' => &["UnderBar", "lowbar"],
+        '`' => &["DiacriticalGrave", "grave"],
+        '{' => &["lbrace", "lcub"],
+        '|' => &["VerticalLine", "verbar", "vert"],
+        '}' => &["rbrace", "rcub"],
+        _ => &[],
+    }
+}

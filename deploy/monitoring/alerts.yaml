@@ -55,6 +55,18 @@ groups:
         annotations:
           summary: "{{ $labels.tool }} on {{ $labels.upstream }} has changed or is broken"
 
+      - alert: ToolgateToolsWithheld
+        expr: toolgate_tools_withheld > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} tools of {{ $labels.upstream }} differ from its lock file, and are withheld"
+
+      - alert: ToolgateInstructionsWithheld
+        expr: toolgate_instructions_withheld == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "What {{ $labels.upstream }} says of itself differs from its lock file, and is withheld"
+
       - alert: ToolgateOverloaded
         expr: sum by (instance) (rate(toolgate_requests_total{outcome="OVERLOADED"}[5m])) > 1
         for: 5m

@@ -1,5 +1,6 @@
 version: 1
 policies: .
+strict: true
 
 auth:
   api_keys:

@@ -49,6 +49,13 @@ tests:
     arguments: { branch_name: main }
     expect: FORBIDDEN
 
+  - name: a commit cannot pass for a branch
+    caller: { roles: [committer] }
+    tool: git_checkout
+    arguments: { branch_name: agent/x-g1a2b3c4 }
+    expect: FORBIDDEN
+    rule: no-commit-names
+
   - name: nobody resets
     caller: { roles: [committer] }
     tool: git_reset

@@ -17,7 +17,13 @@ rules:
     when: args.branch_name.matches("^agent/[a-z0-9-]+$")
     reason: Branches are named like agent/fix-typo.
 
-  # The gateway cannot see which branch is checked out.
+  # Git reads a name such as agent/x-g1a2b3c4 as the commit 1a2b3c4, and would leave every branch to check that out.
+  - id: no-commit-names
+    deny: { tools: [git_create_branch, git_checkout] }
+    when: args.branch_name.matches("-g[0-9a-f]{4,}(-dirty)?$")
+    reason: A branch's name cannot end in -g and hexadecimal digits, which git reads as a commit.
+
+  # The gateway cannot see which branch is checked out, or whether a name under agent/ is a tag.
   - id: review-commits
     confirm: { tools: [git_commit], with: user }
 

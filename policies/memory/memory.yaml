@@ -1,4 +1,6 @@
-# Readers read the whole graph. Curators also add to it, and delete a little with a person's yes.
+# Readers read the whole graph. Curators also add to it, and delete a little with a person's yes: in a day, each
+# may name 20 entities, 100 observations and 100 relations. An entity takes all its observations and relations with it,
+# which the gateway cannot count.
 version: 1
 upstream: memory
 
@@ -26,3 +28,10 @@ rate_limits:
 
 budgets:
   - { id: entities-deleted, tools: [delete_entities], sum: size(args.entityNames), max: 20, per: 24h }
+  - { id: relations-deleted, tools: [delete_relations], sum: size(args.relations), max: 100, per: 24h }
+  - id: observations-deleted
+    tools: [delete_observations]
+    # One letter for each observation of each entity.
+    sum: size(args.deletions.map(deletion, deletion.observations.map(observation, "x").join()).join())
+    max: 100
+    per: 24h

@@ -31,13 +31,15 @@ rules:
 tools:
   # A click may place an order, so whatever is not named below takes a key.
   "*": { effect: write }
-  browser_navigate: { effect: read }
+  # These change only which page is open, so they take no key.
+  browser_navigate: &keyless { effect: write, idempotency: { key: none } }
+  browser_navigate_back: *keyless
+  browser_close: *keyless
   browser_snapshot: { effect: read }
   browser_find: { effect: read }
   browser_take_screenshot: { effect: read }
   browser_console_messages: { effect: read }
   browser_wait_for: { effect: read }
-  browser_close: { effect: read }
 
 rate_limits:
   - { id: per-caller, tools: ["*"], calls: 120, per: 1m }

@@ -2,11 +2,15 @@
 
 mod cache;
 mod freshness;
+mod mismatches;
 pub(crate) mod pins;
+mod server_description;
 mod tool;
 mod tool_list;
 
 pub(crate) use self::cache::CatalogCache;
 pub(crate) use self::freshness::Freshness;
-pub(crate) use self::tool::Tool;
+pub(crate) use self::mismatches::PinMismatches;
+pub(crate) use self::server_description::ServerDescription;
+pub(crate) use self::tool::{Coverage, Tool};
 pub(crate) use self::tool_list::Catalog;

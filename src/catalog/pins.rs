@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tool::{Tool, pin_of, pinned_members};
+use super::server_description::ServerDescription;
+use super::tool::{Coverage, Tool, pin_of, pinned_members};
 use crate::config::Config;
 use crate::crypto::digest::{
     Digest, {self},
@@ -15,6 +17,8 @@ use crate::yaml::Problem;
 use crate::{json, text};
 
 pub(crate) struct LockFile {
+    /// `None` in a file of version 1, which does not pin it.
+    server: Option<ServerDescription>,
     tools: BTreeMap<String, PinnedTool>,
 }
 
@@ -30,12 +34,23 @@ impl LockFile {
         folder.join(format!("{upstream}.lock.json"))
     }
 
-    pub(crate) fn of<'a>(definitions: impl IntoIterator<Item = &'a Object>) -> Self {
+    pub(crate) fn of<'a>(server: Option<ServerDescription>, definitions: impl IntoIterator<Item = &'a Object>) -> Self {
+        let mut lock = Self { server, tools: BTreeMap::new() };
+        let coverage = lock.coverage();
         let entry = |definition: &Object| {
             let name = definition.get("name")?.as_str()?.to_owned();
-            Some((name, PinnedTool { pin: pin_of(definition), definition: pinned_members(definition) }))
+            Some((
+                name,
+                PinnedTool { pin: pin_of(definition, coverage), definition: pinned_members(definition, coverage) },
+            ))
         };
-        Self { tools: definitions.into_iter().filter_map(entry).collect() }
+        lock.tools.extend(definitions.into_iter().filter_map(entry));
+        lock
+    }
+
+    /// As much of this as a file of version 1 would pin.
+    pub(crate) fn to_basic(&self) -> Self {
+        Self::of(None, self.definitions().map(|(_, definition)| definition))
     }
 
     /// `None` if there is no such file. A file that cannot be read is an error, so that pins are never skipped.
@@ -46,24 +61,41 @@ impl LockFile {
         let problem = |cause: String| Problem::in_file(path, format!("cannot use the lock file: {cause}"));
         let text = text::read_file(path).map_err(|error| problem(error.to_string()))?;
         let file = json::parse_rounding(text.as_bytes()).map_err(|error| problem(error.to_string()))?;
-        if file["version"] != 1 {
-            return Err(problem(format!("its version is {}, and this toolgate reads version 1", file["version"])));
-        }
+        let version = &file["version"];
+        let server = match version.as_u64() {
+            Some(1) => None,
+            Some(2) => Some(
+                ServerDescription::deserialize(&file["server"])
+                    .map_err(|error| problem(format!("`server` is not valid: {error}")))?,
+            ),
+            _ => return Err(problem(format!("its version is {version}, and this toolgate reads versions 1 and 2"))),
+        };
         let named = |tool: &Value| tool["name"].is_string();
         let tools = file["tools"].as_array().filter(|tools| tools.iter().all(named));
         let tools = tools.ok_or_else(|| problem("`tools` must be a list of tool definitions".to_owned()))?;
-        Ok(Some(Self::of(tools.iter().filter_map(Value::as_object))))
+        Ok(Some(Self::of(server, tools.iter().filter_map(Value::as_object))))
     }
 
     /// Invisible characters are written as escapes, so that a review of the file shows them.
     pub(crate) fn to_text(&self) -> String {
-        let file =
-            json!({ "version": 1, "tools": self.definitions().map(|(_, definition)| definition).collect::<Vec<_>>() });
+        let tools: Vec<_> = self.definitions().map(|(_, definition)| definition).collect();
+        let file = match &self.server {
+            Some(server) => json!({ "version": 2, "server": server, "tools": tools }),
+            None => json!({ "version": 1, "tools": tools }),
+        };
         format!("{file:#}").lines().map(|line| text::escape_invisible(line) + "\n").collect()
     }
 
+    pub(crate) fn coverage(&self) -> Coverage {
+        if self.server.is_some() { Coverage::Full } else { Coverage::Basic }
+    }
+
+    pub(crate) fn server(&self) -> Option<&ServerDescription> {
+        self.server.as_ref()
+    }
+
     pub(crate) fn admits(&self, tool: &Tool) -> bool {
-        self.pin(&tool.name) == Some(tool.pin)
+        self.pin(&tool.name) == Some(tool.pin(self.coverage()))
     }
 
     pub(crate) fn pin(&self, name: &str) -> Option<Digest> {
@@ -79,6 +111,7 @@ impl LockFile {
     }
 
     pub(crate) fn digest(&self) -> Digest {
-        digest::of_fields(self.tools.values().map(|tool| tool.pin))
+        let server = self.server.as_ref().map(|server| json::canonical::digest(&server.to_object()));
+        digest::of_fields(self.tools.values().map(|tool| tool.pin).chain(server))
     }
 }

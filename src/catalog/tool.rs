@@ -14,16 +14,27 @@ use crate::json::Object;
 use crate::schema::InputSchema;
 use crate::text::truncate;
 
-/// The members that a model reads or a client acts on. Icons and `_meta` can change without changing the tool.
-const PINNED_MEMBERS: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
+/// The members that a lock file of version 1 pins.
+const BASIC_MEMBERS: [&str; 6] = ["name", "title", "description", "inputSchema", "outputSchema", "annotations"];
+/// The one member that the gateway takes out of a listed definition.
+const UNLISTED_MEMBER: &str = "execution";
+
+/// How much a lock file pins.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Coverage {
+    /// Version 1: each tool's name, title, description, schemas and annotations.
+    Basic,
+    /// Version 2: all that a client is shown of each tool, and what the server says of itself.
+    Full,
+}
 
 pub(crate) struct Tool {
     pub name: String,
     pub definition: Object,
     /// The definition as JSON text, in which numbers have the digits that the server sent.
     pub source: Bytes,
-    /// The digest that is compared with a lock file's entry.
-    pub pin: Digest,
+    basic_pin: Digest,
+    full_pin: Digest,
     /// The error says why the tool cannot be offered. Other tools are not affected.
     pub schema: Result<InputSchema, String>,
 }
@@ -36,7 +47,17 @@ impl Tool {
 
     fn with_source(definition: Object, source: Bytes) -> Option<Self> {
         let name = definition.get("name")?.as_str()?.to_owned();
-        Some(Self { name, source, pin: pin_of(&definition), schema: InputSchema::compile(&definition), definition })
+        let basic_pin = pin_of(&definition, Coverage::Basic);
+        let full_pin = pin_of(&definition, Coverage::Full);
+        Some(Self { name, source, basic_pin, full_pin, schema: InputSchema::compile(&definition), definition })
+    }
+
+    /// The digest that is compared with a lock file's entry.
+    pub(crate) fn pin(&self, coverage: Coverage) -> Digest {
+        match coverage {
+            Coverage::Basic => self.basic_pin,
+            Coverage::Full => self.full_pin,
+        }
     }
 
     fn parse(source: &[u8]) -> Result<Self, String> {
@@ -76,7 +97,8 @@ impl Tool {
             name: self.name.clone(),
             definition: self.definition.clone(),
             source: self.source.clone(),
-            pin: self.pin,
+            basic_pin: self.basic_pin,
+            full_pin: self.full_pin,
             schema,
         };
         tool.warn_if_unavailable(upstream);
@@ -95,11 +117,14 @@ impl Tool {
     }
 }
 
-pub(super) fn pinned_members(definition: &Object) -> Object {
+/// The basic members come first, in a fixed order. A null member is never listed, and so is not pinned.
+pub(super) fn pinned_members(definition: &Object, coverage: Coverage) -> Object {
+    let is_further = |key: &&str| coverage == Coverage::Full && !BASIC_MEMBERS.contains(key) && *key != UNLISTED_MEMBER;
+    let further = definition.keys().map(String::as_str).filter(is_further);
     let member = |key: &str| Some((key.to_owned(), definition.get(key).filter(|value| !value.is_null())?.clone()));
-    PINNED_MEMBERS.into_iter().filter_map(member).collect()
+    BASIC_MEMBERS.into_iter().chain(further).filter_map(member).collect()
 }
 
-pub(super) fn pin_of(definition: &Object) -> Digest {
-    json::canonical::digest(&pinned_members(definition))
+pub(super) fn pin_of(definition: &Object, coverage: Coverage) -> Digest {
+    json::canonical::digest(&pinned_members(definition, coverage))
 }

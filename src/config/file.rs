@@ -30,6 +30,9 @@ pub(crate) struct ConfigFile {
     pub admin: Option<gateway::Admin>,
     /// A folder of policy files, or one file. Default: policies.
     pub policies: Option<PathBuf>,
+    /// Refuses to start or reload with any error that `toolgate check` finds, or with an upstream that has no lock file.
+    #[serde(default)]
+    pub strict: bool,
     #[serde(default)]
     pub store: store::StoreSettings,
     #[serde(default)]

@@ -1,5 +1,6 @@
 version: 1
 listen: 127.0.0.1:0 # any free port
+strict: true
 audit:
   file: audit.jsonl
 

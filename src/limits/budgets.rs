@@ -8,7 +8,7 @@ use super::reservations::{Reservations, counter};
 use crate::names::UpstreamName;
 use crate::policy::{Budget, Facts, TargetPolicy};
 use crate::redact::Redactor;
-use crate::store::{Counter, ReserveResponse, StoreClient};
+use crate::store::{Counter, ReserveResponse, StoreClient, StoreError};
 
 /// What one call costs each budget that applies to it.
 pub(crate) struct Charges(Vec<Charge>);
@@ -82,6 +82,27 @@ impl Charges {
         Ok(WithinBudget(()))
     }
 
+    /// Fails if an enforced budget has no room just now, other than those whose id `is_prepaid`. Nothing is reserved, so
+    /// a call that waits for a person keeps no other call out.
+    pub(crate) async fn check_room(
+        &self,
+        store: &StoreClient,
+        is_prepaid: impl Fn(&str) -> bool,
+    ) -> Result<(), Breach<'_>> {
+        for charge in &self.0 {
+            let Budget { limit, max, .. } = &*charge.budget;
+            if limit.monitor || is_prepaid(&limit.id) {
+                continue;
+            }
+            match charge.spent(store).await {
+                Ok(spent) if spent + charge.amount <= *max => {}
+                Ok(spent) => return Err(Breach { limit, cause: charge.exceeding(spent) }),
+                Err(error) => return Err(Breach { limit, cause: Cause::Store(error) }),
+            }
+        }
+        Ok(())
+    }
+
     /// What [`Self::reserve`] would find if each budget had counted what `spent` gives for its id. Nothing is reserved.
     pub(crate) fn would_fit(&self, spent: impl Fn(&str) -> f64, monitored: &mut Monitored) -> Result<(), Breach<'_>> {
         for charge in &self.0 {
@@ -98,6 +119,16 @@ impl Charge {
     fn new(budget: &Arc<Budget>, upstream: &UpstreamName, facts: Facts) -> Result<Self, String> {
         let counter = counter(upstream, &budget.limit, budget.limit.holder(facts)?);
         Ok(Self { budget: budget.clone(), counter, amount: budget.amount(facts)? })
+    }
+
+    /// What the counter has counted. A store says so when it refuses a reservation, and none fits a negative maximum.
+    async fn spent(&self, store: &StoreClient) -> Result<f64, StoreError> {
+        let mut nothing = Reservations::default();
+        match nothing.reserve(store, self.counter.clone(), 0.0, -1.0, self.budget.limit.per).await? {
+            ReserveResponse::Exceeded { spent } => Ok(spent),
+            // A command that had to be repeated does not say. The reservation for the call itself will.
+            ReserveResponse::Granted | ReserveResponse::Spent => Ok(0.0),
+        }
     }
 
     /// Why the charge does not fit on top of `spent`.

@@ -17,6 +17,8 @@ use crate::yaml::Problems;
 pub(crate) struct Project {
     pub config: Config,
     pub policies: Policies,
+    /// By upstream.
+    pub locks: HashMap<String, LockFile>,
     /// The reviewed tools of each upstream that has a lock file.
     pub(super) pinned: HashMap<String, IndexMap<String, Arc<Tool>>>,
 }
@@ -25,14 +27,15 @@ impl Project {
     /// Gives a project also where policies have mistakes, so that the rest can be checked.
     pub(crate) fn load(path: &Path, problems: &mut Problems) -> Option<Self> {
         let config = Config::load(path, Environment::Optional, problems)?;
+        Some(Self::of(config, problems))
+    }
+
+    /// Reads the policies and lock files of `config`, each once.
+    pub(crate) fn of(config: Config, problems: &mut Problems) -> Self {
         let policies = Policies::load(&config, problems);
-        let pinned = config.upstreams.keys().filter_map(|name| {
-            let lock = problems.ok_or_record(LockFile::read(&LockFile::path(&config, name)))??;
-            let tools =
-                lock.definitions().filter_map(|(name, it)| Some((name.to_owned(), Arc::new(Tool::new(it.clone())?))));
-            Some((name.clone(), tools.collect()))
-        });
-        Some(Self { pinned: pinned.collect(), config, policies })
+        let locks = read_locks(&config, problems);
+        let pinned = locks.iter().map(|(upstream, lock)| (upstream.clone(), compile_tools(lock))).collect();
+        Self { config, policies, locks, pinned }
     }
 
     /// A project whose files have no mistakes.
@@ -65,6 +68,30 @@ impl Project {
     pub(crate) fn is_pinned(&self, upstream: &str) -> bool {
         self.pinned.contains_key(upstream)
     }
+}
+
+fn read_locks(config: &Config, problems: &mut Problems) -> HashMap<String, LockFile> {
+    let mut locks = HashMap::new();
+    for name in config.upstreams.keys() {
+        match LockFile::read(&LockFile::path(config, name)) {
+            Ok(Some(lock)) => {
+                locks.insert(name.clone(), lock);
+            }
+            Ok(None) if config.strict => {
+                let message = format!("`{name}` has no lock file, which `strict` requires");
+                let problem = config.at("/upstreams").key(name).key_error(message);
+                problems.push(problem.help(format!("run `toolgate pin {name}`")));
+            }
+            Ok(None) => {}
+            Err(problem) => problems.push(problem),
+        }
+    }
+    locks
+}
+
+fn compile_tools(lock: &LockFile) -> IndexMap<String, Arc<Tool>> {
+    let tools = lock.definitions().filter_map(|(_, definition)| Tool::new(definition.clone()));
+    tools.map(|tool| (tool.name.clone(), Arc::new(tool))).collect()
 }
 
 pub(crate) fn unknown_upstream(config: &Config, name: &str) -> String {

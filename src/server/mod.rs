@@ -1,6 +1,7 @@
 //! The process around the gateway: listeners, routes, reloads and shutdown.
 
 mod admin_port;
+mod check_errors;
 mod file_changes;
 mod listener;
 mod reload;
@@ -17,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::check_errors::CheckErrors;
 use self::listener::Listener;
 use self::reload::Reloader;
 use self::tls::ServerTls;
@@ -25,6 +27,7 @@ use crate::config::{self, Config, Environment};
 use crate::error::Error;
 use crate::front::Front;
 use crate::gateway::{Gateway, Snapshot};
+use crate::offline::Project;
 use crate::yaml::Problems;
 
 /// Serves until SIGTERM or SIGINT.
@@ -38,7 +41,8 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let Some(config) = Config::load(path, Environment::Required, &mut problems) else { return Err(problems.into()) };
     let fingerprint = file_changes::config_fingerprint(path, &config.policy_path());
     let Ok(address) = config.listen_address() else { return Err(problems.into()) };
-    let mut snapshot = Snapshot::first(config, problems)?;
+    let (mut snapshot, check_errors) = first_snapshot(config, problems)?;
+    check_errors.log();
     let tls = ServerTls::load(&snapshot.config)?.map(Arc::new);
     let socket = bind(address)?;
     snapshot.serve_at(format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?));
@@ -52,7 +56,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let _admin_port = admin_socket.map(|socket| {
         AbortOnDropHandle::new(tokio::spawn(admin_port::serve(socket, gateway.clone(), unready.clone())))
     });
-    let reloader = Reloader::new(gateway.clone(), tls.clone(), fingerprint);
+    let reloader = Reloader::new(gateway.clone(), tls.clone(), fingerprint, check_errors);
     let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
     log_endpoints(&gateway.snapshot(), &socket)?;
     let serving = tokio::spawn(Listener::new(Front::start(gateway.clone()), tls, closed.clone()).serve(socket));
@@ -67,6 +71,12 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     tokio::time::sleep(shutdown.delay.0).await;
     closed.cancel();
     Ok(gateway.stop(shutdown.grace.0, async { drop(serving.await) }).await?)
+}
+
+fn first_snapshot(config: Config, mut problems: Problems) -> Result<(Snapshot, CheckErrors), Problems> {
+    let project = Project::of(config, &mut problems);
+    let check_errors = CheckErrors::find(&project, None, &mut problems);
+    Ok((Snapshot::first(project.config, project.policies, project.locks, problems)?, check_errors))
 }
 
 /// The usual soft limit of 1,024 descriptors is far below `limits.connections`.

@@ -9,11 +9,15 @@ use std::time::Duration;
 
 use tokio::signal::unix::Signal;
 
+use super::check_errors::CheckErrors;
 use super::file_changes::config_fingerprint;
 use super::tls::ServerTls;
+use crate::catalog::Coverage;
+use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::crypto::digest::Digest;
 use crate::gateway::{Gateway, Snapshot};
+use crate::offline::Project;
 use crate::yaml::Problems;
 
 /// A change is loaded once the files have been stable for this long, because a half-written policy can be valid.
@@ -44,14 +48,29 @@ pub(crate) struct Reloader {
     /// The fingerprint of the files at the last reload, whether or not it succeeded.
     last_attempted: Digest,
     last_polled: Digest,
+    /// The errors of the files that are in force.
+    check_errors: CheckErrors,
 }
 
 impl Reloader {
-    pub(crate) fn new(gateway: Arc<Gateway>, tls: Option<Arc<ServerTls>>, fingerprint: Digest) -> Self {
+    pub(crate) fn new(
+        gateway: Arc<Gateway>,
+        tls: Option<Arc<ServerTls>>,
+        fingerprint: Digest,
+        check_errors: CheckErrors,
+    ) -> Self {
         let snapshot = gateway.snapshot();
         let started_with = restart_only_settings(&snapshot.config);
         let policies = snapshot.config.policy_path();
-        Self { gateway, tls, started_with, policies, last_attempted: fingerprint, last_polled: fingerprint }
+        Self {
+            gateway,
+            tls,
+            started_with,
+            policies,
+            last_attempted: fingerprint,
+            last_polled: fingerprint,
+            check_errors,
+        }
     }
 
     pub(crate) async fn watch(mut self, mut hangup: Signal) {
@@ -89,7 +108,11 @@ impl Reloader {
         self.last_attempted = fingerprint;
         let ok = next.is_ok();
         match next {
-            Ok(snapshot) => self.adopt(snapshot),
+            Ok((snapshot, check_errors)) => {
+                warn_of_lost_pins(&old, &snapshot);
+                self.check_errors = check_errors;
+                self.adopt(snapshot);
+            }
             Err(problems) => {
                 for problem in problems.sorted().into_iter().take(MAX_LOGGED_PROBLEMS) {
                     tracing::error!(%problem, "the reload is refused, and the old config and policies stay in force");
@@ -99,13 +122,15 @@ impl Reloader {
         self.gateway.metrics.reloaded(ok);
     }
 
-    fn load(&mut self, old: &Snapshot) -> Result<Snapshot, Problems> {
+    fn load(&mut self, old: &Snapshot) -> Result<(Snapshot, CheckErrors), Problems> {
         let mut problems = Problems::default();
         let Some(config) = Config::load(old.config.source().path(), Environment::Required, &mut problems) else {
             return Err(problems.only_errors());
         };
         self.policies = config.policy_path();
-        old.next(config, problems)
+        let project = Project::of(config, &mut problems);
+        let check_errors = CheckErrors::find(&project, Some(&self.check_errors), &mut problems);
+        Ok((old.next(project.config, project.policies, project.locks, problems)?, check_errors))
     }
 
     fn adopt(&self, snapshot: Snapshot) {
@@ -117,6 +142,24 @@ impl Reloader {
         }
         self.gateway.adopt(snapshot);
         tracing::info!("reloaded");
+    }
+}
+
+/// A new upstream without a lock file is reported too, since it may be a pinned one under another name.
+fn warn_of_lost_pins(old: &Snapshot, new: &Snapshot) {
+    for backend in new.backends() {
+        let upstream = backend.name.as_str();
+        let before = old.backend(&backend.name).map(|previous| previous.lock.as_ref().map(LockFile::coverage));
+        match (before, backend.lock.as_ref().map(LockFile::coverage)) {
+            (Some(Some(_)), None) => {
+                tracing::warn!(upstream, "the lock file is gone, so this upstream's tools are no longer pinned");
+            }
+            (None, None) => tracing::warn!(upstream, "this new upstream has no lock file, so its tools are not pinned"),
+            (Some(Some(Coverage::Full)), Some(Coverage::Basic)) => {
+                tracing::warn!(upstream, "the lock file is now of version 1, which pins less; run `toolgate pin`");
+            }
+            _ => {}
+        }
     }
 }
 

@@ -53,6 +53,8 @@ pub(crate) struct Gauges {
     /// Upstream, tool (empty for the upstream's own breaker), and whether it is open.
     pub breakers: Vec<(Arc<str>, String, bool)>,
     pub processes: Vec<(Arc<str>, usize)>,
+    pub tools_withheld: Vec<(Arc<str>, usize)>,
+    pub instructions_withheld: Vec<(Arc<str>, usize)>,
 }
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
@@ -161,13 +163,9 @@ impl Metrics {
 
     pub(crate) fn render(&self, gauges: Gauges) -> Result<String, std::fmt::Error> {
         let breakers = Family::<ToolLabels, Gauge>::default();
-        let processes = Family::<UpstreamLabels, Gauge>::default();
         for (upstream, tool, open) in gauges.breakers {
             let tool = (!tool.is_empty()).then(|| self.tool_label(&tool));
             breakers.get_or_create(&ToolLabels { upstream, tool }).set(open.into());
-        }
-        for (upstream, count) in gauges.processes {
-            processes.get_or_create(&UpstreamLabels { upstream }).set(count as i64);
         }
         let requests = self.requests.list(|labels, counter| (labels.clone(), counter.clone()));
         let histograms = |select: fn(&Latencies) -> &Histogram| {
@@ -193,7 +191,17 @@ impl Metrics {
         registry.register("upstream_duration_seconds", "Time spent waiting for the upstream", upstream_seconds);
         registry.register("overhead_seconds", "Time that the gateway added to a request", overhead_seconds);
         registry.register("breaker_open", "Whether the breaker of an upstream, or of one tool, is open", breakers);
-        registry.register("child_processes", "Running processes of a stdio upstream", processes);
+        registry.register("child_processes", "Running processes of a stdio upstream", by_upstream(gauges.processes));
+        registry.register(
+            "tools_withheld",
+            "Tools that are withheld because they are not as the lock file has them",
+            by_upstream(gauges.tools_withheld),
+        );
+        registry.register(
+            "instructions_withheld",
+            "Whether a server's instructions or its description of itself are not as the lock file has them",
+            by_upstream(gauges.instructions_withheld),
+        );
         registry.register("store_up", "Whether the store is reachable", gauge(gauges.store_up.into()));
         registry.register("store_errors", "Store commands that failed", ConstCounter::new(gauges.store_errors));
         registry.register(
@@ -220,6 +228,14 @@ impl Metrics {
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
     }
+}
+
+fn by_upstream(values: Vec<(Arc<str>, usize)>) -> Family<UpstreamLabels, Gauge> {
+    let family = Family::<UpstreamLabels, Gauge>::default();
+    for (upstream, value) in values {
+        family.get_or_create(&UpstreamLabels { upstream }).set(value as i64);
+    }
+    family
 }
 
 #[cfg(test)]

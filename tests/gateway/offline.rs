@@ -1,5 +1,6 @@
 //! Writing, checking, testing and reviewing policies without a gateway.
 
+use crate::support::tokens::{AUDIENCE, ISSUER, Signer};
 use crate::support::*;
 
 const POLICY: &str = "
@@ -35,6 +36,7 @@ async fn init_leads_from_a_real_server_to_a_running_gateway_and_overwrites_nothi
     let config =
         setup.read("toolgate.yaml").replace("127.0.0.1:8080", "127.0.0.1:0 # ours\nadmin: { listen: '127.0.0.1:0' }");
     setup.write("toolgate.yaml", &config);
+    assert_has(&config, "strict: true");
     let policy = setup.read("policies/up.yaml");
     assert_has(&policy, "write_file: { effect: write } # REVIEW");
     for (command, status) in
@@ -51,6 +53,58 @@ async fn init_leads_from_a_real_server_to_a_running_gateway_and_overwrites_nothi
     let session = gateway.client(made["key"].as_str().unwrap()).initialize().await;
     session.call("list_allowed_directories", json!({})).await.is("ok");
     session.call("write_file", json!({})).await.with_status(403);
+}
+
+/// A config that takes only tokens, from these issuers. Its server has one tool, a read.
+async fn with_only_tokens(signer: &Signer, issuers: &[&str]) -> (Mock, Setup) {
+    let mock = Mock::start().await;
+    mock.lists(
+        json!([{ "name": "read", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } }]),
+    );
+    let setup = Setup::new(&mock).trusting(signer);
+    let mut config = "version: 1\nlisten: 127.0.0.1:0\nadmin: { listen: '127.0.0.1:0' }\nauth:\n  jwt:\n".to_owned();
+    for issuer in issuers {
+        config += &format!("    - {{ issuer: '{issuer}', audiences: ['{AUDIENCE}'], jwks_file: jwks.json }}\n");
+    }
+    setup.write("toolgate.yaml", &format!("{config}upstreams:\n  up:\n    url: {}\n", mock.url));
+    setup.write("policies/up.yaml", "version: 1\nupstream: up\n");
+    (mock, setup)
+}
+
+#[tokio::test]
+async fn init_adds_no_key_to_a_config_that_takes_only_tokens() {
+    let signer = Signer::new("ES256", "only");
+    for issuers in [&[ISSUER][..], &[ISSUER, "https://other.example.com"]] {
+        let (mock, setup) = with_only_tokens(&signer, issuers).await;
+        let made = setup.cli(&format!("init first --url {} --json", mock.url)).await.json();
+        assert_eq!((&made["key"], &made["role"]), (&Value::Null, &json!("first-reader")));
+        let ran = setup.cli(&format!("init second --url {} --role support", mock.url)).await;
+        assert_has(ran.out, "No API key was added");
+        assert!(!setup.read("toolgate.yaml").contains("api_keys"));
+        for command in ["check --strict", "test"] {
+            let ran = setup.cli(command).await;
+            assert_eq!(ran.status, 0, "{}{}", ran.out, ran.err);
+        }
+        let gateway = setup.start().await;
+        let client = gateway.client(&signer.token(json!({ "roles": ["support"] })));
+        client.at(format!("{}/mcp/first", gateway.base)).call("read", json!({})).await.with_status(403);
+        client.at(format!("{}/mcp/second", gateway.base)).call("read", json!({})).await.is("ok");
+    }
+}
+
+#[tokio::test]
+async fn init_adds_a_key_that_is_asked_for_and_keeps_its_role_from_tokens() {
+    let signer = Signer::new("ES256", "only");
+    let (mock, setup) = with_only_tokens(&signer, &[ISSUER]).await;
+    let init = async |flags: &str| setup.cli(&format!("init {flags} --url {} --api-key --json", mock.url)).await.json();
+    let [current, expired] = [init("current").await, init("expired --expires 2020-01-01T00:00:00Z").await];
+    let gateway = setup.start().await;
+    let token = signer.token(json!({ "roles": ["current-reader"] }));
+    for (credential, status) in [(&current["key"], 200), (&expired["key"], 401), (&json!(token), 403)] {
+        let client = gateway.client(credential.as_str().unwrap()).at(format!("{}/mcp/current", gateway.base));
+        client.call("read", json!({})).await.with_status(status);
+    }
+    assert_eq!(mock.calls(), 1);
 }
 
 #[tokio::test]

@@ -1,1 +1,151 @@
 //! The ready policies, in front of their real servers.
+
+use crate::support::*;
+
+/// A ready policy and its lock file, for a server whose `/data` is a temporary folder. Alice has the policy's stronger
+/// role, and Rita is a reader.
+struct Ready {
+    gateway: Gateway,
+    alice: Client,
+    rita: Client,
+}
+
+fn data_folder() -> (tempfile::TempDir, String) {
+    // The usual name starts with a dot, and would be a hidden folder.
+    let folder = tempfile::Builder::new().prefix("data").tempdir().unwrap();
+    let path = folder.path().canonicalize().unwrap().display().to_string();
+    (folder, path)
+}
+
+impl Ready {
+    /// Also shows that the real server is as the lock file has it.
+    async fn start(name: &str, role: &str, data: &str, upstream: Value) -> Self {
+        let mut setup = Setup::of(upstream);
+        setup.config["auth"]["api_keys"][0]["roles"] = json!([role]);
+        setup.config["auth"]["api_keys"][2]["roles"] = json!(["reader"]);
+        let setup = setup.config(json!({}));
+        let policy = source(format!("policies/{name}/{name}.yaml")).replace("/data", data);
+        setup.write("policies/up.yaml", &policy.replace(&format!("upstream: {name}"), "upstream: up"));
+        setup.write("policies/up.lock.json", &source(format!("policies/{name}/{name}.lock.json")));
+        let ran = setup.cli("pin --check").await;
+        assert_eq!(ran.status, 0, "{}{}", ran.out, ran.err);
+
+        let gateway = setup.start().await;
+        let alice = gateway.alice().interactive().initialize().await;
+        let rita = gateway.client("rita").initialize().await;
+        Self { gateway, alice, rita }
+    }
+
+    /// Alice's call with a new idempotency key. Her person gives `answer` if asked.
+    async fn write(&self, answer: &str, tool: &str, mut arguments: Value) -> Answer {
+        arguments["idempotencyKey"] = fastrand::u64(..).to_string().into();
+        self.alice.answering(answer, "tools/call", json!({ "name": tool, "arguments": arguments })).await.answer
+    }
+}
+
+#[tokio::test]
+async fn with_memory_a_curator_deletes_a_little_and_only_with_a_yes() {
+    let (_folder, data) = data_folder();
+    let env = json!({ "MEMORY_FILE_PATH": format!("{data}/memory.jsonl") });
+    let upstream = json!({ "command": node("mcp-server-memory"), "env": env, "isolation": "shared" });
+    let ready = Ready::start("memory", "curator", &data, upstream).await;
+    let facts = Vec::from_iter((0..1000).map(|number| format!("fact {number}")));
+    let relations = Vec::from_iter(facts.iter().map(|fact| json!({ "from": "a", "to": "b", "relationType": fact })));
+    let entities = ["a", "b"].map(|name| json!({ "name": name, "entityType": "thing", "observations": facts }));
+    ready.write("accept", "create_entities", json!({ "entities": entities })).await.is("ok");
+    ready.write("accept", "create_relations", json!({ "relations": relations })).await.is("ok");
+
+    let of_each = |count: usize| json!({ "deletions": (["a", "b"].map(|name| json!({ "entityName": name, "observations": facts[..count] }))) });
+    for (answer, tool, arguments, outcome) in [
+        ("accept", "delete_observations", of_each(1000), "BUDGET_EXCEEDED"),
+        ("accept", "delete_observations", of_each(51), "BUDGET_EXCEEDED"),
+        ("accept", "delete_relations", json!({ "relations": relations }), "BUDGET_EXCEEDED"),
+        ("accept", "delete_entities", json!({ "entityNames": vec!["a"; 21] }), "BUDGET_EXCEEDED"),
+        ("decline", "delete_entities", json!({ "entityNames": ["a"] }), "CONFIRMATION_DECLINED"),
+        ("accept", "delete_observations", of_each(0), "ok"),
+        ("accept", "delete_observations", of_each(50), "ok"),
+        ("accept", "delete_observations", of_each(1), "BUDGET_EXCEEDED"),
+        ("accept", "delete_relations", json!({ "relations": relations[..100] }), "ok"),
+    ] {
+        ready.write(answer, tool, arguments).await.is(outcome);
+    }
+    ready.rita.call("delete_entities", json!({ "entityNames": ["a"] })).await.with_status(403);
+    let graph = ready.rita.call("read_graph", json!({})).await.result()["structuredContent"].clone();
+    let left = [&graph["entities"][0]["observations"], &graph["entities"][1]["observations"], &graph["relations"]];
+    assert_eq!(left.map(|list| list.as_array().unwrap().len()), [950, 950, 900]);
+}
+
+#[tokio::test]
+async fn with_git_a_committer_checks_out_only_branches_under_agent() {
+    let (_folder, data) = data_folder();
+    let repo = format!("{data}/repo");
+    run(&["git".to_owned()], &["init", "-q", "-b", "main", &repo]).await;
+    let git =
+        async |arguments: &[&str]| run(&["git", "-C", &repo].map(String::from), arguments).await.trim().to_owned();
+    git(&["config", "user.name", "test"]).await;
+    git(&["config", "user.email", "test@example.com"]).await;
+    git(&["commit", "-qm", "the first", "--allow-empty"]).await;
+    let first = git(&["rev-parse", "HEAD"]).await;
+    let upstream = json!({ "command": [tool("mcp-server-git"), "--repository", repo] });
+    let ready = Ready::start("git", "committer", &data, upstream).await;
+
+    for tool in ["git_create_branch", "git_checkout"] {
+        ready.write("accept", tool, json!({ "branch_name": "agent/fix-grammar" })).await.is("ok");
+    }
+    let described = [format!("x-g{first}"), format!("x-g{}", &first[..4]), format!("v1-2-g{}-dirty", &first[..7])];
+    for name in described.map(|name| format!("agent/{name}")).into_iter().chain(["main".to_owned(), first]) {
+        ready.write("accept", "git_checkout", json!({ "branch_name": name })).await.is("FORBIDDEN");
+    }
+    assert_eq!(git(&["branch", "--show-current"]).await, "agent/fix-grammar");
+
+    std::fs::write(format!("{repo}/note"), "text").unwrap();
+    ready.write("accept", "git_add", json!({ "files": ["note"] })).await.is("ok");
+    ready.write("decline", "git_commit", json!({ "message": "declined" })).await.is("CONFIRMATION_DECLINED");
+    ready.write("accept", "git_commit", json!({ "message": "the second" })).await.is("ok");
+    assert_eq!(git(&["log", "--format=%s"]).await, "the second\nthe first");
+    assert_has(ready.rita.call("git_log", json!({})).await.is("ok").said(), "the second");
+    ready.rita.call("git_log", json!({ "repo_path": data })).await.is("VALIDATION_ERROR");
+    ready.rita.call("git_add", json!({ "files": ["note"] })).await.with_status(403);
+}
+
+#[tokio::test]
+async fn with_playwright_only_acting_on_a_page_takes_a_key() {
+    let (_folder, data) = data_folder();
+    // The server is given no browser, so a call that reaches it fails there and opens nothing.
+    let flags = ["--headless", "--isolated", "--executable-path", &format!("{data}/no-browser")].map(String::from);
+    let upstream = json!({ "command": ([node("playwright-mcp"), flags.into()].concat()) });
+    let ready = Ready::start("playwright", "operator", &data, upstream).await;
+    let takes_key = |tool: &&Value| tool["inputSchema"]["properties"].get("idempotencyKey").is_some();
+    let keyed_tools = async |client: &Client| {
+        let tools = client.tools().await;
+        let mut names = each(&tools.as_array().unwrap().iter().filter(takes_key).cloned().collect(), "name");
+        names.sort();
+        names
+    };
+    assert_eq!(keyed_tools(&ready.rita).await, [""; 0]);
+    let acting = ["browser_click", "browser_fill_form", "browser_press_key", "browser_select_option", "browser_type"];
+    assert_eq!(keyed_tools(&ready.alice).await, acting);
+
+    assert_has(ready.rita.call("browser_navigate_back", json!({})).await.is("tool_error").said(), "no-browser");
+    ready.alice.call("browser_click", json!({ "target": "e1" })).await.is("VALIDATION_ERROR");
+    ready.rita.call("browser_navigate", json!({ "url": ready.gateway.url() })).await.is("FORBIDDEN");
+    ready.rita.call("browser_snapshot", json!({ "filename": "page.md" })).await.is("FORBIDDEN");
+    ready.alice.call("browser_evaluate", json!({ "function": "() => 1" })).await.with_status(403);
+}
+
+#[tokio::test]
+async fn with_filesystem_an_editor_writes_only_drafts_and_hidden_files_stay_unread() {
+    let (_folder, data) = data_folder();
+    std::fs::create_dir(format!("{data}/drafts")).unwrap();
+    std::fs::write(format!("{data}/.env"), "hidden").unwrap();
+    let upstream = json!({ "command": ([node("mcp-server-filesystem"), vec![data.clone()]].concat()) });
+    let ready = Ready::start("filesystem", "editor", &data, upstream).await;
+    for (name, outcome) in [("drafts/a.md", "ok"), ("a.md", "FORBIDDEN"), ("drafts/../a.md", "FORBIDDEN")] {
+        let arguments = json!({ "path": format!("{data}/{name}"), "content": "draft" });
+        ready.write("accept", "write_file", arguments).await.is(outcome);
+    }
+    assert!(!std::fs::exists(format!("{data}/a.md")).unwrap());
+    let read = async |name| ready.rita.call("read_text_file", json!({ "path": format!("{data}/{name}") })).await;
+    assert_eq!(read("drafts/a.md").await.is("ok").said(), "draft");
+    read(".env").await.is("FORBIDDEN");
+}

@@ -9,11 +9,12 @@ use crate::cli::atomic_write::write_atomically;
 use crate::cli::output::{self, FormatFlag, SUCCESS, count};
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
-use crate::offline::{self, CallerSpec, NewUpstream, Scaffold};
+use crate::offline::{self, CallerSpec, NewCallers, NewUpstream, Scaffold};
 
 /// Read a server's tools, and write a config, a policy, its tests and a lock file
 ///
-/// An existing config is extended, and no other file is overwritten.
+/// An existing config is extended, and no other file is overwritten. An API key is added, unless the config takes only
+/// tokens or client certificates.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -32,6 +33,15 @@ pub(crate) struct InitCommand {
     /// An environment variable to pass to the command as a secret; repeat for several
     #[arg(long, value_name = "VARIABLE", conflicts_with = "url")]
     env: Vec<String>,
+    /// The role that is granted the server's reads [default: NAME-reader]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    role: Option<String>,
+    /// Add an API key, also to a config that has none
+    #[arg(long)]
+    api_key: bool,
+    /// When that key stops working (RFC 3339)
+    #[arg(long, value_name = "TIME", requires = "api_key", value_parser = chrono::DateTime::parse_from_rfc3339)]
+    expires: Option<chrono::DateTime<chrono::FixedOffset>>,
     #[command(flatten)]
     format: FormatFlag,
     /// The command that starts the server, in the config's folder
@@ -41,8 +51,9 @@ pub(crate) struct InitCommand {
 
 impl InitCommand {
     pub(crate) async fn run(self, path: &Path) -> Result<(), Error> {
-        let Self { name, url, token_env, env, format, command } = self;
-        let scaffold = Scaffold::new(path, &name, &NewUpstream { url, command, token_env, env })?;
+        let Self { name, url, token_env, env, role, api_key, expires, format, command } = self;
+        let callers = NewCallers { role, wants_key: api_key, key_expires: expires };
+        let scaffold = Scaffold::new(path, &name, &NewUpstream { url, command, token_env, env }, &callers)?;
         let config = &scaffold.config;
         let folder = config.policy_path();
         if folder.is_file() {
@@ -79,10 +90,27 @@ impl InitCommand {
         Ok(output::text(&format!(
             "\nNo write is granted. Check the lines marked REVIEW in {}, then:\n  \
              toolgate check && toolgate test && toolgate run\n\n\
-             Clients connect to {url} with this header. The key is shown only now:\n  Authorization: Bearer {key}",
-            policy_file.display()
+             {}",
+            policy_file.display(),
+            how_to_connect(&scaffold, &url)
         ))?)
     }
+}
+
+fn how_to_connect(scaffold: &Scaffold, url: &str) -> String {
+    let role = &scaffold.role;
+    let Some(key) = &scaffold.key else {
+        return format!(
+            "Clients connect to {url} as they do to the other upstreams, and need the role `{role}`.\n\
+             No API key was added, since the config has none."
+        );
+    };
+    let mut text =
+        format!("Clients connect to {url} with this header. The key is shown only now:\n  Authorization: Bearer {key}");
+    if scaffold.config.upstreams.len() > 1 {
+        text += &format!("\nThe key also gets what other upstreams allow to `anyone` or to the role `{role}`.");
+    }
+    text
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {

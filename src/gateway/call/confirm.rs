@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::decide::Decision;
+use super::question_text::question_text;
 use super::rounds::{self, REMEMBER_USE_FOR};
 use crate::clearance::{Confirmed, PersonsAnswer, Unconfirmed};
 use crate::crypto::random;
@@ -14,7 +15,6 @@ use crate::names::UpstreamName;
 use crate::policy::Rule;
 use crate::policy::spec::Confirmation;
 use crate::store::StoreClient;
-use crate::text::escape_invisible;
 
 /// The key of the gateway's question among a round's questions and answers.
 const QUESTION_KEY: &str = "toolgate/confirm";
@@ -61,12 +61,19 @@ pub(super) async fn confirm(
         }
         _ => PersonsAnswer::NotAsked,
     };
-    match Confirmed::check(&decision.permitted, &decision.arguments, answer) {
-        Ok(confirmed) => Ok(ConfirmResult::Confirmed(confirmed)),
-        Err(Unconfirmed::NotAsked(rule)) if operation.can_ask_person => {
+    let unconfirmed = match Confirmed::check(&decision.permitted, &decision.arguments, answer) {
+        Ok(confirmed) => return Ok(ConfirmResult::Confirmed(confirmed)),
+        Err(unconfirmed) => unconfirmed,
+    };
+    // Nobody is asked, by the gateway or by the model, about a call that a budget would then refuse.
+    let payment = rounds::current_payment(operation.resumption.as_ref());
+    let is_prepaid = |budget: &str| payment.is_some_and(|payment| payment.includes(budget));
+    Box::pin(decision.charges.check_room(store, is_prepaid)).await?;
+    match unconfirmed {
+        Unconfirmed::NotAsked(rule) if operation.can_ask_person => {
             Ok(ConfirmResult::Ask(Box::new(question(upstream, operation, decision, rule))))
         }
-        Err(unconfirmed) => Err(messages::unconfirmed(unconfirmed).into()),
+        unconfirmed => Err(messages::unconfirmed(unconfirmed).into()),
     }
 }
 
@@ -107,7 +114,7 @@ async fn persons_answer(
 
 fn question(upstream: &UpstreamName, operation: &Operation, decision: &Decision, rule: &Rule) -> Question {
     let params = json!({
-        "message": message(upstream, decision, rule),
+        "message": question_text(upstream, decision, rule),
         "requestedSchema": { "type": "object", "properties": {} },
     });
     let mut result = RawObject::default();
@@ -126,21 +133,4 @@ fn question(upstream: &UpstreamName, operation: &Operation, decision: &Decision,
         continuation.held_answers = answers.and_then(|answers| String::from_utf8(answers.to_bytes().into()).ok());
     }
     Question { rule: rule.id.clone(), result, continuation }
-}
-
-/// Each argument is one line of JSON with nothing invisible in it, so none can pose as another.
-fn message(upstream: &UpstreamName, decision: &Decision, rule: &Rule) -> String {
-    let target = decision.authorized.target();
-    let name = Value::from(&*target.name).to_string();
-    let mut message =
-        format!("Allow the {} {} on {}?\n", target.kind.as_str(), escape_invisible(&name), upstream.as_str());
-    if let Some(reason) = &rule.reason {
-        message += &format!("{reason}\n");
-    }
-    for (name, value) in decision.arguments.members() {
-        if !decision.policy.settings.inject.contains_key(name) {
-            message += &format!("\n{}", escape_invisible(&format!("{}: {value}", Value::from(name.as_str()))));
-        }
-    }
-    message
 }

@@ -46,7 +46,7 @@ impl<'a> LiveEnvironment<'a> {
     async fn find_tool(&self, authorized: &Authorized) -> Result<Arc<Tool>, RequestError> {
         let name = &authorized.target().name;
         for freshness in [Freshness::Usable, Freshness::Recent] {
-            let catalog = self.context.backend().catalogs.get(self.peer(authorized), freshness).await?;
+            let catalog = self.context.backend().catalog(self.peer(authorized), freshness).await?;
             if let Some(tool) = catalog.get(name) {
                 return Ok(tool.clone());
             }

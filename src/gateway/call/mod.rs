@@ -6,6 +6,7 @@ mod decide;
 mod holds;
 mod live;
 mod pipeline;
+mod question_text;
 mod rounds;
 mod stages;
 #[cfg(test)]

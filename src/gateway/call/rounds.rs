@@ -37,6 +37,11 @@ pub(super) fn payment_until(covers_until: u64, charges: &Charges) -> Payment {
     Payment { id: String::new(), budgets: Some(charges.budget_ids()), covers_until }
 }
 
+/// The payment of the previous round, unless it has run out. Another copy of this round may have used it.
+pub(super) fn current_payment(resumption: Option<&Resumption>) -> Option<&Payment> {
+    Some(&resumption?.continuation.payment).filter(|payment| payment.covers_until > now_ms())
+}
+
 /// The payment of the previous round, if it covers this one. Using it up is added to `spending`.
 pub(super) async fn use_previous_payment<'a>(
     store: &StoreClient,
@@ -45,10 +50,7 @@ pub(super) async fn use_previous_payment<'a>(
     spending: &mut Reservations,
 ) -> Option<&'a Payment> {
     let previous = &resumption?.continuation;
-    let payment = &previous.payment;
-    if payment.covers_until <= now_ms() {
-        return None;
-    }
+    let payment = current_payment(resumption)?;
     let is_first_use = match claim.attempt() {
         // Only one request can take over the record that waits for this round.
         Some(attempt) => attempt.continues,

@@ -14,7 +14,7 @@ pub(in crate::gateway) async fn list_tools(
     refuse_cursor(&operation.params.others)?;
     let caller = &operation.caller;
     let catalog = match context.access(caller) {
-        Some(access) => Some(context.backend().catalogs.get(&context.peer(&access, caller), Freshness::Current).await?),
+        Some(access) => Some(context.backend().catalog(&context.peer(&access, caller), Freshness::Current).await?),
         None => None,
     };
     Ok(Step::Done(context.filter(caller).tools(catalog.as_deref()), ReplyKind::Read))

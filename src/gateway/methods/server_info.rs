@@ -2,10 +2,13 @@
 
 use serde_json::json;
 
+use crate::catalog::pins::LockFile;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{Findings, Operation, ReplyKind, RequestContext, Step};
+use crate::gateway::state::Backend;
 use crate::json::{self, RawObject};
 use crate::mcp::{Reply, capabilities};
+use crate::upstream::{Failure, Peer};
 
 /// The server's description of itself, with only the capabilities that the gateway carries. The front picks the members
 /// that its revision has. For a caller whom no rule allows anything, the gateway describes itself instead.
@@ -15,7 +18,7 @@ pub(in crate::gateway) async fn server_info(
 ) -> Result<Step, RequestError> {
     let caller = &operation.caller;
     let mut info = match context.access(caller) {
-        Some(access) => context.backend().upstream.server_info(&context.peer(&access, caller)).await?,
+        Some(access) => reviewed_info(context.backend(), &context.peer(&access, caller)).await?,
         None => own_info(),
     };
     if context.is_outdated() {
@@ -36,6 +39,16 @@ pub(in crate::gateway) async fn server_info(
 /// For a request that the gateway answers by itself.
 pub(in crate::gateway) fn empty_result(context: RequestContext, operation: &Operation) -> Step {
     Step::Done(context.filter(&operation.caller).reply(Reply::empty(), &mut Findings::default()), ReplyKind::Read)
+}
+
+/// The server's own result, without what differs from the lock file.
+async fn reviewed_info(backend: &Backend, peer: &Peer) -> Result<RawObject, Failure> {
+    let mut info = backend.upstream.server_info(peer).await?;
+    if let Some(reviewed) = backend.lock.as_ref().and_then(LockFile::server) {
+        let differs = reviewed.withhold_differences(&mut info, backend.name.as_str());
+        backend.mismatches.note_description(peer, differs);
+    }
+    Ok(info)
 }
 
 /// It has all three lists, so that the client asks for them again if a reload gives the caller something.

@@ -133,6 +133,8 @@ impl Gateway {
             let states = backend.upstream.breakers.states().into_iter();
             gauges.breakers.extend(states.map(|(tool, open)| (label.clone(), tool, open)));
             gauges.processes.push((label.clone(), backend.upstream.processes()));
+            gauges.tools_withheld.push((label.clone(), backend.mismatches.tools()));
+            gauges.instructions_withheld.push((label.clone(), backend.mismatches.has_description().into()));
         }
         self.metrics.render(gauges)
     }

@@ -6,16 +6,19 @@ use foldhash::HashMap;
 use url::Url;
 
 use crate::auth::Authenticator;
-use crate::catalog::CatalogCache;
 use crate::catalog::pins::LockFile;
+use crate::catalog::{Catalog, CatalogCache, Freshness, PinMismatches};
 use crate::config::Config;
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::crypto::digest;
 use crate::names::{EndpointName, UpstreamName};
 use crate::policy::{Policies, Policy};
 use crate::text::Pattern;
-use crate::upstream::{ChildProcesses, Upstream};
+use crate::upstream::{ChildProcesses, Failure, Peer, Upstream};
 use crate::yaml::Problems;
+
+/// The lock file of each upstream that has one.
+type Locks = std::collections::HashMap<String, LockFile>;
 
 pub(crate) struct Snapshot {
     /// Counts the reloads before this snapshot.
@@ -54,6 +57,7 @@ pub(crate) struct Backend {
     /// Only the core can reach the upstream. A front sees the rest.
     pub(in crate::gateway) upstream: Arc<Upstream>,
     pub(in crate::gateway) catalogs: Arc<CatalogCache>,
+    pub(in crate::gateway) mismatches: Arc<PinMismatches>,
 }
 
 /// The endpoint that a request came to, in the snapshot under which the request is decided.
@@ -79,6 +83,15 @@ impl Backend {
         &self.upstream.settings
     }
 
+    /// The server's tools. Those that differ from the lock file are reported to the operator.
+    pub(in crate::gateway) async fn catalog(&self, peer: &Peer, freshness: Freshness) -> Result<Arc<Catalog>, Failure> {
+        let catalog = self.catalogs.get(peer, freshness).await?;
+        if let Some(lock) = &self.lock {
+            self.mismatches.note_tools(peer, &catalog, lock);
+        }
+        Ok(catalog)
+    }
+
     /// Whether both talk to the server over the same connections and processes.
     pub(crate) fn has_same_upstream(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.upstream, &other.upstream)
@@ -86,13 +99,24 @@ impl Backend {
 }
 
 impl Snapshot {
-    pub(crate) fn first(config: Config, problems: Problems) -> Result<Self, Problems> {
-        Self::build(config, None, problems)
+    pub(crate) fn first(
+        config: Config,
+        policies: Policies,
+        locks: Locks,
+        problems: Problems,
+    ) -> Result<Self, Problems> {
+        Self::build(config, policies, locks, None, problems)
     }
 
     /// Upstreams whose settings are the same keep their connections, processes, breakers and catalogs.
-    pub(crate) fn next(&self, config: Config, problems: Problems) -> Result<Self, Problems> {
-        let mut next = Self::build(config, Some(self), problems)?;
+    pub(crate) fn next(
+        &self,
+        config: Config,
+        policies: Policies,
+        locks: Locks,
+        problems: Problems,
+    ) -> Result<Self, Problems> {
+        let mut next = Self::build(config, policies, locks, Some(self), problems)?;
         next.serve_at(self.local_url.clone());
         Ok(next)
     }
@@ -131,8 +155,13 @@ impl Snapshot {
         self.allowed_origins.iter().any(|allowed| allowed.as_bytes().eq_ignore_ascii_case(origin))
     }
 
-    fn build(config: Config, old: Option<&Self>, mut problems: Problems) -> Result<Self, Problems> {
-        let policies = Policies::load(&config, &mut problems);
+    fn build(
+        config: Config,
+        policies: Policies,
+        mut locks: Locks,
+        old: Option<&Self>,
+        mut problems: Problems,
+    ) -> Result<Self, Problems> {
         let mut secrets = Secrets::load(&config, |_| true, &mut problems);
         if problems.errors() > 0 {
             return Err(problems.only_errors());
@@ -151,7 +180,7 @@ impl Snapshot {
         let mut endpoints = HashMap::default();
         for (name, policy) in policies.by_upstream {
             let upstream_name = UpstreamName::new(&name);
-            let lock = problems.ok_or_record(LockFile::read(&LockFile::path(&config, &name))).flatten();
+            let lock = locks.remove(&name);
             let previous = old.and_then(|old| old.backend(&upstream_name));
             let (upstream, catalogs) = match previous.filter(|it| it.upstream.settings == config.upstreams[&name]) {
                 Some(unchanged) => (unchanged.upstream.clone(), unchanged.catalogs.clone()),
@@ -161,9 +190,16 @@ impl Snapshot {
                     (upstream.clone(), Arc::new(CatalogCache::new(upstream)))
                 }
             };
-            let lock_digest = lock.as_ref().map(|lock| digest::short(&lock.digest())).unwrap_or_default();
-            let list_digest = policy.digest.clone() + &lock_digest;
-            let backend = Arc::new(Backend { name: upstream_name, policy, lock, list_digest, upstream, catalogs });
+            let lock_digest = lock.as_ref().map(LockFile::digest);
+            let list_digest = policy.digest.clone() + &lock_digest.as_ref().map(digest::short).unwrap_or_default();
+            // What differed from the lock file still does, unless the upstream or the lock file is another.
+            let mismatches = previous
+                .filter(|it| {
+                    Arc::ptr_eq(&it.upstream, &upstream) && it.lock.as_ref().map(LockFile::digest) == lock_digest
+                })
+                .map_or_else(|| Arc::new(PinMismatches::new(&name)), |it| it.mismatches.clone());
+            let backend =
+                Arc::new(Backend { name: upstream_name, policy, lock, list_digest, upstream, catalogs, mismatches });
             endpoints.insert(name.clone(), Arc::new(Endpoint { name: EndpointName::new(&name), backend }));
         }
         let snapshot = Self {

@@ -143,9 +143,12 @@ impl<'a> Decider<'a> {
             Some(ConfirmAnswer::Accept) => PersonsAnswer::Accepted,
             Some(ConfirmAnswer::Decline) => PersonsAnswer::Declined,
         };
-        let _ = Confirmed::check(&decision.permitted, &decision.arguments, answer).map_err(messages::unconfirmed)?;
+        // A budget refuses a call before anyone is asked about it, but a monitor sees only a call that is confirmed.
         let spent = |id: &str| call.spent.get(id).copied().unwrap_or_default();
-        decision.charges.would_fit(spent, &mut findings.monitored)?;
+        let mut monitored = Vec::new();
+        decision.charges.would_fit(spent, &mut monitored)?;
+        let _ = Confirmed::check(&decision.permitted, &decision.arguments, answer).map_err(messages::unconfirmed)?;
+        findings.monitored.append(&mut monitored);
         environment.check_sending()
     }
 

@@ -1,8 +1,9 @@
-//! How a server's tools differ from those that were reviewed.
+//! How a server's tools and its description of itself differ from what was reviewed.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
+use serde_json::json;
 
 use crate::catalog::pins::LockFile;
 use crate::json::Object;
@@ -23,6 +24,16 @@ pub(crate) fn tool_changes(old: Option<&LockFile>, new: &LockFile) -> Vec<ToolCh
     names.into_iter().filter_map(|name| tool_change(name, old, new)).collect()
 }
 
+/// The lines of a unified diff of the server's instructions and info. There are none if those are as they were.
+pub(crate) fn server_diff(old: Option<&LockFile>, new: &LockFile) -> Vec<String> {
+    let described = |lock: Option<&LockFile>| Some(lock?.server()?.to_object());
+    let [before, after] = [old, Some(new)].map(|lock| described(lock).unwrap_or_default());
+    if before == after {
+        return Vec::new();
+    }
+    changed_lines(&before, &after)
+}
+
 /// `None` if the tool is as it was.
 fn tool_change(name: &str, old: Option<&LockFile>, new: &LockFile) -> Option<ToolChange> {
     let change = |change, diff| Some(ToolChange { tool: name.to_owned(), change, diff });
@@ -30,8 +41,18 @@ fn tool_change(name: &str, old: Option<&LockFile>, new: &LockFile) -> Option<Too
     match old.and_then(|old| old.get(name)) {
         None => change("new", diff("", &as_text(after))),
         Some(_) if old?.pin(name) == new.pin(name) => None,
-        Some(before) => change("changed", diff(&as_text(before), &as_text(after))),
+        Some(before) => change("changed", changed_lines(before, after)),
     }
+}
+
+/// Two values can read alike, such as `1` and `"1"`. They are then compared as JSON, so that a change always shows.
+fn changed_lines(before: &Object, after: &Object) -> Vec<String> {
+    let lines = diff(&as_text(before), &as_text(after));
+    if !lines.is_empty() {
+        return lines;
+    }
+    let as_json = |object: &Object| format!("{}\n", escape_invisible(&json!(object).to_string()));
+    diff(&as_json(before), &as_json(after))
 }
 
 /// The lines of a unified diff, with an ellipsis in place of each header but the first.

@@ -3,5 +3,5 @@
 mod diff;
 mod read_tools;
 
-pub(crate) use self::diff::{ToolChange, tool_changes};
+pub(crate) use self::diff::{ToolChange, server_diff, tool_changes};
 pub(crate) use self::read_tools::read_tools;

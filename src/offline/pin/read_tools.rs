@@ -1,4 +1,4 @@
-//! Reads a real server's tools, for a lock file.
+//! Reads a real server's tools and its description of itself, for a lock file.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use serde_json::json;
 
 use crate::caller::Caller;
 use crate::catalog::pins::LockFile;
-use crate::catalog::{Catalog, Tool};
+use crate::catalog::{Catalog, Coverage, ServerDescription, Tool};
 use crate::config::Config;
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::error::Error;
+use crate::json::RawObject;
 use crate::mcp::{Method, Revision, capabilities};
 use crate::policy::UpstreamAccess;
 use crate::upstream::{ChildProcesses, ClientProfile, Failure, FailureKind, Upstream, UpstreamSession};
@@ -35,17 +36,23 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
     let upstream = Upstream::new(config, name, secrets.clone(), LiveSecrets::new(secrets.clone()), &children)?;
 
     let mut tools = IndexMap::<String, Arc<Tool>>::new();
+    let mut server = ServerDescription::default();
     let mut failures = Vec::new();
     for revision in [Revision::LAST_HANDSHAKE, Revision::STATELESS] {
-        let catalog = match list(&upstream, caller.clone(), revision).await {
-            Ok(catalog) => catalog,
+        let (mut info, catalog) = match read(&upstream, caller.clone(), revision).await {
+            Ok(found) => found,
             Err(failure) => {
                 failures.push(failure);
                 continue;
             }
         };
+        server.add(&info);
+        if server.withhold_differences(&mut info, name) {
+            tracing::warn!("MCP 2026-07-28 clients get other instructions or server info, which are not pinned");
+        }
         for tool in catalog.iter() {
-            if tools.entry(tool.name.clone()).or_insert(tool.clone()).pin != tool.pin {
+            let first = tools.entry(tool.name.clone()).or_insert(tool.clone());
+            if first.pin(Coverage::Full) != tool.pin(Coverage::Full) {
                 tracing::warn!(tool = tool.name, "MCP 2026-07-28 clients get another definition, which is not pinned");
             }
         }
@@ -59,11 +66,12 @@ pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> R
             let help = if upstream.settings.command.is_some() { ENVIRONMENT_HINT } else { "" };
             Err(format!("cannot read the tools of `{name}`: {cause}{help}").into())
         }
-        _ => Ok(LockFile::of(tools.values().map(|tool| &tool.definition))),
+        _ => Ok(LockFile::of(Some(server), tools.values().map(|tool| &tool.definition))),
     }
 }
 
-async fn list(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> Result<Catalog, Failure> {
+/// The result of `initialize` or `server/discover`, and the tools.
+async fn read(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> Result<(RawObject, Catalog), Failure> {
     let all_capabilities = json!({ "elicitation": { "form": {}, "url": {} }, "sampling": {}, "roots": {} });
     let offered = capabilities::of_client(Some(&all_capabilities), upstream.settings.client_features());
     let session = (!revision.is_stateless()).then(|| Arc::new(UpstreamSession::new()));
@@ -71,9 +79,14 @@ async fn list(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> R
     #[expect(clippy::disallowed_methods, reason = "the operator runs this command, and no caller is served")]
     let access = UpstreamAccess::for_operator();
     let peer = upstream.peer(&access, caller.clone(), client.clone(), session.clone());
-    let definitions = upstream.list(&peer, Method::ListTools, "tools").await;
+    let reading = async {
+        let info = upstream.server_info(&peer).await?;
+        let definitions = upstream.list(&peer, Method::ListTools, "tools").await?;
+        Ok((info, Catalog::new(&upstream.name, &definitions)))
+    };
+    let found = reading.await;
     if let Some(session) = session {
         upstream.close(caller, client, session).await;
     }
-    Ok(Catalog::new(&upstream.name, &definitions?))
+    found
 }

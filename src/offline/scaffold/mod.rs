@@ -5,4 +5,4 @@ mod policy;
 mod tests_file;
 mod tools;
 
-pub(crate) use self::config::{NewUpstream, Scaffold};
+pub(crate) use self::config::{NewCallers, NewUpstream, Scaffold};

@@ -52,9 +52,9 @@ impl Scaffold {
         scalar(&format!("{}-{suffix}", self.name))
     }
 
-    /// Where tokens are accepted too, a role of the same name in a token must not match.
     fn audience(&self) -> String {
-        let issuers = if self.config.auth.jwt.is_empty() { "" } else { ", issuers: [api-key]" };
+        let names: Vec<_> = self.issuers.iter().map(|issuer| scalar(issuer)).collect();
+        let issuers = if names.is_empty() { String::new() } else { format!(", issuers: [{}]", names.join(", ")) };
         format!("{{ roles: [{}]{issuers} }}", scalar(&self.role))
     }
 }

@@ -19,9 +19,9 @@ impl Scaffold {
         }
         let find_read = |wanted| tools.reads.iter().find(|tool| accepts_no_arguments(tool) == Some(wanted));
         if let Some(ProposedTool { name, .. }) = find_read(true) {
-            text += &test(&format!("a reader may call {name}"), &reader, name, "allow");
+            text += &self.test(&format!("a reader may call {name}"), &reader, name, "allow");
         } else if let Some(ProposedTool { name, .. }) = find_read(false) {
-            text += &test(
+            text += &self.test(
                 &format!("a reader may call {name}, but not without arguments"),
                 &reader,
                 name,
@@ -29,18 +29,26 @@ impl Scaffold {
             );
         }
         if let Some(ProposedTool { name, .. }) = tools.reads.first() {
-            text += &test(&format!("a caller without the role cannot call {name}"), &[], name, "FORBIDDEN");
+            text += &self.test(&format!("a caller without the role cannot call {name}"), &[], name, "FORBIDDEN");
         }
         for ProposedTool { name, .. } in &tools.writes {
-            text += &test(&format!("a reader cannot call {name}"), &reader, name, "FORBIDDEN");
+            text += &self.test(&format!("a reader cannot call {name}"), &reader, name, "FORBIDDEN");
         }
         text
     }
-}
 
-fn test(name: &str, roles: &[&str], tool: &str, expect: &str) -> String {
-    let caller = flow(&json!({ "issuer": "api-key", "subject": "someone", "roles": roles }));
-    format!("\n  - name: {}\n    caller: {caller}\n    tool: {}\n    expect: {expect}\n", scalar(name), scalar(tool))
+    fn test(&self, name: &str, roles: &[&str], tool: &str, expect: &str) -> String {
+        let caller = match self.issuers.first() {
+            Some(issuer) => json!({ "issuer": issuer, "subject": "someone", "roles": roles }),
+            None => json!({ "subject": "someone", "roles": roles }),
+        };
+        let caller = flow(&caller);
+        format!(
+            "\n  - name: {}\n    caller: {caller}\n    tool: {}\n    expect: {expect}\n",
+            scalar(name),
+            scalar(tool)
+        )
+    }
 }
 
 /// `None` if the tool's schema is unusable.

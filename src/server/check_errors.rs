@@ -1,0 +1,62 @@
+//! The errors of `toolgate check` that do not keep the files from loading, such as a deny on a misspelled tool.
+//!
+//! A gateway that is not `strict` starts with them, so that a restart does not take it down. A reload may not add one.
+
+use std::collections::HashMap;
+
+use crate::offline::Project;
+use crate::yaml::{Problem, Problems};
+
+pub(super) struct CheckErrors(Vec<Problem>);
+
+/// An error's file and message. Its line is left out, since an edit elsewhere in the file changes that.
+type ErrorKey = (String, String);
+
+impl CheckErrors {
+    /// Finds the errors of `project`, and adds those that keep it from being served to `problems`. `in_force` has the
+    /// errors of the files that are being served, and is `None` at start-up.
+    pub(super) fn find(project: &Project, in_force: Option<&Self>, problems: &mut Problems) -> Self {
+        let mut findings = Problems::default();
+        project.lint(&mut findings);
+        let found = Self(findings.only_errors().sorted().into_iter().cloned().collect());
+        let refused = match in_force {
+            _ if project.config.strict => found.0.iter().collect(),
+            Some(in_force) => found.added_since(in_force),
+            None => Vec::new(),
+        };
+        for error in refused {
+            problems.push(error.clone());
+        }
+        found
+    }
+
+    pub(super) fn log(&self) {
+        for problem in &self.0 {
+            tracing::error!(%problem, "the policy is in force with an error, and may not guard what it should");
+        }
+    }
+
+    /// Where a file has the same error more often than before, all its places are given.
+    fn added_since(&self, earlier: &Self) -> Vec<&Problem> {
+        let before = earlier.counts();
+        let now = self.counts();
+        let is_added = |error: &&Problem| {
+            let key = key_of(error);
+            now.get(&key) > before.get(&key)
+        };
+        self.0.iter().filter(is_added).collect()
+    }
+
+    fn counts(&self) -> HashMap<ErrorKey, usize> {
+        let mut counts = HashMap::new();
+        for error in &self.0 {
+            *counts.entry(key_of(error)).or_default() += 1;
+        }
+        counts
+    }
+}
+
+fn key_of(error: &Problem) -> ErrorKey {
+    let fields = error.to_json();
+    (fields["file"].to_string(), fields["message"].to_string())
+}

@@ -35,7 +35,7 @@ fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
     let is_in_audience = match allow.audience.membership(caller) {
         Membership::Member => true,
         Membership::LacksScopes => allow.step_up,
-        Membership::LacksClaim(_) | Membership::Outside(_) => false,
+        Membership::InDoubt(_) | Membership::Outside(_) => false,
     };
     if !is_in_audience {
         return false;

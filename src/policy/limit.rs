@@ -82,7 +82,7 @@ impl Limit {
             id: spec.id,
             targets,
             when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
-            audience: spec.to.into(),
+            audience: Audience::restricted(spec.to),
             by,
             per: spec.per.0,
             reason: spec.reason,
@@ -91,10 +91,9 @@ impl Limit {
         })
     }
 
-    /// A limit also applies to a caller who lacks a claim that its `to` names, and where its `when` cannot be
-    /// evaluated.
+    /// A limit also applies to a caller of whom its `to` is in doubt, and where its `when` cannot be evaluated.
     pub(crate) fn applies(&self, facts: Facts) -> bool {
-        matches!(self.audience.membership(facts.caller), Membership::Member | Membership::LacksClaim(_))
+        matches!(self.audience.membership(facts.caller), Membership::Member | Membership::InDoubt(_))
             && self.when.as_ref().is_none_or(|when| when.catches(facts) != Ok(false))
     }
 

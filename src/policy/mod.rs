@@ -17,9 +17,9 @@ mod tools;
 
 pub(crate) use self::access::UpstreamAccess;
 pub(crate) use self::compiled::{Embedding, Policy, TargetPolicy};
-pub(crate) use self::condition::{ArgumentUse, Expression, Facts};
+pub(crate) use self::condition::{ArgumentUse, Expression, Facts, syntax};
 pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
-pub(crate) use self::matching::{NamePatterns, TargetKind};
+pub(crate) use self::matching::{Audience, Target, TargetKind, Targets};
 pub(crate) use self::rules::{Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility};
 pub(crate) use self::tools::{KeySettings, KeySource, ToolEntry};

@@ -5,7 +5,9 @@ mod compile;
 mod tighten;
 mod view;
 
-pub(crate) use self::arguments::{CONFIRM, EncodedArguments, InvalidArguments, ToolSignature, ValidArguments};
+pub(crate) use self::arguments::{
+    CONFIRM, EncodedArguments, InvalidArguments, ToolSignature, Unsendable, ValidArguments,
+};
 pub(crate) use self::compile::InputSchema;
 pub(crate) use self::tighten::listed_definition;
 pub(crate) use self::view::SchemaView;

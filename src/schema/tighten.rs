@@ -9,7 +9,8 @@ use super::arguments::{CONFIRM, ToolSignature};
 use super::view::resolve_reference;
 use crate::caller::Caller;
 use crate::json;
-use crate::json::Object;
+use crate::json::schema::violation;
+use crate::json::{Object, ParsedObject};
 use crate::policy::KeySource;
 
 const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a new unique value, such as a UUID, \
@@ -39,6 +40,7 @@ pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, cal
     for fragment in settings.fragments.iter().filter_map(|fragment| fragment.schema.as_object()) {
         merge(schema, fragment, root, Level::Top);
     }
+    require_unsafe_omissions(schema, signature);
     if settings.closed {
         let properties = json::object_at(schema, "properties");
         properties.retain(|name, _| declared.declares(name));
@@ -61,6 +63,21 @@ pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, cal
         merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), root);
     }
     definition
+}
+
+/// An argument that cannot be left out is listed as required, and without the default that rules that out.
+fn require_unsafe_omissions(schema: &mut Object, signature: ToolSignature) {
+    let with_defaults = signature.with_defaults(&ParsedObject::default()).unwrap_or_default();
+    for omission in signature.unsafe_omissions(with_defaults.members()) {
+        let segments: Vec<_> = violation::segments(&omission.path).collect();
+        if let [name] = &segments[..]
+            && signature.server_view().property(name).default_value().is_some()
+            && let Some(Value::Object(property)) = json::object_at(schema, "properties").get_mut(name)
+        {
+            property.shift_remove("default");
+            add_required(schema, name);
+        }
+    }
 }
 
 fn add_required(schema: &mut Object, name: &str) {

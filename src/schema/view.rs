@@ -9,7 +9,7 @@ use crate::json::Lookup;
 const MAX_SCHEMAS_PER_VALUE: usize = 2000;
 
 /// All the subschemas that may apply to one value.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct SchemaView<'a> {
     schemas: Vec<Subschema<'a>>,
 }
@@ -77,6 +77,42 @@ impl<'a> SchemaView<'a> {
 
     pub(crate) fn item(&self, index: usize) -> Self {
         self.descend(|schema| schema["prefixItems"].get(index).or(schema["items"].get(index)).or(schema.get("items")))
+    }
+
+    pub(crate) fn default_value(&self) -> Option<&'a Value> {
+        self.schemas.iter().find_map(|Subschema { schema, .. }| schema.member("default"))
+    }
+
+    /// Whether the schemas describe members beyond those that they name.
+    pub(crate) fn has_unnamed_members(&self) -> bool {
+        self.schemas.iter().any(|Subschema { schema, .. }| {
+            schema["additionalProperties"].as_object().is_some_and(|rest| !rest.is_empty())
+                || schema["patternProperties"].is_object()
+        })
+    }
+
+    /// Whether one of the schemas says nothing about the value's type, as the first in `anyOf: [{}, {type: "null"}]`.
+    pub(crate) fn has_untyped_branch(&self) -> bool {
+        let says_type = |Subschema { schema, .. }: &Subschema| {
+            ["type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"].iter().any(|key| schema.member(key).is_some())
+        };
+        let is_typed_at_top = self.schemas.first().is_some_and(|top| top.schema.member("type").is_some());
+        !is_typed_at_top && !self.schemas.iter().all(says_type)
+    }
+
+    /// The values that `enum` and `const` allow. `None` if they do not name every value other than null.
+    pub(crate) fn choices(&self) -> Option<Vec<&'a Value>> {
+        let mut choices = Vec::new();
+        for Subschema { schema, .. } in &self.schemas {
+            let leads_on = ["$ref", "allOf", "anyOf", "oneOf"].iter().any(|keyword| schema.member(keyword).is_some());
+            match (schema["enum"].as_array(), schema.member("const")) {
+                (Some(listed), _) => choices.extend(listed),
+                (None, Some(only)) => choices.push(only),
+                (None, None) if leads_on || schema["type"] == "null" => {}
+                (None, None) => return None,
+            }
+        }
+        (!choices.is_empty()).then_some(choices)
     }
 
     pub(crate) fn patterns(&self) -> impl Iterator<Item = &'a str> {

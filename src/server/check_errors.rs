@@ -17,7 +17,7 @@ impl CheckErrors {
     /// errors of the files that are being served, and is `None` at start-up.
     pub(super) fn find(project: &Project, in_force: Option<&Self>, problems: &mut Problems) -> Self {
         let mut findings = Problems::default();
-        project.lint(&mut findings);
+        project.check_names(&mut findings);
         let found = Self(findings.only_errors().sorted().into_iter().cloned().collect());
         let refused = match in_force {
             _ if project.config.strict => found.0.iter().collect(),

@@ -70,6 +70,11 @@ impl<'a> Location<'a> {
         Problem::at(&self.document.source, node::locate(&self.document.root, &self.pointer).key, message)
     }
 
+    /// The text of the whole file.
+    pub(crate) fn file_text(&self) -> &'a str {
+        self.document.text()
+    }
+
     /// The location as `file:line`.
     pub(crate) fn origin(&self) -> String {
         let line = node::locate(&self.document.root, &self.pointer).value.line;

@@ -129,3 +129,63 @@ async fn a_completion_cannot_multiply_its_input() {
     let asked = json!({ "ref": reference, "context": { "arguments": { "a": "x".repeat(1000) } } });
     assert_eq!(gateway.alice().request("completion/complete", asked).await.result()["completion"]["values"], json!([]));
 }
+
+#[tokio::test]
+async fn a_default_port_a_final_dot_or_an_escape_does_not_get_round_a_deny() {
+    let mock = Mock::start().await;
+    mock.answers("resources/read", json!({ "contents": [] }));
+    let policy = r#"
+rules:
+  - { id: all, allow: { resources: ["*"] }, to: anyone }
+  - { id: hr, deny: { resources: ["https://docs.example.com/hr/*"] } }
+  - { id: keys, deny: { resources: ["*"] }, when: 'tool.endsWith(".pem")' }
+"#;
+    let gateway = Setup::new(&mock).policy(policy).start().await;
+    for (uri, outcome) in [
+        ("https://docs.example.com:443/hr/a", "FORBIDDEN"),
+        ("https://docs.example.com:0443/hr/a", "FORBIDDEN"),
+        ("https://docs.example.com./hr/a", "FORBIDDEN"),
+        ("https://user@docs.example.com/hr/a", "FORBIDDEN"),
+        ("file:///k%2epem", "FORBIDDEN"),
+        ("https://docs.example.com:443/it/a", "ok"),
+    ] {
+        assert_eq!(gateway.alice().request("resources/read", json!({ "uri": uri })).await.outcome(), outcome, "{uri}");
+    }
+}
+
+#[tokio::test]
+async fn suggestions_are_filtered_for_every_form_of_variable() {
+    let (mock, gateway) = start().await;
+    mock.answers("completion/complete", json!({ "completion": { "values": ["a", "draft"] } }));
+    for (template, name, shown) in [
+        ("x://help/{file.path}", "file.path", json!(["a"])),
+        ("x://help/{p:99}", "p", json!(["a"])),
+        ("x://help/{p:2}", "p", json!(["a"])),
+        ("x://help/{+p*}", "p", json!(["a"])),
+        ("x://help/{p}", "another", json!([])),
+    ] {
+        let asked =
+            json!({ "ref": { "type": "ref/resource", "uri": template }, "argument": { "name": name, "value": "" } });
+        let answer = gateway.alice().request("completion/complete", asked).await;
+        assert_eq!(answer.result()["completion"]["values"], shown, "{template}");
+    }
+}
+
+#[tokio::test]
+async fn suggestions_for_a_prompt_obey_its_condition_on_arguments() {
+    let (mock, gateway) = start().await;
+    mock.answers("completion/complete", json!({ "completion": { "values": ["polite", "rude"] } }));
+    for (name, known, shown) in [
+        ("tone", json!({}), json!(["polite"])),
+        ("topic", json!({ "tone": "polite" }), json!(["polite", "rude"])),
+        ("topic", json!({ "tone": "rude" }), json!([])),
+        ("topic", json!({ "tone": "polite", "Tone": "rude" }), json!([])),
+        ("topic", json!({}), json!([])),
+    ] {
+        let reference = json!({ "type": "ref/prompt", "name": "greet" });
+        let asked =
+            json!({ "ref": reference, "argument": { "name": name, "value": "" }, "context": { "arguments": known } });
+        let answer = gateway.alice().request("completion/complete", asked).await;
+        assert_eq!(answer.result()["completion"]["values"], shown, "{name} with {known}");
+    }
+}

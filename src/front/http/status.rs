@@ -26,7 +26,9 @@ impl From<RequestError> for HttpError {
     fn from(error: RequestError) -> Self {
         let status = match &error {
             // A client that sees 403 with a challenge asks its user for more scopes.
-            RequestError::Refused(refusal) if refusal.is_unlisted_tool => StatusCode::FORBIDDEN,
+            RequestError::Refused(refusal) if refusal.is_unlisted_tool || !refusal.scopes.is_empty() => {
+                StatusCode::FORBIDDEN
+            }
             RequestError::Protocol(error) if error.code == RpcError::HEADER_MISMATCH => StatusCode::BAD_REQUEST,
             RequestError::GenerationMismatch(_) => StatusCode::BAD_REQUEST,
             RequestError::Refused(_) | RequestError::Protocol(_) | RequestError::Cancelled => StatusCode::OK,

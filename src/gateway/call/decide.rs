@@ -127,10 +127,11 @@ impl Decision {
         Confirmed::check(&self.permitted, &self.arguments, PersonsAnswer::NotAsked).is_err()
     }
 
-    /// The arguments as they will be forwarded. This can still refuse them, for a number that is too precise. It is no
-    /// part of [`decide`], because a record that was stored for such a call must still be replayed.
+    /// The arguments as they will be forwarded. This can still refuse them, for a number that is too precise or for
+    /// an unsafe omission. It is no part of [`decide`], because a record that was stored for such a call must still be
+    /// replayed.
     pub(crate) fn encode_arguments(&self) -> Result<EncodedArguments, Box<Refusal>> {
-        self.arguments.encode().map_err(messages::inexact_number)
+        self.arguments.encode().map_err(messages::unsendable)
     }
 }
 

@@ -6,6 +6,6 @@ mod embedded;
 mod filtered;
 mod stage;
 
-pub(super) use self::completions::{CompletedTemplate, MAX_URI};
+pub(super) use self::completions::{Completion, MAX_URI};
 pub(crate) use self::filtered::Filtered;
 pub(super) use self::stage::Filter;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::completions::CompletedTemplate;
+use super::completions::{Completion, retain_suggestions};
 use super::embedded::{self, WITHHELD_KEY};
 use super::filtered::Filtered;
 use crate::caller::Caller;
@@ -18,10 +18,10 @@ use crate::gateway::call::usable_schema;
 use crate::gateway::request::Findings;
 use crate::gateway::state::Backend;
 use crate::idempotency;
-use crate::json::{self, RawObject};
+use crate::json::{self, RawObject, lookalike};
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{Reply, RpcError};
-use crate::policy::{Embedding, Facts, Permitted, TargetKind, Visibility};
+use crate::policy::{Embedding, Facts, Permitted, Target, TargetKind, TargetPolicy, Visibility};
 use crate::schema::{self, ToolSignature};
 use crate::upstream::ServerEvent;
 
@@ -122,15 +122,24 @@ impl<'a> Filter<'a> {
         self.page(key, &items)
     }
 
-    /// Leaves out the suggestions that would complete the template to a URI that the caller may not read.
+    /// Leaves out the suggestions with which the caller could not get the prompt or read the resource. The name of
+    /// `target` is that of a prompt, or a resource template.
     pub(in crate::gateway) fn completions(
         &self,
         mut reply: Reply,
-        template: &CompletedTemplate,
+        target: &Target,
+        completion: &Completion,
         findings: &mut Findings,
     ) -> Filtered<Reply> {
+        let policy = &self.backend.policy;
         if let Reply::Result(result) = &mut reply {
-            template.retain_values(result, |uri| self.backend.policy.may_read(self.caller, uri));
+            if target.kind == TargetKind::Resource {
+                let may_read = |uri: &str| policy.may_read(self.caller, uri);
+                retain_suggestions(result, |value| completion.is_readable(&target.name, value, may_read));
+            } else {
+                let prompt = policy.for_target(target.kind, &target.name);
+                retain_suggestions(result, |value| self.may_get_prompt(&prompt, completion, value));
+            }
         }
         self.reply(reply, findings)
     }
@@ -182,6 +191,15 @@ impl<'a> Filter<'a> {
         let mut text = Vec::with_capacity(tool.source.len());
         json::write_keeping_digits(&mut text, &shown.into(), &tool.source);
         Some(text.into())
+    }
+
+    /// A condition on an argument that the client has not filled in yet cannot be evaluated, and so fails closed.
+    fn may_get_prompt(&self, prompt: &TargetPolicy, completion: &Completion, suggestion: &str) -> bool {
+        let Some(arguments) = completion.arguments_with(suggestion) else { return false };
+        let read = prompt.arguments_read();
+        let has_lookalike = arguments.keys().any(|key| lookalike::find(key, read.iter().copied()).is_some());
+        let facts = Facts::new(self.caller, TargetKind::Prompt, &prompt.target().name).with(&arguments);
+        !has_lookalike && prompt.rules.decide(facts).is_ok()
     }
 
     /// A resource that needs a confirmation comes along only with a read that was confirmed under the same rule.

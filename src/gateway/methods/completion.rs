@@ -2,7 +2,7 @@
 
 use crate::clearance::Cleared;
 use crate::gateway::call::{LiveEnvironment, authorize_and_count};
-use crate::gateway::filter::CompletedTemplate;
+use crate::gateway::filter::Completion;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, Operation, ReplyKind, RequestContext, Step, required_text};
 use crate::gateway::send::forward_read;
@@ -27,11 +27,8 @@ pub(in crate::gateway) async fn complete(
     let Some(reply) = forward_read(context, live.peer(&authorized), cleared, record).await? else {
         return Ok(Step::Outdated);
     };
+    let completion = Completion::new(&operation.params.others);
     let filter = context.filter(&operation.caller);
-    let filtered = if kind == TargetKind::Resource {
-        filter.completions(reply, &CompletedTemplate::new(&name, &operation.params.others), &mut record.findings)
-    } else {
-        filter.reply(reply, &mut record.findings)
-    };
+    let filtered = filter.completions(reply, authorized.target(), &completion, &mut record.findings);
     Ok(Step::Done(filtered, ReplyKind::Read))
 }

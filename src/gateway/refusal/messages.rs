@@ -9,7 +9,7 @@ use crate::idempotency::ClaimError;
 use crate::json::schema::violation::Violation;
 use crate::limits::{Breach, Cause};
 use crate::policy::{Denial, Rule};
-use crate::schema::CONFIRM;
+use crate::schema::{CONFIRM, Unsendable};
 use crate::store::StoreError;
 use crate::upstream::{Failure, FailureKind};
 
@@ -43,10 +43,15 @@ pub(crate) fn violations(violations: Vec<Violation>) -> Box<Refusal> {
     refusal
 }
 
-pub(crate) fn inexact_number(violation: Violation) -> Box<Refusal> {
-    let mut refusal = violations(vec![violation]);
-    refusal.message = "A number in the arguments is too precise.".to_owned();
-    refusal
+pub(crate) fn unsendable(unsendable: Unsendable) -> Box<Refusal> {
+    match unsendable {
+        Unsendable::UnsafeOmissions(omissions) => violations(omissions),
+        Unsendable::InexactNumber(violation) => {
+            let mut refusal = violations(vec![violation]);
+            refusal.message = "A number in the arguments is too precise.".to_owned();
+            refusal
+        }
+    }
 }
 
 pub(crate) fn unfit_injection(found: &Violation) -> Box<Refusal> {

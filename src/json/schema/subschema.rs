@@ -68,6 +68,15 @@ pub(crate) fn has_slow_pattern(schema: &Value) -> bool {
     }
 }
 
+/// Whether some `default` in the schema is not null. It searches every value, as [`has_slow_pattern`] does.
+pub(crate) fn has_default(schema: &Value) -> bool {
+    match schema {
+        Value::Object(members) => !schema["default"].is_null() || members.values().any(has_default),
+        Value::Array(items) => items.iter().any(has_default),
+        _ => false,
+    }
+}
+
 /// Options for an untrusted schema: no reference is fetched, and regex backtracking is limited.
 pub(crate) fn bounded_options() -> jsonschema::ValidationOptions<'static> {
     let patterns = jsonschema::PatternOptions::fancy_regex().backtrack_limit(100_000);

@@ -5,35 +5,74 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::callers::KnownCallers;
+use super::guard::Guard;
 use super::pinned::{GovernedTools, PinnedTool, PinnedTools};
-use super::{allows, expressions, targets, tool_entries};
+use super::{allows, argument_names, comments, injections, omissions, patterns, schemas, targets, tool_entries, types};
 use crate::offline::project::Project;
-use crate::policy::{Expression, Limit, Policy, Rule};
+use crate::policy::Policy;
 use crate::yaml::Problems;
 
 impl Project {
+    /// Reports all that `toolgate check` does.
     pub(crate) fn lint(&self, problems: &mut Problems) {
+        self.check_names(problems);
         let pinned = self.pinned_tools();
-        let rules = self.with_governed_tools(&pinned, |policy| &policy.rules);
-        self.lint_callers(rules.iter().map(|(rule, _)| *rule), problems);
-        for (rule, tools) in &rules {
-            lint_rule(rule, tools.as_ref(), problems);
-        }
-        for (rate, tools) in self.with_governed_tools(&pinned, |policy| &policy.rate_limits) {
-            lint_limit(&rate.limit, None, tools.as_ref(), problems);
-        }
-        for (budget, tools) in self.with_governed_tools(&pinned, |policy| &policy.budgets) {
-            lint_limit(&budget.limit, Some(&budget.sum), tools.as_ref(), problems);
-        }
-        for (entry, tools) in self.with_governed_tools(&pinned, |policy| &policy.tool_entries) {
-            if let Some(tools) = tools {
-                tool_entries::check(entry, &tools, problems);
+        let guards = self.guards(&pinned);
+        let callers = KnownCallers::new(&self.config, &guards);
+        for guard in &guards {
+            callers.check_audience(guard, problems);
+            patterns::check_resources(guard, problems);
+            for clause in &guard.clauses {
+                comments::check(clause, problems);
+                let paths_read = types::check(guard, clause, &callers, problems);
+                omissions::check(guard, clause, &paths_read, problems);
             }
+        }
+        for (entry, governed) in self.with_governed_tools(&pinned, |policy| &policy.tool_entries) {
+            let tools = governed.map(|governed| governed.matching(&entry.pattern)).unwrap_or_default();
+            schemas::check(entry, &tools, problems);
+            injections::check(entry, &tools, problems);
+            tool_entries::check_settings(entry, &tools, problems);
+            types::check_records_by(entry, &callers, problems);
         }
         for (upstream, policy) in &self.policies.by_upstream {
             allows::check(policy, &self.tool_names(upstream, policy), problems);
+            self.suggest_records_by(upstream, policy, problems);
         }
-        self.lint_lock_files(problems);
+        self.report_unused_files(problems);
+    }
+
+    /// Reports the tools and the arguments that a lock file lacks. No other check finds an error, so a gateway runs only
+    /// this one.
+    pub(crate) fn check_names(&self, problems: &mut Problems) {
+        let pinned = self.pinned_tools();
+        for guard in self.guards(&pinned) {
+            targets::check(&guard, problems);
+            for clause in &guard.clauses {
+                targets::check_comparisons(&guard, clause, problems);
+                argument_names::check(&guard, clause, problems);
+            }
+        }
+        for (entry, governed) in self.with_governed_tools(&pinned, |policy| &policy.tool_entries) {
+            if let Some(governed) = governed {
+                tool_entries::check_names(entry, &governed, problems);
+            }
+        }
+    }
+
+    fn guards<'a>(&'a self, pinned: &'a HashMap<&str, PinnedTools<'a>>) -> Vec<Guard<'a>> {
+        let mut guards = Vec::new();
+        for (rule, tools) in self.with_governed_tools(pinned, |policy| &policy.rules) {
+            guards.push(Guard::of_rule(rule, tools));
+        }
+        for (rate, tools) in self.with_governed_tools(pinned, |policy| &policy.rate_limits) {
+            guards.push(Guard::of_limit(&rate.limit, None, tools));
+        }
+        for (budget, tools) in self.with_governed_tools(pinned, |policy| &policy.budgets) {
+            guards.push(Guard::of_limit(&budget.limit, Some(&budget.sum), tools));
+        }
+        guards
     }
 
     /// By upstream.
@@ -67,26 +106,5 @@ impl Project {
             .into_values()
             .map(|(item, upstreams)| (item, tools_of(upstreams).map(GovernedTools)))
             .collect()
-    }
-}
-
-fn lint_rule(rule: &Rule, tools: Option<&GovernedTools>, problems: &mut Problems) {
-    let at = rule.source.at();
-    let covered = targets::check(&rule.targets.tools, &at.key(rule.effect.key()), tools, problems);
-    let covered = if rule.targets.names_only_tools() { &covered[..] } else { &[] };
-    if let Some(when) = &rule.when {
-        expressions::check(when, &at.key("when"), covered, problems);
-    }
-}
-
-/// `sum` is a budget's.
-fn lint_limit(limit: &Limit, sum: Option<&Expression>, tools: Option<&GovernedTools>, problems: &mut Problems) {
-    let at = limit.source.at();
-    let covered = targets::check(&limit.targets.tools, &at, tools, problems);
-    let covered = if limit.targets.names_only_tools() { &covered[..] } else { &[] };
-    for (key, expression) in [("when", limit.when.as_ref()), ("by", limit.by()), ("sum", sum)] {
-        if let Some(expression) = expression {
-            expressions::check(expression, &at.key(key), covered, problems);
-        }
     }
 }

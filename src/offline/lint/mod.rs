@@ -1,9 +1,22 @@
 //! Finds the mistakes that do not keep a policy from loading.
+//!
+//! A tool or an argument that the lock file lacks is an error. All else is a warning, so that files which pass `check`
+//! also pass it in a later version.
 
 mod allows;
-mod expressions;
+mod argument_names;
+mod callers;
+mod comments;
+mod declared;
+mod guard;
+mod injections;
 mod linter;
+mod omissions;
+mod patterns;
 mod pinned;
+mod schemas;
 mod targets;
+mod tenants;
 mod tool_entries;
-mod unknown_names;
+mod types;
+mod unused_files;

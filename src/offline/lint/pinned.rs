@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::declared::Declared;
 use crate::catalog::Tool;
 use crate::policy::TargetPolicy;
 use crate::schema::ToolSignature;
@@ -41,7 +42,14 @@ impl PinnedTool<'_> {
     pub(super) fn always_has(&self, argument: &str) -> bool {
         self.tool.schema.is_err()
             || self.signature().combined_view().requires(argument)
+            || self.arguments().always_has(argument)
             || self.policy.settings.inject.contains_key(argument)
+    }
+
+    /// What the server's schema and the policy's say of the arguments.
+    pub(super) fn arguments(&self) -> Declared<'_> {
+        let fragments = self.policy.settings.fragments.iter().map(|fragment| &fragment.schema);
+        Declared::new(self.signature().server_view(), fragments.collect())
     }
 
     pub(super) fn no_such_argument(&self, at: &Location, argument: &str) -> Problem {
@@ -63,6 +71,10 @@ impl<'a> GovernedTools<'a> {
         let verb = if pattern.is_exact() { "is named" } else { "matches" };
         locate(format!("no tool in the lock file {verb} `{pattern}`"))
             .help("if the server has changed, run `toolgate pin`")
-            .suggest(pattern.as_str(), self.0.iter().flat_map(|tools| tools.keys().copied()))
+            .suggest(pattern.as_str(), self.names())
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.0.iter().flat_map(|tools| tools.keys().copied())
     }
 }

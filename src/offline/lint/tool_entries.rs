@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::pinned::GovernedTools;
+use super::pinned::{GovernedTools, PinnedTool};
 use crate::policy::ToolEntry;
-use crate::policy::spec::Key;
+use crate::policy::spec::{Key, ToolEffect};
 use crate::yaml::{Location, Problems};
 
-pub(super) fn check(entry: &ToolEntry, tools: &GovernedTools, problems: &mut Problems) {
+pub(super) fn check_names(entry: &ToolEntry, tools: &GovernedTools, problems: &mut Problems) {
     let at = entry.source.at();
     let covered = tools.matching(&entry.pattern);
     let Some(first) = covered.first() else {
@@ -29,9 +29,42 @@ pub(super) fn check(entry: &ToolEntry, tools: &GovernedTools, problems: &mut Pro
     for argument in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         check_all_declare(at.key("schema").key("required"), argument);
     }
-    if let Some(Key::Derived { from }) = entry.spec.idempotency.as_ref().and_then(|settings| settings.key.as_ref()) {
-        for argument in from {
-            check_all_declare(at.key("idempotency").key("key"), argument);
+    for argument in key_arguments(entry) {
+        check_all_declare(at.key("idempotency").key("key"), argument);
+    }
+}
+
+/// Warns of settings under which a write can run twice.
+pub(super) fn check_settings(entry: &ToolEntry, tools: &[&PinnedTool], problems: &mut Problems) {
+    let at = entry.source.at();
+    let is_misread = |tool: &&&PinnedTool| tool.policy.settings.is_read() && is_marked_destructive(tool);
+    for tool in tools.iter().filter(|_| entry.spec.effect == Some(ToolEffect::Read)).filter(is_misread) {
+        let message = format!("the server marks `{}` as destructive, and a read may be sent twice", tool.name());
+        let help = "set `effect: write`, with `idempotency: { key: none }` if it needs no key";
+        problems.push(at.key("effect").error(message).help(help).warning());
+    }
+    for argument in key_arguments(entry) {
+        let has_two_spellings = |tool: &&&PinnedTool| {
+            !tool.signature().combined_view().requires(argument) && tool.arguments().member(argument).has_default()
+        };
+        if let Some(tool) = tools.iter().find(has_two_spellings) {
+            let message = format!("leaving out `{argument}` and sending its default give `{}` two keys", tool.name());
+            let help = "require it in the tool's `schema`, and give it no `default` there";
+            problems.push(at.key("idempotency").key("key").error(message).help(help).warning());
         }
     }
+}
+
+/// The arguments that a derived key is made from.
+fn key_arguments(entry: &ToolEntry) -> &[String] {
+    match entry.spec.idempotency.as_ref().and_then(|settings| settings.key.as_ref()) {
+        Some(Key::Derived { from }) => from,
+        Some(Key::Given(_)) | None => &[],
+    }
+}
+
+/// By the specification, `destructiveHint` means nothing on a tool that is marked read-only.
+fn is_marked_destructive(tool: &PinnedTool) -> bool {
+    let hints = tool.tool.definition.get("annotations").unwrap_or(&Value::Null);
+    hints["destructiveHint"] == true && hints["readOnlyHint"] != true
 }

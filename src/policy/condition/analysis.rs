@@ -6,6 +6,7 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, EntryExpr, Expr, operators};
 
 use super::functions::{self, string_literal};
+use super::joined_patterns::chain_parts;
 use super::variables::VariablesRead;
 use crate::caller::Caller;
 use crate::yaml::{Location, Problem};
@@ -20,13 +21,16 @@ pub(crate) enum ArgumentUse {
     Reads(String),
     /// `has(args.x)` or `"x" in args`.
     TestsPresence(String),
-    /// `args.x.startsWith(prefix)`.
+    /// `args.?x` or `args[?"x"]`.
+    ReadsIfPresent(String),
+    /// `args.x.startsWith(prefix)`. The prefix may go on with `+`.
     StartsWith(String, String),
 }
 
 impl ArgumentUse {
     pub(crate) fn argument(&self) -> &str {
-        let (Self::Reads(name) | Self::TestsPresence(name) | Self::StartsWith(name, _)) = self;
+        let (Self::Reads(name) | Self::TestsPresence(name) | Self::ReadsIfPresent(name) | Self::StartsWith(name, _)) =
+            self;
         name
     }
 }
@@ -63,6 +67,7 @@ impl Analysis {
         match &mut node.expr {
             Expr::Ident(name) => self.record_variable(name, at),
             Expr::Call(call) => {
+                self.record_optional_read(call);
                 self.record_prefix_test(call);
                 self.record_tool_comparison(call);
                 functions::prepare_call(call, at)?;
@@ -138,12 +143,22 @@ impl Analysis {
         Ok(())
     }
 
+    fn record_optional_read(&mut self, call: &CallExpr) {
+        if [operators::OPT_SELECT, operators::OPT_INDEX].contains(&call.func_name.as_str())
+            && let [operand, key] = &call.args[..]
+            && self.variable_name(operand) == Some("args")
+            && let Some(name) = string_literal(key)
+        {
+            self.uses.push(ArgumentUse::ReadsIfPresent(name.to_owned()));
+        }
+    }
+
     /// Records `args.x.startsWith("prefix")`.
     fn record_prefix_test(&mut self, call: &CallExpr) {
         if call.func_name == "startsWith"
             && let Some(access) = call.target.as_ref().and_then(|target| self.field_access(target))
             && access.variable == "args"
-            && let Some(prefix) = call.args.first().and_then(string_literal)
+            && let Some(prefix) = call.args.first().and_then(|prefix| string_literal(chain_parts(prefix)[0]))
         {
             self.uses.push(ArgumentUse::StartsWith(access.field.to_owned(), prefix.to_owned()));
         }

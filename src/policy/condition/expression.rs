@@ -7,9 +7,9 @@ use cel::{IdedExpr, Value as Cel};
 
 use super::analysis::{Analysis, ArgumentUse};
 use super::facts::Facts;
-use super::functions;
 use super::uri_forms::NormalizedTree;
 use super::variables::{Variables, VariablesRead};
+use super::{functions, joined_patterns, projection};
 use crate::policy::matching::TargetKind;
 use crate::yaml::{Location, Problem};
 
@@ -35,9 +35,20 @@ impl Expression {
             at.error(format!("this is not valid CEL, {}", detail.unwrap_or_default()))
         })?;
         let mut tree = program.expression().clone();
+        joined_patterns::rewrite(&mut tree);
         let Analysis { reads, uses, tools, .. } = Analysis::of(&mut tree, at)?;
         let normalized = reads.contains_key("tool").then(|| Box::new(NormalizedTree::of(&tree)));
         Ok(Self { source: source.trim().to_owned(), tree, normalized, reads, uses, tools })
+    }
+
+    /// The syntax tree, in which some calls have been [rewritten](functions::written_name).
+    pub(crate) fn tree(&self) -> &IdedExpr {
+        &self.tree
+    }
+
+    /// Evaluates only the clauses that name `argument`, so that the other arguments need no values.
+    pub(crate) fn holds_for_argument(&self, argument: &str, facts: Facts) -> Option<bool> {
+        as_bool(self.evaluate_tree(&projection::onto(&self.tree, argument)?, facts).ok()?).ok()
     }
 
     pub(crate) fn reads_arguments(&self) -> bool {

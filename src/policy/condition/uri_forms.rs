@@ -6,7 +6,8 @@ use cel::common::ast::{CallExpr, Expr, LiteralValue, operators};
 
 use super::functions::string_literal;
 use super::tree::for_each_node;
-use crate::policy::matching::uri::{decode, normalize, strip_query};
+use crate::policy::matching::uri::{decode, strip_query, tidy};
+use crate::text::compose;
 
 /// An expression in which the texts that `tool` is compared with are normalized like a URI.
 pub(super) struct NormalizedTree {
@@ -46,7 +47,7 @@ impl NormalizedTree {
     /// The normalized URI, and that without its query and fragment unless the expression is about them.
     pub(super) fn forms(&self, uri: &str) -> [String; 2] {
         let bare = if self.reads_query { uri } else { strip_query(uri) };
-        [normalize(uri), normalize(bare)]
+        [tidy(uri), tidy(bare)]
     }
 
     /// The one form that all spellings of a URI share.
@@ -62,9 +63,9 @@ fn conversion_for(call: &CallExpr) -> Option<fn(&str) -> String> {
     let is_tool = |node: &IdedExpr| matches!(&node.expr, Expr::Ident(name) if name == "tool");
     let is_on_tool = call.target.as_deref().is_some_and(is_tool);
     match call.func_name.as_str() {
-        operators::EQUALS | operators::NOT_EQUALS | operators::IN if call.args.iter().any(is_tool) => Some(normalize),
-        "startsWith" if is_on_tool => Some(normalize),
-        "endsWith" | "contains" if is_on_tool => Some(decode),
+        operators::EQUALS | operators::NOT_EQUALS | operators::IN if call.args.iter().any(is_tool) => Some(tidy),
+        "startsWith" if is_on_tool => Some(tidy),
+        "endsWith" | "contains" if is_on_tool => Some(|text| compose(&decode(text)).into_owned()),
         _ => None,
     }
 }

@@ -48,7 +48,10 @@ impl<'a> Variables<'a> {
             "scopes" => texts(&caller.scopes),
             _ => object(&caller.claims),
         };
-        map(Caller::FIELDS.into_iter().filter(|name| self.is_read("caller", name)).map(|name| (name, field(name))))
+        // Roles that are in doubt are left out, so that a condition on them cannot be evaluated.
+        let is_known = |name: &str| name != "roles" || !caller.roles_in_doubt;
+        let fields = Caller::FIELDS.into_iter().filter(|name| self.is_read("caller", name) && is_known(name));
+        map(fields.map(|name| (name, field(name))))
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) fn check_rule_issuers(rule: &Rule, config: &Config) -> Result<(), Pro
 pub(super) fn check_issuers_exist(audience: &Audience, source: &Source, config: &Config) -> Result<(), Problem> {
     let known = config.auth.issuers();
     for (index, name) in audience.callers().issuers.iter().enumerate() {
-        if !known.contains(&name.as_str()) {
+        if !known.iter().any(|issuer| audience.name_matches(issuer, name)) {
             let at = source.at().key("to").key("issuers").key(index);
             let problem = at.error(format!("the config has no issuer `{name}`"));
             return Err(problem.help(format!("the issuers are {}", known.join(", "))).suggest(name, known));

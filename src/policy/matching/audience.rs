@@ -1,16 +1,21 @@
 //! The `to` of a rule or a limit: the callers that it applies to.
 
-use std::{fmt, slice};
+use std::{fmt, mem, slice};
 
 use serde_json::Value;
 
 use crate::caller::Caller;
 use crate::json;
 use crate::policy::spec::{Callers, To};
+use crate::text::Pattern;
 
 /// With no key set, the audience is every authenticated caller.
-#[derive(Debug, Default, PartialEq)]
-pub(crate) struct Audience(pub(in crate::policy) Callers);
+#[derive(Debug)]
+pub(crate) struct Audience {
+    callers: Callers,
+    /// Whether `*` in a name stands for any text. In an allow it is a letter like any other.
+    has_wildcards: bool,
+}
 
 /// The result of comparing a caller with an audience.
 #[must_use]
@@ -19,46 +24,56 @@ pub(crate) enum Membership {
     Member,
     /// The caller matches every key but `scopes`.
     LacksScopes,
-    /// The caller does not have the named claim at all, and matches otherwise.
-    LacksClaim(String),
+    /// The credential does not show whether the caller belongs, for the given reason. It matches otherwise.
+    InDoubt(String),
     /// The caller does not match the named key.
     Outside(&'static str),
 }
 
-impl From<Option<To>> for Audience {
-    fn from(to: Option<To>) -> Self {
-        match to {
-            Some(To::Callers(callers)) => Self(callers),
-            Some(To::Anyone(_)) | None => Self::default(),
-        }
-    }
-}
-
 impl Audience {
+    /// The audience of an allow.
+    pub(in crate::policy) fn granted(to: Option<To>) -> Self {
+        let callers = if let Some(To::Callers(callers)) = to { callers } else { Callers::default() };
+        Self { callers, has_wildcards: false }
+    }
+
+    /// The audience of any other rule, or of a limit.
+    pub(in crate::policy) fn restricted(to: Option<To>) -> Self {
+        Self { has_wildcards: true, ..Self::granted(to) }
+    }
+
     pub(crate) fn callers(&self) -> &Callers {
-        &self.0
+        &self.callers
     }
 
     pub(crate) fn membership(&self, caller: &Caller) -> Membership {
         let Callers { roles, subjects, issuers, scopes, claims } = self.callers();
-        if !has_one_of(slice::from_ref(&caller.issuer), issuers) {
+        if !self.has_one_of(slice::from_ref(&caller.issuer), issuers) {
             return Membership::Outside("issuers");
         }
-        if !has_one_of(slice::from_ref(&caller.subject), subjects) {
+        if !self.has_one_of(slice::from_ref(&caller.subject), subjects) {
             return Membership::Outside("subjects");
         }
-        if !has_one_of(&caller.roles, roles) {
-            return Membership::Outside("roles");
+        let mut doubt = None;
+        if !self.has_one_of(&caller.roles, roles) {
+            if !caller.roles_in_doubt {
+                return Membership::Outside("roles");
+            }
+            doubt = Some("the caller's roles are withheld or unreadable".to_owned());
         }
-        if claims.iter().any(|(name, wanted)| caller.claim(name).is_some_and(|held| !claim_matches(held, wanted))) {
-            return Membership::Outside("claims");
+        for (name, wanted) in claims {
+            match caller.claim(name).map(|held| self.claim_matches(held, wanted)) {
+                Some(Some(true)) => {}
+                Some(Some(false)) => return Membership::Outside("claims"),
+                Some(None) => doubt = doubt.or_else(|| Some(format!("the caller's claim `{name}` is of another type"))),
+                None => doubt = doubt.or_else(|| Some(format!("the caller has no claim `{name}`"))),
+            }
         }
-        let has_scopes = scopes.iter().all(|scope| caller.scopes.contains(scope));
-        let missing_claim = claims.keys().find(|name| caller.claim(name).is_none());
-        match (missing_claim, has_scopes) {
+        let has_scopes = scopes.iter().all(|scope| self.has_one_of(&caller.scopes, slice::from_ref(scope)));
+        match (doubt, has_scopes) {
             (None, true) => Membership::Member,
             (None, false) => Membership::LacksScopes,
-            (Some(name), true) => Membership::LacksClaim(name.clone()),
+            (Some(reason), true) => Membership::InDoubt(reason),
             (Some(_), false) => Membership::Outside("scopes"),
         }
     }
@@ -67,29 +82,47 @@ impl Audience {
     pub(crate) fn includes(&self, other: &Self) -> bool {
         let wide = self.callers();
         let narrow = other.callers();
-        let is_subset = |part: &[String], whole: &[String]| part.iter().all(|name| whole.contains(name));
-        let is_wider =
-            |wide: &[String], narrow: &[String]| wide.is_empty() || !narrow.is_empty() && is_subset(narrow, wide);
+        let is_covered = |name: &String, wide: &[String]| wide.iter().any(|wanted| self.name_matches(name, wanted));
+        let is_wider = |wide: &[String], narrow: &[String]| {
+            wide.is_empty() || !narrow.is_empty() && narrow.iter().all(|name| is_covered(name, wide))
+        };
         is_wider(&wide.roles, &narrow.roles)
             && is_wider(&wide.subjects, &narrow.subjects)
             && is_wider(&wide.issuers, &narrow.issuers)
-            && is_subset(&wide.scopes, &narrow.scopes)
+            && wide.scopes.iter().all(|scope| narrow.scopes.contains(scope))
             && wide.claims.iter().all(|(name, value)| narrow.claims.get(name) == Some(value))
     }
-}
 
-/// An empty `wanted` means that the key is not set, so every caller matches.
-fn has_one_of(held: &[String], wanted: &[String]) -> bool {
-    wanted.is_empty() || held.iter().any(|name| wanted.contains(name))
-}
+    /// An empty `wanted` means that the key is not set, so every caller matches. The wildcard alone also matches a
+    /// caller who holds no name at all.
+    fn has_one_of(&self, held: &[String], wanted: &[String]) -> bool {
+        let is_held = |wanted: &String| {
+            self.has_wildcards && wanted == "*" || held.iter().any(|name| self.name_matches(name, wanted))
+        };
+        wanted.is_empty() || wanted.iter().any(is_held)
+    }
 
-fn claim_matches(held: &Value, wanted: &Value) -> bool {
-    match (held, wanted) {
-        (Value::Array(items), _) => items.iter().any(|item| claim_matches(item, wanted)),
-        (Value::Number(held), Value::Number(wanted)) => {
-            held == wanted || json::integer(held).is_some_and(|whole| Some(whole) == json::integer(wanted))
+    pub(in crate::policy) fn name_matches(&self, held: &str, wanted: &str) -> bool {
+        held == wanted || self.has_wildcards && wanted.contains('*') && Pattern::new(wanted).matches(held)
+    }
+
+    /// `None` for a claim of another type. Providers differ on whether they write `true` or `"true"`, so that is no proof
+    /// that the caller is outside the audience.
+    fn claim_matches(&self, held: &Value, wanted: &Value) -> Option<bool> {
+        match (held, wanted) {
+            (Value::Array(items), _) => {
+                let mut results = items.iter().map(|item| self.claim_matches(item, wanted));
+                if results.clone().any(|result| result == Some(true)) {
+                    return Some(true);
+                }
+                results.all(|result| result.is_some()).then_some(false)
+            }
+            (Value::Number(held), Value::Number(wanted)) => {
+                Some(held == wanted || json::integer(held).is_some_and(|whole| Some(whole) == json::integer(wanted)))
+            }
+            (Value::String(held), Value::String(wanted)) => Some(self.name_matches(held, wanted)),
+            _ => (mem::discriminant(held) == mem::discriminant(wanted)).then(|| held == wanted),
         }
-        _ => held == wanted,
     }
 }
 

@@ -4,6 +4,7 @@ mod audience;
 mod target;
 pub(super) mod uri;
 
-pub(super) use self::audience::{Audience, Membership};
-pub(crate) use self::target::{NamePatterns, TargetKind};
-pub(super) use self::target::{PreparedTarget, Target, Targets, UriMatch};
+pub(crate) use self::audience::Audience;
+pub(super) use self::audience::Membership;
+pub(super) use self::target::{PreparedTarget, UriMatch};
+pub(crate) use self::target::{Target, TargetKind, Targets};

@@ -1,26 +1,51 @@
 //! Matches resource URIs.
 //!
-//! A server may look a URI up as it is written, after normalizing it, or after also removing its query and fragment.
-//! An allow must match all three forms, and any other rule needs to match only one. For example, a deny on
-//! `file:///data/secret.txt` catches `file:///data/secret.txt#.md`, and an allow on `file:///data/*.md` refuses it.
+//! A server may look a URI up as it is written, after normalizing it, or after also tidying its host and path. It may
+//! remove the query and the fragment first. An allow must match all these forms, and any other rule needs to match only
+//! one. For example, a deny on `file:///data/secret.txt` catches `file:///data/secret.txt#.md`, and an allow on
+//! `file:///data/*.md` refuses it.
 
 use percent_encoding::percent_decode_str;
 
-use crate::text::Pattern;
+use crate::text::{Pattern, compose};
 
-/// The three forms of a requested URI.
+/// The forms of a requested URI.
 pub(crate) struct ResourceUri {
     written: String,
-    normalized: String,
-    /// Normalized, and without query and fragment.
-    without_query: String,
+    normalized: Forms<String>,
+    tidied: Forms<String>,
 }
 
 /// A pattern for each form of a [`ResourceUri`].
 pub(super) struct UriPattern {
     written: Pattern,
-    normalized: Pattern,
-    without_query: Pattern,
+    normalized: Forms<Pattern>,
+    tidied: Forms<Pattern>,
+}
+
+/// A URI or a pattern after one conversion.
+struct Forms<T> {
+    whole: T,
+    /// Also without the fragment.
+    without_query: T,
+}
+
+impl<T> Forms<T> {
+    fn new(uri: &str, convert: impl Fn(&str) -> T) -> Self {
+        Self { whole: convert(uri), without_query: convert(strip_query(uri)) }
+    }
+}
+
+impl Forms<Pattern> {
+    fn match_both(&self, uri: &Forms<String>) -> bool {
+        self.whole.matches(&uri.whole) && self.without_query.matches(&uri.without_query)
+    }
+
+    /// Each is also tried with a trailing slash added or removed.
+    fn match_either(&self, uri: &Forms<String>) -> bool {
+        let matches = |form: &str| self.whole.matches(form) || self.whole.matches(&toggle_trailing_slash(form));
+        matches(&uri.whole) || matches(&uri.without_query)
+    }
 }
 
 impl ResourceUri {
@@ -34,7 +59,7 @@ impl ResourceUri {
         if has_dot_segment || is_still_encoded || normalized.contains(char::is_control) {
             return None;
         }
-        Some(Self { written: uri.to_owned(), normalized, without_query: normalize(strip_query(uri)) })
+        Some(Self { written: uri.to_owned(), normalized: Forms::new(uri, normalize), tidied: Forms::new(uri, tidy) })
     }
 }
 
@@ -42,30 +67,29 @@ impl UriPattern {
     pub(super) fn new(pattern: &str) -> Self {
         Self {
             written: Pattern::new(pattern),
-            normalized: Pattern::new(&normalize(pattern)),
-            without_query: Pattern::new(&normalize(strip_query(pattern))),
+            normalized: Forms::new(pattern, |text| Pattern::new(&normalize(text))),
+            tidied: Forms::new(pattern, |text| Pattern::new(&tidy(text))),
         }
     }
 
     pub(super) fn matches_every_form(&self, uri: &ResourceUri) -> bool {
         self.written.matches(&uri.written)
-            && self.normalized.matches(&uri.normalized)
-            && self.without_query.matches(&uri.without_query)
+            && self.normalized.match_both(&uri.normalized)
+            && self.tidied.match_both(&uri.tidied)
     }
 
     /// A URI with a dot segment or a control character could lead anywhere within its scheme, but not to another. One
     /// without a scheme is a relative link, and is matched as it stands.
     pub(super) fn may_match_ambiguous(&self, uri: &str) -> bool {
         let uri = normalize(&normalize(uri).replace(char::is_control, ""));
-        let Some(scheme) = scheme_of(&uri) else { return self.normalized.matches(&uri) };
-        scheme_of(self.normalized.as_str()).is_none_or(|own| own == scheme)
+        let Some(scheme) = scheme_of(&uri) else { return self.normalized.whole.matches(&uri) };
+        scheme_of(self.normalized.whole.as_str()).is_none_or(|own| own == scheme)
     }
 
-    /// The two normalized forms are also tried with a trailing slash added or removed.
     pub(super) fn matches_any_form(&self, uri: &ResourceUri) -> bool {
-        let matches =
-            |form: &str| self.normalized.matches(form) || self.normalized.matches(&toggle_trailing_slash(form));
-        self.written.matches(&uri.written) || matches(&uri.normalized) || matches(&uri.without_query)
+        self.written.matches(&uri.written)
+            || self.normalized.match_either(&uri.normalized)
+            || self.tidied.match_either(&uri.tidied)
     }
 }
 
@@ -97,7 +121,7 @@ pub(in crate::policy) fn decode(text: &str) -> String {
 
 /// Decodes the URI, turns backslashes into slashes, lowercases the scheme and the host,
 /// and removes user information and repeated slashes.
-pub(in crate::policy) fn normalize(uri: &str) -> String {
+fn normalize(uri: &str) -> String {
     let decoded = decode(uri).trim().replace('\\', "/");
     let Some((scheme, rest)) = decoded.split_once(':') else { return decoded };
     let scheme = scheme.to_lowercase();
@@ -111,6 +135,33 @@ pub(in crate::policy) fn normalize(uri: &str) -> String {
     let mut path: Vec<char> = path.chars().collect();
     path.dedup_by(|next, last| *next == '/' && *last == '/');
     format!("{scheme}://{host}{}", String::from_iter(path))
+}
+
+/// Normalizes the URI, composes its accents, and writes its host and port in their one standard way. From the path of a
+/// web address it removes the parameters after a `;`.
+pub(in crate::policy) fn tidy(uri: &str) -> String {
+    let normalized = normalize(uri);
+    let composed = compose(&normalized);
+    let Some((scheme, rest)) = composed.split_once("://") else { return composed.into_owned() };
+    let (authority, rest) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let default_port = match scheme {
+        "http" | "ws" => 80,
+        "https" | "wss" => 443,
+        "ftp" => 21,
+        _ => return format!("{scheme}://{}{rest}", authority.trim_end_matches(['.', ':'])),
+    };
+    let (host, port) = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']')).unwrap_or((authority, ""));
+    let port = match port.parse::<u16>() {
+        Ok(number) if number != default_port => format!(":{number}"),
+        Err(_) if !port.is_empty() => format!(":{port}"),
+        _ => String::new(),
+    };
+    let host = url::Host::parse(host).map_or_else(|_| host.to_owned(), |host| host.to_string());
+    let (path, query) = rest.split_at(strip_query(rest).len());
+    let mut segments: Vec<_> = path.split('/').map(|segment| segment.split(';').next().unwrap_or(segment)).collect();
+    segments.dedup_by(|next, last| next.is_empty() && last.is_empty());
+    let path = if path.is_empty() { String::new() } else { format!("/{}", segments[1..].join("/").replace("//", "/")) };
+    format!("{scheme}://{}{port}{path}{query}", host.trim_end_matches('.'))
 }
 
 #[cfg(test)]

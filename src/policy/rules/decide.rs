@@ -6,7 +6,7 @@ use super::rule::{Effect, Evaluation, Rule};
 use crate::caller::Caller;
 use crate::policy::condition::Facts;
 use crate::policy::matching::{Audience, Membership, Target, TargetKind, Targets};
-use crate::policy::spec::{self, Callers, Confirmation};
+use crate::policy::spec::{self, Callers, Confirmation, To};
 
 /// The rules that cover one tool, prompt or resource.
 pub(crate) struct Rules {
@@ -72,6 +72,10 @@ impl Denial {
     fn by(rule: &Arc<Rule>) -> Self {
         Self { rule: Some(rule.clone()), scopes: Vec::new() }
     }
+
+    fn for_lack_of_scopes(allow: &Arc<Rule>) -> Self {
+        Self { scopes: allow.audience.callers().scopes.clone(), ..Self::by(allow) }
+    }
 }
 
 impl Rules {
@@ -99,7 +103,7 @@ impl Rules {
                 id: rule.id.clone(),
                 effect: if rule.effect == Effect::Require { Effect::Deny } else { rule.effect },
                 targets: Targets::new(&spec::Targets::default()),
-                audience: Audience(Callers { issuers, ..Callers::default() }),
+                audience: Audience::granted(Some(To::Callers(Callers { issuers, ..Callers::default() }))),
                 when: None,
                 reason: rule.reason.clone(),
                 step_up: false,
@@ -135,13 +139,13 @@ impl Rules {
                 Membership::LacksScopes if lacking_scopes.is_none_or(|found| !found.step_up) && could_hold() => {
                     lacking_scopes = Some(rule);
                 }
-                Membership::LacksScopes | Membership::LacksClaim(_) | Membership::Outside(_) => {}
+                Membership::LacksScopes | Membership::InDoubt(_) | Membership::Outside(_) => {}
             }
         }
         let Some(rule) = lacking_scopes else {
             return Visibility::Hidden(failed_condition.map(Denial::by).unwrap_or_default());
         };
-        let denial = Denial { scopes: rule.audience.callers().scopes.clone(), ..Denial::by(rule) };
+        let denial = Denial::for_lack_of_scopes(rule);
         if rule.step_up { Visibility::StepUp(denial) } else { Visibility::Hidden(denial) }
     }
 
@@ -173,7 +177,7 @@ impl Rules {
     /// Whether some call by this caller could need `confirm: true`.
     pub(crate) fn may_require_flag_from(&self, caller: &Caller) -> bool {
         self.enforced(Effect::Confirm(Confirmation::Flag))
-            .any(|rule| matches!(rule.audience.membership(caller), Membership::Member | Membership::LacksClaim(_)))
+            .any(|rule| matches!(rule.audience.membership(caller), Membership::Member | Membership::InDoubt(_)))
     }
 
     /// The allow that matches, unless a deny or a require stops the request.
@@ -182,6 +186,14 @@ impl Rules {
             return Err(Denial::by(rule));
         }
         self.enforced(Effect::Allow).find(|rule| rule.applies(facts)).ok_or_else(|| {
+            let lacks_only_scopes = |rule: &&Arc<Rule>| {
+                rule.audience.membership(facts.caller) == Membership::LacksScopes
+                    && rule.condition(facts) == Evaluation::Holds
+            };
+            if let Some(rule) = self.enforced(Effect::Allow).filter(lacks_only_scopes).min_by_key(|rule| !rule.step_up)
+            {
+                return Denial::for_lack_of_scopes(rule);
+            }
             // Of the allows whose audience includes this caller, prefer one whose `reason` says why it did not match.
             let is_for_caller = |rule: &&Arc<Rule>| rule.audience.membership(facts.caller) == Membership::Member;
             let allows = self.enforced(Effect::Allow).filter(is_for_caller);

@@ -60,7 +60,7 @@ impl Rule {
             id: spec.id,
             effect,
             targets,
-            audience: Audience::from(spec.to),
+            audience: if effect == Effect::Allow { Audience::granted(spec.to) } else { Audience::restricted(spec.to) },
             reason: spec.reason.map(|reason| reason.trim().to_owned()),
             step_up: spec.step_up,
             monitor: spec.mode == Mode::Monitor,
@@ -92,11 +92,11 @@ impl Rule {
         match self.audience.membership(facts.caller) {
             Membership::Outside(key) => Evaluation::NotInAudience(key),
             Membership::LacksScopes => Evaluation::NotInAudience("scopes"),
-            Membership::LacksClaim(name) if self.effect == Effect::Allow || self.when.is_none() => {
-                Evaluation::Error(format!("the caller has no claim `{name}`"))
+            Membership::InDoubt(reason) if self.effect == Effect::Allow || self.when.is_none() => {
+                Evaluation::Error(reason)
             }
-            // A caller who lacks the claim might be in the audience, so a rule that restricts applies to them too.
-            Membership::LacksClaim(_) | Membership::Member => self.condition(facts),
+            // The caller might be in the audience, so a rule that restricts applies to them too.
+            Membership::InDoubt(_) | Membership::Member => self.condition(facts),
         }
     }
 

@@ -14,6 +14,7 @@ pub(crate) struct SchemaFragment {
     pub schema: Value,
     pub validator: Validator,
     pub has_slow_pattern: bool,
+    pub has_default: bool,
 }
 
 const KEYWORDS: [&str; 52] = [
@@ -86,7 +87,8 @@ impl SchemaFragment {
             locate(error.instance_path().as_str()).error(format!("this is not a valid JSON Schema: {error}"))
         })?;
         let schema = options.dereference(&schema).unwrap_or(schema);
-        Ok(Self { has_slow_pattern: subschema::has_slow_pattern(&schema), schema, validator })
+        let has_default = subschema::has_default(&schema);
+        Ok(Self { has_slow_pattern: subschema::has_slow_pattern(&schema), has_default, schema, validator })
     }
 }
 

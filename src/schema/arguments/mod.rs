@@ -1,9 +1,10 @@
 //! Checks a call's arguments against the server's schema and the policy's.
 
 mod coerce;
+mod defaults;
 mod signature;
 mod valid;
 mod validation;
 
 pub(crate) use self::signature::{CONFIRM, InvalidArguments, ToolSignature};
-pub(crate) use self::valid::{EncodedArguments, ValidArguments};
+pub(crate) use self::valid::{EncodedArguments, Unsendable, ValidArguments};

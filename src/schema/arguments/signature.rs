@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::coerce;
-use super::valid::ValidArguments;
+use super::valid::{Omissions, ValidArguments};
 use super::validation::{self, MAX_VIOLATIONS};
 use crate::json::schema::violation::{self, NOT_ACCEPTED, Violation};
 use crate::json::{Object, ParsedObject, lookalike};
@@ -76,6 +76,7 @@ impl<'a> ToolSignature<'a> {
         let key = self.take_key(&mut arguments, &server_view);
         let has_flag = self.take_flag(&mut arguments, &server_view, &mut violations);
         inject(&mut arguments, injected, &view);
+        let before_defaults = self.with_defaults(&arguments).map(|filled| std::mem::replace(&mut arguments, filled));
 
         if self.has_slow_pattern()
             && let Some(violation) = validation::find_too_slow(arguments.members(), &view)
@@ -83,7 +84,8 @@ impl<'a> ToolSignature<'a> {
             return Err(InvalidArguments::Arguments(vec![violation]));
         }
         self.validate(arguments.value(), violations)?;
-        Ok(ValidArguments::new(arguments, key, has_flag))
+        let omissions = Omissions { before_defaults, unsafe_ones: self.unsafe_omissions(arguments.members()) };
+        Ok(ValidArguments::new(arguments, key, has_flag).with_omissions(omissions))
     }
 
     /// The arguments that the gateway adds to the listed schema.

@@ -15,6 +15,7 @@ pub(crate) struct InputSchema {
     pub validator: Validator,
     pub headers: Vec<ParamHeader>,
     pub has_slow_pattern: bool,
+    pub has_default: bool,
 }
 
 impl InputSchema {
@@ -35,6 +36,6 @@ impl InputSchema {
             dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
         let has_slow_pattern = subschema::has_slow_pattern(&input);
         let headers = find_param_headers(&mut input)?;
-        Ok(Self { input, validator, headers, has_slow_pattern })
+        Ok(Self { has_default: subschema::has_default(&input), input, validator, headers, has_slow_pattern })
     }
 }

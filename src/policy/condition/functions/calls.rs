@@ -3,14 +3,16 @@
 use cel::common::ast::{CallExpr, Expr, LiteralValue};
 use cel::{ExecutionError, IdedExpr};
 
-use super::environment::{CACHED_MATCHES, Matcher, ROOT_CONTEXT, cached_regex};
-use super::{path, url};
+use super::arithmetic;
+use super::environment::{CACHED_MATCHES, PatternFunction, ROOT_CONTEXT, cached_regex};
 use crate::yaml::{Location, Problem};
 
 /// The names that are suggested in place of an unknown function.
-const COMMON_FUNCTIONS: [&str; 14] = [
+const COMMON_FUNCTIONS: [&str; 16] = [
     "path_matches",
+    "path_matches_ignoring_case",
     "url_matches",
+    "url_matches_ignoring_case",
     "startsWith",
     "endsWith",
     "contains",
@@ -26,11 +28,13 @@ const COMMON_FUNCTIONS: [&str; 14] = [
 ];
 
 /// Checks that the function exists and that its literal patterns are valid. A call to `matches` is rewritten to use the
-/// regex cache.
+/// regex cache, and arithmetic to work on any number.
 pub(in crate::policy::condition) fn prepare_call(call: &mut CallExpr, at: &Location) -> Result<(), Problem> {
+    if let Some(function) = PatternFunction::named(&call.func_name) {
+        return check_patterns(call, function, at);
+    }
+    arithmetic::rewrite(call);
     match call.func_name.as_str() {
-        "path_matches" => check_patterns(call, path::matches, "/", at),
-        "url_matches" => check_patterns(call, url::matches, "https://example.com", at),
         "matches" => prepare_regex_call(call, at),
         name if is_operator(name) || function_exists(call) => Ok(()),
         name => Err(at.error(format!("there is no function `{name}`")).suggest(name, COMMON_FUNCTIONS)),
@@ -42,15 +46,14 @@ fn is_operator(name: &str) -> bool {
     name.starts_with(|first: char| !first.is_ascii_alphabetic())
 }
 
-/// Finds invalid patterns by matching each literal one against `sample`, which is a valid value.
-fn check_patterns(call: &CallExpr, matcher: Matcher, sample: &str, at: &Location) -> Result<(), Problem> {
+fn check_patterns(call: &CallExpr, function: PatternFunction, at: &Location) -> Result<(), Problem> {
     let (None, [_, patterns]) = (&call.target, &call.args[..]) else {
         return Err(at.error(format!("wrong arguments; write {}(value, [patterns])", call.func_name)));
     };
     let patterns =
         if let Expr::List(list) = &patterns.expr { &list.elements[..] } else { std::slice::from_ref(patterns) };
     for pattern in patterns.iter().filter_map(string_literal) {
-        matcher(sample, pattern).map_err(|cause| at.error(cause))?;
+        function.check_pattern(pattern).map_err(|cause| at.error(cause))?;
     }
     Ok(())
 }
@@ -82,6 +85,14 @@ fn function_exists(call: &CallExpr) -> bool {
     )
 }
 
-pub(in crate::policy::condition) fn string_literal(node: &IdedExpr) -> Option<&str> {
+/// The name of a function or an operator as the policy has it, also if the call has been rewritten.
+pub(crate) fn written_name(call: &CallExpr) -> &str {
+    match call.func_name.as_str() {
+        CACHED_MATCHES => "matches",
+        name => arithmetic::OPERATORS.iter().find(|operator| operator.function == name).map_or(name, |it| it.written),
+    }
+}
+
+pub(crate) fn string_literal(node: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }

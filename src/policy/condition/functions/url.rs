@@ -1,34 +1,113 @@
 //! `url_matches`: scheme, host and port must match, and the path if the pattern has one.
 
+use std::borrow::Cow;
+
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::path;
+use super::path::{self, Case, Match};
+use crate::policy::matching::uri::decode;
 
-pub(super) fn matches(text: &str, pattern: &str) -> Result<bool, String> {
+pub(super) fn matches(text: &str, pattern: &str, case: Case) -> Result<Match, String> {
     let pattern = UrlPattern::parse(pattern)
         .ok_or_else(|| format!("the pattern `{pattern}` is not a URL pattern such as https://*.example.com/docs/**"))?;
-    // Parsers disagree on where the host is when it is written in any of these ways.
-    let is_unambiguous = !text.contains(|c: char| c == '\\' || c.is_control() || c.is_whitespace())
-        && text.split_once(':').is_some_and(|(_, rest)| rest.starts_with("//") && !rest.starts_with("///"));
-    let url = Url::parse(text).ok().filter(|_| is_unambiguous).ok_or("the URL is invalid or ambiguous")?;
-    let host = url.host_str().ok_or("the URL has no host")?.trim_end_matches('.').to_lowercase();
-    let decoded = percent_decode_str(url.path()).decode_utf8_lossy();
-    let segments: Vec<_> = decoded.split(['/', '\\']).filter(|segment| !segment.is_empty()).collect();
-    if pattern.path.is_some() && segments.iter().any(|segment| matches!(segment.split(';').next(), Some(".." | "."))) {
-        return Err("the URL's path contains a disguised `.` or `..` segment".to_owned());
-    }
+    let url = ParsedUrl::new(text).ok_or("the URL is invalid or ambiguous")?;
+    let path_match = match &pattern.path {
+        Some(pattern) => url.match_path(pattern, case)?,
+        None => Match::Yes,
+    };
     let port_matches = match pattern.port {
         Some("*") => true,
-        Some(port) => port.parse().ok() == url.port_or_known_default(),
-        None => url.port().is_none(),
+        Some(port) => port.parse().ok() == url.parsed.port_or_known_default(),
+        None => url.parsed.port().is_none(),
     };
     let host_matches = match pattern.host.strip_prefix('*') {
-        Some(suffix) => host.ends_with(suffix),
-        None => host == pattern.host,
+        Some(suffix) => url.host.ends_with(suffix),
+        None => url.host == pattern.host,
     };
-    let path_matches = pattern.path.is_none_or(|pattern| path::segments_match(&segments, &pattern));
-    Ok(url.scheme().eq_ignore_ascii_case(pattern.scheme) && host_matches && port_matches && path_matches)
+    let origin_matches = url.parsed.scheme().eq_ignore_ascii_case(pattern.scheme) && host_matches && port_matches;
+    Ok(if origin_matches { path_match } else { Match::No })
+}
+
+/// A URL on whose host all parsers agree.
+struct ParsedUrl<'a> {
+    parsed: Url,
+    /// In lower case, and without a dot at the end.
+    host: String,
+    written_path: &'a str,
+}
+
+impl<'a> ParsedUrl<'a> {
+    fn new(text: &'a str) -> Option<Self> {
+        if text.contains(|character: char| character == '\\' || character.is_control() || character.is_whitespace()) {
+            return None;
+        }
+        let rest = text.split_once(':')?.1.strip_prefix("//")?;
+        let rest = rest.split(['?', '#']).next()?;
+        let (authority, written_path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        // With a second `@`, that one stays in the host, where it is refused.
+        let host_and_port = authority.split_once('@').map_or(authority, |(_, after_user)| after_user);
+        let written_host = match host_and_port.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => host,
+            _ => host_and_port,
+        };
+        let parsed = Url::parse(text).ok()?;
+        if host_and_port.contains('@') || !is_plain_host(written_host, &parsed.host()?) {
+            return None;
+        }
+        let host = parsed.host_str()?.trim_end_matches('.').to_lowercase();
+        Some(Self { parsed, host, written_path })
+    }
+
+    fn match_path(&self, pattern: &[&str], case: Case) -> Result<Match, String> {
+        let decoded = percent_decode_str(self.parsed.path()).decode_utf8_lossy();
+        let segments: Vec<_> = decoded.split(['/', '\\']).filter(|segment| !segment.is_empty()).collect();
+        // A browser resolves `..` before it decodes the path or merges its slashes, and a server does so afterwards.
+        let written = percent_decode_str(self.written_path).decode_utf8_lossy();
+        let is_resolved_alike = path::resolve_dots(written.split(['/', '\\'])) == segments;
+        if !is_resolved_alike || segments.iter().any(|segment| hides_dot_segment(segment)) {
+            return Err("the URL's path contains a disguised `.` or `..` segment".to_owned());
+        }
+        let exact = path::match_as(&segments, pattern, case, |segment| segment.into());
+        Ok(Match::of_readings(exact, path::match_as(&segments, pattern, case, read_leniently)))
+    }
+}
+
+/// Whether the host is written as it was parsed, apart from letter case and Punycode. Every other spelling is one that
+/// some parser reads differently: percent signs, separators, mapped Unicode, and addresses in octal or in short.
+fn is_plain_host(written: &str, parsed: &Host<&str>) -> bool {
+    match parsed {
+        Host::Ipv4(address) => written == address.to_string(),
+        // This is an IPv4 address by another name.
+        Host::Ipv6(address) => address.to_ipv4_mapped().is_none(),
+        Host::Domain(domain) => {
+            // IDNA 2003 and IDNA 2008 turn these into different hosts.
+            let is_deviation = |character| matches!(character, 'ß' | 'ς' | '\u{200c}' | '\u{200d}');
+            let is_allowed = |character: char| match character.is_ascii() {
+                true => character.is_ascii_alphanumeric() || "-_.".contains(character),
+                false => !is_deviation(character),
+            };
+            let lower_case = written.to_lowercase();
+            let has_empty_label = written.strip_suffix('.').unwrap_or(written).split('.').any(str::is_empty);
+            !has_empty_label
+                && lower_case.chars().all(is_allowed)
+                && (written.is_ascii() || lower_case == url::quirks::domain_to_unicode(domain))
+        }
+    }
+}
+
+/// Some servers decode again, and some drop the parameters after a `;`.
+fn read_leniently(segment: &str) -> Cow<'_, str> {
+    path::read_leniently(without_parameters(&decode(segment))).into_owned().into()
+}
+
+fn hides_dot_segment(segment: &str) -> bool {
+    let is_dots = |part: &str| matches!(part, "." | "..") || path::is_disguised_dot_segment(part);
+    decode(segment).split(['/', '\\']).map(without_parameters).any(is_dots)
+}
+
+fn without_parameters(segment: &str) -> &str {
+    segment.split(';').next().unwrap_or(segment)
 }
 
 struct UrlPattern<'a> {
@@ -66,6 +145,12 @@ impl<'a> UrlPattern<'a> {
 mod tests {
     use super::*;
 
+    fn matches(url: &str, pattern: &str) -> Result<bool, String> {
+        let found = super::matches(url, pattern, Case::Sensitive)?;
+        assert_ne!(found, Match::Ambiguous, "{url}");
+        Ok(found == Match::Yes)
+    }
+
     #[test]
     fn the_real_host_is_compared() {
         for (url, expected) in [
@@ -81,7 +166,7 @@ mod tests {
         ] {
             assert_eq!(matches(url, "https://*.example.com"), Ok(expected), "{url}");
         }
-        assert_eq!(matches("http://0x7f.1:81/", "http://127.0.0.1:*"), Ok(true));
+        assert_eq!(matches("http://127.0.0.1:81/", "http://127.0.0.1:*"), Ok(true));
     }
 
     #[test]
@@ -101,6 +186,7 @@ mod tests {
             "https://example.com\\@evil.test",
             "https://exa\tmple.com",
             "file:///a",
+            "https://0x7f.1",
         ] {
             assert!(matches(url, "https://*").is_err(), "{url:?}");
         }

@@ -43,7 +43,8 @@ async fn simulate_does_not_decide_on_a_name_that_was_redacted() {
     let mut gateway = with_secret(&mock, "canary-key").policy(rules).start().await;
     gateway.alice().request("resources/read", json!({ "uri": "x://a/canary-key" })).await.is("ok");
     gateway.stop().await;
-    assert_has(gateway.setup.cli("simulate audit.jsonl").await.out, "redacts the name");
+    let changed = gateway.setup.clone().policy(&rules.replace("id: one", "id: two"));
+    assert_has(changed.cli("simulate audit.jsonl").await.out, "redacts the name");
 }
 
 const BUDGET_BY_ARGUMENT: &str = "budgets: [{ id: b, tools: [plain], by: args.account, max: 1, per: 1h }]";

@@ -68,7 +68,8 @@ tools:
         "\0",
         "\n",
     ];
-    let clients = ["alice", "bob", "rita"].map(|name| gateway.client(name));
+    let session = async |name| gateway.client(name).initialize().await;
+    let clients = [session("alice").await, session("bob").await, session("rita").await];
 
     let mut rng = Rng::with_seed(1);
     let mut returned = [const { Vec::new() }; 3];

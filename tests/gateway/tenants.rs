@@ -114,14 +114,14 @@ async fn check_and_test_know_by() {
     assert_eq!(ran.status, 0, "{}{}", ran.out, ran.err);
 }
 
-/// A setup on a store that format 1 wrote. Its records are Alice's, and note no claims.
-fn on_format_1(mock: &Mock, redis: Option<&Redis>) -> Setup {
+/// A setup on a store of format 1, from this folder of `tests/fixtures`. Its records note no claims.
+fn on_fixture(folder: &str, mock: &Mock, redis: Option<&Redis>) -> Setup {
     let setup = Setup::new(mock);
     let Some(redis) = redis else {
-        std::fs::copy(repository("tests/fixtures/format-1/toolgate.db"), setup.path("toolgate.db")).unwrap();
+        std::fs::copy(repository(&format!("tests/fixtures/{folder}/toolgate.db")), setup.path("toolgate.db")).unwrap();
         return setup;
     };
-    let dump: Value = serde_json::from_str(&source("tests/fixtures/format-1/redis.json")).unwrap();
+    let dump: Value = serde_json::from_str(&source(format!("tests/fixtures/{folder}/redis.json"))).unwrap();
     for (key, fields) in dump.as_object().unwrap() {
         for (name, value) in fields.as_object().unwrap() {
             redis::cmd("HSET").arg(key).arg(name).arg(value.as_str()).exec(&mut redis.connection()).unwrap();
@@ -149,7 +149,7 @@ async fn a_record_that_notes_no_claims_matches_any_and_does_not_run_again() {
             "write: {{ effect: write, {INJECTS_TENANT} }}\n  plain: {{ idempotency: {{ key: {{ from: [order] }} }} }}"
         );
         let headers = json!({ "headers": { "X-Team": "${caller.claims.team}" } });
-        let gateway = on_format_1(&mock, redis.as_ref()).upstream(headers).tool(&tools).start().await;
+        let gateway = on_fixture("format-1", &mock, redis.as_ref()).upstream(headers).tool(&tools).start().await;
         for (key, arguments, outcome) in stored_writes() {
             gateway.alice().write(key, arguments).await.is(outcome);
         }
@@ -160,7 +160,7 @@ async fn a_record_that_notes_no_claims_matches_any_and_does_not_run_again() {
 
 /// Takes the tokens of a provider that names the client `alice` and no `sub`. A token is its user's name, except that
 /// `client` has no user.
-async fn introspecting(setup: Setup, issuer: &str) -> (Setup, Mock) {
+async fn introspecting(setup: Setup) -> (Setup, Mock) {
     let provider = Mock::start().await;
     provider.on("POST", |seen| {
         let token = seen.text.trim_start_matches("token=").split('&').next().unwrap();
@@ -171,7 +171,7 @@ async fn introspecting(setup: Setup, issuer: &str) -> (Setup, Mock) {
         body("application/json", answer.to_string())
     });
     let settings = json!({
-        "issuer": issuer, "name": "provider", "url": provider.url, "client_id": "gate", "client_secret": "secret",
+        "issuer": ISSUER, "name": "provider", "url": provider.url, "client_id": "gate", "client_secret": "secret",
         "audiences": [AUDIENCE],
     });
     (setup.config(json!({ "auth": { "api_keys": null, "introspection": settings } })), provider)
@@ -181,7 +181,7 @@ async fn introspecting(setup: Setup, issuer: &str) -> (Setup, Mock) {
 async fn a_write_that_was_stored_under_the_client_id_does_not_run_again_for_its_user() {
     for store in STORES {
         let mock = Mock::start().await;
-        let (setup, _provider) = introspecting(Setup::new(&mock).store(store), ISSUER).await;
+        let (setup, _provider) = introspecting(Setup::new(&mock).store(store)).await;
         let gateway = setup.start().await;
         gateway.client("client").write("k", json!({ "n": 1 })).await.is("ok");
         let [carol, dave] = ["carol", "dave"].map(|user| gateway.client(user));
@@ -193,16 +193,16 @@ async fn a_write_that_was_stored_under_the_client_id_does_not_run_again_for_its_
     }
 }
 
-/// An identity is an issuer and a subject, so this provider's client `alice` owns the records of format 1.
+/// 6aa8d4b stored this write of Carol's, and took her for the client.
 #[tokio::test]
-async fn no_record_of_format_1_runs_again_for_a_user_of_its_client_id() {
+async fn a_record_of_format_1_does_not_run_again_for_a_user_of_its_client_id() {
     for redis in [None, Some(Redis::start(""))] {
         let mock = Mock::start().await;
-        let (setup, _provider) = introspecting(on_format_1(&mock, redis.as_ref()), "api-key").await;
+        let (setup, _provider) = introspecting(on_fixture("format-1-introspection", &mock, redis.as_ref())).await;
         let gateway = setup.start().await;
-        for (key, arguments, outcome) in stored_writes() {
-            gateway.client("client").write(key, arguments.clone()).await.is(outcome);
-            gateway.client("carol").write(key, arguments).await.is("DUPLICATE_REQUEST");
+        for (token, outcome) in [("carol", "DUPLICATE_REQUEST"), ("dave", "DUPLICATE_REQUEST"), ("client", "replayed")]
+        {
+            gateway.client(token).write("k", json!({ "n": 1 })).await.is(outcome);
         }
         assert_eq!(mock.calls(), 0);
     }

@@ -224,7 +224,7 @@ async fn tool_settings_are_held_against_the_servers_schema() {
 
 #[tokio::test]
 async fn limits_and_audiences_are_checked() {
-    let budget = |keys: &str| format!("budgets: [{{ id: a, tools: [deploy], max: 9, per: 1h, {keys} }}]");
+    let budget = |keys: &str| format!("budgets: [{{ id: b, tools: [deploy], max: 9, per: 1h, {keys} }}]");
     let allow = |to: &str| format!("rules: [{{ id: a, allow: {{ prompts: [p] }}, to: {to} }}]\n");
     assert_each([
         (budget("sum: args.cents / 100"), "divide by 100.0"),
@@ -272,6 +272,8 @@ async fn each_file_that_is_not_read_is_found() {
         ("policies/deny.test.yaml", &policy, "holds tests"),
         ("policies/notes.txt", &"anything".to_owned(), "this file is not read"),
         ("deny.yaml", &policy, "this file is not read"),
+        ("policy/deny.yaml", &policy, "this file is not read"),
+        ("staging/deny.yaml", &policy, ""),
         ("policies/locks/up.lock.json", &lock, "pins nothing"),
         ("policies/up.lock", &lock, "pins nothing"),
         ("policies/upp.lock.json", &lock, "did you mean `up`?"),

@@ -1,5 +1,6 @@
 //! Finds the files that look as if they guard something, and that the gateway does not read.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -7,6 +8,7 @@ use serde_json::Value;
 use crate::catalog::pins::LockFile;
 use crate::offline::project::Project;
 use crate::policy::policy_files;
+use crate::text::closest;
 use crate::yaml::{Document, Problem, Problems};
 
 /// A larger file is not parsed to see what it holds.
@@ -39,6 +41,9 @@ impl Project {
             collect_files(folder, false, &mut |path| candidates.push((path, false)));
         }
         collect_files(&self.config.path(""), false, &mut |path| candidates.push((path, false)));
+        for folder in folders_named_like(&root) {
+            collect_files(&folder, true, &mut |path| candidates.push((path, false)));
+        }
         let mut seen = used;
         for (path, is_in_policy_folder) in candidates {
             let Some(real) = path.canonicalize().ok().filter(|real| !seen.contains(real)) else { continue };
@@ -76,6 +81,16 @@ impl Project {
         };
         Some(Problem::in_file(path, "this file is not read, so nothing in it is in force").help(help))
     }
+}
+
+/// The folders beside `root` that could be taken for it, such as `policy` for `policies`. Any other folder may belong to
+/// another config.
+fn folders_named_like(root: &Path) -> Vec<PathBuf> {
+    let (Some(parent), Some(name)) = (root.parent(), root.file_name()) else { return Vec::new() };
+    let entries = std::fs::read_dir(parent.join(".")).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let is_alike = |other: &OsString| closest(&name.to_string_lossy(), [&*other.to_string_lossy()]).is_some();
+    let is_longer = |other: &OsString| other.len() > name.len();
+    entries.filter(|other| is_alike(other) && !is_longer(other)).map(|other| parent.join(other)).collect()
 }
 
 /// Hidden folders are passed over. They belong to git, to an editor, or to a Kubernetes volume.

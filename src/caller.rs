@@ -93,6 +93,14 @@ impl Caller {
     }
 }
 
+/// The names of the claims that a token says it has left out. OpenID Connect lists them in `_claim_names`. Entra uses that
+/// for a user with too many groups, or `hasgroups` where the token must fit in a URL.
+pub(crate) fn withheld_claims(claims: &Map<String, Value>) -> impl Iterator<Item = &str> {
+    let elsewhere = claims.get("_claim_names").and_then(Value::as_object).into_iter().flat_map(Map::keys);
+    let has_groups = claims.get("hasgroups").is_some_and(|flag| *flag == true || *flag == "true");
+    elsewhere.map(String::as_str).chain(has_groups.then_some("groups"))
+}
+
 fn claim_text(value: &Value) -> Option<Cow<'_, str>> {
     match value {
         Value::String(text) => Some(text.into()),

@@ -4,6 +4,7 @@ use std::slice;
 
 use serde_json::Value;
 
+use crate::caller::withheld_claims;
 use crate::json::Object;
 
 #[derive(Default)]
@@ -19,7 +20,7 @@ impl Roles {
     pub(super) fn read(claims: &Object, path: &[String]) -> Self {
         let Some((first, rest)) = path.split_first() else { return Self::default() };
         let mut roles = claims.get(first).map(|claim| Self::below(claim, rest)).unwrap_or_default();
-        roles.in_doubt |= is_withheld(claims, first);
+        roles.in_doubt |= withheld_claims(claims).any(|name| name == first);
         roles
     }
 
@@ -37,14 +38,6 @@ impl Roles {
             }
         }
     }
-}
-
-/// OpenID Connect lists in `_claim_names` the claims that must be fetched from elsewhere. Entra uses that for a user
-/// with too many groups, or `hasgroups` where the token must fit in a URL.
-fn is_withheld(claims: &Object, name: &str) -> bool {
-    let is_elsewhere = claims.get("_claim_names").is_some_and(|names| names.get(name).is_some());
-    let has_groups = claims.get("hasgroups").is_some_and(|flag| *flag == true || *flag == "true");
-    is_elsewhere || (name == "groups" && has_groups)
 }
 
 #[cfg(test)]

@@ -93,7 +93,9 @@ impl ProviderClient {
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(|error| text::causes(&error))?.into_parts();
             let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| text::causes(&*error))?;
-            let body = json::parse_rounding(&body.to_bytes()).unwrap_or_default();
+            let body = body.to_bytes();
+            let body =
+                json::parse_rounding(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)).unwrap_or_default();
             Ok(ProviderResponse { status: head.status, body })
         };
         tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("the request timed out".to_owned()))

@@ -12,6 +12,7 @@ use crate::caller::Caller;
 use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
 use crate::names::UpstreamName;
+use crate::policy::KeySource;
 use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, RecordOrigin, StoreClient};
 
 /// The request that wants to make a write.
@@ -147,9 +148,11 @@ impl Claimant<'_> {
     /// shared that identity. A record of the caller's own takes precedence.
     async fn check_former_record(&self, key: &WriteKey) -> Result<(), ClaimError> {
         let Some(former_id) = &key.former_id else { return Ok(()) };
-        let was_made = self.read(former_id).await?.is_some_and(|record| record.fingerprint == key.fingerprint);
+        // A derived key names the action itself. A key that callers choose may well have been another person's.
+        let is_derived = matches!(key.settings.source, KeySource::Derived(_));
+        let was_made = self.read(former_id).await?.is_some_and(|it| is_derived || it.fingerprint == key.fingerprint);
         if was_made && self.read(&key.id).await?.is_none() {
-            return Err(ClaimError::Duplicate);
+            return Err(ClaimError::MadeByClient(former_id.clone()));
         }
         Ok(())
     }

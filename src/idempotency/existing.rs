@@ -7,7 +7,7 @@ use super::stored;
 use crate::mcp::Reply;
 use crate::policy::KeySource;
 use crate::policy::spec::OnUnknown;
-use crate::store::{AttemptToken, Record, RecordState, StoreError};
+use crate::store::{AttemptToken, Record, RecordId, RecordState, StoreError};
 
 pub(super) enum Existing {
     Answers(StoredAnswer),
@@ -42,9 +42,17 @@ pub(crate) struct Takeover {
 pub(crate) enum ClaimError {
     InProgress,
     Duplicate,
-    Conflict { at: u64 },
-    AlreadyDone { at: u64 },
-    Unknown { at: u64 },
+    /// This record, of the OAuth client that the caller uses, may be of the same write.
+    MadeByClient(RecordId),
+    Conflict {
+        at: u64,
+    },
+    AlreadyDone {
+        at: u64,
+    },
+    Unknown {
+        at: u64,
+    },
     Store(StoreError),
 }
 

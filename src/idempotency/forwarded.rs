@@ -13,7 +13,7 @@ use crate::policy::TargetPolicy;
 /// A record already belongs to one identity, and an issuer can be renamed.
 const IDENTITY: [&str; 2] = ["issuer", "subject"];
 /// Every renewal of a token changes these. `uti` is Entra's `jti`.
-const PER_TOKEN: [&str; 5] = ["claims.exp", "claims.iat", "claims.nbf", "claims.jti", "claims.uti"];
+pub(crate) const PER_TOKEN_CLAIMS: [&str; 5] = ["exp", "iat", "nbf", "jti", "uti"];
 /// Only the provider knows which claims an exchanged token keeps. These are the usual names of a tenant.
 const USUAL_TENANTS: [&str; 6] =
     ["claims.tenant", "claims.tenant_id", "claims.tid", "claims.org", "claims.org_id", "claims.organization"];
@@ -26,7 +26,8 @@ pub(crate) fn forwarded_claims(config: &Config, upstream: &str, policy: &TargetP
         TemplatePart::Secret(name) => config.secrets.get(name)?.caller_path(),
         TemplatePart::Text(_) | TemplatePart::Env(_) => None,
     });
-    paths.filter(|path| !IDENTITY.contains(&path.as_str()) && !PER_TOKEN.contains(&path.as_str())).collect()
+    let is_per_token = |path: &str| path.strip_prefix("claims.").is_some_and(|name| PER_TOKEN_CLAIMS.contains(&name));
+    paths.filter(|path| !IDENTITY.contains(&path.as_str()) && !is_per_token(path)).collect()
 }
 
 /// What a record notes of the forwarded claims, or `None` if there are none. It is stored, so the calculation may not

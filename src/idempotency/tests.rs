@@ -80,7 +80,7 @@ impl KeyedWrite {
             Ok(ClaimResult::Answered(StoredAnswer::Question { .. })) => "is asked".to_owned(),
             Err(ClaimError::InProgress) => "in progress".to_owned(),
             Err(ClaimError::Unknown { .. }) => "unknown".to_owned(),
-            Err(ClaimError::Duplicate) => "duplicate".to_owned(),
+            Err(ClaimError::Duplicate | ClaimError::MadeByClient(_)) => "duplicate".to_owned(),
             Err(ClaimError::Store(_)) => "store error".to_owned(),
             Err(error) => panic!("{error:?}"),
         };

@@ -14,6 +14,6 @@ pub(crate) use self::access::access_rows;
 pub(crate) use self::decision::{CallerSpec, ConfirmAnswer, OfflineCall, decide_call, explain_limits, explain_rules};
 pub(crate) use self::pin::{ToolChange, read_tools, server_diff, tool_changes};
 pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};
-pub(crate) use self::project::{Project, unknown_upstream};
+pub(crate) use self::project::{PinnedTools, Project, unknown_upstream};
 pub(crate) use self::scaffold::{NewCallers, NewUpstream, Scaffold};
 pub(crate) use self::simulate::{Simulation, simulate};

@@ -19,9 +19,11 @@ pub(crate) struct Project {
     pub policies: Policies,
     /// By upstream.
     pub locks: HashMap<String, LockFile>,
-    /// The reviewed tools of each upstream that has a lock file.
-    pub(super) pinned: HashMap<String, IndexMap<String, Arc<Tool>>>,
+    pub pinned: PinnedTools,
 }
+
+/// The reviewed tools of each upstream that has a lock file, by name.
+pub(crate) type PinnedTools = HashMap<String, IndexMap<String, Arc<Tool>>>;
 
 impl Project {
     /// Gives a project also where policies have mistakes, so that the rest can be checked.

@@ -22,4 +22,4 @@ pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
 pub(crate) use self::matching::{Audience, Target, TargetKind, Targets};
 pub(crate) use self::rules::{Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility};
-pub(crate) use self::tools::{KeySettings, KeySource, ToolEntry};
+pub(crate) use self::tools::{KeySettings, KeySource, SchemaFragment, ToolEntry};

@@ -70,7 +70,7 @@ fn require_unsafe_omissions(schema: &mut Object, signature: ToolSignature) {
     let with_defaults = signature.with_defaults(&ParsedObject::default()).unwrap_or_default();
     for omission in signature.unsafe_omissions(with_defaults.members()) {
         let segments: Vec<_> = violation::segments(&omission.path).collect();
-        if let [name] = &segments[..]
+        if let [name, ..] = &segments[..]
             && signature.server_view().property(name).default_value().is_some()
             && let Some(Value::Object(property)) = json::object_at(schema, "properties").get_mut(name)
         {

@@ -4,10 +4,14 @@
 
 use std::collections::HashMap;
 
-use crate::offline::Project;
+use crate::offline::{PinnedTools, Project};
 use crate::yaml::{Problem, Problems};
 
-pub(super) struct CheckErrors(Vec<Problem>);
+pub(super) struct CheckErrors {
+    errors: Vec<Problem>,
+    /// The tools of the lock files that the policies were checked against.
+    pinned: PinnedTools,
+}
 
 /// An error's file and message. Its line is left out, since an edit elsewhere in the file changes that.
 type ErrorKey = (String, String);
@@ -15,12 +19,17 @@ type ErrorKey = (String, String);
 impl CheckErrors {
     /// Finds the errors of `project`, and adds those that keep it from being served to `problems`. `in_force` has the
     /// errors of the files that are being served, and is `None` at start-up.
-    pub(super) fn find(project: &Project, in_force: Option<&Self>, problems: &mut Problems) -> Self {
+    pub(super) fn find(project: &mut Project, in_force: Option<&Self>, problems: &mut Problems) -> Self {
+        let pinned = project.pinned.clone();
+        // Losing a lock file must not let in the errors that it has kept out.
+        for (upstream, tools) in in_force.iter().flat_map(|in_force| &in_force.pinned) {
+            project.pinned.entry(upstream.clone()).or_insert_with(|| tools.clone());
+        }
         let mut findings = Problems::default();
         project.check_names(&mut findings);
-        let found = Self(findings.only_errors().sorted().into_iter().cloned().collect());
+        let found = Self { errors: findings.only_errors().sorted().into_iter().cloned().collect(), pinned };
         let refused = match in_force {
-            _ if project.config.strict => found.0.iter().collect(),
+            _ if project.config.strict => found.errors.iter().collect(),
             Some(in_force) => found.added_since(in_force),
             None => Vec::new(),
         };
@@ -31,7 +40,7 @@ impl CheckErrors {
     }
 
     pub(super) fn log(&self) {
-        for problem in &self.0 {
+        for problem in &self.errors {
             tracing::error!(%problem, "the policy is in force with an error, and may not guard what it should");
         }
     }
@@ -44,12 +53,12 @@ impl CheckErrors {
             let key = key_of(error);
             now.get(&key) > before.get(&key)
         };
-        self.0.iter().filter(is_added).collect()
+        self.errors.iter().filter(is_added).collect()
     }
 
     fn counts(&self) -> HashMap<ErrorKey, usize> {
         let mut counts = HashMap::new();
-        for error in &self.0 {
+        for error in &self.errors {
             *counts.entry(key_of(error)).or_default() += 1;
         }
         counts

@@ -74,8 +74,8 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
 }
 
 fn first_snapshot(config: Config, mut problems: Problems) -> Result<(Snapshot, CheckErrors), Problems> {
-    let project = Project::of(config, &mut problems);
-    let check_errors = CheckErrors::find(&project, None, &mut problems);
+    let mut project = Project::of(config, &mut problems);
+    let check_errors = CheckErrors::find(&mut project, None, &mut problems);
     Ok((Snapshot::first(project.config, project.policies, project.locks, problems)?, check_errors))
 }
 

@@ -128,8 +128,8 @@ impl Reloader {
             return Err(problems.only_errors());
         };
         self.policies = config.policy_path();
-        let project = Project::of(config, &mut problems);
-        let check_errors = CheckErrors::find(&project, Some(&self.check_errors), &mut problems);
+        let mut project = Project::of(config, &mut problems);
+        let check_errors = CheckErrors::find(&mut project, Some(&self.check_errors), &mut problems);
         Ok((old.next(project.config, project.policies, project.locks, problems)?, check_errors))
     }
 

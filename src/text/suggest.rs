@@ -6,7 +6,7 @@ pub(crate) fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a s
     candidates
         .into_iter()
         .map(|candidate| (strsim::damerau_levenshtein(&word, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= word.len().div_ceil(3))
+        .filter(|(distance, _)| *distance <= word.len().div_ceil(3).min(word.len().saturating_sub(1)))
         .min()
         .map(|(_, candidate)| candidate)
 }

@@ -30,12 +30,14 @@ pub(crate) struct Failure {
     pub cause: Arc<str>,
     /// Set if the server rejected the request because of its credential.
     pub(super) denial: Option<AccessDenial>,
+    /// The server's status says that it turned the request away, but its body may come from a handler that has acted.
+    pub(super) may_have_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum AccessDenial {
-    /// A 401. One that `may_hold_response` to the request may come from a handler that has already acted.
-    Unauthorized { may_hold_response: bool },
+    /// A 401.
+    Unauthorized,
     /// A 403.
     Forbidden,
 }
@@ -69,7 +71,7 @@ pub(crate) enum FailureKind {
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, cause: impl AsRef<str>) -> Self {
-        Self { kind, cause: cause.as_ref().into(), denial: None }
+        Self { kind, cause: cause.as_ref().into(), denial: None, may_have_run: false }
     }
 
     pub(crate) fn timeout() -> Self {
@@ -90,7 +92,7 @@ impl Failure {
     }
 
     pub(super) fn is_unauthorized(&self) -> bool {
-        matches!(self.denial, Some(AccessDenial::Unauthorized { .. }))
+        self.denial == Some(AccessDenial::Unauthorized)
     }
 
     /// Whether the same request could have succeeded for another caller or another client.

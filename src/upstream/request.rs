@@ -9,7 +9,7 @@ use super::breaker::BreakerPermit;
 use super::connector::Connector;
 use super::event::EventSink;
 use super::link::{Link, LinkOutcome};
-use super::outcome::{AccessDenial, Failure, FailureKind, SendOutcome};
+use super::outcome::{Failure, FailureKind, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::Peer;
@@ -85,7 +85,10 @@ impl<'a> Exchange<'a> {
             SendOutcome::Reply(_) => result.is_server_error.then_some(FailureKind::ServerError),
             SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure) => Some(failure.kind),
         });
-        result.outcome
+        match result.outcome {
+            SendOutcome::NotRun(failure) if !self.may_repeat_after(&failure) => SendOutcome::Unknown(failure),
+            outcome => outcome,
+        }
     }
 
     /// Whether the request may reach, or may have reached, a handler.
@@ -156,7 +159,7 @@ impl<'a> Exchange<'a> {
             tokio::task::yield_now().await;
             let mut next = match self.connector.connect(self.peer).await {
                 Ok(next) => next,
-                Err(failure) => return SendOutcome::NotRun(failure).into(),
+                Err(failure) => return SendOutcome::NotRun(Failure { may_have_run: false, ..failure }).into(),
             };
             // The provider gave no new token.
             if failure.is_unauthorized() && next.tokens.any_is_rejected() {
@@ -170,7 +173,7 @@ impl<'a> Exchange<'a> {
     }
 
     fn may_repeat_after(&self, failure: &Failure) -> bool {
-        self.is_read || failure.denial == Some(AccessDenial::Unauthorized { may_hold_response: false })
+        self.is_read || !failure.may_have_run
     }
 
     fn record(&self, failure: Option<FailureKind>) {

@@ -32,8 +32,13 @@ fn syntax_problem(source: &Arc<SourceFile>, error: &serde_saphyr::Error) -> Prob
     let cause = message.split(" at line ").next().unwrap_or(&message);
     let problem = Problem::at(source, position, cause);
     let line = source.text.lines().nth(position.line.max(1) - 1);
-    if line.is_some_and(|line| line.contains('\u{a0}')) {
-        problem.help("this line has a non-breaking space (U+00A0); replace it with an ordinary one")
+    // The parser may notice only on a later line that a key's colon had no space after it.
+    let mut up_to_error = source.text.lines().take(position.line).enumerate();
+    let is_suspect = |&(index, line): &(usize, &str)| {
+        line.contains(":\u{a0}") || index + 1 == position.line && line.contains('\u{a0}')
+    };
+    if let Some((index, _)) = up_to_error.find(is_suspect) {
+        problem.help(format!("line {} has a non-breaking space (U+00A0); replace it with an ordinary one", index + 1))
     } else if line.is_some_and(|line| line.contains(['!', '*', '@', '"', '\''])) {
         problem.help("quote a whole value that starts with `!`, `*`, `@` or a quote, or write it under `>-`")
     } else {

@@ -54,7 +54,7 @@ async fn roles_that_are_withheld_or_unreadable_are_in_doubt() {
         [
             json!({ "_claim_names": { "roles": "src1" } }),
             json!({ "roles": { "contractor": true } }),
-            json!({ "roles": [{ "name": "contractor" }] }),
+            json!({ "roles": ["staff", { "name": "contractor" }] }),
             json!({ "roles": ["staff"] }),
         ]
     };
@@ -65,6 +65,14 @@ async fn roles_that_are_withheld_or_unreadable_are_in_doubt() {
         assert_eq!(passes(&policy, tokens()).await, [false, false, false, true], "{policy}");
     }
     assert_eq!(passes(ALLOW_ALL, tokens()).await, [true; 4], "no rule names a role");
+}
+
+#[tokio::test]
+async fn a_condition_cannot_take_a_withheld_claim_for_an_absent_one() {
+    let when = "has(caller.claims.groups) && 'contractor' in caller.claims.groups";
+    let policy = format!("{ALLOW_ALL}  - {{ id: stop, deny: {{ tools: [read] }}, when: \"{when}\" }}");
+    let tokens = [json!({ "_claim_names": { "groups": "src1" } }), json!({ "hasgroups": true }), json!({})];
+    assert_eq!(passes(&policy, tokens).await, [false, false, true]);
 }
 
 #[tokio::test]

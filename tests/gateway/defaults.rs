@@ -68,6 +68,30 @@ async fn an_argument_cannot_be_left_out_if_the_servers_default_breaks_the_policy
 }
 
 #[tokio::test]
+async fn a_servers_default_is_held_to_constraints_on_several_arguments() {
+    let mock = server().await;
+    let production = "{ properties: { env: { const: production } }, required: [env] }";
+    let deep = "{ properties: { options: { properties: { depth: { minimum: 50 } } } }, required: [options] }";
+    for (schema, outcome) in [
+        (
+            "anyOf: [{ properties: { env: { const: dev } } }, { properties: { dryRun: { const: true } } }]",
+            "VALIDATION_ERROR",
+        ),
+        (&format!("not: {production}"), "VALIDATION_ERROR"),
+        (&format!("not: {deep}"), "VALIDATION_ERROR"),
+        (&format!("if: {production}, then: false"), "VALIDATION_ERROR"),
+        (&format!("if: {production}, then: {{ required: [steps] }}"), "VALIDATION_ERROR"),
+        // These say what may be sent, and a default is not sent.
+        ("not: { required: [env] }", "ok"),
+        ("properties: { env: false, limit: { minimum: 1 } }, maxProperties: 0", "ok"),
+    ] {
+        let gateway =
+            Setup::new(&mock).tool(&format!("read: {{ effect: read, schema: {{ {schema} }} }}")).start().await;
+        assert_eq!(gateway.alice().call("read", json!({})).await.outcome(), outcome, "{schema}");
+    }
+}
+
+#[tokio::test]
 async fn the_model_is_shown_which_arguments_it_cannot_leave_out() {
     let mock = server().await;
     let properties = "env: { enum: [dev] }, limit: { maximum: 5000 }, dryRun: { const: true, default: true }";

@@ -137,7 +137,7 @@ async fn a_default_port_a_final_dot_or_an_escape_does_not_get_round_a_deny() {
     let policy = r#"
 rules:
   - { id: all, allow: { resources: ["*"] }, to: anyone }
-  - { id: hr, deny: { resources: ["https://docs.example.com/hr/*"] } }
+  - { id: hr, deny: { resources: ["https://docs.example.com/hr/*", "file:///data/hr/*"] } }
   - { id: keys, deny: { resources: ["*"] }, when: 'tool.endsWith(".pem")' }
 "#;
     let gateway = Setup::new(&mock).policy(policy).start().await;
@@ -146,6 +146,10 @@ rules:
         ("https://docs.example.com:0443/hr/a", "FORBIDDEN"),
         ("https://docs.example.com./hr/a", "FORBIDDEN"),
         ("https://user@docs.example.com/hr/a", "FORBIDDEN"),
+        ("https:///docs.example.com/hr/a", "FORBIDDEN"),
+        ("https:docs.example.com/hr/a", "FORBIDDEN"),
+        ("https:/docs.example.com/hr/a", "FORBIDDEN"),
+        ("file:data/hr/a", "FORBIDDEN"),
         ("file:///k%2epem", "FORBIDDEN"),
         ("https://docs.example.com:443/it/a", "ok"),
     ] {

@@ -112,3 +112,13 @@ async fn renaming_an_upstream_away_from_its_lock_file_is_a_warning() {
     gateway.reload().await;
     assert_has(gateway.log(), "its tools are not pinned upstream=\"renamed\"");
 }
+
+#[tokio::test]
+async fn a_refused_typo_stays_refused_when_the_lock_file_goes_away() {
+    let gateway = pinned(&Mock::start().await, &[ALLOW, DENY]).await.start().await;
+    let misspelled = rules(&[ALLOW, &DENY.replace("plain", "plan")]);
+    assert!(!takes(&gateway, &misspelled).await);
+    std::fs::remove_file(gateway.setup.path(LOCK)).unwrap();
+    assert!(!takes(&gateway, &misspelled).await);
+    gateway.alice().call("plain", json!({})).await.with_status(403);
+}

@@ -207,3 +207,17 @@ async fn a_record_of_format_1_does_not_run_again_for_a_user_of_its_client_id() {
         assert_eq!(mock.calls(), 0);
     }
 }
+
+#[tokio::test]
+async fn a_derived_key_that_the_client_has_used_refuses_its_user_and_names_the_record() {
+    let mock = Mock::start().await;
+    let (setup, _provider) =
+        introspecting(Setup::new(&mock).tool("plain: { idempotency: { key: { from: [order] } } }")).await;
+    let gateway = setup.start().await;
+    gateway.client("client").call("plain", json!({ "order": 1, "amount": 1 })).await.is("ok");
+    let answer = gateway.client("carol").call("plain", json!({ "order": 1, "amount": 2 })).await;
+    let hint = answer.is("DUPLICATE_REQUEST").refusal()["hint"].to_string();
+    let record = hint.split(' ').find(|word| word.len() == 32).unwrap();
+    assert_has(setup.cli(&format!("writes show {record}")).await.out, "done");
+    assert_eq!(mock.calls(), 1);
+}

@@ -15,6 +15,7 @@ fn lock_file() -> String {
         "options": { "$ref": "#/$defs/options" }, "steps": { "type": "array", "items": { "$ref": "#/$defs/options" } },
         "env": { "type": "string", "default": "production" }, "count": { "type": "integer", "default": 10 },
         "note": { "anyOf": [{ "type": "string" }, { "type": "null" }] }, "any": { "anyOf": [{}, { "type": "null" }] },
+        "tuning": { "$ref": "#/$defs/options", "default": { "force": false } },
         "labels": { "type": "object", "additionalProperties": { "type": "string" } },
     });
     let required = ["tenant", "path", "cents", "dryRun", "tier", "tags", "options", "steps", "any", "labels"];
@@ -82,6 +83,9 @@ async fn comparisons_that_never_hold_are_found() {
         ("args.cents", "`when` needs a boolean"),
         ("size(args.cents) > 1", "`size` does not work on"),
         ("path_matches(args.tags, ['/a/**'])", "`path_matches` needs a string"),
+        ("path_matches(args.path, [])", "matches nothing"),
+        ("caller.subject == '*@example.com'", "is no wildcard"),
+        ("args.path == '${caller.subject}'", "plain text"),
         ("'suport' in caller.roles", "did you mean `support`?"),
         ("caller.issuer == 'api_key'", "no issuer"),
     ])
@@ -153,6 +157,12 @@ async fn a_guard_that_an_omission_escapes_is_found_and_the_advice_is_safe() {
         (deny("args.?env.orValue('') == 'production'"), advice),
         (deny("args.steps.exists(step, has(step.mode) && step.mode == 'fast')"), "leaves out `args.steps[].mode`"),
         (deny("!has(args.env) || args.env == 'dev'").replace("deny", "require"), advice),
+        (deny("has(args.count) && args.count > caller.claims.most"), "then uses 10"),
+        (
+            deny("has(args.tuning) && args.tuning.mode == 'fast'")
+                + "tools: { deploy: { schema: { properties: { tuning: { properties: { mode: { default: fast } } } } } } }",
+            "leaves out `args.tuning` ",
+        ),
         (budget.to_owned(), "then uses 10"),
         (deny("args.env == 'production'"), "args.?env.orValue(\"production\")"),
         (deny("has(args.env) && args.env == 'dev'"), ""),
@@ -177,8 +187,18 @@ async fn patterns_that_miss_what_they_name_are_found() {
         ("path_matches(args.path, ['/%s/**'.format([caller.subject])])", "build the pattern with `+`"),
     ])
     .await;
-    assert_each([("rules: [{ id: a, deny: { resources: ['x://notes/{id}'] } }]".to_owned(), "`{id}` stands only")])
-        .await;
+    let rule = |effect: &str, pattern: &str| {
+        format!("rules: [{{ id: a, {effect}: {{ resources: ['{pattern}'] }}, to: anyone }}]")
+    };
+    assert_each([
+        (rule("deny", "x://notes/{id}"), "`{id}` stands only"),
+        (rule("deny", "file:///data/**/*.pem"), "one `*` is enough"),
+        (rule("deny", "https://docs.example.com"), "only the front page"),
+        (rule("deny", "/data/hr/*"), "starts with a scheme"),
+        (rule("allow", "https://*.example.com/*"), "any other host"),
+        (rule("allow", "https://*"), ""),
+    ])
+    .await;
 }
 
 #[tokio::test]
@@ -215,6 +235,8 @@ async fn tool_settings_are_held_against_the_servers_schema() {
         ("schema: { properties: { steps: { items: { properties: { froce: { const: false } } } } } }", "`force`?"),
         ("schema: { not: { required: [ntoe] } }", "did you mean `note`?"),
         ("schema: { properties: { tags: { maxItems: 3, items: { pattern: a } }, any: { maximum: 1 } } }", ""),
+        ("inject: { tenant: '{caller.claims.tenant}' }", "sent as it is written"),
+        ("idempotency: { by: caller.claims.jti }", "when a token is renewed"),
         ("effect: read", "marks `deploy` as destructive"),
         ("idempotency: { key: { from: [path, env] } }", "two keys"),
         ("idempotency: { by: caller.roles }", "`by` needs"),
@@ -228,6 +250,9 @@ async fn limits_and_audiences_are_checked() {
     let allow = |to: &str| format!("rules: [{{ id: a, allow: {{ prompts: [p] }}, to: {to} }}]\n");
     assert_each([
         (budget("sum: args.cents / 100"), "divide by 100.0"),
+        (budget("sum: (args.cents + 99) / 100"), ""),
+        (budget("except: [deploy]"), "takes out all"),
+        (budget("to: { roles: ['agent, admin'] }"), "is one name"),
         (budget("sum: args.tenant"), "`sum` needs a number"),
         (budget("by: args.options"), "`by` needs"),
         (budget("to: { roles: [suport] }"), "did you mean `support`?"),

@@ -65,11 +65,15 @@ async fn after_a_401_a_write_is_sent_once_more_with_a_new_token() {
 
 #[tokio::test]
 async fn after_a_401_with_the_calls_own_response_only_a_read_is_sent_again() {
-    let refusals: [fn(&Seen) -> Response; 2] =
-        [|seen| seen.error(-32001), |seen| body("text/event-stream", event(seen.reply(json!({ "content": [] }))))];
+    let refusals: [fn(&Seen) -> Response; 4] = [
+        |seen| seen.error(-32001),
+        |seen| body("text/event-stream", event(seen.reply(json!({ "content": [] })))),
+        |seen| body("text/plain", json!({ "id": seen.body["id"], "error": "unauthorized" }).to_string()),
+        |seen| body("application/json", json!({ "id": seen.body["id"].to_string(), "error": {} }).to_string()),
+    ];
     for refusal in refusals {
         for (tool, outcome, calls) in
-            [("read", "ok", 2), ("write", "UPSTREAM_ERROR", 1), ("plain", "UPSTREAM_ERROR", 1)]
+            [("read", "ok", 2), ("write", "OUTCOME_UNKNOWN", 1), ("plain", "OUTCOME_UNKNOWN", 1)]
         {
             let (mock, provider) = (Mock::start().await, provider(json!(3600)).await);
             revoke_first_token(&mock, refusal);
@@ -79,6 +83,25 @@ async fn after_a_401_with_the_calls_own_response_only_a_read_is_sent_again() {
             gateway.alice().call("plain", json!({})).await.is("ok");
             assert_eq!(mock.calls(), calls + 1, "{tool}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_retry_does_not_run_a_write_whose_refusal_may_have_come_from_its_handler() {
+    for (code, has_result, outcome, calls) in
+        [(401, false, "OUTCOME_UNKNOWN", 1), (429, true, "OUTCOME_UNKNOWN", 1), (429, false, "RATE_LIMITED", 2)]
+    {
+        let mock = Mock::start().await;
+        mock.on("tools/call", move |seen| {
+            let mut response = if has_result { seen.says("done") } else { seen.error(-32001) };
+            *response.status_mut() = http::StatusCode::from_u16(code).unwrap();
+            response
+        });
+        let gateway = Setup::new(&mock).start().await;
+        for _ in 0..2 {
+            gateway.alice().write("k", json!({})).await.is(outcome);
+        }
+        assert_eq!(mock.calls(), calls);
     }
 }
 

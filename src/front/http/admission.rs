@@ -47,6 +47,8 @@ pub(in crate::front) async fn authenticate(
     credential.check(route).await.map_err(|rejection| match rejection {
         Rejection::NoCredential => unauthenticated("The request has no bearer token."),
         Rejection::Invalid(cause) => {
+            // The cause may quote the token.
+            let cause = &*route.snapshot.secrets.redactor(None).text(&cause);
             tracing::info!(request_id, upstream, cause, "a credential was refused");
             unauthenticated("The credential is not accepted.")
         }

@@ -55,9 +55,9 @@ pub(super) fn challenge(
     let metadata_url = (!providers.is_empty())
         .then(|| format!("{}{METADATA_PATH}{}/mcp/{endpoint}", snapshot.public_origin(), snapshot.public_path()));
     // A caller steps up at its own provider, which does not know the scopes of the others.
-    if let Some(caller) = caller {
-        providers.retain(|provider| provider.name == caller.issuer);
-    }
+    // Anyone else logs in at the first.
+    let own = caller.map(|caller| caller.issuer.as_str()).or(providers.first().map(|first| first.name));
+    providers.retain(|provider| Some(provider.name) == own);
     // A client asks for exactly these, so a step up also names the scopes that it must not lose.
     let mut scopes = first_scopes(snapshot, endpoint, &providers);
     let held = caller.iter().flat_map(|caller| &caller.scopes).filter(|scope| *scope != OFFLINE_ACCESS);

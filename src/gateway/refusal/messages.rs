@@ -36,7 +36,11 @@ pub(crate) fn unusable_tool() -> Box<Refusal> {
 }
 
 pub(crate) fn violations(violations: Vec<Violation>) -> Box<Refusal> {
-    let sentences: Vec<_> = violations.iter().map(|found| format!("{} {}.", found.place(), found.message)).collect();
+    let sentence = |found: &Violation| match found.place() {
+        place if place.is_empty() => format!("The object of arguments {}.", found.message),
+        place => format!("{place} {}.", found.message),
+    };
+    let sentences: Vec<_> = violations.iter().map(sentence).collect();
     let mut refusal = Code::ValidationError.because("The arguments do not match the schema.");
     refusal.hint = Some(sentences.join(" "));
     refusal.violations = violations;
@@ -114,6 +118,11 @@ pub(crate) fn claim_error(error: ClaimError) -> Box<Refusal> {
             Code::DuplicateRequest,
             "Another request for the same action has been made, and this one was not run.",
             "Find out what became of the first before anything is repeated.",
+        ),
+        ClaimError::MadeByClient(record) => refuse(
+            Code::DuplicateRequest,
+            "A request for the same action has been made through the same client, and this one was not run.",
+            &format!("Have a person look at the record {record} before anything is repeated."),
         ),
         ClaimError::Conflict { at } => refuse(
             Code::IdempotencyConflict,

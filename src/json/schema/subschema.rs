@@ -1,6 +1,8 @@
 //! Visits every schema inside a JSON Schema, and nothing that only looks like one, such as a
 //! `default` or a property named `type`.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
 use super::violation;
@@ -74,6 +76,19 @@ pub(crate) fn has_default(schema: &Value) -> bool {
         Value::Object(members) => !schema["default"].is_null() || members.values().any(has_default),
         Value::Array(items) => items.iter().any(has_default),
         _ => false,
+    }
+}
+
+/// The names of the properties, at any depth, whose values a schema or a list of schemas says something about.
+pub(crate) fn constrained_names(schema: &Value) -> HashSet<String> {
+    match schema {
+        Value::Object(members) => {
+            let properties = schema["properties"].as_object().into_iter().flatten();
+            let own = properties.filter(|(_, property)| property.is_object()).map(|(name, _)| name.clone());
+            own.chain(members.values().flat_map(constrained_names)).collect()
+        }
+        Value::Array(items) => items.iter().flat_map(constrained_names).collect(),
+        _ => HashSet::new(),
     }
 }
 

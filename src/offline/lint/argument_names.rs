@@ -66,6 +66,9 @@ fn is_tested(clause: &Clause, argument: &str) -> bool {
 
 /// A prefix does not confine a URL or a path.
 fn check_prefix_test(argument: &str, prefix: &str, at: &Location) -> Option<Problem> {
+    if prefix.ends_with("://") {
+        return None;
+    }
     let is_named = |endings: &[&str]| endings.iter().any(|ending| argument.to_lowercase().ends_with(ending));
     let (lets_through, function) = if prefix.contains("://") || is_named(&["url", "uri"]) {
         ("`user@host` and longer host names", "url_matches")

@@ -59,6 +59,9 @@ impl<'a> KnownCallers<'a> {
                 let mistake = match (name.contains('*'), guard.is_allow) {
                     (true, true) if !known.configured.contains(&name.as_str()) => Some(star_in_allow(name)),
                     (true, _) => None,
+                    (false, _) if name.contains(", ") && !name.contains('=') => {
+                        Some(Mistake::new(format!("`{name}` is one name"), "put each name in quotes of its own"))
+                    }
                     (false, true) => known.check_granted(name),
                     (false, false) => known.check(name),
                 };
@@ -73,6 +76,10 @@ impl<'a> KnownCallers<'a> {
     /// Checks a `name` that a condition compares with the value at `path`, such as `caller.roles[]`.
     pub(super) fn check_comparison(&self, path: &str, name: &str) -> Option<Mistake> {
         match path {
+            "caller.roles[]" | "caller.subject" if name.contains('*') => Some(Mistake::new(
+                format!("in a comparison, the `*` of `{name}` is no wildcard"),
+                "use `startsWith`, `endsWith` or `matches`",
+            )),
             "caller.roles[]" => self.roles.check(name),
             "caller.scopes[]" => self.scopes.check(name),
             "caller.subject" => self.subjects.check(name),
@@ -122,6 +129,6 @@ impl<'a> KnownNames<'a> {
 fn star_in_allow(name: &str) -> Mistake {
     Mistake::new(
         format!("in an allow's `to`, `*` is no wildcard, so this matches only the very text `{name}`"),
-        "list the names, write `to: anyone`, or test the name in `when`",
+        "list the names, write `to: anyone`, or use `endsWith` in `when`",
     )
 }

@@ -1,5 +1,6 @@
 //! What a tool's schemas say about one value in its arguments.
 
+use indexmap::IndexSet;
 use serde_json::Value;
 
 use crate::policy::syntax::Kinds;
@@ -93,7 +94,8 @@ pub(super) fn help_with_choices(value: &Value, choices: &[&Value]) -> String {
     if let Some(meant) = value.as_str().and_then(|text| closest(text, choices.iter().filter_map(|it| it.as_str()))) {
         return format!("did you mean `{meant}`?");
     }
-    let shown: Vec<_> = choices.iter().take(MAX_SHOWN).map(|choice| choice.to_string()).collect();
-    let more = if choices.len() > MAX_SHOWN { " and more" } else { "" };
+    let distinct: IndexSet<_> = choices.iter().map(|choice| choice.to_string()).collect();
+    let shown: Vec<_> = distinct.iter().take(MAX_SHOWN).cloned().collect();
+    let more = if distinct.len() > MAX_SHOWN { " and more" } else { "" };
     format!("its values are {}{more}", shown.join(", "))
 }

@@ -17,6 +17,12 @@ pub(super) fn check(entry: &ToolEntry, tools: &[&PinnedTool], problems: &mut Pro
             problems.push(problem);
         }
         let Some(text) = template.literal() else { continue };
+        if ["{caller.", "$caller.", "{secrets.", "$secrets."].iter().any(|start| text.contains(start))
+            || text.starts_with("caller.")
+        {
+            let problem = at.error("this is sent as it is written").help("a reference looks like `${caller.subject}`");
+            problems.push(problem.warning());
+        }
         let constrained = Constrained::arguments(&tools).member(argument);
         let converted = serde_json::from_str(&text).ok().filter(|_| !constrained.kinds().overlaps(Kinds::STRING));
         if let Some(mistake) = constrained.check_value(&converted.unwrap_or(Value::String(text))) {

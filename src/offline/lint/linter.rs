@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::callers::KnownCallers;
 use super::guard::Guard;
-use super::pinned::{GovernedTools, PinnedTool, PinnedTools};
+use super::pinned::{GovernedTools, PinnedTool, ToolsByName};
 use super::{allows, argument_names, comments, injections, omissions, patterns, schemas, targets, tool_entries, types};
 use crate::offline::project::Project;
 use crate::policy::Policy;
@@ -61,7 +61,7 @@ impl Project {
         }
     }
 
-    fn guards<'a>(&'a self, pinned: &'a HashMap<&str, PinnedTools<'a>>) -> Vec<Guard<'a>> {
+    fn guards<'a>(&'a self, pinned: &'a HashMap<&str, ToolsByName<'a>>) -> Vec<Guard<'a>> {
         let mut guards = Vec::new();
         for (rule, tools) in self.with_governed_tools(pinned, |policy| &policy.rules) {
             guards.push(Guard::of_rule(rule, tools));
@@ -76,7 +76,7 @@ impl Project {
     }
 
     /// By upstream.
-    fn pinned_tools(&self) -> HashMap<&str, PinnedTools<'_>> {
+    fn pinned_tools(&self) -> HashMap<&str, ToolsByName<'_>> {
         let mut by_upstream = HashMap::new();
         for (upstream, policy) in &self.policies.by_upstream {
             let Some(tools) = self.pinned.get(upstream) else { continue };
@@ -91,7 +91,7 @@ impl Project {
     /// are `None` if one of the upstreams has no lock file.
     fn with_governed_tools<'a, T: 'a>(
         &'a self,
-        pinned: &'a HashMap<&str, PinnedTools<'a>>,
+        pinned: &'a HashMap<&str, ToolsByName<'a>>,
         items: impl Fn(&'a Policy) -> &'a Vec<Arc<T>>,
     ) -> Vec<(&'a T, Option<GovernedTools<'a>>)> {
         let mut upstreams_by_item = IndexMap::<*const T, (&T, Vec<&str>)>::new();

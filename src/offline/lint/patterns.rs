@@ -33,10 +33,30 @@ pub(super) fn check_resources(guard: &Guard, problems: &mut Problems) {
         let pattern = pattern.as_str();
         // The brackets of an IPv6 address are no character class.
         let path = split_url(pattern).map_or(pattern, |(_, path)| path);
-        if let Some(mistake) = find_placeholder(pattern, pattern).or_else(|| find_character_class(pattern, path)) {
+        let mistake = find_placeholder(pattern, pattern).or_else(|| find_character_class(pattern, path));
+        if let Some(mistake) = mistake.or_else(|| find_in_resource(pattern, guard.is_allow)) {
             problems.push(mistake.at(&guard.targets_at.key("resources").key(index)));
         }
     }
+}
+
+/// In a resource's pattern, `*` is any text, slashes included. That differs from the patterns of conditions.
+fn find_in_resource(pattern: &str, is_allow: bool) -> Option<Mistake> {
+    if pattern.starts_with('/') {
+        return Some(Mistake::new("a resource's URI starts with a scheme", format!("write `file://{pattern}`")));
+    }
+    if pattern.contains("/**/") && !is_allow {
+        let message = format!("`{pattern}` needs a folder in place of `**`, and misses what is not in one");
+        return Some(Mistake::new(message, "here `*` spans folders, so one `*` is enough"));
+    }
+    let (host, path) = split_url(pattern).filter(|_| pattern.starts_with("http"))?;
+    if is_allow && host.trim_end_matches('*').contains('*') {
+        let message = format!("here `*` spans slashes, so `{pattern}` also matches a path on any other host");
+        return Some(Mistake::new(message, "allow `https://*`, with `url_matches(tool, [...])` in `when`"));
+    }
+    let is_front_page = !is_allow && !host.ends_with('*') && matches!(path, "" | "/");
+    let help = format!("for the whole site, write `{}/*`", pattern.trim_end_matches('/'));
+    is_front_page.then(|| Mistake::new(format!("`{pattern}` matches only the front page"), help))
 }
 
 pub(super) fn find_mistake(syntax: Syntax, pattern: &str) -> Option<Mistake> {
@@ -86,11 +106,11 @@ fn find_placeholder(pattern: &str, part: &str) -> Option<Mistake> {
     Some(taken_literally(pattern, PLACEHOLDER.find(part)?.as_str()))
 }
 
-/// A word in brackets, such as `[id]`, is a usual name for a file or a folder.
+/// A word in brackets, such as `[id]`, is a usual name for a folder.
 fn find_character_class(pattern: &str, part: &str) -> Option<Mistake> {
     static CLASS: LazyLock<Regex> = LazyLock::new(|| {
         let range_or_digits = r"\[(?:[!^][^\]]+|[^\]]*\w-\w[^\]]*|\d+)\]";
-        Regex::new(&format!(r"({range_or_digits})|[^/\[](\[[^\]]+\])|(\[[^\]]+\])[\w*]")).expect("a valid regex")
+        Regex::new(&format!(r"({range_or_digits})|[^/\[](\[[^\]]+\])|(\[[^\]]+\])[^/\]]")).expect("a valid regex")
     });
     let class = CLASS.captures(part)?.iter().skip(1).flatten().next()?;
     Some(taken_literally(pattern, class.as_str()))

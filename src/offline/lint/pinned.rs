@@ -18,10 +18,10 @@ pub(super) struct PinnedTool<'a> {
 }
 
 /// One upstream's tools, by name.
-pub(super) type PinnedTools<'a> = IndexMap<&'a str, PinnedTool<'a>>;
+pub(super) type ToolsByName<'a> = IndexMap<&'a str, PinnedTool<'a>>;
 
 /// The tools of every upstream that one policy file applies to.
-pub(super) struct GovernedTools<'a>(pub Vec<&'a PinnedTools<'a>>);
+pub(super) struct GovernedTools<'a>(pub Vec<&'a ToolsByName<'a>>);
 
 impl PinnedTool<'_> {
     pub(super) fn name(&self) -> &str {

@@ -2,11 +2,19 @@
 
 use super::guard::{Clause, Guard};
 use super::pinned::GovernedTools;
+use crate::policy::TargetKind;
 use crate::text::{Pattern, near_miss};
 use crate::yaml::Problems;
 
 /// Reports each name or pattern that matches no tool.
 pub(super) fn check(guard: &Guard, problems: &mut Problems) {
+    for patterns in TargetKind::ALL.map(|kind| guard.targets.of_kind(kind)) {
+        let is_excepted = |listed: &&Pattern| patterns.except.iter().any(|except| except.matches(listed.as_str()));
+        for listed in patterns.listed.iter().filter(is_excepted) {
+            let problem = guard.targets_at.key("except").key_error(format!("this takes out all that `{listed}` names"));
+            problems.push(problem.warning());
+        }
+    }
     let Some(governed) = &guard.governed else { return };
     let names = &guard.targets.tools;
     let no_such_tool = |key: &str, index: usize, pattern: &Pattern| {

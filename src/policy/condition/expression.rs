@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use cel::common::ast::Expr;
 use cel::{IdedExpr, Value as Cel};
 
 use super::analysis::{Analysis, ArgumentUse};
 use super::facts::Facts;
+use super::tree::any_node;
 use super::uri_forms::NormalizedTree;
 use super::variables::{Variables, VariablesRead};
 use super::{functions, joined_patterns, projection};
+use crate::caller::withheld_claims;
 use crate::policy::matching::TargetKind;
 use crate::yaml::{Location, Problem};
 
@@ -128,11 +131,23 @@ impl Expression {
     }
 
     fn evaluate_tree(&self, tree: &IdedExpr, facts: Facts) -> Result<Cel, String> {
+        if self.reads_claims()
+            && let Some(name) = withheld_claims(&facts.caller.claims).find(|name| names_member(tree, name))
+        {
+            return Err(format!("the caller's claim `{name}` is withheld"));
+        }
         let variables = Variables::new(facts, &self.reads);
         let mut scope = functions::ROOT_CONTEXT.new_inner_scope();
         scope.set_variable_resolver(&variables);
         scope.resolve(tree).map_err(|error| error.to_string())
     }
+}
+
+fn names_member(tree: &IdedExpr, name: &str) -> bool {
+    any_node(tree, &mut |node| match &node.expr {
+        Expr::Select(select) => select.field == name,
+        _ => functions::string_literal(node) == Some(name),
+    })
 }
 
 fn as_bool(result: Cel) -> Result<bool, String> {

@@ -11,9 +11,10 @@ use cel::common::ast::{CallExpr, Expr};
 use cel::{ExecutionError, IdedExpr, Value};
 
 use super::functions::{ENVIRONMENT, ROOT_CONTEXT};
+use crate::cache::{BoundedMap, bounded_map};
 
 /// A set of kinds, with a bit for each entry of [`KINDS`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Kinds(u16);
 
 /// Each kind's name in a message, and a sample of it.
@@ -97,6 +98,13 @@ impl Kinds {
     /// What `call` can give for operands of these kinds, of which its target is the first. `None` if it takes none of
     /// them.
     pub(crate) fn of_call(call: &CallExpr, operands: &[Self]) -> Option<Self> {
+        type Signature = (String, bool, Vec<Kinds>);
+        static RESULTS: LazyLock<BoundedMap<Signature, Option<Kinds>>> = LazyLock::new(|| bounded_map(1024));
+        let signature = (call.func_name.clone(), call.target.is_some(), operands.to_vec());
+        *RESULTS.lock().get_or_insert(signature, || Self::try_all(call, operands))
+    }
+
+    fn try_all(call: &CallExpr, operands: &[Self]) -> Option<Self> {
         let mut combinations = vec![Vec::new()];
         for kinds in operands {
             let extend = |start: Vec<usize>| kinds.indexes().map(move |index| [&start[..], &[index]].concat());

@@ -55,11 +55,10 @@ impl Audience {
             return Membership::Outside("subjects");
         }
         let mut doubt = None;
-        if !self.has_one_of(&caller.roles, roles) {
-            if !caller.roles_in_doubt {
-                return Membership::Outside("roles");
-            }
+        if caller.roles_in_doubt && !roles.is_empty() {
             doubt = Some("the caller's roles are withheld or unreadable".to_owned());
+        } else if !self.has_one_of(&caller.roles, roles) {
+            return Membership::Outside("roles");
         }
         for (name, wanted) in claims {
             match caller.claim(name).map(|held| self.claim_matches(held, wanted)) {

@@ -125,9 +125,13 @@ fn normalize(uri: &str) -> String {
     let decoded = decode(uri).trim().replace('\\', "/");
     let Some((scheme, rest)) = decoded.split_once(':') else { return decoded };
     let scheme = scheme.to_lowercase();
-    let (authority, path) = match rest.strip_prefix("//") {
+    // In a web address, browsers and Node take any number of slashes for the two before the host.
+    let is_web = ["http", "https", "ws", "wss", "ftp"].contains(&scheme.as_str());
+    let from_authority = if is_web { Some(rest.trim_start_matches('/')) } else { rest.strip_prefix("//") };
+    let rooted = format!("/{rest}");
+    let (authority, path) = match from_authority {
         Some(rest) => rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len())),
-        None if scheme == "file" => ("", rest),
+        None if scheme == "file" => ("", if rest.starts_with('*') { rest } else { &rooted }),
         None => return format!("{scheme}:{rest}"),
     };
     let host = authority.rsplit('@').next().unwrap_or(authority).to_lowercase();

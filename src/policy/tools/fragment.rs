@@ -1,6 +1,8 @@
 //! The `schema` of a tool entry. JSON Schema ignores unknown keywords, so a misspelled constraint would have no effect.
 //! In a policy, an unknown keyword or format is an error.
 
+use std::collections::HashSet;
+
 use jsonschema::{Draft, ValidationOptions, Validator};
 use serde_json::Value;
 
@@ -15,6 +17,7 @@ pub(crate) struct SchemaFragment {
     pub validator: Validator,
     pub has_slow_pattern: bool,
     pub has_default: bool,
+    pub constrained_names: HashSet<String>,
 }
 
 const KEYWORDS: [&str; 52] = [
@@ -87,8 +90,13 @@ impl SchemaFragment {
             locate(error.instance_path().as_str()).error(format!("this is not a valid JSON Schema: {error}"))
         })?;
         let schema = options.dereference(&schema).unwrap_or(schema);
-        let has_default = subschema::has_default(&schema);
-        Ok(Self { has_slow_pattern: subschema::has_slow_pattern(&schema), has_default, schema, validator })
+        Ok(Self {
+            has_slow_pattern: subschema::has_slow_pattern(&schema),
+            has_default: subschema::has_default(&schema),
+            constrained_names: subschema::constrained_names(&schema),
+            schema,
+            validator,
+        })
     }
 }
 

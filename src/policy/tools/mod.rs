@@ -5,5 +5,6 @@ mod fragment;
 mod settings;
 
 pub(crate) use self::entry::ToolEntry;
+pub(crate) use self::fragment::SchemaFragment;
 pub(super) use self::settings::ToolSettings;
 pub(crate) use self::settings::{KeySettings, KeySource};

@@ -100,9 +100,10 @@ impl<'a> Checker<'a> {
         if is_optional { Shape::Optional(item).into() } else { item }
     }
 
-    /// `int(a) / b` says that the remainder is meant to be dropped.
+    /// `int(a) / b` says that the remainder is meant to be dropped, and `(a + 99) / 100` rounds up.
     fn check_division(&mut self, dividend_node: &IdedExpr, dividend: &Type, divisor: &Type) {
-        let is_deliberate = matches!(&dividend_node.expr, Expr::Call(call) if call.func_name == "int");
+        let is_deliberate =
+            matches!(&dividend_node.expr, Expr::Call(call) if ["int", operators::ADD].contains(&written_name(call)));
         let are_whole = dividend.kinds().overlaps(Kinds::INT) && divisor.kinds().overlaps(Kinds::INT);
         let are_constant = dividend.constant().is_some() && divisor.constant().is_some();
         if are_whole && !is_deliberate && !are_constant {
@@ -110,6 +111,7 @@ impl<'a> Checker<'a> {
                 Some(divisor) => format!("divide by {divisor}.0"),
                 None => "put the divisor in `double(...)`".to_owned(),
             };
+            let help = format!("{help}; if the remainder is meant to be dropped, put the dividend in `int(...)`");
             self.warn("a division of whole numbers drops the remainder, so that 99 / 100 is 0".to_owned(), Some(help));
         }
     }
@@ -117,6 +119,9 @@ impl<'a> Checker<'a> {
     fn check_patterns(&mut self, syntax: Syntax, patterns: &Type<'a>, node: &IdedExpr) {
         let is_list = syntax != Syntax::Regex && patterns.kinds() == Kinds::LIST;
         let each = if is_list { patterns.item(None) } else { patterns.clone() };
+        if each.shapes.is_empty() {
+            self.warn("an empty list of patterns matches nothing".to_owned(), None);
+        }
         for shape in &each.shapes {
             self.expect(&shape.clone().into(), Kinds::STRING, "a pattern");
         }

@@ -1,14 +1,17 @@
 //! Checks one expression for each of the tools that it is evaluated for.
 
+use cel::IdedExpr;
+use cel::common::ast::Expr;
 use indexmap::{IndexMap, IndexSet};
 
 use super::checker::{Checker, Report};
 use super::path::ValuePath;
 use super::value_type::Shape;
+use crate::idempotency::PER_TOKEN_CLAIMS;
 use crate::offline::lint::callers::KnownCallers;
 use crate::offline::lint::guard::{Clause, Guard, Purpose};
 use crate::policy::ToolEntry;
-use crate::policy::syntax::Kinds;
+use crate::policy::syntax::{Kinds, any_node};
 use crate::yaml::{Location, Problems};
 
 /// Gives the arguments and their members whose values the expression reads.
@@ -39,9 +42,18 @@ pub(in crate::offline::lint) fn check(
 pub(in crate::offline::lint) fn check_records_by(entry: &ToolEntry, callers: &KnownCallers, problems: &mut Problems) {
     let Some(expression) = &entry.records_by else { return };
     let clause = Clause { expression, at: entry.source.at().key("idempotency").key("by"), purpose: Purpose::Groups };
+    let names_claim = |claim: &&str| any_node(expression.tree(), &mut |node| is_access_to(node, claim));
+    if let Some(claim) = PER_TOKEN_CLAIMS.into_iter().find(names_claim) {
+        let message = format!("`{claim}` changes when a token is renewed, and a retry would then run the write again");
+        report(&clause.at, message, None, problems);
+    }
     for (message, help) in run(&clause, Vec::new(), callers).findings {
         report(&clause.at, message, help, problems);
     }
+}
+
+fn is_access_to(node: &IdedExpr, member: &str) -> bool {
+    matches!(&node.expr, Expr::Select(select) if select.field == member)
 }
 
 /// The shapes of `args` to check the expression with, each with the name of what has them. Two tools may give one

@@ -89,6 +89,10 @@ impl<'a> Checker<'a> {
             self.warn(format!("{} is never {constant}", value.name()), Some(help_with_choices(constant, &choices)));
         }
         let (Some(path), Some(name)) = (&value.path, constant.as_str()) else { return };
+        if name.contains("${caller.") {
+            let help = "write the caller's field without quotes, such as `caller.subject`".to_owned();
+            self.warn(format!("in a condition, {constant} is plain text"), Some(help));
+        }
         if let Some(doubt) = self.callers.check_comparison(&path.to_string(), name) {
             self.warn(doubt.message, Some(doubt.help));
         }

@@ -24,6 +24,11 @@ impl ValuePath {
         Self { variable: self.variable, steps: [&self.steps[..], &[step]].concat() }
     }
 
+    /// The path of the value that is reached after the first `length` steps.
+    pub(in crate::offline::lint) fn prefix(&self, length: usize) -> Self {
+        Self { variable: self.variable, steps: self.steps[..length].to_vec() }
+    }
+
     pub(super) fn is_in_arguments(&self) -> bool {
         self.variable == "args"
     }

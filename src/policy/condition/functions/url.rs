@@ -9,6 +9,9 @@ use super::path::{self, Case, Match};
 use crate::policy::matching::uri::decode;
 
 pub(super) fn matches(text: &str, pattern: &str, case: Case) -> Result<Match, String> {
+    if pattern.ends_with('/') && pattern.matches('/').count() > 3 {
+        return Err(format!("the pattern `{pattern}` ends in a slash; end it in `/**` for everything under that path"));
+    }
     let pattern = UrlPattern::parse(pattern)
         .ok_or_else(|| format!("the pattern `{pattern}` is not a URL pattern such as https://*.example.com/docs/**"))?;
     let url = ParsedUrl::new(text).ok_or("the URL is invalid or ambiguous")?;

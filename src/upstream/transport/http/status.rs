@@ -1,11 +1,18 @@
 //! What a server's HTTP status means.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use regex::bytes::Regex;
 
 use crate::upstream::outcome::{AccessDenial, Failure, FailureKind};
+
+const REFUSAL_BODY_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_REFUSAL_BODY_BYTES: usize = 256 << 10;
 
 /// The failure for a status with which a server refuses a request before any handler sees it.
 pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure> {
@@ -15,11 +22,27 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure
         _ => return None,
     };
     let denial = match status {
-        StatusCode::UNAUTHORIZED => Some(AccessDenial::Unauthorized { may_hold_response: true }),
+        StatusCode::UNAUTHORIZED => Some(AccessDenial::Unauthorized),
         StatusCode::FORBIDDEN => Some(AccessDenial::Forbidden),
         _ => None,
     };
     Some(Failure { denial, ..Failure::new(kind, format!("the server answered {status}")) })
+}
+
+/// Notes in a [`refusal`] whether its body may come from the request's handler: it has a result under the request's id
+/// or, for a 401, any response under that id. The text is searched whatever its type, so that a malformed response counts
+/// too. Without a `request_id`, any id counts.
+pub(super) async fn read_refusal(failure: Failure, response: Response<Incoming>, request_id: Option<u64>) -> Failure {
+    static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""id"\s*:\s*"?(\d+)"#).expect("a valid regex"));
+    let reading = Limited::new(response.into_body(), MAX_REFUSAL_BODY_BYTES).collect();
+    let Ok(Ok(body)) = tokio::time::timeout(REFUSAL_BODY_TIMEOUT, reading).await else {
+        return Failure { may_have_run: true, ..failure };
+    };
+    let body = body.to_bytes();
+    let is_own = |id: &[u8]| request_id.is_none_or(|own| own.to_string().as_bytes() == id);
+    let has_own_id = ID.captures_iter(&body).any(|found| is_own(&found[1]));
+    let has_result = memchr::memmem::find(&body, br#""result""#).is_some();
+    Failure { may_have_run: has_own_id && (has_result || failure.is_unauthorized()), ..failure }
 }
 
 /// The failure for a status that came without a JSON-RPC response.

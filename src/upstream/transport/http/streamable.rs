@@ -70,7 +70,7 @@ pub(super) async fn read_response(
         if status == StatusCode::METHOD_NOT_ALLOWED && target.is_stateless() {
             failure.kind = FailureKind::GenerationMismatch;
         }
-        return Err(SendFailure::NotRun(Box::pin(target.read_refusal(failure, response, Some(id))).await));
+        return Err(SendFailure::NotRun(Box::pin(status::read_refusal(failure, response, Some(id))).await));
     }
     let missing_response = || SendFailure::Unknown(status::missing_response(status));
     let mut reader = target.reader(response).ok_or_else(missing_response)?;

@@ -11,16 +11,14 @@ use hyper::body::Incoming;
 
 use super::reader::{self, BodyReader};
 use super::status;
+use crate::mcp::Revision;
 use crate::mcp::headers::{self, Headers};
-use crate::mcp::{Message, Revision};
 use crate::net::http_client::{self, HttpClient, SendError, SentFlag};
 use crate::text;
-use crate::upstream::outcome::{AccessDenial, Failure, FailureKind, SendFailure};
+use crate::upstream::outcome::{Failure, SendFailure};
 use crate::upstream::transport::state::UpstreamState;
 
 const DELETE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long the body of a 401 may take to arrive.
-const REFUSAL_BODY_TIMEOUT: Duration = Duration::from_secs(1);
 /// `Accept`, `Content-Type`, `User-Agent`, `Host`, the revision and the session id.
 const STANDARD_HEADERS: usize = 6;
 
@@ -95,40 +93,9 @@ impl HttpTarget {
             return Err(SendFailure::NotRun(status::session_lost()));
         }
         match status::refusal(status, response.headers()) {
-            Some(failure) => Err(SendFailure::NotRun(Box::pin(self.read_refusal(failure, response, None)).await)),
+            Some(failure) => Err(SendFailure::NotRun(Box::pin(status::read_refusal(failure, response, None)).await)),
             None => Err(SendFailure::Unknown(status::missing_response(status))),
         }
-    }
-
-    /// Notes in `failure` if it is a 401 that certainly holds no JSON-RPC response to the request. Without a
-    /// `request_id`, a response under any id counts.
-    pub(super) async fn read_refusal(
-        &self,
-        failure: Failure,
-        response: Response<Incoming>,
-        request_id: Option<u64>,
-    ) -> Failure {
-        if !failure.is_unauthorized() {
-            return failure;
-        }
-        let finding_response = async {
-            let Some(mut reader) = self.reader(response) else { return false };
-            loop {
-                let message = match reader.next_message().await {
-                    Ok(Some(inbound)) => inbound.message,
-                    Ok(None) => return false,
-                    // A body that is not JSON-RPC holds no response, but one that broke off may have.
-                    Err(unread) => return unread.kind != FailureKind::Unusable,
-                };
-                if let Message::Response { id, .. } = message
-                    && request_id.map_or(!id.is_null(), |request_id| id == request_id)
-                {
-                    return true;
-                }
-            }
-        };
-        let may_hold_response = tokio::time::timeout(REFUSAL_BODY_TIMEOUT, finding_response).await.unwrap_or(true);
-        Failure { denial: Some(AccessDenial::Unauthorized { may_hold_response }), ..failure }
     }
 
     /// Of two headers with the same name, the later one is sent.

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::address::address;
+use super::proxy::Proxy;
 use super::{Template, auth, gateway, secret, store, upstream};
 use crate::yaml::{Location, Problem, Version};
 
@@ -33,6 +34,11 @@ pub(crate) struct ConfigFile {
     /// Refuses to start or reload with any error that `toolgate check` finds, or with an upstream that has no lock file.
     #[serde(default)]
     pub strict: bool,
+    /// How a call to a tool that is not listed for its caller is refused. Default: http_403.
+    #[serde(default)]
+    pub unlisted_tools: gateway::UnlistedTools,
+    /// The proxy through which upstreams and identity providers are reached, except on loopback. Default: none.
+    pub proxy: Option<Proxy>,
     #[serde(default)]
     pub store: store::StoreSettings,
     #[serde(default)]

@@ -110,3 +110,14 @@ impl Limits {
         self.buffered.map_or(128 << 20, |size| size.0)
     }
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+pub(crate) enum UnlistedTools {
+    /// HTTP 403 with a JSON-RPC error. Some clients end their session over it.
+    #[default]
+    #[serde(rename = "http_403")]
+    Http403,
+    /// HTTP 200 with a tool result that the model reads. A caller who lacks only scopes still gets 403.
+    #[serde(rename = "tool_error")]
+    ToolError,
+}

@@ -10,6 +10,7 @@ mod environment;
 mod file;
 pub(crate) mod gateway;
 mod load;
+pub(crate) mod proxy;
 pub(crate) mod secret;
 pub(crate) mod store;
 mod template;

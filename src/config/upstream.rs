@@ -9,6 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Template;
+use super::proxy::Proxy;
+use crate::mcp::Revision;
 use crate::mcp::capabilities::ClientFeature;
 use crate::yaml::HumanDuration;
 
@@ -26,17 +28,25 @@ pub(crate) struct Upstream {
     #[serde(default)]
     pub query: IndexMap<String, Template>,
     pub tls: Option<ClientTls>,
-    /// A program and its arguments, run without a shell in the config's folder.
+    /// Replaces the config's `proxy`.
+    pub proxy: Option<Proxy>,
+    /// A program and its arguments, run without a shell.
     #[schemars(length(min = 1))]
     pub command: Option<Vec<Template>>,
     #[serde(default)]
     pub env: IndexMap<String, Template>,
+    /// The folder in which the command runs. Default: the config's.
+    pub cwd: Option<PathBuf>,
     /// Whether callers share a process. Default: caller, which gives each caller a process of its own.
     pub isolation: Option<Isolation>,
     /// How many processes may run at once. Default: 32.
     max_processes: Option<NonZeroU32>,
     /// How long an idle process keeps running. Default: 10m.
     pub(super) idle_timeout: Option<HumanDuration>,
+    /// How many calls each gateway sends at once. The others wait their turn. Default: no limit.
+    pub concurrency: Option<NonZeroU32>,
+    /// The newest revision that the server speaks. With one before 2026-07-28, it is never sent `server/discover`.
+    revision: Option<RevisionName>,
     /// How long to wait for a response. A progress notification restarts the wait. Default: 55s.
     pub(super) timeout: Option<HumanDuration>,
     /// The longest that a call may take. Default: 10m.
@@ -57,11 +67,36 @@ pub(crate) struct ClientTls {
     pub key_file: Option<PathBuf>,
 }
 
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+pub(crate) enum Isolation {
+    Named(NamedIsolation),
+    Grouped {
+        /// A CEL expression over `caller`, such as caller.claims.team. The callers with one value share a process.
+        #[schemars(length(min = 1))]
+        by: String,
+    },
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Isolation {
+pub(crate) enum NamedIsolation {
     Caller,
     Shared,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+enum RevisionName {
+    #[serde(rename = "2024-11-05")]
+    V2024_11_05,
+    #[serde(rename = "2025-03-26")]
+    V2025_03_26,
+    #[serde(rename = "2025-06-18")]
+    V2025_06_18,
+    #[serde(rename = "2025-11-25")]
+    V2025_11_25,
+    #[serde(rename = "2026-07-28")]
+    V2026_07_28,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -97,8 +132,24 @@ impl Upstream {
         self.max_processes.map_or(32, |count| count.get() as usize)
     }
 
+    pub(crate) fn revision(&self) -> Option<Revision> {
+        Some(match self.revision? {
+            RevisionName::V2024_11_05 => Revision::V2024_11_05,
+            RevisionName::V2025_03_26 => Revision::V2025_03_26,
+            RevisionName::V2025_06_18 => Revision::V2025_06_18,
+            RevisionName::V2025_11_25 => Revision::V2025_11_25,
+            RevisionName::V2026_07_28 => Revision::V2026_07_28,
+        })
+    }
+
+    /// Whether a process serves more than one caller.
     pub(crate) fn is_shared_process(&self) -> bool {
-        self.isolation == Some(Isolation::Shared)
+        matches!(self.isolation, Some(Isolation::Named(NamedIsolation::Shared) | Isolation::Grouped { .. }))
+    }
+
+    /// The expression of `isolation: { by }`.
+    pub(crate) fn process_group(&self) -> Option<&str> {
+        if let Some(Isolation::Grouped { by }) = &self.isolation { Some(by) } else { None }
     }
 
     /// A shared process gets no client features, because its requests could not be traced to a caller.

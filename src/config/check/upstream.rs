@@ -24,11 +24,11 @@ pub(super) fn check(checker: &mut Checker) {
         let (forbidden_keys, kind): (&[&str], _) = match &upstream.command {
             Some(command) => {
                 check_process(checker, &at, upstream, command);
-                (&["url", "socket", "headers", "query", "tls"], "a `command`")
+                (&["url", "socket", "headers", "query", "tls", "proxy"], "a `command`")
             }
             None => {
                 check_http(checker, &at, upstream);
-                (&["env", "isolation", "max_processes", "idle_timeout"], "a `url` or a `socket`")
+                (&["env", "cwd", "isolation", "max_processes", "idle_timeout"], "a `url` or a `socket`")
             }
         };
         for key in forbidden_keys {

@@ -38,6 +38,10 @@ pub(crate) enum SendError {
 #[derive(Default)]
 pub(crate) struct SentFlag(AtomicBool);
 
+/// In a request's extensions, this says that sending the request twice does no harm.
+#[derive(Clone, Copy)]
+pub(crate) struct Repeatable;
+
 enum AcquiredConnection {
     New(Box<Connection>),
     Reused(Box<Connection>),

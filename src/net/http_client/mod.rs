@@ -10,5 +10,5 @@ mod pool;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::client::{HttpClient, SendError, SentFlag, USER_AGENT};
+pub(crate) use self::client::{HttpClient, Repeatable, SendError, SentFlag, USER_AGENT};
 pub(crate) use self::media_type::has_media_type;

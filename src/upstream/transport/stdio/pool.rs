@@ -73,7 +73,7 @@ impl ProcessPool {
         let children = ChildProcesses { stop: all_children.stop.child_token(), tasks: all_children.tasks.clone() };
         Self {
             settings: settings.clone(),
-            folder: std::path::absolute(config.path(".")).unwrap_or_default(),
+            folder: std::path::absolute(config.path(settings.cwd.as_deref().unwrap_or(".".as_ref()))).unwrap_or_default(),
             slots: Mutex::default(),
             permits: Arc::new(Semaphore::new(settings.max_processes())),
             _stop_on_drop: children.stop.clone().drop_guard(),

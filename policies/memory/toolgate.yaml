@@ -1,6 +1,7 @@
 version: 1
 policies: .
 strict: true
+unlisted_tools: tool_error
 
 auth:
   api_keys:
@@ -12,3 +13,4 @@ upstreams:
     command: [npx, -y, "@modelcontextprotocol/server-memory@2026.8.31"]
     env: { MEMORY_FILE_PATH: /data/memory.jsonl }
     isolation: shared # two processes would overwrite each other's changes to the one file
+    concurrency: 1 # so would two calls at once

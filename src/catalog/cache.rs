@@ -12,7 +12,7 @@ use super::tool_list::Catalog;
 use crate::cache::{BoundedMap, bounded_map, evict_stale};
 use crate::crypto::digest::{self, Digest};
 use crate::mcp::Method;
-use crate::upstream::{Failure, Peer, ProfileKey, Upstream};
+use crate::upstream::{Failure, Listing, Peer, ProfileKey, Upstream};
 
 const MAX_ENTRIES: usize = 20_000;
 /// How long a call waits for a refresh before it continues with the old catalog.
@@ -142,11 +142,11 @@ impl CatalogSlot {
 
 /// Reads the tool list, and reuses `previous` if the list has not changed.
 async fn fetch(upstream: &Upstream, peer: &Peer, previous: Option<Arc<Catalog>>) -> Result<Arc<Catalog>, Failure> {
-    let definitions = upstream.list(peer, Method::ListTools, "tools").await?;
-    if let Some(previous) = previous.filter(|previous| previous.digest == digest::of_fields(&definitions)) {
+    let Listing { items, notes } = upstream.list(peer, Method::ListTools, "tools").await?;
+    if let Some(previous) = previous.filter(|it| it.notes == notes && it.digest == digest::of_fields(&items)) {
         return Ok(previous);
     }
     let name = upstream.name.clone();
-    let compiled = tokio::task::spawn_blocking(move || Arc::new(Catalog::new(&name, &definitions))).await;
+    let compiled = tokio::task::spawn_blocking(move || Arc::new(Catalog::new(&name, &items).with_notes(notes))).await;
     compiled.map_err(|_| Failure::unusable("the tool list could not be compiled"))
 }

@@ -9,6 +9,8 @@ use super::tool_list::Catalog;
 use crate::upstream::Failure;
 
 const MAX_AGE: Duration = Duration::from_secs(60);
+/// A shorter `ttlMs` counts as this. Many servers say zero, and would otherwise be listed for every call.
+const MIN_AGE: Duration = Duration::from_secs(5);
 /// The least time between two fetches that calls cause, apart from [`CHANGE_BURST`].
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How many change notifications in quick succession each cause a fetch at once. Pins are checked against the
@@ -67,7 +69,7 @@ impl CachedCatalog {
             Freshness::Current => waited_for_it && !has_changed,
             _ if has_changed && !self.is_throttled(query.at.max(last.ended)) => false,
             Freshness::Recent => age < MIN_FETCH_INTERVAL,
-            Freshness::Usable => age < MAX_AGE,
+            Freshness::Usable => age < self.max_age(),
         };
         if is_fresh { self.catalog.clone().map(Ok) } else { None }
     }
@@ -88,6 +90,11 @@ impl CachedCatalog {
     /// Whether nothing has been fetched for so long that the entry can be evicted.
     pub(super) fn is_abandoned(&self) -> bool {
         self.last_fetch.as_ref().is_none_or(|last| last.ended.elapsed() > 2 * MAX_AGE)
+    }
+
+    fn max_age(&self) -> Duration {
+        let ttl_ms = self.catalog.as_ref().and_then(|catalog| catalog.notes.ttl_ms);
+        ttl_ms.map_or(MAX_AGE, |ttl_ms| Duration::from_millis(ttl_ms).clamp(MIN_AGE, MAX_AGE))
     }
 
     fn is_throttled(&self, now: Instant) -> bool {

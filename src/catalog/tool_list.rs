@@ -6,14 +6,14 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 
 use super::tool::Tool;
-use crate::crypto::digest::{
-    Digest, {self},
-};
+use crate::crypto::digest::{self, Digest};
+use crate::upstream::ListNotes;
 
 pub(crate) struct Catalog {
     tools: IndexMap<String, Arc<Tool>, foldhash::fast::RandomState>,
     /// A digest of the definitions as the server sent them.
     pub(super) digest: Digest,
+    pub notes: ListNotes,
 }
 
 impl Catalog {
@@ -27,7 +27,11 @@ impl Catalog {
             };
             tools.insert(tool.name.clone(), tool);
         }
-        Self { tools, digest: digest::of_fields(definitions) }
+        Self { tools, digest: digest::of_fields(definitions), notes: ListNotes::default() }
+    }
+
+    pub(super) fn with_notes(self, notes: ListNotes) -> Self {
+        Self { notes, ..self }
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&Arc<Tool>> {

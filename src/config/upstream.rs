@@ -105,13 +105,14 @@ pub(crate) struct Breaker {
     /// Failures in a row that open the breaker.
     #[schemars(range(min = 1))]
     pub failures: u16,
-    /// How long the breaker stays open. Default: 30s.
-    pub open_for: HumanDuration,
+    /// How long a tool is stopped after timeouts or server errors. Default: 30s while the upstream answers other
+    /// requests, and otherwise 1s.
+    pub open_for: Option<HumanDuration>,
 }
 
 impl Default for Breaker {
     fn default() -> Self {
-        Self { failures: 5, open_for: HumanDuration::secs(30) }
+        Self { failures: 5, open_for: None }
     }
 }
 
@@ -145,6 +146,11 @@ impl Upstream {
     /// Whether a process serves more than one caller.
     pub(crate) fn is_shared_process(&self) -> bool {
         matches!(self.isolation, Some(Isolation::Named(NamedIsolation::Shared) | Isolation::Grouped { .. }))
+    }
+
+    /// Whether all callers reach the same server, so that what one of them meets is true for the others.
+    pub(crate) fn is_one_server(&self) -> bool {
+        self.command.is_none() || self.isolation == Some(Isolation::Named(NamedIsolation::Shared))
     }
 
     /// The expression of `isolation: { by }`.

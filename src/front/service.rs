@@ -74,12 +74,13 @@ impl Front {
         };
         // Each path is boxed, so that a stream's future does not have the size of a call's.
         match verb {
-            Verb::POST => match read_message(request, body, record).await? {
-                ClientMessage::Request(message) => self.request(request, caller, message, record).await,
-                ClientMessage::Notification { method, params } => {
+            Verb::POST => match read_message(request, body, record).await {
+                Err(error) => Err(Box::pin(stateless::correct_advice(request, &caller, error)).await),
+                Ok(ClientMessage::Request(message)) => self.request(request, caller, message, record).await,
+                Ok(ClientMessage::Notification { method, params }) => {
                     Box::pin(handshake::notification(request, &self.sessions, &caller, &method, &params)).await
                 }
-                ClientMessage::Response { id, reply } => {
+                Ok(ClientMessage::Response { id, reply }) => {
                     Box::pin(handshake::response(request, &self.sessions, &caller, &id, reply)).await
                 }
             },

@@ -16,7 +16,7 @@ pub(crate) use self::call::{Environment, authorize_and_count, decide};
 pub(crate) use self::dispatch::dispatch;
 pub(crate) use self::filter::Filtered;
 pub(crate) use self::methods::{
-    LIST_CHANGES, Subscription, close_session, follow_session, forward_roots_change, has_access,
+    LIST_CHANGES, Subscription, check_upstream, close_session, follow_session, forward_roots_change, has_access,
 };
 pub(crate) use self::refusal::{Code, Refusal, RequestError, messages};
 pub(crate) use self::request::{

@@ -43,6 +43,8 @@ pub(crate) enum AttemptOutcome<'a> {
         question: &'a RawObject,
         /// What the call brings to its next round. A retry gets it back with the question.
         progress: Value,
+        /// No answer to any earlier question has gone to the server.
+        is_first: bool,
     },
     /// The server sent the user to a URL, after which the client repeats the call.
     SentToUrl(&'a Reply),
@@ -76,8 +78,8 @@ impl Attempt {
         let (state, result) = match outcome {
             AttemptOutcome::Done(reply) => (RecordState::Done, self.storable(store, reply, quota).await),
             AttemptOutcome::SentToUrl(reply) => (RecordState::Waiting, self.storable(store, reply, quota).await),
-            AttemptOutcome::Asked { question, progress } => {
-                let reply = stored::question(question.clone(), progress);
+            AttemptOutcome::Asked { question, progress, is_first } => {
+                let reply = stored::question(question.clone(), progress, is_first);
                 (RecordState::Waiting, self.storable(store, &reply, quota).await)
             }
             AttemptOutcome::Unknown => (RecordState::Unknown, None),

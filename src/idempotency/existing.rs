@@ -1,13 +1,19 @@
 //! What a record that already exists means for a call.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::key::WriteKey;
 use super::stored;
+use crate::clock::millis;
 use crate::mcp::Reply;
 use crate::policy::KeySource;
 use crate::policy::spec::OnUnknown;
 use crate::store::{AttemptToken, Record, RecordId, RecordState, StoreError};
+
+/// How long a retry is given a stored question. The server's state that goes with the question may not last longer.
+const OFFER_QUESTION_FOR: Duration = Duration::from_secs(5 * 60);
 
 pub(super) enum Existing {
     Answers(StoredAnswer),
@@ -74,6 +80,7 @@ pub(super) fn interpret(
         return Err(if can_fix { ClaimError::Conflict { at } } else { ClaimError::Duplicate });
     }
     let take_over = |continues| Ok(Existing::CanBeTakenOver(Takeover { owner: record.owner.clone(), continues }));
+    let is_stale = record.seen_at.saturating_sub(record.ended_at.unwrap_or(at)) >= millis(OFFER_QUESTION_FOR);
     match (record.state, record.result.and_then(stored::decode)) {
         (RecordState::Running, _) => Ok(Existing::IsRunning),
         (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result { reply, first_ran: at })),
@@ -81,13 +88,22 @@ pub(super) fn interpret(
         (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),
         // The server sent the user to a URL, and the protocol has the client repeat its call.
         (RecordState::Waiting, Some(Reply::Error(_))) => take_over(false),
-        (RecordState::Waiting, Some(Reply::Result(mut question))) => {
+        (RecordState::Waiting, Some(Reply::Result(mut question))) if !is_stale => {
             let progress = question.get(stored::PROGRESS);
             question.remove(stored::PROGRESS);
+            question.remove(stored::IS_FIRST);
             let reply = Reply::Result(question);
             Ok(Existing::Answers(StoredAnswer::Question { reply, owner: record.owner, claimed_at: at, progress }))
         }
-        (RecordState::Unknown, _) if key.settings.on_unknown == OnUnknown::Retry => take_over(false),
-        (RecordState::Unknown, _) | (RecordState::Waiting, None) => Err(ClaimError::Unknown { at }),
+        // A server asks before it acts, so a write whose first question was never answered has had no effect.
+        (RecordState::Waiting, Some(Reply::Result(question)))
+            if question.get(stored::IS_FIRST) == Some(true.into()) =>
+        {
+            take_over(false)
+        }
+        (RecordState::Unknown | RecordState::Waiting, _) if key.settings.on_unknown == OnUnknown::Retry => {
+            take_over(false)
+        }
+        (RecordState::Unknown | RecordState::Waiting, _) => Err(ClaimError::Unknown { at }),
     }
 }

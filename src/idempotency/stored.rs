@@ -9,9 +9,12 @@ use crate::mcp::{self, Message, Reply, result};
 
 /// The member in which a stored request for input keeps what the call brings to its next round.
 pub(super) const PROGRESS: &str = "toolgate/progress";
+/// The member that is true if no answer had gone to the server when it asked.
+pub(super) const IS_FIRST: &str = "toolgate/first";
 
-/// A server's request for input, as it is stored. `progress` replaces any such member that the server sent.
-pub(super) fn question(mut question: RawObject, progress: Value) -> Reply {
+/// A server's request for input, as it is stored. The gateway's members replace any that the server sent.
+pub(super) fn question(mut question: RawObject, progress: Value, is_first: bool) -> Reply {
+    question.set(IS_FIRST, is_first);
     question.set(PROGRESS, progress);
     Reply::Result(question)
 }

@@ -103,7 +103,11 @@ impl KeyedWrite {
     async fn leave_waiting(&self) -> AttemptToken {
         let attempt = self.start().await;
         let token = attempt.token.clone();
-        let outcome = AttemptOutcome::Asked { question: &RawObject::default(), progress: serde_json::Value::Null };
+        let outcome = AttemptOutcome::Asked {
+            question: &RawObject::default(),
+            progress: serde_json::Value::Null,
+            is_first: true,
+        };
         attempt.finish(&self.store, outcome, 0).await;
         token
     }

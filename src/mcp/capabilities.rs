@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::json::{Lookup, Object};
+use crate::json::{Lookup, Object, RawObject};
 
 /// Something that a server may ask of a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -61,6 +61,28 @@ pub(crate) fn of_client(declared: Option<&Value>, features: &[ClientFeature]) ->
 pub(crate) fn shows_forms(declared: Option<&Value>) -> bool {
     let elicitation = declared.and_then(|declared| declared.member("elicitation")?.as_object());
     elicitation.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"))
+}
+
+/// The capability that a client lacks in order to be asked this question, by its key. `declared` gives each of the
+/// client's capabilities.
+pub(crate) fn missing_for<'a>(
+    method: &str,
+    params: &RawObject,
+    declared: impl FnOnce(&str) -> Option<&'a Value>,
+) -> Option<(&'static str, Value)> {
+    let feature = ClientFeature::of_method(method)?;
+    let option = match feature {
+        ClientFeature::Elicitation if params.text("mode").is_some_and(|mode| mode == "url") => Some("url"),
+        ClientFeature::Elicitation => Some("form"),
+        ClientFeature::Sampling if params.raw("tools").is_some_and(|tools| tools != "null") => Some("tools"),
+        ClientFeature::Sampling | ClientFeature::Roots => None,
+    };
+    let is_declared = declared(feature.key()).and_then(Value::as_object).is_some_and(|options| match option {
+        Some("form") => options.contains_key("form") || !options.contains_key("url"),
+        Some(option) => options.contains_key(option),
+        None => true,
+    });
+    (!is_declared).then(|| (feature.key(), option.map(|option| (option, json!({}))).into_iter().collect()))
 }
 
 /// Those of a server's capabilities that the gateway supports.

@@ -84,6 +84,11 @@ impl Method {
         }
     }
 
+    /// Whether the request is about one tool, prompt or resource, and may take several rounds.
+    pub(crate) fn is_call(self) -> bool {
+        matches!(self, CallTool | GetPrompt | ReadResource)
+    }
+
     pub(crate) fn is_list(self) -> bool {
         matches!(self, ListTools | ListResources | ListTemplates | ListPrompts)
     }

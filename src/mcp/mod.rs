@@ -17,6 +17,9 @@ pub(crate) use self::method::Method;
 pub(crate) use self::request::{ClientMessage, Params, Request};
 pub(crate) use self::revision::Revision;
 
+/// The first message of a `subscriptions/listen` stream, which says what the server agrees to report.
+pub(crate) const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
+
 /// Keys of `_meta` that the protocol defines.
 pub(crate) mod meta {
     pub(crate) const PROGRESS_TOKEN: &str = "progressToken";
@@ -28,8 +31,18 @@ pub(crate) mod meta {
     pub(crate) const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
 }
 
+pub(crate) const LOG_LEVELS: [&str; 8] =
+    ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
+
 /// The rank of a log level, from `debug` upwards.
 pub(crate) fn severity(level: &str) -> Option<usize> {
-    const LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
-    LEVELS.iter().position(|known| *known == level)
+    LOG_LEVELS.iter().position(|known| *known == level)
+}
+
+/// Whether `uri` names the resource `whole` or a part of it, which a subscriber of `whole` hears about. `doc://1/a` and
+/// `doc://1#a` are parts of `doc://1`, and `doc://10` is not.
+pub(crate) fn is_part_of(uri: &str, whole: &str) -> bool {
+    const SEPARATORS: [char; 3] = ['/', '?', '#'];
+    uri.strip_prefix(whole)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(SEPARATORS) || whole.ends_with(SEPARATORS))
 }

@@ -11,6 +11,7 @@ use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
 use crate::policy::{Policies, Policy};
 use crate::text::{Pattern, closest, quoted};
+use crate::upstream::Isolation;
 use crate::yaml::Problems;
 
 /// A config with its policies and lock files. Loading it needs no network and no secret.
@@ -35,6 +36,9 @@ impl Project {
     /// Reads the policies and lock files of `config`, each once.
     pub(crate) fn of(config: Config, problems: &mut Problems) -> Self {
         let policies = Policies::load(&config, problems);
+        for upstream in config.upstreams.keys() {
+            problems.ok_or_record(Isolation::compile(&config, upstream));
+        }
         let locks = read_locks(&config, problems);
         let pinned = locks.iter().map(|(upstream, lock)| (upstream.clone(), compile_tools(lock))).collect();
         Self { config, policies, locks, pinned }

@@ -1,264 +1,264 @@
-//! Circuit breakers. The upstream's counts failed connections, and each tool's counts timeouts and server
-//! errors, so that one slow tool does not block the others.
+//! Circuit breakers. Each stops only the requests that its failures say something about.
+//!
+//! | Breaker of | Counts |
+//! |---|---|
+//! | The upstream | Connections that could not be opened |
+//! | One caller's use of a tool | That caller's timeouts, server errors and broken connections |
+//! | A tool | The same, and opens only if they befell more than one caller |
+//!
+//! An open breaker lets one request through after each delay, as a probe. Any answer closes it.
 
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::outcome::{Failure, FailureKind};
-use crate::cache::{BoundedMap, bounded_map};
+use crate::cache::bounded_map;
 use crate::config::upstream::Breaker as BreakerSettings;
+use crate::crypto::digest::Digest;
 
-/// The longest wait that is suggested to a caller while a probe is in flight.
-const RETRY_DURING_PROBE: Duration = Duration::from_secs(1);
+/// The delay between probes while the whole upstream may be down, so that it is served soon after it is back.
+const OUTAGE_DELAY: Duration = Duration::from_secs(1);
+/// The default delay between probes of a tool that fails while the upstream answers other requests.
+const TOOL_DELAY: Duration = Duration::from_secs(30);
+/// A caller's breaker is not reported as open once that caller has left its probe unused for this long.
+const CALLER_GONE_AFTER: Duration = Duration::from_secs(60);
+const MAX_CIRCUITS: usize = 16_384;
 
 pub(crate) struct Breakers {
     settings: BreakerSettings,
-    /// `None` if each caller has separate processes, where one failure says nothing about the others.
-    upstream: Option<Arc<CircuitBreaker>>,
-    tools: BoundedMap<String, Arc<CircuitBreaker>>,
+    /// False if callers have separate processes, where one caller's failure says nothing about the others.
+    is_one_server: bool,
+    /// Whether there is any circuit. While there is none, a request that succeeds takes no lock.
+    has_failures: AtomicBool,
+    circuits: Mutex<Circuits>,
 }
 
 /// Permission to send one request. If it is dropped without [`Self::record`], the request is not counted.
 #[must_use]
-pub(super) struct BreakerPermit {
-    upstream: Option<AdmittedRequest>,
-    tool: Option<AdmittedRequest>,
+pub(super) struct BreakerPermit<'a> {
+    breakers: &'a Breakers,
+    tool: Option<Arc<str>>,
+    caller: Digest,
+    /// The open breakers for which this request is a probe.
+    probing: Vec<Scope>,
 }
 
-struct CircuitBreaker {
-    settings: BreakerSettings,
-    state: Mutex<BreakerState>,
-    /// Whether `state` is closed with no failures. While it is, a successful request takes no lock.
-    is_healthy: AtomicBool,
+struct Circuits {
+    /// Only a scope whose last request failed has an entry.
+    by_scope: LruCache<Scope, Circuit>,
+    /// Counts the upstream's answers while there is any circuit.
+    answers: u64,
 }
 
-#[derive(Clone, Copy)]
-enum BreakerState {
-    Closed {
-        failures: u16,
-    },
-    Open {
-        until: Instant,
-    },
-    /// One request, the probe, is testing whether the server has recovered.
-    HalfOpen,
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Scope {
+    Upstream,
+    Tool(Arc<str>),
+    ToolForCaller(Arc<str>, Digest),
 }
 
-/// A request that one breaker has let through.
-struct AdmittedRequest {
-    breaker: Arc<CircuitBreaker>,
-    is_probe: bool,
-}
-
-/// What one request's outcome means to one breaker.
-#[derive(Clone, Copy, PartialEq)]
-enum HealthSignal {
-    Success,
-    Failure,
-    Neutral,
+struct Circuit {
+    /// In a row.
+    failures: u16,
+    /// The caller whom all of them befell, if that is one caller.
+    only_caller: Option<Digest>,
+    /// [`Circuits::answers`] at the last failure.
+    answers_at_last_failure: u64,
+    /// `None` while the breaker is closed.
+    next_probe: Option<Instant>,
+    delay: Duration,
 }
 
 impl Breakers {
     pub(super) fn new(settings: BreakerSettings, is_one_server: bool) -> Self {
-        Self { settings, upstream: is_one_server.then(|| CircuitBreaker::new(settings)), tools: bounded_map(16_384) }
+        let circuits = Mutex::new(Circuits { by_scope: bounded_map(MAX_CIRCUITS).into_inner(), answers: 0 });
+        Self { settings, is_one_server, has_failures: AtomicBool::new(false), circuits }
     }
 
-    pub(super) fn admit(&self, tool: Option<&str>) -> Result<BreakerPermit, Failure> {
-        let tool =
-            tool.map(|name| self.tools.lock().get_or_insert_ref(name, || CircuitBreaker::new(self.settings)).clone());
-        Ok(BreakerPermit {
-            tool: tool.map(CircuitBreaker::admit).transpose()?,
-            upstream: self.upstream.clone().map(CircuitBreaker::admit).transpose()?,
-        })
+    /// `tool` is `None` for a request that is not a tool call. `caller` is the caller's identity.
+    pub(super) fn admit(&self, tool: Option<Arc<str>>, caller: Digest) -> Result<BreakerPermit<'_>, Failure> {
+        let mut permit = BreakerPermit { breakers: self, tool, caller, probing: Vec::new() };
+        if !self.has_failures.load(Relaxed) {
+            return Ok(permit);
+        }
+        let now = Instant::now();
+        let scopes = Vec::from_iter(permit.tool_scopes().chain([Scope::Upstream]));
+        let circuits = &mut self.circuits.lock().by_scope;
+        let latest_probe = scopes.iter().filter_map(|scope| circuits.peek(scope)?.next_probe).max();
+        if let Some(at) = latest_probe.filter(|at| *at > now) {
+            return Err(Failure::new(FailureKind::CircuitOpen(at - now), "the circuit breaker is open"));
+        }
+        for scope in scopes {
+            if let Some(circuit) = circuits.get_mut(&scope).filter(|circuit| circuit.next_probe.is_some()) {
+                circuit.next_probe = Some(now + circuit.delay);
+                permit.probing.push(scope);
+            }
+        }
+        Ok(permit)
     }
 
-    /// Each breaker's tool name and whether it is open. The upstream's own breaker has the name `""`.
-    pub(crate) fn states(&self) -> Vec<(String, bool)> {
-        let is_open = |breaker: &CircuitBreaker| !matches!(*breaker.state.lock(), BreakerState::Closed { .. });
-        let mut states = vec![(String::new(), self.upstream.as_deref().is_some_and(is_open))];
-        states.extend(self.tools.lock().iter().map(|(name, breaker)| (name.clone(), is_open(breaker))));
+    /// Whether a breaker is open, for the upstream (under the name `""`) and for each tool whose last call failed.
+    pub(crate) fn states(&self) -> BTreeMap<String, bool> {
+        let mut states = BTreeMap::from([(String::new(), false)]);
+        for (scope, circuit) in &self.circuits.lock().by_scope {
+            let (name, is_open) = match scope {
+                Scope::Upstream => ("", circuit.next_probe.is_some()),
+                Scope::Tool(name) => (&**name, circuit.next_probe.is_some()),
+                Scope::ToolForCaller(name, _) => {
+                    (&**name, circuit.next_probe.is_some_and(|at| at.elapsed() < CALLER_GONE_AFTER))
+                }
+            };
+            *states.entry(name.to_owned()).or_default() |= is_open;
+        }
         states
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Circuits)) {
+        let mut circuits = self.circuits.lock();
+        change(&mut circuits);
+        self.has_failures.store(!circuits.by_scope.is_empty(), Relaxed);
+    }
+
+    /// How long a breaker stays open after a failure of this kind.
+    fn delay_after(&self, kind: FailureKind, others_are_answered: bool) -> Duration {
+        let configured = self.settings.open_for.map(|open_for| open_for.0);
+        if !matches!(kind, FailureKind::Timeout | FailureKind::ServerError) {
+            return configured.map_or(OUTAGE_DELAY, |open_for| open_for.min(OUTAGE_DELAY));
+        }
+        configured.unwrap_or(if others_are_answered && self.is_one_server { TOOL_DELAY } else { OUTAGE_DELAY })
     }
 }
 
-impl BreakerPermit {
+impl BreakerPermit<'_> {
+    pub(super) fn is_probe(&self) -> bool {
+        !self.probing.is_empty()
+    }
+
+    /// The request has reached the server, which is all that a probe of the upstream's breaker has to show.
+    pub(super) fn note_sent(&mut self) {
+        if self.probing.pop_if(|scope| *scope == Scope::Upstream).is_some() {
+            self.breakers.update(|circuits| drop(circuits.by_scope.pop(&Scope::Upstream)));
+        }
+    }
+
+    /// The server has begun a good answer. Other calls need not wait for its end, but one more failure stops them again.
+    pub(super) fn note_answering(&mut self) {
+        self.breakers.update(|circuits| {
+            for scope in self.probing.drain(..) {
+                if let Some(circuit) = circuits.by_scope.get_mut(&scope) {
+                    circuit.next_probe = None;
+                }
+            }
+        });
+    }
+
     /// `None` stands for any reply, even an error: "not found" does not mean that the server is unhealthy.
-    pub(super) fn record(self, failure: Option<FailureKind>) {
-        let (for_upstream, for_tool) = match failure {
-            Some(FailureKind::Unreachable) => (HealthSignal::Failure, HealthSignal::Neutral),
-            Some(FailureKind::Timeout | FailureKind::ServerError) => (HealthSignal::Neutral, HealthSignal::Failure),
+    pub(super) fn record(mut self, failure: Option<FailureKind>) {
+        match failure {
+            Some(kind @ FailureKind::NoConnection) => {
+                if self.breakers.is_one_server {
+                    self.count_failure(Scope::Upstream, kind);
+                }
+            }
+            Some(
+                kind @ (FailureKind::Unreachable
+                | FailureKind::HandshakeFailed
+                | FailureKind::Timeout
+                | FailureKind::ServerError),
+            ) => {
+                // The probes of a caller who has been stopped say nothing new about the tool.
+                let is_own_probe = matches!(self.probing[..], [Scope::ToolForCaller(..)]);
+                for scope in self.tool_scopes() {
+                    if !(is_own_probe && matches!(scope, Scope::Tool(_))) {
+                        self.count_failure(scope, kind);
+                    }
+                }
+            }
             Some(
                 FailureKind::Overloaded
+                | FailureKind::Busy
+                | FailureKind::OutOfResources
                 | FailureKind::NoCredential
                 | FailureKind::CredentialUnavailable
                 | FailureKind::CircuitOpen(_),
-            ) => (HealthSignal::Neutral, HealthSignal::Neutral),
-            _ => (HealthSignal::Success, HealthSignal::Success),
-        };
-        if let Some(request) = self.upstream {
-            request.record(for_upstream);
-        }
-        if let Some(request) = self.tool {
-            request.record(for_tool);
+            ) => {}
+            None
+            | Some(
+                FailureKind::Unusable
+                | FailureKind::Rejected
+                | FailureKind::HeadersRefused
+                | FailureKind::RateLimited(_)
+                | FailureKind::SessionLost
+                | FailureKind::GenerationMismatch,
+            ) => self.count_answer(),
         }
     }
-}
 
-impl CircuitBreaker {
-    fn new(settings: BreakerSettings) -> Arc<Self> {
-        let state = Mutex::new(BreakerState::Closed { failures: 0 });
-        Arc::new(Self { settings, state, is_healthy: AtomicBool::new(true) })
+    fn tool_scopes(&self) -> impl Iterator<Item = Scope> + use<> {
+        let for_caller = self.tool.clone().map(|tool| Scope::ToolForCaller(tool, self.caller));
+        let for_all = self.tool.clone().filter(|_| self.breakers.is_one_server).map(Scope::Tool);
+        for_caller.into_iter().chain(for_all)
     }
 
-    fn admit(self: Arc<Self>) -> Result<AdmittedRequest, Failure> {
-        if self.is_healthy.load(Relaxed) {
-            return Ok(AdmittedRequest { breaker: self, is_probe: false });
-        }
-        let refuse = |wait| Err(Failure::new(FailureKind::CircuitOpen(wait), "the circuit breaker is open"));
-        let mut state = self.state.lock();
-        let is_probe = match *state {
-            BreakerState::Closed { .. } => false,
-            BreakerState::HalfOpen => return refuse(self.settings.open_for.0.min(RETRY_DURING_PROBE)),
-            BreakerState::Open { until } => {
-                let remaining = until.saturating_duration_since(Instant::now());
-                if !remaining.is_zero() {
-                    return refuse(remaining);
+    fn count_answer(&mut self) {
+        self.probing.clear();
+        if self.breakers.has_failures.load(Relaxed) {
+            self.breakers.update(|circuits| {
+                circuits.answers += 1;
+                for scope in self.tool_scopes().chain([Scope::Upstream]) {
+                    circuits.by_scope.pop(&scope);
                 }
-                *state = BreakerState::HalfOpen;
-                true
-            }
-        };
-        drop(state);
-        Ok(AdmittedRequest { breaker: self, is_probe })
-    }
-}
-
-impl AdmittedRequest {
-    fn record(mut self, signal: HealthSignal) {
-        let is_success = signal == HealthSignal::Success;
-        if signal == HealthSignal::Neutral || (is_success && !self.is_probe && self.breaker.is_healthy.load(Relaxed)) {
-            return;
+            });
         }
-        let BreakerSettings { failures: threshold, open_for } = self.breaker.settings;
-        let is_probe = std::mem::take(&mut self.is_probe);
-        let mut state = self.breaker.state.lock();
-        *state = match *state {
-            // A request that was admitted before the breaker opened is ignored.
-            BreakerState::Open { .. } | BreakerState::HalfOpen if !is_probe => return,
-            _ if is_success => BreakerState::Closed { failures: 0 },
-            BreakerState::Closed { failures } if failures + 1 < threshold => {
-                BreakerState::Closed { failures: failures + 1 }
+    }
+
+    fn count_failure(&mut self, scope: Scope, kind: FailureKind) {
+        let is_probe = self.probing.contains(&scope);
+        self.probing.retain(|probed| *probed != scope);
+        let needs_several_callers = matches!(scope, Scope::Tool(_));
+        self.breakers.update(|circuits| {
+            let answers = circuits.answers;
+            let circuit = circuits.by_scope.get_or_insert_mut(scope, || Circuit {
+                failures: 0,
+                only_caller: Some(self.caller),
+                answers_at_last_failure: answers,
+                next_probe: None,
+                delay: Duration::ZERO,
+            });
+            // A request that was admitted before the breaker opened does not keep it open for longer.
+            if circuit.next_probe.is_some() && !is_probe {
+                return;
             }
-            _ => BreakerState::Open { until: Instant::now() + open_for.0 },
-        };
-        self.breaker.is_healthy.store(is_success, Relaxed);
+            circuit.failures = circuit.failures.saturating_add(1);
+            circuit.only_caller.take_if(|only| *only != self.caller);
+            let others_are_answered = std::mem::replace(&mut circuit.answers_at_last_failure, answers) != answers;
+            let lacks_callers = needs_several_callers && circuit.only_caller.is_some();
+            if circuit.failures >= self.breakers.settings.failures && !lacks_callers {
+                circuit.delay = self.breakers.delay_after(kind, others_are_answered);
+                circuit.next_probe = Some(Instant::now() + circuit.delay);
+            }
+        });
     }
 }
 
-impl Drop for AdmittedRequest {
+impl Drop for BreakerPermit<'_> {
     /// A probe that ends without a result lets the next request probe at once.
     fn drop(&mut self) {
-        if self.is_probe {
-            *self.breaker.state.lock() = BreakerState::Open { until: Instant::now() };
+        for scope in &self.probing {
+            let circuits = &mut self.breakers.circuits.lock().by_scope;
+            if let Some(next_probe) = circuits.get_mut(scope).and_then(|circuit| circuit.next_probe.as_mut()) {
+                *next_probe = Instant::now();
+            }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::time::advance;
-
-    use super::*;
-
-    const OPEN_FOR: Duration = Duration::from_secs(30);
-
-    fn breakers() -> Breakers {
-        Breakers::new(BreakerSettings::default(), true)
-    }
-
-    fn fail(breakers: &Breakers, tool: &str, kind: FailureKind, times: usize) {
-        for _ in 0..times {
-            breakers.admit(Some(tool)).unwrap().record(Some(kind));
-        }
-    }
-
-    fn refusal(breakers: &Breakers, tool: &str) -> Option<FailureKind> {
-        breakers.admit(Some(tool)).err().map(|failure| failure.kind)
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn timeouts_open_one_tools_breaker_and_failed_connections_the_upstreams() {
-        let breakers = breakers();
-        fail(&breakers, "slow", FailureKind::Timeout, 5);
-        assert_eq!(breakers.states(), [(String::new(), false), ("slow".to_owned(), true)]);
-        assert!(breakers.admit(Some("slow")).is_err());
-        fail(&breakers, "other", FailureKind::Unreachable, 5);
-        assert!(breakers.admit(Some("third")).is_err() && breakers.admit(None).is_err());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_reply_resets_the_count() {
-        let breakers = breakers();
-        fail(&breakers, "a", FailureKind::Timeout, 4);
-        breakers.admit(Some("a")).unwrap().record(None);
-        fail(&breakers, "a", FailureKind::Timeout, 4);
-        assert!(breakers.admit(Some("a")).is_ok());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn the_gateways_own_failures_neither_count_nor_reset_the_count() {
-        let breakers = breakers();
-        fail(&breakers, "a", FailureKind::ServerError, 4);
-        for kind in [FailureKind::Overloaded, FailureKind::NoCredential, FailureKind::CredentialUnavailable] {
-            fail(&breakers, "a", kind, 5);
-        }
-        fail(&breakers, "a", FailureKind::ServerError, 1);
-        assert_eq!(refusal(&breakers, "a"), Some(FailureKind::CircuitOpen(OPEN_FOR)));
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn separate_processes_have_no_common_breaker() {
-        let breakers = Breakers::new(BreakerSettings::default(), false);
-        fail(&breakers, "a", FailureKind::Unreachable, 10);
-        assert_eq!(refusal(&breakers, "a"), None);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_refusal_gives_the_remaining_time_and_a_failed_probe_restarts_it() {
-        let breakers = breakers();
-        fail(&breakers, "a", FailureKind::Timeout, 5);
-        advance(Duration::from_secs(20)).await;
-        assert_eq!(refusal(&breakers, "a"), Some(FailureKind::CircuitOpen(Duration::from_secs(10))));
-
-        advance(Duration::from_secs(10)).await;
-        let probe = breakers.admit(Some("a")).unwrap();
-        assert_eq!(refusal(&breakers, "a"), Some(FailureKind::CircuitOpen(RETRY_DURING_PROBE)));
-        probe.record(Some(FailureKind::Timeout));
-        assert_eq!(refusal(&breakers, "a"), Some(FailureKind::CircuitOpen(OPEN_FOR)));
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn only_one_probe_at_a_time_can_close_the_breaker() {
-        let breakers = breakers();
-        let admitted_earlier = breakers.admit(Some("a")).unwrap();
-        fail(&breakers, "a", FailureKind::Unreachable, 5);
-        admitted_earlier.record(None);
-        assert_eq!(refusal(&breakers, "a"), Some(FailureKind::CircuitOpen(OPEN_FOR)));
-
-        advance(OPEN_FOR).await;
-        let abandoned = breakers.admit(None).unwrap();
-        assert!(breakers.admit(None).is_err());
-        drop(abandoned);
-        fail(&breakers, "a", FailureKind::Unreachable, 1);
-        assert!(breakers.admit(None).is_err());
-
-        advance(OPEN_FOR).await;
-        breakers.admit(None).unwrap().record(None);
-        assert!([breakers.admit(None), breakers.admit(None)].iter().all(Result::is_ok));
     }
 }

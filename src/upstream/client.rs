@@ -5,27 +5,31 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
+use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::breaker::Breakers;
 use super::connector::Connector;
-use super::event::EventSink;
-use super::link::Link;
+use super::event::{EventSink, ServerEvent};
 use super::outcome::{Failure, FailureKind};
-use super::pagination;
+use super::pagination::{self, Listing};
 use super::protocol::client_profile::ClientProfile;
 use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::{Peer, UpstreamSession};
+use super::queue::CallQueue;
 use super::request::Exchange;
-use super::transport::stdio::ChildProcesses;
+use super::shared_streams::{Publisher, SharedStreams, StreamEvent};
+use super::transport::progress::{OnOpen, StreamPosition};
+use super::transport::stdio::{ChildProcesses, Isolation, Purpose};
 use crate::caller::Caller;
 use crate::clearance::{Cleared, ClearedRequest, Extras};
 use crate::config::{self, Config};
 use crate::credentials::{LiveSecrets, Secrets};
+use crate::crypto::digest;
 use crate::json::RawObject;
-use crate::mcp::{self, Method, Reply};
+use crate::mcp::{self, Method, Reply, Revision, RpcError};
 use crate::policy::UpstreamAccess;
+use crate::text::quoted;
 use crate::yaml::Problem;
 
 pub(crate) struct Upstream {
@@ -33,6 +37,9 @@ pub(crate) struct Upstream {
     pub settings: config::upstream::Upstream,
     pub breakers: Breakers,
     connector: Connector,
+    /// `None` without `concurrency`.
+    queue: Option<CallQueue>,
+    streams: SharedStreams,
 }
 
 impl Upstream {
@@ -46,11 +53,16 @@ impl Upstream {
     ) -> Result<Self, Problem> {
         let at = config.at("/upstreams").key(name);
         let settings = config.upstreams.get(name).ok_or_else(|| at.error("there is no such upstream"))?.clone();
-        let connector = Connector::new(config, name, &settings, secrets, live_secrets, children);
-        let connector = connector.map_err(|cause| at.error(cause))?;
-        let is_one_server = settings.command.is_none() || settings.is_shared_process();
-        let breakers = Breakers::new(settings.breaker, is_one_server);
-        Ok(Self { name: name.to_owned(), settings, breakers, connector })
+        let isolation = Isolation::compile(config, name)?;
+        let connector = Connector::new(config, name, &settings, isolation, secrets, live_secrets, children);
+        Ok(Self {
+            name: name.to_owned(),
+            breakers: Breakers::new(settings.breaker, settings.is_one_server()),
+            connector: connector.map_err(|cause| at.error(cause))?,
+            queue: settings.concurrency.map(CallQueue::new),
+            streams: SharedStreams::default(),
+            settings,
+        })
     }
 
     /// Replaces the secrets after a reload, without closing connections or stopping processes.
@@ -89,7 +101,7 @@ impl Upstream {
         Peer { caller, client, session, profile }
     }
 
-    /// Passes the circuit breakers and connects. On an error the request has not been sent.
+    /// Waits for its turn, passes the circuit breakers and connects. On an error the request has not been sent.
     pub(crate) fn prepare<'a>(
         &'a self,
         peer: &'a Peer,
@@ -110,28 +122,40 @@ impl Upstream {
     /// The server's result for `initialize` or `server/discover`. During an outage, the last good one.
     pub(crate) async fn server_info(&self, peer: &Peer) -> Result<RawObject, Failure> {
         let refreshing = async {
-            let permit = self.breakers.admit(None)?;
+            let permit = self.breakers.admit(None, peer.caller.identity)?;
             let refreshed = self.connector.refresh_server_info(peer).await;
             permit.record(refreshed.as_ref().err().map(|failure| failure.kind));
             refreshed
         };
         let refreshed = timeout(self.settings.timeout(), refreshing).await.unwrap_or_else(|_| Err(Failure::timeout()));
-        self.connector.negotiations.server_info(&peer.profile, refreshed)
+        let mut info = self.connector.negotiations.server_info(&peer.profile, refreshed)?;
+        // A shared process was offered the newest revision, which this client may not speak.
+        let chosen = info.text("protocolVersion").and_then(|name| Revision::parse_handshake(&name));
+        if self.settings.is_shared_process() && chosen > Some(peer.client.revision) {
+            info.set("protocolVersion", peer.client.revision.as_str());
+        }
+        Ok(info)
     }
 
     /// The items under `key` on all pages of a list. A server without the method has no items.
-    pub(crate) async fn list(&self, peer: &Peer, method: Method, key: &str) -> Result<Vec<Bytes>, Failure> {
+    pub(crate) async fn list(&self, peer: &Peer, method: Method, key: &str) -> Result<Listing, Failure> {
         if !method.is_list() {
             return Err(Failure::new(FailureKind::Rejected, format!("{} is not a list method", method.as_str())));
         }
-        let reading = pagination::read_all(method, key, |params| self.ask(peer, method, params));
+        let reading = pagination::read_all(method, key, peer.client.revision, |params| self.ask(peer, method, params));
         timeout(self.settings.timeout(), reading).await.unwrap_or_else(|_| Err(Failure::timeout()))
     }
 
     /// Receives what the server sends to a session outside its calls. `Ok` means that it has no such stream.
-    pub(crate) async fn listen(&self, peer: &Peer, sink: EventSink<'_>) -> Result<(), Failure> {
-        let link = self.connect(peer).await?;
-        let ended = link.listen(sink).await;
+    pub(crate) async fn listen(
+        &self,
+        peer: &Peer,
+        position: &mut StreamPosition,
+        on_open: OnOpen<'_>,
+        sink: EventSink<'_>,
+    ) -> Result<(), Failure> {
+        let link = Box::pin(self.connector.connect_for_stream(peer)).await?;
+        let ended = link.listen(position, on_open, sink).await;
         if let Err(failure) = &ended {
             link.reject_tokens_after(failure);
             if failure.kind == FailureKind::SessionLost {
@@ -141,9 +165,40 @@ impl Upstream {
         ended
     }
 
+    /// Receives the notifications of a `subscriptions/listen`, on a stream that equal requests share. `Ok` means that the
+    /// server has no such stream.
+    pub(crate) async fn subscribe(
+        self: &Arc<Self>,
+        peer: &Peer,
+        cleared: Cleared,
+        sink: EventSink<'_>,
+    ) -> Result<(), Failure> {
+        let request = cleared.into_request();
+        let key = (peer.profile.clone(), digest::of_fields([request.params.to_bytes()]));
+        let mut membership = self.streams.join(key, |publisher| {
+            let (upstream, peer) = (self.clone(), peer.clone());
+            async move {
+                let ended = upstream.read_stream(&peer, request, &publisher).await;
+                publisher.publish(StreamEvent::Ended(ended));
+            }
+        });
+        while let Some(event) = membership.next().await {
+            match &*event {
+                // The stream has removed the secrets of the caller who opened it, which this caller's may differ from.
+                StreamEvent::Notification { method, params } => {
+                    if let Ok(params) = RawObject::parse(&self.connector.redactor(&peer.caller).json(params.clone())) {
+                        sink(ServerEvent::Notification { method: method.clone(), params });
+                    }
+                }
+                StreamEvent::Ended(ended) => return ended.clone(),
+            }
+        }
+        Err(Failure::unreachable("notifications came faster than they could be delivered"))
+    }
+
     /// Tells the server that the client's roots have changed. A failure is ignored.
     pub(crate) async fn notify_roots_changed(&self, peer: &Peer) {
-        if let Ok(link) = self.connect(peer).await {
+        if let Ok(Ok(link)) = timeout(self.settings.timeout(), self.connector.connect(peer, Purpose::Request)).await {
             let notification = mcp::encode_notification("notifications/roots/list_changed", &RawObject::default());
             link.channel.post_in_background(notification);
         }
@@ -162,10 +217,14 @@ impl Upstream {
         request: ClearedRequest,
         connect_timeout: Duration,
     ) -> Result<Exchange<'a>, Failure> {
-        let permit = self.breakers.admit(request.tool.as_deref())?;
-        let connected = timeout_if_pending(connect_timeout, pin!(self.connector.connect(peer))).await;
+        let turn = match &self.queue {
+            Some(queue) if request.method.is_call() => Some(Box::pin(queue.wait_for_turn(connect_timeout)).await?),
+            _ => None,
+        };
+        let permit = self.breakers.admit(request.tool.clone(), peer.caller.identity)?;
+        let connected = timeout_if_pending(connect_timeout, pin!(self.connector.connect(peer, Purpose::Request))).await;
         match connected.unwrap_or_else(|| Err(Failure::unreachable("no MCP session could be opened in time"))) {
-            Ok(link) => Ok(Exchange::new(&self.connector, peer, link, permit, request)),
+            Ok(link) => Ok(Exchange::new(&self.connector, peer, link, request, Some(permit), turn)),
             Err(failure) => {
                 permit.record(Some(failure.kind));
                 Err(failure)
@@ -173,19 +232,37 @@ impl Upstream {
         }
     }
 
-    /// Sends one of the gateway's own requests, which has no side effects.
+    /// Sends one of the gateway's own requests, which has no side effects. Dropping the future cancels it.
     async fn ask(&self, peer: &Peer, method: Method, params: RawObject) -> Result<Reply, Failure> {
         let request = ClearedRequest::new(method, Extras::new(&params, &RawObject::default()));
         let exchange = self.prepare_request(peer, request, self.settings.timeout()).await?;
-        let Ok(outcome) = timeout(self.settings.timeout(), exchange.run(&drop)).await else {
-            exchange.cancel();
-            return Err(Failure::timeout());
-        };
-        outcome.into_reply()
+        exchange.run_or_cancel(&drop).await.into_reply()
     }
 
-    async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
-        timeout(self.settings.timeout(), self.connector.connect(peer)).await.unwrap_or_else(|_| Err(Failure::timeout()))
+    /// Sends a `subscriptions/listen`, and publishes its notifications until it ends.
+    async fn read_stream(&self, peer: &Peer, request: ClearedRequest, publisher: &Publisher) -> Result<(), Failure> {
+        let link = Box::pin(self.connector.connect_for_stream(peer)).await?;
+        let exchange = Exchange::new(&self.connector, peer, link, request, None, None);
+        let torn_down = Notify::new();
+        let sink = |event| match event {
+            ServerEvent::Notification { method, .. } if method == "notifications/cancelled" => torn_down.notify_one(),
+            ServerEvent::Notification { method, params } => {
+                publisher.publish(StreamEvent::Notification { method, params: params.to_bytes() });
+            }
+            ServerEvent::Question(_) => {}
+        };
+        let reply = tokio::select! {
+            outcome = exchange.run_or_cancel(&sink) => outcome.into_reply()?,
+            () = torn_down.notified() => Reply::empty(),
+        };
+        match reply {
+            Reply::Error(error) if error.code == RpcError::METHOD_NOT_FOUND => Ok(()),
+            Reply::Error(error) => {
+                let cause = format!("subscriptions/listen failed: {}", quoted(&error.message));
+                Err(Failure::new(FailureKind::Rejected, cause))
+            }
+            Reply::Result(_) => Err(Failure::unreachable("the server ended its stream")),
+        }
     }
 }
 

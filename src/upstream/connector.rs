@@ -1,11 +1,12 @@
 //! Makes a link for a peer: renders the credentials, picks a connection or a process, and negotiates the revision.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 
 use super::link::Link;
-use super::outcome::Failure;
+use super::outcome::{Failure, FailureKind};
 use super::protocol::client_profile::{ClientProfile, ProfileKey};
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::negotiation::{NegotiationStatus, Negotiations, ServerInfo};
@@ -14,13 +15,17 @@ use super::protocol::stateless;
 use super::redaction::RedactionScope;
 use super::transport::http::HttpTransport;
 use super::transport::state::UpstreamState;
-use super::transport::stdio::{ChildProcesses, ProcessPool};
+use super::transport::stdio::{ChildProcesses, Isolation, ProcessPool, Purpose};
 use crate::caller::Caller;
 use crate::config::{self, Config, Template};
 use crate::credentials::{LiveSecrets, Secrets, SentTokens};
 use crate::crypto::digest::Hasher;
 use crate::json::RawObject;
-use crate::mcp::Method;
+use crate::mcp::{Method, Revision};
+use crate::redact::Redactor;
+
+/// How often a stream that has no process looks for room to start one.
+const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct Connector {
     pub negotiations: Negotiations,
@@ -28,8 +33,10 @@ pub(super) struct Connector {
     transport: Transport,
     /// The upstream's headers, query, environment and command, in that order.
     templates: Vec<Template>,
-    /// Whether each caller gets separate processes.
-    isolates_callers: bool,
+    isolation: Isolation,
+    /// The newest revision that the server speaks, if the config says so.
+    revision: Option<Revision>,
+    timeout: Duration,
     secrets: RwLock<Arc<Secrets>>,
     live_secrets: LiveSecrets,
 }
@@ -51,6 +58,7 @@ impl Connector {
         config: &Config,
         name: &str,
         settings: &config::upstream::Upstream,
+        isolation: Isolation,
         secrets: Arc<Secrets>,
         live_secrets: LiveSecrets,
         children: &ChildProcesses,
@@ -60,12 +68,17 @@ impl Connector {
             Some(_) => Transport::Stdio(Box::new(ProcessPool::new(config, settings, state.clone(), children))),
             None => Transport::Http(Box::new(HttpTransport::new(config, settings, state.clone())?)),
         };
+        if let Some(revision) = settings.revision() {
+            state.generations.record_success(revision);
+        }
         Ok(Self {
             negotiations: Negotiations::default(),
             state,
             transport,
             templates: settings.templates().cloned().collect(),
-            isolates_callers: settings.command.is_some() && !settings.is_shared_process(),
+            isolation,
+            revision: settings.revision(),
+            timeout: settings.timeout(),
             secrets: RwLock::new(secrets),
             live_secrets,
         })
@@ -101,13 +114,21 @@ impl Connector {
             }
             credentials = (personal.size() > 0).then(|| personal.finish());
         }
-        ProfileKey::new(client, credentials, self.isolates_callers.then_some(caller.identity))
+        // A caller without a group shares nothing, and is refused when a link is made.
+        ProfileKey::new(client, credentials, self.isolation.owner(caller).unwrap_or(Some(caller.identity)))
+    }
+
+    /// The secrets to remove from what this caller is shown.
+    pub(super) fn redactor(&self, caller: &Caller) -> Redactor {
+        self.live_secrets.redactor(caller)
     }
 
     /// A link on which the peer's requests can be sent.
-    pub(super) async fn connect(&self, peer: &Peer) -> Result<Link, Failure> {
-        let status = self.negotiations.status(&peer.profile)?;
-        let link = self.negotiate(peer, status).await?;
+    pub(super) async fn connect(&self, peer: &Peer, purpose: Purpose) -> Result<Link, Failure> {
+        let is_known_to_be_stateless = self.revision == Some(Revision::STATELESS) && peer.session.is_none();
+        let status =
+            if is_known_to_be_stateless { NegotiationStatus::Done } else { self.negotiations.status(&peer.profile) };
+        let link = self.negotiate(peer, status, purpose).await?;
         if let Err(failure) = self.restore_session(peer, &link).await {
             link.reject_tokens_after(&failure);
             return Err(failure);
@@ -115,11 +136,23 @@ impl Connector {
         Ok(link)
     }
 
+    /// A link for a stream of notifications. If the peer's process has given way to others, this waits until it runs again.
+    pub(super) async fn connect_for_stream(&self, peer: &Peer) -> Result<Link, Failure> {
+        loop {
+            let started = self.state.process_started.notified();
+            let connecting = tokio::time::timeout(self.timeout, self.connect(peer, Purpose::Stream));
+            match connecting.await.unwrap_or_else(|_| Err(Failure::timeout())) {
+                Err(failure) if failure.kind == FailureKind::Overloaded => {
+                    let _ = tokio::time::timeout(ROOM_CHECK_INTERVAL, started).await;
+                }
+                connected => return connected,
+            }
+        }
+    }
+
     /// Asks a stateless server for its info again. A session or a process keeps the info from its handshake.
     pub(super) async fn refresh_server_info(&self, peer: &Peer) -> Result<(), Failure> {
-        self.negotiations.status(&peer.profile)?;
-        self.negotiate(peer, NegotiationStatus::Needed).await?;
-        Ok(())
+        self.negotiate(peer, NegotiationStatus::Needed, Purpose::Request).await.map(drop)
     }
 
     pub(super) async fn close(&self, peer: &Peer) {
@@ -131,16 +164,25 @@ impl Connector {
         }
     }
 
-    async fn negotiate(&self, peer: &Peer, status: NegotiationStatus) -> Result<Link, Failure> {
-        match self.open(peer, status).await {
+    async fn negotiate(&self, peer: &Peer, status: NegotiationStatus, purpose: Purpose) -> Result<Link, Failure> {
+        let revision = peer.client.revision;
+        if revision.is_stateless() && self.revision.is_some_and(|newest| newest < revision) {
+            return Err(Failure::new(FailureKind::GenerationMismatch, "the upstream's `revision` is an earlier one"));
+        }
+        self.isolation.owner(&peer.caller)?;
+        match self.open(peer, status, purpose).await {
             Ok((link, info)) => {
                 if let (Some(info), NegotiationStatus::Needed) = (info, status) {
+                    self.state.generations.record_success(revision);
                     self.negotiations.record_success(&peer.profile, info);
                 }
                 Ok(link)
             }
             Err(failure) => {
-                self.negotiations.record_failure(&peer.profile, &failure);
+                let failure = self.state.generations.judge(revision, failure);
+                if failure.kind == FailureKind::GenerationMismatch {
+                    self.negotiations.forget(&peer.profile);
+                }
                 Err(failure)
             }
         }
@@ -148,11 +190,16 @@ impl Connector {
 
     /// A link, with the server's info if that was just received or the process has kept it.
     /// After a 401 it tries once more, with new OAuth tokens.
-    async fn open(&self, peer: &Peer, status: NegotiationStatus) -> Result<(Link, Option<ServerInfo>), Failure> {
+    async fn open(
+        &self,
+        peer: &Peer,
+        status: NegotiationStatus,
+        purpose: Purpose,
+    ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let mut is_first_try = true;
         loop {
             let RenderedCredentials { values, redaction, tokens } = self.render_credentials(&peer.caller).await?;
-            match self.open_with(peer, status, values, redaction).await {
+            match self.open_with(peer, status, purpose, values, redaction).await {
                 Ok((link, info)) => return Ok((Link { tokens, ..link }, info)),
                 Err(failure) if failure.is_unauthorized() && is_first_try && tokens.reject() => is_first_try = false,
                 Err(failure) => return Err(failure),
@@ -164,17 +211,18 @@ impl Connector {
         &self,
         peer: &Peer,
         status: NegotiationStatus,
+        purpose: Purpose,
         values: Vec<String>,
         redaction: RedactionScope,
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let (link, info) = match &self.transport {
             Transport::Http(transport) => transport.link(peer, values, redaction).await?,
-            Transport::Stdio(pool) => pool.link(peer, &values, redaction).await?,
+            Transport::Stdio(pool) => pool.link(peer, &values, redaction, purpose).await?,
         };
         // Only a successful discovery proves the stateless revision: an older server may answer
         // other requests without a handshake, and misread them.
         if info.is_none() && peer.session.is_none() && status == NegotiationStatus::Needed {
-            let info = Box::pin(stateless::discover(&peer.client, |request| link.ask(request))).await?;
+            let info = Box::pin(stateless::discover(&link, &peer.client)).await?;
             return Ok((link, Some(info)));
         }
         Ok((link, info))

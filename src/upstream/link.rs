@@ -1,5 +1,6 @@
 //! A channel to a server, with its negotiated revision. Everything that the server sends is redacted here.
 
+use http::StatusCode;
 use serde_json::Value;
 
 use super::event::{EventSink, ServerEvent, ServerQuestion};
@@ -9,10 +10,10 @@ use super::protocol::stateless;
 use super::redaction::RedactionScope;
 use super::transport::channel::Channel;
 use super::transport::inbound::{Inbound, TransportOutcome};
+use super::transport::progress::{OnOpen, SendProgress, StreamPosition};
 use crate::credentials::SentTokens;
-use crate::crypto::digest;
+use crate::crypto::{digest, random};
 use crate::mcp::{self, Message, Reply, Revision};
-use crate::net::http_client::SentFlag;
 
 pub(super) struct Link {
     pub channel: Channel,
@@ -26,16 +27,22 @@ pub(super) struct Link {
 
 pub(super) struct LinkOutcome {
     pub outcome: SendOutcome,
-    /// The response had a 5xx status, which counts for the breaker even if it carried a JSON-RPC error.
-    pub is_server_error: bool,
+    /// Of the HTTP response that was to carry the reply, if there was one.
+    pub status: Option<StatusCode>,
     /// The next request needs a new session, though this one may have run.
     pub session_lost: bool,
 }
 
 impl From<SendOutcome> for LinkOutcome {
     fn from(outcome: SendOutcome) -> Self {
-        Self { outcome, is_server_error: false, session_lost: false }
+        Self { outcome, status: None, session_lost: false }
     }
+}
+
+/// An epoch for a new session or process. It is random, because replicas compare the epochs of the sessions that they
+/// continue.
+pub(super) fn new_epoch() -> u64 {
+    u64::from_be_bytes(random::bytes()) >> 14
 }
 
 impl Link {
@@ -48,26 +55,37 @@ impl Link {
         failure.is_unauthorized() && self.tokens.reject()
     }
 
-    pub(super) async fn call(&self, request: &EncodedRequest, sent: &SentFlag, sink: EventSink<'_>) -> LinkOutcome {
+    pub(super) async fn call(
+        &self,
+        request: &EncodedRequest,
+        progress: &SendProgress,
+        sink: EventSink<'_>,
+    ) -> LinkOutcome {
         // A server may number its questions from the start on each response stream.
         let stream = if matches!(self.channel, Channel::Streamable(_)) { request.id } else { 0 };
         let on_message = |inbound| self.dispatch(inbound, stream, sink);
-        let result = self.channel.call(request, sent, &on_message).await;
+        let result = self.channel.call(request, progress, &on_message).await;
         let result = self.interpret(result);
         if matches!(result.outcome, SendOutcome::NotRun(_)) {
-            sent.set(false);
+            progress.sent.set(false);
         }
         result
     }
 
     /// Sends one of the gateway's own requests, and ignores the server's events.
     pub(super) async fn ask(&self, request: EncodedRequest) -> Result<Reply, Failure> {
-        self.call(&request, &SentFlag::default(), &drop).await.outcome.into_reply()
+        self.call(&request, &SendProgress::default(), &drop).await.outcome.into_reply()
     }
 
     /// Receives what a handshake server sends outside any call. `Ok` means that it has no such stream.
-    pub(super) async fn listen(&self, sink: EventSink<'_>) -> Result<(), Failure> {
-        self.channel.listen(&|inbound| self.dispatch(inbound, 0, sink)).await
+    pub(super) async fn listen(
+        &self,
+        position: &mut StreamPosition,
+        on_open: OnOpen<'_>,
+        sink: EventSink<'_>,
+    ) -> Result<(), Failure> {
+        position.move_to_session(self.epoch);
+        self.channel.listen(position, on_open, &|inbound| self.dispatch(inbound, 0, sink)).await
     }
 
     /// Passes on a message that is not the awaited response. `stream` is the scope of the server's request ids.
@@ -95,7 +113,7 @@ impl Link {
 
     /// Redacts a response, and recognizes the errors with which a stateless server refuses a request unread.
     pub(super) fn interpret(&self, result: TransportOutcome) -> LinkOutcome {
-        let TransportOutcome { response, is_server_error, session_lost } = result;
+        let TransportOutcome { response, status, session_lost } = result;
         let outcome = match response.map(|response| response.redacted(&self.redaction.initial)) {
             Ok(Ok(Message::Response { reply, .. })) => SendOutcome::Reply(reply),
             Ok(Ok(_)) => SendOutcome::Unknown(Failure::unusable("the redacted message is not a response")),
@@ -107,8 +125,8 @@ impl Link {
             && let SendOutcome::Reply(Reply::Error(error)) = &outcome
             && let Some(failure) = stateless::refusal(error)
         {
-            return SendOutcome::NotRun(failure).into();
+            return LinkOutcome { outcome: SendOutcome::NotRun(failure), status, session_lost: false };
         }
-        LinkOutcome { outcome, is_server_error, session_lost }
+        LinkOutcome { outcome, status, session_lost }
     }
 }

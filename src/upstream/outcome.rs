@@ -44,8 +44,12 @@ pub(super) enum AccessDenial {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FailureKind {
-    /// No connection, a broken one, a dead process, or a proxy's 502 or 503.
+    /// No connection could be opened, or no process started.
+    NoConnection,
+    /// A broken connection, a dead process, or a proxy's 502 or 503.
     Unreachable,
+    /// `initialize` or `server/discover` failed in a way that says nothing about the server's revisions.
+    HandshakeFailed,
     /// Any other 5xx status.
     ServerError,
     Timeout,
@@ -53,6 +57,8 @@ pub(crate) enum FailureKind {
     Unusable,
     /// The server refused the gateway's request.
     Rejected,
+    /// The server says that the headers do not match the arguments, so the tool's definition may have changed.
+    HeadersRefused,
     /// The server answered 429, with this `Retry-After`.
     RateLimited(Option<Duration>),
     /// The server does not know the MCP session.
@@ -65,6 +71,10 @@ pub(crate) enum FailureKind {
     CredentialUnavailable,
     /// The upstream has reached its limit of processes or of buffered bytes.
     Overloaded,
+    /// The call did not get its turn under the upstream's `concurrency`.
+    Busy,
+    /// The gateway's own machine has run out of something, such as file descriptors.
+    OutOfResources,
     /// A circuit breaker is open for this much longer.
     CircuitOpen(Duration),
 }
@@ -84,6 +94,23 @@ impl Failure {
 
     pub(crate) fn unreachable(cause: impl AsRef<str>) -> Self {
         Self::new(FailureKind::Unreachable, cause)
+    }
+
+    /// For a failure of `initialize` or `server/discover`. No handler has run, so it is worth another try, unless the
+    /// server refused the credential.
+    pub(super) fn in_handshake(self) -> Self {
+        match self.kind {
+            FailureKind::ServerError
+            | FailureKind::Unusable
+            | FailureKind::SessionLost
+            | FailureKind::Rejected
+            | FailureKind::HeadersRefused
+                if !self.is_access_denied() =>
+            {
+                Self { kind: FailureKind::HandshakeFailed, ..self }
+            }
+            _ => self,
+        }
     }
 
     /// Whether the server refused the credential. That is its decision, and not an outage.

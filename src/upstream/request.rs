@@ -1,9 +1,12 @@
 //! One request to an upstream, from the circuit breaker's permit to the response or failure.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 
-use http::HeaderName;
+use http::{HeaderName, StatusCode};
 use parking_lot::Mutex;
+use tokio::sync::SemaphorePermit;
 
 use super::breaker::BreakerPermit;
 use super::connector::Connector;
@@ -13,11 +16,12 @@ use super::outcome::{Failure, FailureKind, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::Peer;
+use super::transport::progress::SendProgress;
+use super::transport::stdio::Purpose;
 use crate::clearance::ClearedRequest;
 use crate::json::RawObject;
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{self, Method, Reply};
-use crate::net::http_client::SentFlag;
 
 /// A request that is ready to be sent. Nothing is sent until [`Self::run`] is polled.
 pub(crate) struct Exchange<'a> {
@@ -27,11 +31,13 @@ pub(crate) struct Exchange<'a> {
     link: Link,
     /// Replaces `link` once a lost session has been reopened, or a rejected token renewed.
     reopened_link: Mutex<Option<Arc<Link>>>,
-    permit: Mutex<Option<BreakerPermit>>,
-    sent: SentFlag,
-    cancels_on_drop: bool,
-    /// Running the request twice does no harm. A tool call counts as a write unless its sender says otherwise.
-    pub is_read: bool,
+    /// `None` once the request has been counted, and for a stream.
+    permit: Mutex<Option<BreakerPermit<'a>>>,
+    /// Whether the request tests an open circuit breaker.
+    is_probe: bool,
+    /// The call's turn under `concurrency`.
+    _turn: Option<SemaphorePermit<'a>>,
+    progress: SendProgress,
 }
 
 impl<'a> Exchange<'a> {
@@ -39,8 +45,9 @@ impl<'a> Exchange<'a> {
         connector: &'a Connector,
         peer: &'a Peer,
         mut link: Link,
-        permit: BreakerPermit,
         cleared: ClearedRequest,
+        permit: Option<BreakerPermit<'a>>,
+        turn: Option<SemaphorePermit<'a>>,
     ) -> Self {
         let ClearedRequest { method, params, meta, trace_context, param_headers, redactor, .. } = cleared;
         link.redaction.initial.extend(&redactor);
@@ -51,39 +58,49 @@ impl<'a> Exchange<'a> {
         if link.revision.is_stateless() {
             request.headers.extend(param_headers);
         }
-        // A notification stream has no final response that the breaker could count.
-        let permit = (method != Method::Listen).then_some(permit);
         Self {
             connector,
             peer,
             request,
             link,
             reopened_link: Mutex::default(),
+            is_probe: permit.as_ref().is_some_and(BreakerPermit::is_probe),
             permit: Mutex::new(permit),
-            sent: SentFlag::default(),
-            cancels_on_drop: false,
-            is_read: method != Method::CallTool,
+            _turn: turn,
+            progress: SendProgress::default(),
         }
+    }
+
+    /// Says that running the request twice does no harm. Without this, a tool call counts as a write.
+    pub(crate) fn mark_as_read(&mut self) {
+        self.request.is_repeatable = true;
     }
 
     /// Sends the request and waits for its outcome, with no timeout.
     pub(crate) async fn run(&self, sink: EventSink<'_>) -> SendOutcome {
-        let mut result = self.link.call(&self.request, &self.sent, sink).await;
+        let mut result = {
+            let mut calling = pin!(self.link.call(&self.request, &self.progress, sink));
+            poll_fn(|context| {
+                let polled = calling.as_mut().poll(context);
+                if self.is_probe && polled.is_pending() {
+                    self.report_progress_to_breaker();
+                }
+                polled
+            })
+            .await
+        };
         if matches!(result.outcome, SendOutcome::NotRun(_)) {
             result = Box::pin(self.recover(result, sink)).await;
         } else if result.session_lost {
             self.peer.forget_remote_session(self.link.epoch);
         }
-        // One refused request does not prove which revision the server speaks. The next request negotiates again.
-        if let SendOutcome::NotRun(failure) = &mut result.outcome
-            && failure.kind == FailureKind::GenerationMismatch
-        {
-            self.connector.negotiations.forget(&self.peer.profile);
-            failure.kind = FailureKind::Rejected;
+        if let SendOutcome::NotRun(failure) = &mut result.outcome {
+            self.learn_from_refusal(failure);
         }
-        self.record(match &result.outcome {
-            SendOutcome::Reply(_) => result.is_server_error.then_some(FailureKind::ServerError),
-            SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure) => Some(failure.kind),
+        self.record(match (&result.outcome, result.status) {
+            (SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure), _) => Some(failure.kind),
+            (_, Some(StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE)) => Some(FailureKind::Unreachable),
+            (_, status) => status.filter(StatusCode::is_server_error).map(|_| FailureKind::ServerError),
         });
         match result.outcome {
             SendOutcome::NotRun(failure) if !self.may_repeat_after(&failure) => SendOutcome::Unknown(failure),
@@ -97,7 +114,7 @@ impl<'a> Exchange<'a> {
     /// true in the poll that hands the request to a connection or a process. It turns false again if the request
     /// is returned or refused unread, and `run` then yields before it tries again.
     pub(crate) fn is_sent(&self) -> bool {
-        self.sent.get()
+        self.progress.sent.get()
     }
 
     /// Says what a reply to this request means. `features` are what the server may ask of a client.
@@ -106,8 +123,9 @@ impl<'a> Exchange<'a> {
         reply::classify(reply, revision, features)
     }
 
-    /// Counts a timeout against the tool's circuit breaker. The request continues.
+    /// Counts a timeout against the tool's circuit breaker, and has a process checked. The request continues.
     pub(crate) fn record_timeout(&self) {
+        self.reopened_link.lock().as_deref().unwrap_or(&self.link).channel.note_overdue(self.request.id);
         self.record(Some(FailureKind::Timeout));
     }
 
@@ -127,10 +145,37 @@ impl<'a> Exchange<'a> {
         link.channel.clone().post_in_background(mcp::encode_notification("notifications/cancelled", &params));
     }
 
-    /// For a stream, which ends when its reader drops it.
-    pub(crate) fn cancel_on_drop(mut self) -> Self {
-        self.cancels_on_drop = true;
-        self
+    /// Like [`Self::run`], but the server is asked to stop if the future is dropped before the outcome.
+    pub(super) async fn run_or_cancel(&self, sink: EventSink<'_>) -> SendOutcome {
+        let mut unfinished = CancelOnDrop(Some(self));
+        let outcome = self.run(sink).await;
+        unfinished.0 = None;
+        outcome
+    }
+
+    fn report_progress_to_breaker(&self) {
+        let mut permit = self.permit.lock();
+        let Some(permit) = permit.as_mut().filter(|permit| permit.is_probe()) else { return };
+        if self.is_sent() {
+            permit.note_sent();
+        }
+        if self.progress.is_answering() {
+            permit.note_answering();
+        }
+    }
+
+    fn learn_from_refusal(&self, failure: &mut Failure) {
+        match failure.kind {
+            // One refused request does not prove which revision the server speaks. The next request negotiates again.
+            FailureKind::GenerationMismatch => {
+                self.connector.negotiations.forget(&self.peer.profile);
+                failure.kind = FailureKind::HandshakeFailed;
+            }
+            FailureKind::HeadersRefused if self.request.method == Method::CallTool => {
+                self.connector.state.record_tool_change();
+            }
+            _ => {}
+        }
     }
 
     /// Sends a request that was turned away again: at most once in a new session, and once with new OAuth tokens. A
@@ -157,7 +202,8 @@ impl<'a> Exchange<'a> {
             }
             // Lets the caller see that the request is unsent, even if the new link is ready at once.
             tokio::task::yield_now().await;
-            let mut next = match self.connector.connect(self.peer).await {
+            let purpose = if self.request.method == Method::Listen { Purpose::Stream } else { Purpose::Request };
+            let mut next = match self.connector.connect(self.peer, purpose).await {
                 Ok(next) => next,
                 Err(failure) => return SendOutcome::NotRun(Failure { may_have_run: false, ..failure }).into(),
             };
@@ -168,12 +214,12 @@ impl<'a> Exchange<'a> {
             next.redaction.initial.extend(&link.redaction.initial);
             let next = Arc::new(next);
             *self.reopened_link.lock() = Some(next.clone());
-            result = next.call(&self.request, &self.sent, sink).await;
+            result = next.call(&self.request, &self.progress, sink).await;
         }
     }
 
     fn may_repeat_after(&self, failure: &Failure) -> bool {
-        self.is_read || !failure.may_have_run
+        self.request.is_repeatable || !failure.may_have_run
     }
 
     fn record(&self, failure: Option<FailureKind>) {
@@ -183,10 +229,12 @@ impl<'a> Exchange<'a> {
     }
 }
 
-impl Drop for Exchange<'_> {
+struct CancelOnDrop<'a, 'b>(Option<&'a Exchange<'b>>);
+
+impl Drop for CancelOnDrop<'_, '_> {
     fn drop(&mut self) {
-        if self.cancels_on_drop {
-            self.cancel();
+        if let Some(exchange) = self.0 {
+            exchange.cancel();
         }
     }
 }

@@ -84,7 +84,8 @@ fn check_process(checker: &mut Checker, at: &Location, upstream: &Upstream, comm
         }
     }
     if upstream.is_shared_process() {
-        if upstream.templates().any(|template| checker.config.is_per_caller(template)) {
+        // The members of a group share a process only where their values are the same.
+        if upstream.is_one_server() && upstream.templates().any(|template| checker.config.is_per_caller(template)) {
             checker.error(&at.key("isolation"), "a shared process cannot be given one caller's values or secrets");
         }
         if upstream.client_features.as_ref().is_some_and(|features| !features.is_empty()) {

@@ -11,8 +11,7 @@ use super::session::{ClientSession, OnAnswer};
 use crate::front::http::HttpRequest;
 use crate::gateway::{AuditRecord, Client, Filtered, LIST_CHANGES, RequestError};
 use crate::json::RawObject;
-use crate::mcp;
-use crate::mcp::capabilities::ClientFeature;
+use crate::mcp::{self, capabilities};
 use crate::upstream::{ClientProfile, ServerEvent, ServerQuestion, UpstreamSession};
 
 pub(super) struct HandshakeClient<'a> {
@@ -57,8 +56,8 @@ impl<'a> HandshakeClient<'a> {
 
     /// A question that is dropped on the way is answered with an error.
     fn on_question(&self, question: ServerQuestion) {
-        let is_declared = |feature: ClientFeature| self.session.profile.capabilities.contains_key(feature.key());
-        if !ClientFeature::of_method(&question.method).is_some_and(is_declared) {
+        let declared = &self.session.profile.capabilities;
+        if capabilities::missing_for(&question.method, &question.params, |key| declared.get(key)).is_some() {
             return;
         }
         let id = question.key.clone();

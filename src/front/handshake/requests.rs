@@ -51,7 +51,10 @@ pub(in crate::front) async fn serve(
         match operation.method {
             Method::Initialize => *result = open_session(request, sessions, &operation, &session, result),
             Method::ListTools => result::downgrade_tool_list(result),
-            _ if kind == ReplyKind::Replay => result::downgrade_tool_result(result, session.revision),
+            // The result may have been made under a later revision than this client's.
+            Method::CallTool if kind == ReplyKind::Replay || request.route.backend().settings().is_shared_process() => {
+                result::downgrade_tool_result(result, session.revision);
+            }
             _ => {}
         }
     }

@@ -5,18 +5,18 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use http::StatusCode;
 use serde_json::Value;
 
 use super::client::{Declaration, StatelessClient};
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{AuditRecord, LIST_CHANGES, Load, Operation, Subscription};
+use crate::gateway::{AuditRecord, LIST_CHANGES, Load, Operation, Subscription, check_upstream};
 use crate::json::{Object, RawObject};
-use crate::mcp::{Reply, meta};
+use crate::mcp::{self, Reply, meta};
 
-const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
-/// How long the client's acknowledgement waits for the upstream's.
-const ACKNOWLEDGE_WITHIN: Duration = Duration::from_secs(2);
+/// The response begins after this long, even if the upstream has not acknowledged anything yet.
+const OPEN_WITHIN: Duration = Duration::from_secs(2);
 /// Up to this many bytes, an id and the subscribed URIs are bounded well enough by the number of streams.
 const UNCOUNTED_BYTES: usize = 4096;
 
@@ -49,72 +49,57 @@ pub(in crate::front) async fn listen(
     let on_notification = |method: &str, params| stream.on_notification(method, params);
     let client = StatelessClient { request, declared: &declared, on_notification: &on_notification };
     let context = request.context(&client);
-    Box::pin(Subscription::check_upstream(context, &caller)).await?;
+    Box::pin(check_upstream(context, &caller)).await?;
 
+    let acknowledge = |uris: &[&str]| stream.acknowledge(uris);
     let lists_changed = || {
         for (method, _) in LIST_CHANGES {
             stream.on_notification(method, RawObject::default());
         }
     };
-    let following = async {
-        subscription.follow(context, &caller, lists_changed).await;
-        stream.acknowledge(Some(&Value::Null));
-        std::future::pending::<Infallible>().await
-    };
-    let acknowledging_in_time = async {
-        tokio::time::sleep(ACKNOWLEDGE_WITHIN).await;
-        stream.acknowledge(None);
+    let opening_in_time = async {
+        tokio::time::sleep(OPEN_WITHIN).await;
+        if !stream.is_acknowledged.load(Relaxed) {
+            request.responder.open_stream();
+        }
         std::future::pending::<Infallible>().await
     };
     tokio::select! {
-        never = following => match never {},
-        never = acknowledging_in_time => match never {},
+        followed = subscription.follow(context, &caller, &acknowledge) => followed?,
+        never = opening_in_time => match never {},
         () = until_stream_ends(request, &caller, &request.responder.client_gone, lists_changed) => {}
     }
-    stream.acknowledge(None);
+    // A result says that the subscription is over. Without one, the client knows to open another.
+    if !request.gateway.draining.is_cancelled() || !stream.is_acknowledged.load(Relaxed) {
+        request.responder.open_stream();
+        return Ok(Answer::Empty(StatusCode::OK));
+    }
     let mut result = RawObject::default();
     result.set_within("_meta", meta::SUBSCRIPTION_ID, id.clone());
     Ok(Answer::ok(Reply::Result(result), "ok"))
 }
 
 impl ListenStream<'_> {
+    /// Nothing may come before the acknowledgement.
     fn on_notification(&self, method: &str, params: RawObject) {
-        if method == ACKNOWLEDGED {
-            self.acknowledge(params.get("notifications").as_ref());
-        } else if self.is_subscribed(method, &params) {
-            self.acknowledge(None);
+        let is_subscribed = match LIST_CHANGES.iter().find(|(change, _)| *change == method) {
+            Some((_, name)) => self.subscription.lists.contains(name),
+            None => method == "notifications/resources/updated",
+        };
+        if is_subscribed && self.is_acknowledged.load(Relaxed) {
             self.send(method, params);
         }
     }
 
-    fn is_subscribed(&self, method: &str, params: &RawObject) -> bool {
-        if let Some((_, name)) = LIST_CHANGES.iter().find(|(change, _)| *change == method) {
-            return self.subscription.lists.contains(name);
-        }
-        // An update may be about a part of what was subscribed to.
-        let uri = params.text("uri").unwrap_or_default();
-        method == "notifications/resources/updated"
-            && self.subscription.uris().into_iter().flatten().any(|subscribed| uri.starts_with(subscribed))
-    }
-
-    /// Sends the acknowledgement, once. The gateway reports list changes by itself. It can promise updates only of the
-    /// resources that the upstream has acknowledged, if `upstreams_filter` is known.
-    fn acknowledge(&self, upstreams_filter: Option<&Value>) {
-        if self.is_acknowledged.swap(true, Relaxed) {
-            return;
-        }
+    fn acknowledge(&self, uris: &[&str]) {
         let mut filter: Object = self.subscription.lists.iter().map(|name| ((*name).to_owned(), true.into())).collect();
-        if let Some(uris) = self.subscription.uris() {
-            let is_promised = |uri: &&str| {
-                upstreams_filter.is_none_or(|theirs| {
-                    theirs["resourceSubscriptions"].as_array().is_some_and(|uris| uris.iter().any(|it| it == uri))
-                })
-            };
-            filter.insert("resourceSubscriptions".to_owned(), uris.filter(is_promised).collect());
+        if self.subscription.uris().is_some() {
+            filter.insert("resourceSubscriptions".to_owned(), uris.into());
         }
         let mut params = RawObject::default();
         params.set("notifications", filter);
-        self.send(ACKNOWLEDGED, params);
+        self.send(mcp::ACKNOWLEDGED, params);
+        self.is_acknowledged.store(true, Relaxed);
     }
 
     fn send(&self, method: &str, mut params: RawObject) {

@@ -10,7 +10,7 @@ use crate::crypto::digest::{Digest, Hasher};
 use crate::front::http::HttpRequest;
 use crate::gateway::{CONTINUATION_LIFETIME, Continuation, InputRequest, Operation, Resumption};
 use crate::json::{RawObject, canonical};
-use crate::mcp::{Method, Reply, RpcError};
+use crate::mcp::{Reply, RpcError};
 
 #[derive(Serialize, Deserialize)]
 struct RequestState {
@@ -35,8 +35,7 @@ pub(super) fn seal(request: &HttpRequest, operation: &Operation, input: InputReq
 /// `None` for the first round of a call, and for a method that has only one.
 pub(super) async fn open(request: &HttpRequest, operation: &Operation) -> Result<Option<Resumption>, RpcError> {
     let params = &operation.params.others;
-    let has_rounds = matches!(operation.method, Method::CallTool | Method::GetPrompt | Method::ReadResource);
-    if !has_rounds || params.raw("requestState").is_none_or(|state| state == "null") {
+    if !operation.method.is_call() || params.raw("requestState").is_none_or(|state| state == "null") {
         return Ok(None);
     }
     let binding = binding(request, operation);

@@ -1,7 +1,7 @@
 //! Serves a stateless client's request.
 
 use http::StatusCode;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::client::{Declaration, StatelessClient};
 use super::request_state;
@@ -9,13 +9,14 @@ use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::resume;
 use crate::gateway::{AuditRecord, Filtered, Operation, ReplyKind, Step, dispatch};
 use crate::json::RawObject;
-use crate::mcp::{Method, Reply, Revision, RpcError};
+use crate::mcp::{self, Method, Reply, Revision, RpcError, capabilities, meta};
 
 pub(in crate::front) async fn serve(
     request: &mut HttpRequest,
     mut operation: Operation,
     record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
+    check_log_level(&mut operation.params.meta)?;
     match request_state::open(request, &operation).await {
         Ok(resumption) => operation.resumption = resumption,
         Err(error) => operation.deferred_error = Some(error.into()),
@@ -32,6 +33,7 @@ pub(in crate::front) async fn serve(
         match dispatch(request.context(&client), &mut operation, record).await? {
             Step::Done(reply, kind) => return answer(operation.method, reply, kind),
             Step::NeedsInput(input) => {
+                check_capabilities(&input.result, &operation.params.meta)?;
                 let outcome = input.asker.outcome();
                 return Ok(Answer::ok(request_state::seal(request, &operation, *input), outcome));
             }
@@ -44,21 +46,53 @@ fn answer(method: Method, reply: Filtered<Reply>, kind: ReplyKind) -> Result<Ans
     let outcome = kind.outcome(&reply);
     match reply.into_inner() {
         Reply::Result(info) if method == Method::Discover => Ok(Answer::ok(discovery(info), outcome)),
-        // Once a write was sent the status is 200, because some clients send it again after a 400 or a 404.
-        Reply::Error(error) if kind == ReplyKind::Read => match error.code {
-            RpcError::MISSING_CAPABILITY => Err(HttpError::new(StatusCode::BAD_REQUEST, error)),
-            RpcError::METHOD_NOT_FOUND if method != Method::CallTool => {
-                Err(HttpError::new(StatusCode::NOT_FOUND, error))
-            }
-            _ => Ok(Answer::ok(Reply::Error(error), outcome)),
-        },
+        Reply::Error(error) if error.code == RpcError::MISSING_CAPABILITY => {
+            Ok(Answer::Reply { status: StatusCode::BAD_REQUEST, reply: Reply::Error(error), outcome })
+        }
+        // Any other error of a tool has the status 200, because some clients send a call again after a 400 or a 404.
+        Reply::Error(error) if error.code == RpcError::METHOD_NOT_FOUND && method != Method::CallTool => {
+            Err(HttpError::new(StatusCode::NOT_FOUND, error))
+        }
         reply => Ok(Answer::ok(reply, outcome)),
     }
 }
 
+/// A server would refuse an unknown level in a way that cannot be told from its handler's error, and a write would be
+/// recorded as done.
+fn check_log_level(request_meta: &mut RawObject) -> Result<(), RpcError> {
+    match request_meta.get(meta::LOG_LEVEL) {
+        Some(Value::Null) => drop(request_meta.remove(meta::LOG_LEVEL)),
+        Some(level) if level.as_str().and_then(mcp::severity).is_none() => {
+            let levels = mcp::LOG_LEVELS.join(", ");
+            return Err(RpcError::invalid_params(format!("`{}` must be one of {levels}.", meta::LOG_LEVEL)));
+        }
+        Some(_) | None => {}
+    }
+    Ok(())
+}
+
+/// Fails if `result` has a question that the client has not declared support for. The question may be a stored one,
+/// which another of the caller's clients was asked.
+fn check_capabilities(result: &RawObject, request_meta: &RawObject) -> Result<(), RpcError> {
+    let declared = request_meta.get(meta::CLIENT_CAPABILITIES).unwrap_or_default();
+    let questions = result.object("inputRequests").unwrap_or_default();
+    let missing_for = |(_, question)| {
+        let question = RawObject::parse(question).ok()?;
+        let params = question.object("params").unwrap_or_default();
+        capabilities::missing_for(&question.text("method")?, &params, |key| declared.get(key))
+    };
+    let missing = Value::from_iter(questions.iter().filter_map(missing_for));
+    if missing == json!({}) {
+        return Ok(());
+    }
+    let data = Some(json!({ "requiredCapabilities": missing }).to_string().into());
+    let message = "The server asks for input that this client has not declared support for.";
+    Err(RpcError { data, ..RpcError::new(RpcError::MISSING_CAPABILITY, message) })
+}
+
 /// The result of `server/discover`.
 fn discovery(info: RawObject) -> Reply {
-    let mut result = info.non_null(&["capabilities", "instructions", "_meta"]);
+    let mut result = info.non_null(&["capabilities", "instructions", "ttlMs", "_meta"]);
     result.set("supportedVersions", json!([Revision::STATELESS.as_str()]));
     Reply::Result(result)
 }

@@ -34,6 +34,7 @@ pub(super) fn from_delivery(
     let (reply, kind) = match delivery {
         Delivery::Answered(ServerReply::Complete(reply)) if is_read => (reply, ReplyKind::Read),
         Delivery::Answered(ServerReply::Complete(reply)) => (reply, ReplyKind::Write),
+        Delivery::Answered(ServerReply::MissingCapability(reply)) => (reply, ReplyKind::Read),
         Delivery::Answered(ServerReply::UrlElicitation(reply)) => (reply, ReplyKind::UrlElicitation),
         Delivery::Answered(ServerReply::InputRequired(result)) => {
             return Ok(with_servers_questions(call, result, record_owner, progress, Asker::Server, record));
@@ -50,7 +51,7 @@ pub(super) fn from_delivery(
     let filter = call.context.filter(&call.operation.caller);
     let target = call.decision.authorized.target();
     let filtered = match target.kind {
-        TargetKind::Resource => filter.resource(reply, &target.name, &call.decision.permitted, &mut record.findings),
+        TargetKind::Resource => filter.resource(reply, &target.name, &call.decision.permitted, &mut record.findings)?,
         TargetKind::Tool | TargetKind::Prompt => filter.reply(reply, &mut record.findings),
     };
     Ok(Step::Done(filtered, kind))
@@ -80,6 +81,7 @@ pub(super) fn from_record(
                 progress.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_else(|| Progress {
                     payment: rounds::payment_at(|| claimed_at, &call.decision.charges, call.max_duration()),
                     was_confirmed: false,
+                    is_later_round: true,
                 });
             Ok(with_servers_questions(call, result, Some(owner), progress, Asker::Record, record))
         }

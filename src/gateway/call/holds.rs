@@ -62,11 +62,17 @@ impl Holds {
     ) -> Option<AttemptToken> {
         let outcome = match delivery {
             Delivery::NotRun(_) => return None,
-            Delivery::Answered(ServerReply::Complete(reply)) => AttemptOutcome::Done(reply),
-            Delivery::Answered(ServerReply::UrlElicitation(reply)) => AttemptOutcome::SentToUrl(reply),
-            Delivery::Answered(ServerReply::InputRequired(question)) => {
-                AttemptOutcome::Asked { question, progress: serde_json::json!(progress) }
+            // A server asks before it acts, and this one could not ask.
+            Delivery::Answered(ServerReply::MissingCapability(_)) if !progress.is_later_round => return None,
+            Delivery::Answered(ServerReply::Complete(reply) | ServerReply::MissingCapability(reply)) => {
+                AttemptOutcome::Done(reply)
             }
+            Delivery::Answered(ServerReply::UrlElicitation(reply)) => AttemptOutcome::SentToUrl(reply),
+            Delivery::Answered(ServerReply::InputRequired(question)) => AttemptOutcome::Asked {
+                question,
+                progress: serde_json::json!(progress),
+                is_first: !progress.is_later_round,
+            },
             Delivery::Unknown(_) | Delivery::Abandoned => AttemptOutcome::Unknown,
         };
         self.consent = Reservations::default();

@@ -63,7 +63,8 @@ async fn pipeline(
     let proofs =
         CallProofs { authorized, within_rates, arguments, permitted, confirmed: &confirmed, claim, within_budget };
     let delivery = call.send(call.clear(proofs), claim, record).await;
-    let progress = Progress { payment, was_confirmed: confirmed.by_person() };
+    let progress =
+        Progress { payment, was_confirmed: confirmed.by_person(), is_later_round: operation.continues_at_server() };
     let recorded = call.record(holds, delivery, &progress).await;
     answer::from_delivery(&call, recorded, progress, record)
 }

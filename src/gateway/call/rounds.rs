@@ -24,6 +24,9 @@ const MAX_FREE_ROUNDS: u32 = 10;
 pub(super) struct Progress {
     pub payment: Payment,
     pub was_confirmed: bool,
+    /// This round took an answer or a state to the server, which may therefore have begun to act.
+    #[serde(skip)]
+    pub is_later_round: bool,
 }
 
 /// The payment for `charges`. It covers later rounds only briefly. Otherwise calls could be charged apart and take

@@ -15,6 +15,7 @@ use crate::caller::Caller;
 use crate::catalog::{Catalog, Tool};
 use crate::credentials::LiveSecrets;
 use crate::gateway::call::usable_schema;
+use crate::gateway::refusal::{Refusal, messages};
 use crate::gateway::request::Findings;
 use crate::gateway::state::Backend;
 use crate::idempotency;
@@ -23,7 +24,7 @@ use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{Reply, RpcError};
 use crate::policy::{Embedding, Facts, Permitted, Target, TargetKind, TargetPolicy, Visibility};
 use crate::schema::{self, ToolSignature};
-use crate::upstream::ServerEvent;
+use crate::upstream::{ListNotes, Listing, ServerEvent};
 
 pub(in crate::gateway) struct Filter<'a> {
     backend: Cow<'a, Arc<Backend>>,
@@ -79,14 +80,15 @@ impl<'a> Filter<'a> {
         }
     }
 
-    /// The reply to a read of `uri`, which was `permitted`. A server may return other resources along with it.
+    /// The reply to a read of `uri`, which was `permitted`. A server may return other resources along with it. If
+    /// nothing is left of them it is refused, since an empty list would say that the resource has no contents.
     pub(in crate::gateway) fn resource(
         &self,
         mut reply: Reply,
         uri: &str,
         permitted: &Permitted,
         findings: &mut Findings,
-    ) -> Filtered<Reply> {
+    ) -> Result<Filtered<Reply>, Box<Refusal>> {
         if let Reply::Result(result) = &mut reply
             && result.raw("contents").is_some()
         {
@@ -95,15 +97,19 @@ impl<'a> Filter<'a> {
             let may_show = |found: String| found == uri || self.may_read_along_with(&found, permitted);
             contents.retain(|content| RawObject::text_in(content, "uri").is_some_and(may_show));
             findings.withheld += returned - contents.len();
+            if returned > 0 && contents.is_empty() {
+                return Err(messages::all_contents_withheld());
+            }
             result.set_items("contents", &contents);
         }
-        self.reply(reply, findings)
+        Ok(self.reply(reply, findings))
     }
 
     /// The tools that the caller may use, each with its schema tightened by the policy.
     pub(in crate::gateway) fn tools(&self, catalog: Option<&Catalog>) -> Filtered<Reply> {
         let tools = catalog.into_iter().flat_map(Catalog::iter);
-        self.page("tools", &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool))))
+        let notes = catalog.map(|catalog| &catalog.notes);
+        self.page("tools", notes, &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool))))
     }
 
     /// The prompts, resources or templates that the caller may use, under `key`. Each item is named by its `name_key`.
@@ -112,14 +118,14 @@ impl<'a> Filter<'a> {
         kind: TargetKind,
         key: &str,
         name_key: &str,
-        mut items: Vec<Bytes>,
+        Listing { mut items, notes }: Listing,
     ) -> Filtered<Reply> {
         let is_listed = |name: String| {
             let rules = self.backend.policy.rules_for(kind, &name);
             matches!(rules.visibility(Facts::new(self.caller, kind, &name)), Visibility::Listed)
         };
         items.retain(|item| RawObject::text_in(item, name_key).is_some_and(is_listed));
-        self.page(key, &items)
+        self.page(key, Some(&notes), &items)
     }
 
     /// Leaves out the suggestions with which the caller could not get the prompt or read the resource. The name of
@@ -171,9 +177,15 @@ impl<'a> Filter<'a> {
         Some(Filtered(event))
     }
 
-    fn page(&self, key: &str, items: &[Bytes]) -> Filtered<Reply> {
+    fn page(&self, key: &str, notes: Option<&ListNotes>, items: &[Bytes]) -> Filtered<Reply> {
         let mut page = RawObject::default();
         page.set_items(key, items);
+        if let Some(ttl_ms) = notes.and_then(|notes| notes.ttl_ms) {
+            page.set("ttlMs", ttl_ms);
+        }
+        if let Some(meta) = notes.and_then(|notes| notes.meta.clone()) {
+            page.set_raw("_meta", meta);
+        }
         self.stored_reply(Reply::Result(page), &mut Findings::default())
     }
 

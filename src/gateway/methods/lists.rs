@@ -6,6 +6,7 @@ use crate::gateway::request::{Operation, ReplyKind, RequestContext, Step};
 use crate::json::RawObject;
 use crate::mcp::Method;
 use crate::policy::TargetKind;
+use crate::upstream::{Failure, Listing};
 
 pub(in crate::gateway) async fn list_tools(
     context: RequestContext<'_>,
@@ -14,7 +15,10 @@ pub(in crate::gateway) async fn list_tools(
     refuse_cursor(&operation.params.others)?;
     let caller = &operation.caller;
     let catalog = match context.access(caller) {
-        Some(access) => Some(context.backend().catalog(&context.peer(&access, caller), Freshness::Current).await?),
+        Some(access) => {
+            let peer = context.peer(&access, caller);
+            Some(unless_cancelled(context, context.backend().catalog(&peer, Freshness::Current)).await?)
+        }
         None => None,
     };
     Ok(Step::Done(context.filter(caller).tools(catalog.as_deref()), ReplyKind::Read))
@@ -29,11 +33,22 @@ pub(in crate::gateway) async fn list(context: RequestContext<'_>, operation: &Op
         _ => (TargetKind::Resource, "resources", "uri"),
     };
     let caller = &operation.caller;
-    let items = match context.access(caller) {
-        Some(access) => context.backend().upstream.list(&context.peer(&access, caller), operation.method, key).await?,
-        None => Vec::new(),
+    let listing = match context.access(caller) {
+        Some(access) => {
+            let peer = context.peer(&access, caller);
+            unless_cancelled(context, context.backend().upstream.list(&peer, operation.method, key)).await?
+        }
+        None => Listing::default(),
     };
-    Ok(Step::Done(context.filter(caller).list(kind, key, name_key, items), ReplyKind::Read))
+    Ok(Step::Done(context.filter(caller).list(kind, key, name_key, listing), ReplyKind::Read))
+}
+
+async fn unless_cancelled<T>(
+    context: RequestContext<'_>,
+    reading: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, RequestError> {
+    let read = context.client.cancellation().run_until_cancelled(reading).await;
+    Ok(read.ok_or(RequestError::Cancelled)??)
 }
 
 fn refuse_cursor(params: &RawObject) -> Result<(), RequestError> {

@@ -1,7 +1,10 @@
 //! What a client is told about the server when it connects.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
+use crate::caller::Caller;
 use crate::catalog::pins::LockFile;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{Findings, Operation, ReplyKind, RequestContext, Step};
@@ -34,6 +37,14 @@ pub(in crate::gateway) async fn server_info(
     info.set("capabilities", carried);
     let filtered = context.filter(caller).stored_reply(Reply::Result(info), &mut Findings::default());
     Ok(Step::Done(filtered, ReplyKind::Read))
+}
+
+/// Fails if the server cannot serve this client at all.
+pub(crate) async fn check_upstream(context: RequestContext<'_>, caller: &Arc<Caller>) -> Result<(), RequestError> {
+    if let Some(access) = context.access(caller) {
+        context.backend().upstream.server_info(&context.peer(&access, caller)).await?;
+    }
+    Ok(())
 }
 
 /// For a request that the gateway answers by itself.

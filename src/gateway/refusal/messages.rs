@@ -31,6 +31,10 @@ pub(crate) fn unpinned_tool() -> Box<Refusal> {
     Code::ToolUnavailable.because("This tool is new or has changed, and waits for a review.")
 }
 
+pub(crate) fn all_contents_withheld() -> Box<Refusal> {
+    Code::Forbidden.because("The policy allows none of the contents that the server returned for this resource.")
+}
+
 pub(crate) fn unusable_tool() -> Box<Refusal> {
     Code::ToolUnavailable.because("The server's definition of this tool is unusable.")
 }
@@ -140,9 +144,15 @@ pub(crate) fn claim_error(error: ClaimError) -> Box<Refusal> {
 /// For a request that may be repeated: it has no effect, it was not run, or its upstream deduplicates.
 pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
     let refusal = match failure.kind {
-        FailureKind::Unreachable | FailureKind::SessionLost | FailureKind::CredentialUnavailable => {
-            Code::UpstreamUnavailable.because("The server cannot be reached.")
+        FailureKind::NoConnection
+        | FailureKind::Unreachable
+        | FailureKind::SessionLost
+        | FailureKind::CredentialUnavailable => Code::UpstreamUnavailable.because("The server cannot be reached."),
+        FailureKind::HandshakeFailed => Code::UpstreamUnavailable.because("The handshake with the server failed."),
+        FailureKind::OutOfResources => {
+            Code::UpstreamUnavailable.because("The gateway cannot open another connection or process just now.")
         }
+        FailureKind::Busy => Code::Overloaded.because("The server takes few calls at once, and too many are waiting."),
         FailureKind::Timeout => Code::UpstreamTimeout.because("The server did not answer in time."),
         FailureKind::CircuitOpen(wait) => Code::CircuitOpen
             .because("The server keeps failing, so the gateway is not sending it calls for a while.")
@@ -157,7 +167,9 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
         }
         FailureKind::ServerError => Code::UpstreamError.because("The server failed."),
         FailureKind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
-        FailureKind::Rejected => Code::UpstreamError.because("The server rejected the gateway's request."),
+        FailureKind::Rejected | FailureKind::HeadersRefused => {
+            Code::UpstreamError.because("The server rejected the gateway's request.")
+        }
         FailureKind::GenerationMismatch => {
             Code::UpstreamError.because("The server and this client share no protocol revision.")
         }

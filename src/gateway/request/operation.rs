@@ -42,6 +42,16 @@ impl Operation {
         }
     }
 
+    /// Whether this round follows a question of the server's, as opposed to only the gateway's own.
+    pub(in crate::gateway) fn continues_at_server(&self) -> bool {
+        self.resumption.as_ref().is_some_and(|resumption| {
+            let previous = &resumption.continuation;
+            previous.server_state.is_some()
+                || previous.record_owner.is_some()
+                || !resumption.answers_for_server().is_empty()
+        })
+    }
+
     /// What is forwarded beside the name and the arguments.
     pub(in crate::gateway) fn extras(&self) -> Extras {
         let mut extras = Extras::new(&self.params.others, &self.params.meta);

@@ -47,7 +47,9 @@ pub(in crate::gateway) async fn forward_read(
         still_holds: &|_| !context.is_outdated(),
     };
     match send(context, peer, cleared, options, record).await {
-        Delivery::Answered(ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply)) => Ok(Some(reply)),
+        Delivery::Answered(
+            ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply) | ServerReply::MissingCapability(reply),
+        ) => Ok(Some(reply)),
         Delivery::Answered(ServerReply::InputRequired(_)) => {
             Err(Failure::unusable("it asks for input, which this request does not allow").into())
         }
@@ -72,7 +74,9 @@ pub(in crate::gateway) async fn send(
     let started = Instant::now();
     let delivery = match connect(context, peer, cleared, &options, started).await {
         Ok(mut exchange) => {
-            exchange.is_read = options.is_read;
+            if options.is_read {
+                exchange.mark_as_read();
+            }
             run(context, &exchange, peer.caller(), &options, record).await
         }
         Err(not_run) => Delivery::NotRun(not_run),
@@ -216,9 +220,9 @@ fn give_up(exchange: &Exchange, interruption: Interruption) -> Delivery {
 fn span_error(delivery: &Delivery) -> Option<&'static str> {
     match delivery {
         Delivery::Answered(ServerReply::InputRequired(_)) => None,
-        Delivery::Answered(ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply)) => {
-            reply.is_error().then_some("tool_error")
-        }
+        Delivery::Answered(
+            ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply) | ServerReply::MissingCapability(reply),
+        ) => reply.is_error().then_some("tool_error"),
         Delivery::NotRun(NotRun::Failed(failure)) | Delivery::Unknown(failure) => {
             Some(messages::upstream_failure(failure.clone()).code.as_str())
         }

@@ -25,7 +25,7 @@ pub(crate) fn revision(headers: &HeaderMap, request: Option<&Request>) -> Result
         None if !has_version_in_meta && request.is_some_and(|request| request.method == "initialize") => {
             Revision::LAST_HANDSHAKE
         }
-        None => return Err(unsupported(header)),
+        None => return Err(unsupported_version(header, &[Revision::STATELESS])),
     };
     let Some(request) = request else { return Ok(revision) };
     if revision.is_stateless() {
@@ -36,13 +36,14 @@ pub(crate) fn revision(headers: &HeaderMap, request: Option<&Request>) -> Result
             return Err(RpcError::invalid_params(message));
         }
     } else if has_version_in_meta {
-        return Err(unsupported(header));
+        return Err(unsupported_version(header, &[Revision::STATELESS]));
     }
     Ok(revision)
 }
 
-fn unsupported(requested: &str) -> RpcError {
-    let data = json!({ "supported": [Revision::STATELESS.as_str()], "requested": requested });
+pub(crate) fn unsupported_version(requested: &str, supported: &[Revision]) -> RpcError {
+    let supported = Vec::from_iter(supported.iter().map(|revision| revision.as_str()));
+    let data = json!({ "supported": supported, "requested": requested });
     RpcError {
         data: Some(data.to_string().into()),
         ..RpcError::new(RpcError::UNSUPPORTED_VERSION, "Unsupported protocol version")

@@ -81,7 +81,7 @@ async fn read(upstream: &Upstream, caller: Arc<Caller>, revision: Revision) -> R
     let peer = upstream.peer(&access, caller.clone(), client.clone(), session.clone());
     let reading = async {
         let info = upstream.server_info(&peer).await?;
-        let definitions = upstream.list(&peer, Method::ListTools, "tools").await?;
+        let definitions = upstream.list(&peer, Method::ListTools, "tools").await?.items;
         Ok((info, Catalog::new(&upstream.name, &definitions)))
     };
     let found = reading.await;

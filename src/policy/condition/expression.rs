@@ -58,6 +58,10 @@ impl Expression {
         self.reads.contains_key("args")
     }
 
+    pub(crate) fn reads_caller(&self) -> bool {
+        self.reads.contains_key("caller")
+    }
+
     pub(crate) fn reads_tool(&self) -> bool {
         self.reads.contains_key("tool")
     }

@@ -37,7 +37,7 @@ pub(crate) struct ProfileKey {
     client: Arc<ClientProfile>,
     /// A digest of the caller's values that select the upstream's credentials, if any do.
     pub(in crate::upstream) credentials: Option<Digest>,
-    /// The caller's identity, if the caller has separate processes.
+    /// The caller's identity or group, if that has separate processes.
     pub(in crate::upstream) process_owner: Option<Digest>,
 }
 

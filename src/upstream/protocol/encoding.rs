@@ -19,6 +19,8 @@ const ENVELOPE_SIZE: usize = 128;
 pub(crate) struct EncodedRequest {
     pub id: u64,
     pub method: Method,
+    /// Running the request twice does no harm. A tool call counts as a write unless its sender says otherwise.
+    pub is_repeatable: bool,
     pub body: Bytes,
     pub headers: Headers,
 }
@@ -60,7 +62,7 @@ impl EncodedRequest {
             write_meta(&mut body, id, meta, profile);
         }
         body.extend_from_slice(b"}}");
-        Self { id, method, body: body.into(), headers: Headers::new() }
+        Self { id, method, is_repeatable: method != Method::CallTool, body: body.into(), headers: Headers::new() }
     }
 }
 

@@ -9,18 +9,13 @@ use super::encoding::EncodedRequest;
 use super::negotiation::Negotiated;
 use crate::json::RawObject;
 use crate::mcp::{self, Method, Reply, Revision, RpcError};
-use crate::net::http_client::SentFlag;
 use crate::text::quoted;
 use crate::upstream::link::Link;
-use crate::upstream::outcome::{Failure, FailureKind, SendFailure};
-
-/// The errors with which a server that speaks only the stateless revision answers `initialize`.
-const STATELESS_ONLY_ERRORS: [i64; 3] =
-    [RpcError::METHOD_NOT_FOUND, RpcError::INVALID_PARAMS, RpcError::UNSUPPORTED_VERSION];
+use crate::upstream::outcome::{Failure, FailureKind};
 
 /// The whole handshake, on a link that needs no session id: a process or an HTTP+SSE stream.
 pub(in crate::upstream) async fn initialize(link: &Link, client: &ClientProfile) -> Result<Negotiated, Failure> {
-    let negotiated = parse_reply(link.ask(initialize_request(client)).await?)?;
+    let negotiated = parse_reply(link.ask(initialize_request(client)).await)?;
     send_initialized(link).await?;
     Ok(negotiated)
 }
@@ -33,12 +28,12 @@ pub(crate) fn initialize_request(client: &ClientProfile) -> EncodedRequest {
     EncodedRequest::new(Method::Initialize, &params)
 }
 
-pub(crate) fn parse_reply(reply: Reply) -> Result<Negotiated, Failure> {
-    let info = match reply {
+pub(crate) fn parse_reply(reply: Result<Reply, Failure>) -> Result<Negotiated, Failure> {
+    let info = match reply.map_err(Failure::in_handshake)? {
         Reply::Result(info) => info,
         Reply::Error(error) => {
-            let is_stateless_only = STATELESS_ONLY_ERRORS.contains(&error.code);
-            let kind = if is_stateless_only { FailureKind::GenerationMismatch } else { FailureKind::Rejected };
+            let kind =
+                if is_stateless_only(&error) { FailureKind::GenerationMismatch } else { FailureKind::HandshakeFailed };
             return Err(Failure::new(kind, format!("initialize failed: {}", quoted(&error.message))));
         }
     };
@@ -51,5 +46,12 @@ pub(crate) fn parse_reply(reply: Reply) -> Result<Negotiated, Failure> {
 
 pub(in crate::upstream) async fn send_initialized(link: &Link) -> Result<(), Failure> {
     let message = mcp::encode_notification("notifications/initialized", &RawObject::default());
-    link.channel.post(message, &SentFlag::default()).await.map_err(SendFailure::into_failure)
+    link.channel.post(message).await.map_err(Failure::in_handshake)
+}
+
+/// Whether an error for `initialize` comes from a server that speaks only the stateless revision. Such a server may use
+/// any code, and should then name that revision.
+fn is_stateless_only(error: &RpcError) -> bool {
+    let names_revision = memchr::memmem::find(&error.to_bytes(), Revision::STATELESS.as_str().as_bytes()).is_some();
+    names_revision || matches!(error.code, RpcError::METHOD_NOT_FOUND | RpcError::UNSUPPORTED_VERSION)
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod client_profile;
 pub(super) mod encoding;
+pub(super) mod generations;
 pub(super) mod handshake;
 pub(super) mod negotiation;
 pub(super) mod reply;

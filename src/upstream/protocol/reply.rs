@@ -11,6 +11,8 @@ pub(crate) enum ServerReply {
     InputRequired(RawObject),
     /// An error that sends the user to a URL, after which the client repeats the request.
     UrlElicitation(Reply),
+    /// An error that says that the server would have to ask something which this client cannot be asked.
+    MissingCapability(Reply),
 }
 
 /// Fails for a reply that cannot be handed on. `features` are what the server may ask of a client.
@@ -25,6 +27,9 @@ pub(in crate::upstream) fn classify(
             if revision == Revision::V2025_11_25 =>
         {
             return Ok(ServerReply::UrlElicitation(reply));
+        }
+        Reply::Error(RpcError { code: RpcError::MISSING_CAPABILITY, .. }) if revision.is_stateless() => {
+            return Ok(ServerReply::MissingCapability(reply));
         }
         Reply::Error(_) => return Ok(ServerReply::Complete(reply)),
         Reply::Result(result) => result,

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::client_profile::{ClientProfile, ProfileKey};
 use crate::caller::Caller;
 use crate::crypto::random;
-use crate::mcp::Revision;
-use crate::upstream::transport::http::LegacyStream;
+use crate::mcp::{self, Revision};
+use crate::upstream::link;
+use crate::upstream::transport::http::{CookieJar, LegacyStream, SessionHealth};
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
 const MAX_SUBSCRIPTION_BYTES: usize = 128 << 10;
@@ -56,6 +57,10 @@ pub(crate) struct RemoteSession {
     pub(in crate::upstream) epoch: u64,
     pub(in crate::upstream) revision: Revision,
     pub(in crate::upstream) id: Option<String>,
+    #[serde(default, skip_serializing_if = "CookieJar::is_left_behind")]
+    pub(in crate::upstream) cookies: CookieJar,
+    #[serde(skip)]
+    pub(in crate::upstream) health: SessionHealth,
     /// Under HTTP+SSE, the session lasts as long as this stream.
     #[serde(skip)]
     pub(in crate::upstream) stream: Option<Arc<LegacyStream>>,
@@ -83,6 +88,14 @@ impl Peer {
         if let Some(session) = &self.session {
             session.state.lock().remote.take_if(|remote| remote.epoch == epoch);
         }
+    }
+}
+
+impl RemoteSession {
+    /// A session whose handshake is still to come.
+    pub(in crate::upstream) fn new(revision: Revision) -> Self {
+        let (cookies, health) = (CookieJar::default(), SessionHealth::default());
+        Self { epoch: link::new_epoch(), revision, id: None, cookies, health, stream: None }
     }
 }
 
@@ -122,9 +135,8 @@ impl UpstreamSession {
         self.state.lock().settings.subscriptions.remove(uri);
     }
 
-    /// Matches by prefix, because an update may be about a part of the subscribed resource.
     pub(crate) fn is_subscribed(&self, uri: &str) -> bool {
-        self.state.lock().settings.subscriptions.iter().any(|subscribed| uri.starts_with(subscribed))
+        self.state.lock().settings.subscriptions.iter().any(|subscribed| mcp::is_part_of(uri, subscribed))
     }
 
     /// The remote session, unless none has been opened or its stream has closed.

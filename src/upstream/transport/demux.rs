@@ -1,40 +1,67 @@
-//! Routes the messages of one stream to the calls and listeners that share it.
+//! Routes the messages of one stream to the requests and listeners that share it.
+//!
+//! A question or a log message does not say which request it is about. It is delivered only where the open requests
+//! leave no doubt about its client.
 
-use std::collections::{BTreeMap, VecDeque};
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::inbound::Inbound;
-use crate::mcp::{Message, meta};
+use crate::crypto::digest::Digest;
+use crate::json::RawObject;
+use crate::mcp::{Message, Method, meta};
 use crate::upstream::outcome::Failure;
-use crate::upstream::protocol::encoding::next_id;
 
 /// The size of each receiver's queue. Unsolicited messages never take the last place, which is for the response.
 const QUEUE_SIZE: usize = 2048;
 /// How many `roots/list` requests are kept. A server may send one before the client has opened a stream.
 const MAX_PENDING_ROOTS_REQUESTS: usize = 8;
 
+/// Tells apart the client sessions that share a stream. A stateless client's request has none, and nor has the gateway's.
+pub(super) type SessionTag = Digest;
+type Queue = mpsc::Sender<Delivery>;
+
 pub(crate) struct Demux {
-    /// The stream serves several callers, so a notification that names no call cannot be given to any of them.
+    /// The stream serves several callers, so a message that names no request cannot be given to any of them.
     serves_many_callers: bool,
     routes: Arc<Mutex<DemuxRoutes>>,
 }
 
 #[derive(Default)]
 struct DemuxRoutes {
-    /// By id, which orders them from oldest to newest.
-    calls: BTreeMap<u64, CallRoute>,
-    listeners: BTreeMap<u64, mpsc::Sender<Delivery>>,
+    /// By id.
+    requests: HashMap<u64, RequestRoute>,
+    /// By number.
+    listeners: BTreeMap<u64, ListenerRoute>,
+    /// Numbers the requests and listeners, from oldest to newest.
+    registered: u64,
+    /// The session that made the latest request. What the server says between requests may be about that one.
+    last_session: Option<SessionTag>,
     pending_roots_requests: VecDeque<Inbound>,
+    responses: u64,
+    /// The number of the oldest request that has timed out or been given up since the last response.
+    oldest_overdue: Option<u64>,
+    on_overdue: Arc<Notify>,
     closed: Option<Failure>,
 }
 
-struct CallRoute {
-    queue: mpsc::Sender<Delivery>,
-    /// Whether a server's question could be about this call.
-    takes_questions: bool,
+struct RequestRoute {
+    queue: Queue,
+    number: u64,
+    method: Method,
+    session: Option<SessionTag>,
+    is_overdue: bool,
+}
+
+struct ListenerRoute {
+    queue: Queue,
+    session: Option<SessionTag>,
 }
 
 pub(super) enum Delivery {
@@ -44,17 +71,24 @@ pub(super) enum Delivery {
 }
 
 /// What [`Demux::route`] found a message to be.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Routed {
     AwaitedResponse,
     Unsolicited,
+    /// A question that no client was given, and that still needs an answer.
+    UnclaimedQuestion,
 }
 
-/// The messages for one call or listener. Dropping it removes its route.
+/// The messages for one request or listener. Dropping it removes its route.
 pub(super) struct DemuxReceiver {
-    id: u64,
+    route: RouteKey,
     queue: mpsc::Receiver<Delivery>,
     routes: Arc<Mutex<DemuxRoutes>>,
+}
+
+enum RouteKey {
+    Request(u64),
+    Listener(u64),
 }
 
 impl Demux {
@@ -62,67 +96,86 @@ impl Demux {
         Self { serves_many_callers, routes: Arc::default() }
     }
 
-    pub(super) fn register_call(&self, id: u64, takes_questions: bool) -> Result<DemuxReceiver, Failure> {
+    pub(super) fn register_request(
+        &self,
+        id: u64,
+        method: Method,
+        session: Option<SessionTag>,
+    ) -> Result<DemuxReceiver, Failure> {
         let mut routes = self.routes.lock();
-        routes.check_open()?;
+        let number = routes.next_number()?;
         let (sender, queue) = mpsc::channel(QUEUE_SIZE);
-        routes.calls.insert(id, CallRoute { queue: sender, takes_questions });
-        Ok(DemuxReceiver { id, queue, routes: self.routes.clone() })
+        routes.requests.insert(id, RequestRoute { queue: sender, number, method, session, is_overdue: false });
+        routes.last_session = session.or(routes.last_session);
+        Ok(DemuxReceiver { route: RouteKey::Request(id), queue, routes: self.routes.clone() })
     }
 
-    /// A receiver for the messages that belong to no call.
-    pub(super) fn register_listener(&self) -> Result<DemuxReceiver, Failure> {
+    /// A receiver for the messages that belong to no request.
+    pub(super) fn register_listener(&self, session: Option<SessionTag>) -> Result<DemuxReceiver, Failure> {
         let mut routes = self.routes.lock();
-        routes.check_open()?;
+        let number = routes.next_number()?;
         let (sender, queue) = mpsc::channel(QUEUE_SIZE);
         for request in routes.pending_roots_requests.drain(..) {
             send_unsolicited(&sender, request);
         }
-        let id = next_id();
-        routes.listeners.insert(id, sender);
-        Ok(DemuxReceiver { id, queue, routes: self.routes.clone() })
+        routes.listeners.insert(number, ListenerRoute { queue: sender, session });
+        Ok(DemuxReceiver { route: RouteKey::Listener(number), queue, routes: self.routes.clone() })
     }
 
     pub(super) fn route(&self, inbound: Inbound) -> Routed {
         let mut routes = self.routes.lock();
-        let recipient = match &inbound.message {
+        match &inbound.message {
             Message::Response { id, .. } => {
-                let call = id.as_u64().and_then(|id| routes.calls.remove(&id));
-                let is_delivered = call.is_some_and(|call| call.queue.try_send(Delivery::Response(inbound)).is_ok());
-                return if is_delivered { Routed::AwaitedResponse } else { Routed::Unsolicited };
+                routes.responses += 1;
+                routes.oldest_overdue = None;
+                let request = id.as_u64().and_then(|id| routes.requests.remove(&id));
+                if request.is_some_and(|request| request.queue.try_send(Delivery::Response(inbound)).is_ok()) {
+                    return Routed::AwaitedResponse;
+                }
             }
             Message::Notification { method, params } => {
-                let call_id =
-                    params.get(meta::PROGRESS_TOKEN).or_else(|| params.object("_meta")?.get(meta::SUBSCRIPTION_ID));
-                if let Some(id) = call_id {
-                    id.as_u64().and_then(|id| routes.calls.get(&id)).map(|call| &call.queue)
-                } else if method.ends_with("/list_changed") || method.ends_with("/updated") {
-                    for listener in routes.listeners.values() {
-                        send_unsolicited(listener, inbound.clone());
-                    }
-                    None
-                } else if self.serves_many_callers {
-                    None
-                } else {
-                    routes.likeliest_recipient()
+                for queue in self.recipients_of_notification(&routes, method, params) {
+                    send_unsolicited(queue, inbound.clone());
                 }
             }
-            Message::Request { method, .. } if method == "roots/list" && !self.serves_many_callers => {
-                if routes.likeliest_recipient().is_none() {
-                    if routes.pending_roots_requests.len() < MAX_PENDING_ROOTS_REQUESTS {
+            Message::Request { .. } if self.serves_many_callers => return Routed::UnclaimedQuestion,
+            Message::Request { method, .. } => {
+                // A process that may ask for roots serves one session, and asks without regard to any call.
+                let is_for_roots = method == "roots/list";
+                let listener = routes.listeners.values().next_back().filter(|_| is_for_roots);
+                match listener.map(|listener| &listener.queue).or_else(|| routes.recipient_of_question()) {
+                    Some(queue) => send_unsolicited(queue, inbound),
+                    None if is_for_roots && routes.pending_roots_requests.len() < MAX_PENDING_ROOTS_REQUESTS => {
                         routes.pending_roots_requests.push_back(inbound);
                     }
-                    return Routed::Unsolicited;
+                    None => return Routed::UnclaimedQuestion,
                 }
-                routes.newest_listener().or_else(|| routes.likeliest_recipient())
             }
-            // A shared process was offered no client features, so any recipient refuses its question.
-            Message::Request { .. } => routes.likeliest_recipient(),
-        };
-        if let Some(queue) = recipient {
-            send_unsolicited(queue, inbound);
         }
         Routed::Unsolicited
+    }
+
+    /// Notes that a request has outlasted its timeout. One that is dropped unanswered is noted by itself.
+    pub(super) fn note_overdue(&self, id: u64) {
+        self.routes.lock().note_overdue(id);
+    }
+
+    /// Returns when a request has become overdue since this last returned.
+    pub(super) async fn until_overdue(&self) {
+        let on_overdue = self.routes.lock().on_overdue.clone();
+        on_overdue.notified().await;
+    }
+
+    /// How many responses the server has sent, late ones included.
+    pub(super) fn responses(&self) -> u64 {
+        self.routes.lock().responses
+    }
+
+    /// Whether the overdue requests may only be waiting behind an earlier one, which is still within its own timeout.
+    pub(super) fn may_be_busy(&self) -> bool {
+        let routes = self.routes.lock();
+        let mut in_time = routes.requests.values().filter(|request| request.has_timeout() && !request.is_overdue);
+        in_time.any(|request| routes.oldest_overdue.is_none_or(|overdue| request.number < overdue))
     }
 
     /// Ends every receiver. If the stream is closed twice, the first failure is kept.
@@ -135,26 +188,102 @@ impl Demux {
     pub(crate) fn is_closed(&self) -> bool {
         self.routes.lock().closed.is_some()
     }
+
+    fn recipients_of_notification<'a>(
+        &self,
+        routes: &'a DemuxRoutes,
+        method: &str,
+        params: &RawObject,
+    ) -> Vec<&'a Queue> {
+        let request = |id: serde_json::Value| routes.requests.get(&id.as_u64()?);
+        let listeners = routes.listeners.values().map(|listener| &listener.queue);
+        let named = params.get(meta::PROGRESS_TOKEN).or_else(|| params.object("_meta")?.get(meta::SUBSCRIPTION_ID));
+        if let Some(id) = named {
+            return Vec::from_iter(request(id).map(|request| &request.queue));
+        }
+        if method == "notifications/cancelled" {
+            // It ends a `subscriptions/listen`, or takes back a question. A client that was not asked ignores the latter.
+            return match params.get("requestId").and_then(request).filter(|it| it.method == Method::Listen) {
+                Some(stream) => vec![&stream.queue],
+                None => listeners.chain(routes.calls().map(|call| &call.queue)).collect(),
+            };
+        }
+        if method.ends_with("/list_changed") || method.ends_with("/updated") {
+            return listeners.collect();
+        }
+        Vec::from_iter(routes.recipient_of_log().filter(|_| !self.serves_many_callers))
+    }
 }
 
 impl DemuxRoutes {
-    fn check_open(&self) -> Result<(), Failure> {
-        self.closed.clone().map_or(Ok(()), Err)
+    /// Fails once the stream is closed.
+    fn next_number(&mut self) -> Result<u64, Failure> {
+        self.closed.clone().map_or(Ok(()), Err)?;
+        self.registered += 1;
+        Ok(self.registered)
     }
 
-    fn newest_listener(&self) -> Option<&mpsc::Sender<Delivery>> {
-        self.listeners.values().next_back()
+    fn note_overdue(&mut self, id: u64) {
+        let Some(request) = self.requests.get_mut(&id).filter(|request| request.has_timeout()) else { return };
+        request.is_overdue = true;
+        self.oldest_overdue = Some(self.oldest_overdue.map_or(request.number, |oldest| oldest.min(request.number)));
+        self.on_overdue.notify_one();
     }
 
-    /// For a message that names no call: the newest call that takes questions, else the newest listener, else
-    /// the newest other call.
-    fn likeliest_recipient(&self) -> Option<&mpsc::Sender<Delivery>> {
-        let asking_call = self.calls.values().rfind(|call| call.takes_questions).map(|call| &call.queue);
-        asking_call.or_else(|| self.newest_listener()).or_else(|| Some(&self.calls.values().next_back()?.queue))
+    /// The open requests about which a server may ask.
+    fn calls(&self) -> impl Iterator<Item = &RequestRoute> {
+        self.requests.values().filter(|request| request.method.is_call())
+    }
+
+    /// The newest call, if all calls are one client's. A question outlives the call that carried it.
+    fn recipient_of_question(&self) -> Option<&Queue> {
+        let Some(newest) = self.calls().max_by_key(|call| call.number) else { return self.recipient_between_calls() };
+        let is_same_client = |call: &RequestRoute| {
+            call.number == newest.number || call.session.is_some() && call.session == newest.session
+        };
+        self.calls().all(is_same_client).then_some(&newest.queue)
+    }
+
+    /// The only call or, if one session has several, that session's listener.
+    fn recipient_of_log(&self) -> Option<&Queue> {
+        let mut calls = self.calls();
+        match (calls.next(), calls.next()) {
+            (None, _) => self.recipient_between_calls(),
+            (Some(only), None) => Some(&only.queue),
+            (Some(_), Some(_)) => self.listener_of(only_one(self.calls().map(|call| call.session))??),
+        }
+    }
+
+    /// The session that has other requests open, or else the only one that uses the stream.
+    fn recipient_between_calls(&self) -> Option<&Queue> {
+        let in_sessions = || self.requests.values().filter(|request| request.session.is_some());
+        let Some(newest) = in_sessions().max_by_key(|request| request.number) else {
+            let listening = self.listeners.values().filter_map(|listener| listener.session);
+            return self.listener_of(only_one(listening.chain(self.last_session))?);
+        };
+        let session = only_one(in_sessions().filter_map(|request| request.session))?;
+        self.listener_of(session).or(Some(&newest.queue))
+    }
+
+    fn listener_of(&self, session: SessionTag) -> Option<&Queue> {
+        Some(&self.listeners.values().rfind(|listener| listener.session == Some(session))?.queue)
     }
 }
 
-fn send_unsolicited(queue: &mpsc::Sender<Delivery>, inbound: Inbound) {
+impl RequestRoute {
+    /// A stream has none. The requests that check on a server must not cause another check.
+    fn has_timeout(&self) -> bool {
+        !matches!(self.method, Method::Listen | Method::Ping | Method::Discover)
+    }
+}
+
+/// The value of the items, if there are any and all are equal.
+fn only_one<T: PartialEq>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    let first = items.next()?;
+    items.all(|item| item == first).then_some(first)
+}
+
+fn send_unsolicited(queue: &Queue, inbound: Inbound) {
     if queue.capacity() > 1 {
         let _ = queue.try_send(Delivery::Unsolicited(inbound));
     }
@@ -173,7 +302,12 @@ impl DemuxReceiver {
 impl Drop for DemuxReceiver {
     fn drop(&mut self) {
         let mut routes = self.routes.lock();
-        routes.calls.remove(&self.id);
-        routes.listeners.remove(&self.id);
+        match self.route {
+            RouteKey::Request(id) => {
+                routes.note_overdue(id);
+                routes.requests.remove(&id);
+            }
+            RouteKey::Listener(number) => drop(routes.listeners.remove(&number)),
+        }
     }
 }

@@ -19,15 +19,15 @@ pub(crate) type MessageSink<'a> = &'a (dyn Fn(Inbound) + Sync);
 /// How a request ended on its transport.
 pub(in crate::upstream) struct TransportOutcome {
     pub response: Result<Inbound, SendFailure>,
-    /// The HTTP status was 5xx.
-    pub is_server_error: bool,
+    /// Of the HTTP response that was to carry the reply, if there was one.
+    pub status: Option<http::StatusCode>,
     /// The server has lost the session, though this request may have run.
     pub session_lost: bool,
 }
 
 impl From<Result<Inbound, SendFailure>> for TransportOutcome {
     fn from(response: Result<Inbound, SendFailure>) -> Self {
-        Self { response, is_server_error: false, session_lost: false }
+        Self { response, status: None, session_lost: false }
     }
 }
 

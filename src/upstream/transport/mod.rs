@@ -6,5 +6,6 @@ pub(super) mod http;
 pub(super) mod inbound;
 mod limits;
 mod meter;
+pub(super) mod progress;
 pub(super) mod state;
 pub(super) mod stdio;

@@ -3,17 +3,29 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tokio::sync::Notify;
+
 use super::limits::BufferBudget;
+use crate::upstream::protocol::generations::Generations;
 
 pub(crate) struct UpstreamState {
     pub name: String,
+    pub generations: Generations,
+    /// Wakes the streams that wait for their process to run again.
+    pub process_started: Notify,
     pub(super) buffers: BufferBudget,
     tool_changes: AtomicU64,
 }
 
 impl UpstreamState {
     pub(crate) fn new(name: &str, buffered_bytes: usize) -> Self {
-        Self { name: name.to_owned(), buffers: BufferBudget::new(buffered_bytes), tool_changes: AtomicU64::new(0) }
+        Self {
+            name: name.to_owned(),
+            generations: Generations::default(),
+            process_started: Notify::new(),
+            buffers: BufferBudget::new(buffered_bytes),
+            tool_changes: AtomicU64::new(0),
+        }
     }
 
     pub(crate) fn tool_changes(&self) -> u64 {

@@ -1,32 +1,25 @@
-//! Makes links to an HTTP server, and opens and closes its sessions.
+//! Makes links to an HTTP server.
 
 use std::sync::Arc;
 
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
-use super::legacy::LegacyStream;
-use super::streamable;
+use super::session;
 use super::target::{HttpEndpoint, HttpTarget};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::config::{self, Config};
 use crate::crypto::digest::Digest;
-use crate::mcp::headers::{self, Headers};
-use crate::net::http_client::{HttpClient, SentFlag};
+use crate::mcp::headers::Headers;
+use crate::net::http_client::HttpClient;
 use crate::net::tls;
 use crate::upstream::link::Link;
-use crate::upstream::outcome::{Failure, FailureKind, SendFailure};
-use crate::upstream::protocol::client_profile::ClientProfile;
-use crate::upstream::protocol::encoding::next_id;
-use crate::upstream::protocol::handshake;
-use crate::upstream::protocol::negotiation::{Negotiated, ServerInfo};
-use crate::upstream::protocol::session::{Peer, RemoteSession, UpstreamSession};
+use crate::upstream::outcome::{Failure, FailureKind};
+use crate::upstream::protocol::negotiation::ServerInfo;
+use crate::upstream::protocol::session::Peer;
 use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::state::UpstreamState;
-
-/// The statuses with which an HTTP+SSE server refuses a POST of `initialize` to its stream's URL.
-const LEGACY_SERVER_STATUSES: [u16; 3] = [400, 404, 405];
 
 pub(in crate::upstream) struct HttpTransport {
     url: Url,
@@ -81,12 +74,13 @@ impl HttpTransport {
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let endpoint = self.endpoint(peer, values)?;
         let Some(session) = &peer.session else {
-            let remote = RemoteSession { epoch: 0, revision: peer.client.revision, id: None, stream: None };
-            return Ok((link_in_session(endpoint, &remote, redaction), None));
+            let revision = peer.client.revision;
+            let target = HttpTarget { revision: Some(revision), ..HttpTarget::without_session(endpoint) };
+            return Ok((Link::new(Channel::Streamable(target), revision, 0, redaction), None));
         };
-        match session.live_remote() {
-            Some(remote) => Ok((link_in_session(endpoint, &remote, redaction), None)),
-            None => Box::pin(open_session(session, &peer.client, endpoint, redaction)).await,
+        match session.live_remote().filter(|remote| !remote.health.is_in_doubt()) {
+            Some(remote) => Ok((session::link(endpoint, &remote, redaction), None)),
+            None => Box::pin(session::open(session, &peer.client, endpoint, redaction)).await,
         }
     }
 
@@ -95,7 +89,7 @@ impl HttpTransport {
             && remote.id.is_some()
             && let Ok(endpoint) = self.endpoint(peer, values)
         {
-            streamable_target(endpoint, &remote).delete().await;
+            session::target(endpoint, &remote).delete().await;
         }
     }
 
@@ -132,75 +126,5 @@ impl HttpTransport {
                 url.as_str().parse().map_err(|_| Failure::new(FailureKind::NoCredential, "the query is too long"))?;
         }
         Ok(endpoint)
-    }
-}
-
-fn link_in_session(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession, redaction: RedactionScope) -> Link {
-    let channel = match &remote.stream {
-        Some(stream) => {
-            let endpoint = HttpEndpoint { uri: stream.post_uri.clone(), ..Arc::unwrap_or_clone(endpoint) };
-            Channel::Legacy { target: HttpTarget::without_session(Arc::new(endpoint)), stream: stream.clone() }
-        }
-        None => Channel::Streamable(streamable_target(endpoint, remote)),
-    };
-    Link::new(channel, remote.revision, remote.epoch, redaction)
-}
-
-fn streamable_target(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession) -> HttpTarget {
-    let session_id = remote.id.as_deref().and_then(|id| id.parse().ok());
-    HttpTarget { endpoint, revision: Some(remote.revision), session_id }
-}
-
-/// Opens the server's side of `session`, unless a concurrent request does so first.
-async fn open_session(
-    session: &UpstreamSession,
-    client: &ClientProfile,
-    endpoint: Arc<HttpEndpoint>,
-    redaction: RedactionScope,
-) -> Result<(Link, Option<ServerInfo>), Failure> {
-    let _opening = session.opening.lock().await;
-    if let Some(remote) = session.live_remote() {
-        return Ok((link_in_session(endpoint, &remote, redaction), None));
-    }
-    let (remote, info) = initialize(client, &endpoint, &redaction).await?;
-    let link = link_in_session(endpoint, &remote, redaction);
-    session.set_remote(remote);
-    Ok((link, Some(info)))
-}
-
-/// Performs the handshake over Streamable HTTP or, if the server refuses the POST, over HTTP+SSE.
-async fn initialize(
-    client: &ClientProfile,
-    endpoint: &Arc<HttpEndpoint>,
-    redaction: &RedactionScope,
-) -> Result<(RemoteSession, ServerInfo), Failure> {
-    let mut remote = RemoteSession { epoch: next_id(), revision: client.revision, id: None, stream: None };
-    let target = HttpTarget::without_session(endpoint.clone());
-    let channel = Channel::Streamable(target.clone());
-    let link = Link::new(channel, remote.revision, remote.epoch, redaction.clone());
-
-    let request = handshake::initialize_request(client);
-    let response = target.post(request.body, &request.headers, &SentFlag::default()).await;
-    let response = response.map_err(SendFailure::into_failure)?;
-    let status = response.status().as_u16();
-    let session_id = response.headers().get(headers::SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned);
-    let on_message = |inbound| link.dispatch(inbound, request.id, &drop);
-    let response = streamable::read_response(&target, response, request.id, &on_message).await;
-
-    match link.interpret(response.into()).outcome.into_reply().and_then(handshake::parse_reply) {
-        Ok(Negotiated { info, revision }) => {
-            remote.revision = revision;
-            remote.id = session_id;
-            handshake::send_initialized(&link_in_session(endpoint.clone(), &remote, redaction.clone())).await?;
-            Ok((remote, info))
-        }
-        Err(failure) if LEGACY_SERVER_STATUSES.contains(&status) => {
-            remote.stream = Some(LegacyStream::open(&target).await?.ok_or(failure)?);
-            let link = link_in_session(endpoint.clone(), &remote, redaction.clone());
-            let Negotiated { info, revision } = handshake::initialize(&link, client).await?;
-            remote.revision = revision;
-            Ok((remote, info))
-        }
-        Err(failure) => Err(failure),
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP+SSE transport of 2024-11-05: one long GET carries everything that the server sends.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Uri;
 use tokio_util::task::AbortOnDropHandle;
@@ -9,7 +10,7 @@ use url::Url;
 use super::reader::BodyReader;
 use super::status;
 use super::target::HttpTarget;
-use crate::upstream::outcome::Failure;
+use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::transport::demux::{Demux, Routed};
 
 pub(crate) struct LegacyStream {
@@ -20,6 +21,13 @@ pub(crate) struct LegacyStream {
 }
 
 impl LegacyStream {
+    pub(in crate::upstream) async fn is_offered_at(target: &HttpTarget) -> bool {
+        /// A server of another transport may open a stream and say nothing.
+        const TIMEOUT: Duration = Duration::from_secs(2);
+        let target = HttpTarget::without_session(target.endpoint.clone());
+        matches!(tokio::time::timeout(TIMEOUT, Self::open(&target)).await, Ok(Ok(Some(_))))
+    }
+
     /// `None` if the server does not speak this transport.
     pub(super) async fn open(target: &HttpTarget) -> Result<Option<Arc<Self>>, Failure> {
         let response = target.get(None).await?;
@@ -30,7 +38,7 @@ impl LegacyStream {
         let Some(mut reader) = target.reader(response) else { return Ok(None) };
         let Some(first) = reader.next_event().await?.filter(|event| event.kind == "endpoint") else { return Ok(None) };
         let post_uri = resolve_in_same_origin(&target.endpoint.uri, &first.data)
-            .ok_or_else(|| Failure::unusable("the server wants messages posted to another origin"))?;
+            .ok_or_else(|| Failure::new(FailureKind::Rejected, "the server wants messages posted to another origin"))?;
         let demux = Arc::new(Demux::new(false));
         let reader_task = tokio::spawn(route_messages(reader, demux.clone()));
         Ok(Some(Arc::new(Self { demux, post_uri, _reader_task: AbortOnDropHandle::new(reader_task) })))
@@ -45,7 +53,7 @@ async fn route_messages(mut reader: BodyReader, demux: Arc<Demux>) {
             Err(failure) => break failure,
         };
         let size = inbound.size();
-        if demux.route(inbound) == Routed::Unsolicited {
+        if demux.route(inbound) != Routed::AwaitedResponse {
             reader.throttle(size).await;
         }
     };

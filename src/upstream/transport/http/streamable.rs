@@ -15,47 +15,79 @@ use crate::net::http_client::SentFlag;
 use crate::upstream::outcome::{Failure, FailureKind, SendFailure};
 use crate::upstream::protocol::encoding::EncodedRequest;
 use crate::upstream::transport::inbound::{Inbound, MessageSink, TransportOutcome};
+use crate::upstream::transport::progress::{OnOpen, SendProgress, StreamPosition, StreamStart};
 
 /// How many attempts in a row to resume a broken stream may fail.
 const MAX_FAILED_RESUMES: usize = 3;
 const MIN_RESUME_DELAY: Duration = Duration::from_millis(100);
-const MAX_RESUME_DELAY: Duration = Duration::from_secs(30);
 
 pub(in crate::upstream) async fn call(
     target: &HttpTarget,
     request: &EncodedRequest,
-    sent: &SentFlag,
+    progress: &SendProgress,
     sink: MessageSink<'_>,
 ) -> TransportOutcome {
-    let response = match target.post(request.body.clone(), &request.headers, sent).await {
-        Ok(response) => response,
-        Err(failure) => return Err(failure).into(),
+    let outcome = match target.send(request, &progress.sent).await {
+        Err(failure) => Err(failure).into(),
+        Ok(response) if target.session_id.is_some() && status::may_mean_lost_session(response.status()) => {
+            Box::pin(check_for_lost_session(target, response, request)).await
+        }
+        Ok(response) => {
+            let status = response.status();
+            if status.is_success() {
+                progress.set_answering();
+            }
+            let response = read_response(target, response, request.id, sink).await;
+            TransportOutcome { response, status: Some(status), session_lost: false }
+        }
     };
-    let status = response.status();
-    if target.session_id.is_some() && status::may_mean_lost_session(status) {
-        return Box::pin(check_for_lost_session(target, response, request)).await;
+    if let Some(health) = &target.health {
+        health.note(&outcome);
     }
-    let response = read_response(target, response, request.id, sink).await;
-    TransportOutcome { response, is_server_error: status.is_server_error(), session_lost: false }
+    outcome
 }
 
-/// Receives the messages of the GET stream. `Ok` means that the server offers none.
-pub(crate) async fn listen(target: &HttpTarget, sink: MessageSink<'_>) -> Result<(), Failure> {
-    let response = target.get(None).await?;
+/// Receives the messages of the GET stream, from `position` on. `Ok` means that the server offers none.
+pub(crate) async fn listen(
+    target: &HttpTarget,
+    position: &mut StreamPosition,
+    on_open: OnOpen<'_>,
+    sink: MessageSink<'_>,
+) -> Result<(), Failure> {
+    let response = target.get(position.last_event_id.as_ref()).await?;
     let status = response.status();
     let mut reader = match status.as_u16() {
         200 => target.reader(response).ok_or_else(|| status::missing_response(status))?,
         400 | 404 if ping_confirms_lost_session(target).await => return Err(status::session_lost()),
-        400 | 404 | 405 => return Ok(()),
+        400 | 404 | 405 if position.last_event_id.is_none() => return Ok(()),
         _ => {
+            // The server may no longer have the event. A proxy's failure leaves the position as good as it was.
+            if !matches!(status.as_u16(), 429 | 502..=504) {
+                position.last_event_id = None;
+            }
+            if let Some(health) = &target.health {
+                health.doubt();
+            }
             return Err(status::refusal(status, response.headers()).unwrap_or_else(|| status::missing_response(status)));
         }
     };
-    while let Some(inbound) = reader.next_message().await? {
-        reader.throttle(inbound.size()).await;
-        sink(inbound);
+    on_open(if position.last_event_id.is_some() { StreamStart::Resumed } else { StreamStart::Fresh });
+    let failure = loop {
+        match reader.next_message().await {
+            Ok(Some(inbound)) => {
+                reader.throttle(inbound.size()).await;
+                sink(inbound);
+            }
+            Ok(None) => break Failure::unreachable("the stream ended"),
+            Err(failure) => break failure,
+        }
+    };
+    advance(position, &reader);
+    // To resume after a message that cannot be read would be to get it again.
+    if failure.kind != FailureKind::Unreachable {
+        position.last_event_id = None;
     }
-    Err(Failure::unreachable("the stream ended"))
+    Err(failure)
 }
 
 /// Reads up to the response to the request `id`. Under a handshake revision, a broken stream is resumed.
@@ -74,7 +106,7 @@ pub(super) async fn read_response(
     }
     let missing_response = || SendFailure::Unknown(status::missing_response(status));
     let mut reader = target.reader(response).ok_or_else(missing_response)?;
-    let mut last_event_id = None;
+    let mut position = StreamPosition::default();
     loop {
         let failure = match reader.next_message().await {
             Ok(Some(inbound)) if is_response_to(&inbound.message, id, status) => {
@@ -91,10 +123,10 @@ pub(super) async fn read_response(
             Ok(None) => Failure::unusable("the HTTP body holds no JSON-RPC response"),
             Err(failure) => failure,
         };
-        last_event_id = reader.last_event_id().or(last_event_id);
-        let resumed = match &last_event_id {
+        advance(&mut position, &reader);
+        let resumed = match &position.last_event_id {
             Some(event_id) if failure.kind == FailureKind::Unreachable && !target.is_stateless() => {
-                Box::pin(resume(target, event_id, reader.retry_delay())).await
+                Box::pin(resume(target, event_id, position.retry)).await
             }
             _ => None,
         };
@@ -131,7 +163,7 @@ async fn check_for_lost_session(
         return Err(SendFailure::NotRun(status::session_lost())).into();
     }
     let response = response.ok_or_else(|| SendFailure::Unknown(status::missing_response(status)));
-    TransportOutcome { response, is_server_error: false, session_lost }
+    TransportOutcome { response, status: Some(status), session_lost }
 }
 
 /// A handler's own 400 must not be mistaken for a lost session, so a ping has to fail in the same way.
@@ -140,7 +172,7 @@ async fn ping_confirms_lost_session(target: &HttpTarget) -> bool {
         return false;
     }
     let ping = EncodedRequest::new(Method::Ping, &RawObject::default());
-    let response = target.post(ping.body, &ping.headers, &SentFlag::default()).await;
+    let response = target.send(&ping, &SentFlag::default()).await;
     response.is_ok_and(|response| status::may_mean_lost_session(response.status()))
 }
 
@@ -153,9 +185,16 @@ fn is_response_to(message: &Message, request_id: u64, status: StatusCode) -> boo
     }
 }
 
+/// An event id and a `retry` hold until a later connection of the stream replaces them.
+fn advance(position: &mut StreamPosition, ended: &BodyReader) {
+    position.last_event_id = ended.last_event_id().or(position.last_event_id.take());
+    position.retry = ended.retry_delay().or(position.retry);
+}
+
+/// The request's own timeout bounds the wait.
 async fn resume(target: &HttpTarget, last_event_id: &Bytes, delay: Option<Duration>) -> Option<BodyReader> {
     for _ in 0..MAX_FAILED_RESUMES {
-        tokio::time::sleep(delay.unwrap_or_default().clamp(MIN_RESUME_DELAY, MAX_RESUME_DELAY)).await;
+        tokio::time::sleep(delay.unwrap_or_default().max(MIN_RESUME_DELAY)).await;
         match target.get(Some(last_event_id)).await {
             Ok(response) if response.status().is_success() => return target.reader(response),
             Ok(response) if response.status().is_client_error() => return None,

@@ -9,13 +9,16 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 
+use super::cookies::CookieJar;
+use super::health::SessionHealth;
 use super::reader::{self, BodyReader};
 use super::status;
 use crate::mcp::Revision;
 use crate::mcp::headers::{self, Headers};
-use crate::net::http_client::{self, HttpClient, SendError, SentFlag};
+use crate::net::http_client::{self, HttpClient, Repeatable, SendError, SentFlag};
 use crate::text;
-use crate::upstream::outcome::{Failure, SendFailure};
+use crate::upstream::outcome::{Failure, FailureKind, SendFailure};
+use crate::upstream::protocol::encoding::EncodedRequest;
 use crate::upstream::transport::state::UpstreamState;
 
 const DELETE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,11 +41,15 @@ pub(crate) struct HttpTarget {
     /// `None` before the handshake, and under HTTP+SSE.
     pub(super) revision: Option<Revision>,
     pub(super) session_id: Option<HeaderValue>,
+    /// `None` under the stateless revision.
+    pub(super) cookies: Option<CookieJar>,
+    /// `None` unless the server gave the session an id.
+    pub(super) health: Option<SessionHealth>,
 }
 
 impl HttpTarget {
     pub(super) fn without_session(endpoint: Arc<HttpEndpoint>) -> Self {
-        Self { endpoint, revision: None, session_id: None }
+        Self { endpoint, revision: None, session_id: None, cookies: None, health: None }
     }
 
     pub(super) fn is_stateless(&self) -> bool {
@@ -54,14 +61,13 @@ impl HttpTarget {
         BodyReader::new(response, &self.endpoint.upstream)
     }
 
-    pub(super) async fn post(
+    pub(super) async fn send(
         &self,
-        body: Bytes,
-        extra_headers: &Headers,
+        request: &EncodedRequest,
         sent: &SentFlag,
     ) -> Result<Response<Incoming>, SendFailure> {
-        let request = self.request(Method::POST, extra_headers, body);
-        self.endpoint.client.send_tracked(request, sent).await.map_err(send_failure)
+        let post = self.request(Method::POST, &request.headers, request.body.clone());
+        self.exchange(post, request.is_repeatable, sent).await
     }
 
     /// Opens an event stream, or resumes one after the event with the id `resume_after`.
@@ -72,18 +78,23 @@ impl HttpTarget {
         }
         let mut request = self.request(Method::GET, &extra_headers, Bytes::new());
         request.headers_mut().remove(CONTENT_TYPE);
-        self.endpoint.client.send(request).await.map_err(|error| send_failure(error).into_failure())
+        self.exchange(request, true, &SentFlag::default()).await.map_err(SendFailure::into_failure)
     }
 
     /// Ends the session. A failure is ignored.
     pub(super) async fn delete(&self) {
         let request = self.request(Method::DELETE, &Headers::new(), Bytes::new());
-        let _ = tokio::time::timeout(DELETE_TIMEOUT, self.endpoint.client.send(request)).await;
+        let _ = tokio::time::timeout(DELETE_TIMEOUT, self.exchange(request, true, &SentFlag::default())).await;
     }
 
     /// Posts a message whose JSON-RPC response, if it has one, arrives on another stream.
-    pub(in crate::upstream) async fn deliver(&self, body: Bytes, sent: &SentFlag) -> Result<(), SendFailure> {
-        let response = self.post(body, &Headers::new(), sent).await?;
+    pub(in crate::upstream) async fn deliver(
+        &self,
+        body: Bytes,
+        is_repeatable: bool,
+        sent: &SentFlag,
+    ) -> Result<(), SendFailure> {
+        let response = self.exchange(self.request(Method::POST, &Headers::new(), body), is_repeatable, sent).await?;
         let status = response.status();
         if status.is_success() {
             reader::drain(response.into_body());
@@ -96,6 +107,25 @@ impl HttpTarget {
             Some(failure) => Err(SendFailure::NotRun(Box::pin(status::read_refusal(failure, response, None)).await)),
             None => Err(SendFailure::Unknown(status::missing_response(status))),
         }
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Full<Bytes>>,
+        is_repeatable: bool,
+        sent: &SentFlag,
+    ) -> Result<Response<Incoming>, SendFailure> {
+        if is_repeatable {
+            request.extensions_mut().insert(Repeatable);
+        }
+        if let Some(cookies) = &self.cookies {
+            cookies.add_to(request.headers_mut());
+        }
+        let response = self.endpoint.client.send_tracked(request, sent).await.map_err(send_failure)?;
+        if let Some(cookies) = &self.cookies {
+            cookies.store(response.headers());
+        }
+        Ok(response)
     }
 
     /// Of two headers with the same name, the later one is sent.
@@ -122,9 +152,9 @@ impl HttpTarget {
 }
 
 fn send_failure(error: SendError) -> SendFailure {
-    let failure = Failure::unreachable(text::causes(&error));
+    let cause = text::causes(&error);
     match error {
-        SendError::NotSent(_) => SendFailure::NotRun(failure),
-        SendError::Broken(_) => SendFailure::Unknown(failure),
+        SendError::NotSent(_) => SendFailure::NotRun(Failure::new(FailureKind::NoConnection, cause)),
+        SendError::Broken(_) => SendFailure::Unknown(Failure::unreachable(cause)),
     }
 }

@@ -1,17 +1,16 @@
 //! A child process as the operating system sees it: its environment, its pipes and its process group.
 
+use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::AsyncWriteExt;
-use tokio::process::{Child, ChildStderr, ChildStdin, Command};
-use tokio::sync::mpsc;
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::text::{escape_invisible, truncate};
 use crate::upstream::redaction::RedactionScope;
@@ -24,7 +23,9 @@ const MAX_STDERR_LINE_BYTES: usize = 64 << 10;
 /// Reading stderr pauses after this many lines, which bounds the rate at which a child can write to the log.
 const STDERR_LINES_PER_PAUSE: u64 = 100;
 const STDERR_PAUSE: Duration = Duration::from_millis(10);
+const STDERR_FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
 
+#[derive(Clone)]
 pub(super) struct ChildCommand {
     /// The program and its arguments.
     pub words: Vec<String>,
@@ -32,8 +33,55 @@ pub(super) struct ChildCommand {
     pub folder: PathBuf,
 }
 
-pub(super) fn spawn(command: &ChildCommand) -> std::io::Result<Child> {
-    let (program, arguments) = command.words.split_first().ok_or(std::io::ErrorKind::InvalidInput)?;
+/// A process and its group. Launchers such as `npx` run the real server as a grandchild, so signals go to the whole group.
+pub(super) struct RunningChild {
+    pub child: Child,
+    group: Option<Pid>,
+    logging: AbortOnDropHandle<()>,
+}
+
+pub(super) struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+}
+
+impl RunningChild {
+    /// What the process writes to its standard error goes to the log.
+    pub(super) fn start(
+        command: &ChildCommand,
+        upstream: &str,
+        redaction: RedactionScope,
+    ) -> io::Result<(Self, Pipes)> {
+        let mut child = spawn(command)?;
+        tracing::debug!(upstream, pid = child.id(), "started a process");
+        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(io::ErrorKind::BrokenPipe.into());
+        };
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let logging = AbortOnDropHandle::new(tokio::spawn(log_stderr(stderr, upstream.to_owned(), redaction)));
+        Ok((Self { child, group, logging }, Pipes { stdin, stdout }))
+    }
+
+    pub(super) fn signal(&self, signal: Signal) {
+        if let Some(group) = self.group {
+            let _ = kill_process_group(group, signal);
+        }
+    }
+
+    /// Ends a process whose input has been closed.
+    pub(super) async fn reap(mut self) {
+        for signal in [Signal::TERM, Signal::KILL] {
+            let _ = timeout(EXIT_TIMEOUT, self.child.wait()).await;
+            self.signal(signal);
+        }
+        let _ = self.child.wait().await;
+        let _ = timeout(STDERR_FLUSH_TIMEOUT, self.logging).await;
+    }
+}
+
+fn spawn(command: &ChildCommand) -> io::Result<Child> {
+    let (program, arguments) = command.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let program = if program.contains('/') { command.folder.join(program) } else { program.into() };
     let inherited = INHERITED_VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     Command::new(program)
@@ -50,24 +98,8 @@ pub(super) fn spawn(command: &ChildCommand) -> std::io::Result<Child> {
         .spawn()
 }
 
-/// Writes each queued message as a line. It never returns: a process that closes its input may still have output
-/// to read, and the reader detects its end.
-pub(super) async fn write_stdin(mut stdin: Option<ChildStdin>, mut queue: mpsc::Receiver<Bytes>) {
-    while let (Some(stdin), Some(message)) = (&mut stdin, queue.recv().await) {
-        // A client's JSON is forwarded as it was written, so it may have line breaks between its tokens.
-        let mut line: Vec<u8> = message.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect();
-        line.push(b'\n');
-        if stdin.write_all(&line).await.is_err() {
-            break;
-        }
-    }
-    queue.close();
-    std::future::pending().await
-}
-
 /// Keeps reading after an error, because a full pipe would block the server.
-pub(super) async fn log_stderr(stderr: Option<ChildStderr>, upstream: String, redaction: RedactionScope) {
-    let Some(stderr) = stderr else { return };
+async fn log_stderr(stderr: ChildStderr, upstream: String, redaction: RedactionScope) {
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), MAX_STDERR_LINE_BYTES);
     let mut lines = FramedRead::new(stderr, codec);
     let mut after_error = false;
@@ -95,16 +127,4 @@ pub(super) fn log_line(upstream: &str, stream: &str, line: &[u8], redaction: &Re
             escape_invisible(&truncate(&redaction.current().by_line().text(line.trim()), 2000))
         );
     }
-}
-
-/// Ends a process whose input has been closed. Launchers such as `npx` run the real server as a grandchild, so
-/// the signals go to the whole group.
-pub(super) async fn reap(child: &mut Child, group: Option<Pid>) {
-    for signal in [Signal::TERM, Signal::KILL] {
-        let _ = timeout(EXIT_TIMEOUT, child.wait()).await;
-        if let Some(group) = group {
-            let _ = kill_process_group(group, signal);
-        }
-    }
-    let _ = child.wait().await;
 }

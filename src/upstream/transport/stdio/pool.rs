@@ -11,12 +11,16 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::child::ChildCommand;
-use super::process::{ProcessLease, ServerProcess};
+use super::input::InputWriter;
+use super::process::{Crash, ProcessLease, Purpose, ServerProcess};
 use super::supervisor::Supervisor;
 use crate::config::{self, Config};
-use crate::crypto::digest::{Digest, Hasher};
+use crate::crypto::digest::{self, Digest, Hasher};
+use crate::json::Object;
+use crate::mcp::Revision;
 use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
+use crate::upstream::protocol::client_profile::ClientProfile;
 use crate::upstream::protocol::negotiation::{Negotiated, ServerInfo};
 use crate::upstream::protocol::session::Peer;
 use crate::upstream::redaction::RedactionScope;
@@ -27,6 +31,8 @@ const FIRST_RESTART_DELAY: Duration = Duration::from_millis(250);
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(30);
 /// A process that ran for this long is not in a crash loop.
 const STABLE_UPTIME: Duration = Duration::from_secs(10);
+/// How long no process is started only to be asked `server/discover` again.
+const REFUSED_DISCOVERY_TTL: Duration = Duration::from_secs(30);
 
 /// Every process that the gateway has started.
 #[derive(Clone, Default)]
@@ -57,7 +63,7 @@ pub(in crate::upstream) struct ProcessPool {
 
 struct ProcessSlot {
     process: Arc<ServerProcess>,
-    /// The caller's identity, or `None` for a shared process.
+    /// The caller's identity or group, or `None` for a process that everyone shares.
     owner: Option<Digest>,
     /// How many processes in a row before this one crashed within [`STABLE_UPTIME`].
     crashes: u32,
@@ -73,7 +79,8 @@ impl ProcessPool {
         let children = ChildProcesses { stop: all_children.stop.child_token(), tasks: all_children.tasks.clone() };
         Self {
             settings: settings.clone(),
-            folder: std::path::absolute(config.path(settings.cwd.as_deref().unwrap_or(".".as_ref()))).unwrap_or_default(),
+            folder: std::path::absolute(config.path(settings.cwd.as_deref().unwrap_or(".".as_ref())))
+                .unwrap_or_default(),
             slots: Mutex::default(),
             permits: Arc::new(Semaphore::new(settings.max_processes())),
             _stop_on_drop: children.stop.clone().drop_guard(),
@@ -92,48 +99,77 @@ impl ProcessPool {
         peer: &Peer,
         values: &[String],
         redaction: RedactionScope,
+        purpose: Purpose,
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
-        let lease = self.lease(peer, values, &redaction)?;
-        let Negotiated { info, revision } = lease.negotiated().await?;
-        let epoch = lease.epoch();
+        let lease = self.lease(peer, values, &redaction, purpose)?;
+        let Negotiated { info, revision } = lease.process().negotiated().await?;
+        let epoch = lease.process().epoch;
         Ok((Link::new(Channel::Stdio(lease), revision, epoch, redaction), Some(info)))
     }
 
-    fn lease(&self, peer: &Peer, values: &[String], redaction: &RedactionScope) -> Result<ProcessLease, Failure> {
-        let key = process_key(peer, values);
+    fn lease(
+        &self,
+        peer: &Peer,
+        values: &[String],
+        redaction: &RedactionScope,
+        purpose: Purpose,
+    ) -> Result<ProcessLease, Failure> {
+        let key = self.process_key(peer, values);
+        let session = peer.session.as_ref().map(|session| digest::of_fields([&session.id]));
         let mut slots = self.slots.lock();
         let mut crashes = 0;
         if let Some(slot) = slots.get(&key) {
             match slot.process.crash() {
-                None if !slot.process.is_stopping() => return Ok(slot.process.lease()),
-                Some(crash) if crash.uptime < STABLE_UPTIME => {
-                    if crash.at.elapsed() < restart_delay(slot.crashes) {
-                        return Err(Failure::unreachable("the process keeps exiting, so its restart is delayed"));
-                    }
-                    crashes = slot.crashes + 1;
-                }
-                _ => {}
+                None if !slot.process.is_stopping() => return Ok(slot.process.lease(purpose, session)),
+                None => {}
+                Some(crash) => crashes = self.check_restart(crash, slot.crashes, peer.client.revision)?,
             }
         }
         let owner = peer.profile.process_owner;
-        self.make_room(&mut slots, owner)?;
-        let (process, lease) = self.start(peer, values, redaction);
+        self.make_room(&mut slots, owner, purpose)?;
+        let (process, input) = ServerProcess::new(self.settings.is_shared_process(), self.children.stop.child_token());
+        let lease = process.lease(purpose, session);
+        self.start(process.clone(), input, peer, values, redaction);
         slots.insert(key, ProcessSlot { process, owner, crashes });
+        self.upstream.process_started.notify_waiters();
         Ok(lease)
     }
 
-    fn start(&self, peer: &Peer, values: &[String], redaction: &RedactionScope) -> (Arc<ServerProcess>, ProcessLease) {
-        let (process, input) = ServerProcess::new(self.settings.is_shared_process(), self.children.stop.child_token());
-        let lease = process.lease();
+    /// Fails while the restart after `crash` is delayed. Otherwise it returns the number of crashes in a row.
+    fn check_restart(&self, crash: Crash, earlier_crashes: u32, revision: Revision) -> Result<u32, Failure> {
+        let is_mismatch = crash.failure.kind == FailureKind::GenerationMismatch;
+        let is_older_server = is_mismatch && revision.is_stateless() && !self.upstream.generations.is_spoken(revision);
+        if !is_older_server && crash.uptime >= STABLE_UPTIME {
+            return Ok(0);
+        }
+        let delay = if is_older_server { REFUSED_DISCOVERY_TTL } else { restart_delay(earlier_crashes) };
+        if crash.at.elapsed() >= delay {
+            Ok(earlier_crashes + 1)
+        } else if is_mismatch {
+            Err(crash.failure)
+        } else {
+            let cause = format!("the process keeps failing, so its restart is delayed: {}", crash.failure.cause);
+            Err(Failure::new(FailureKind::NoConnection, cause))
+        }
+    }
+
+    fn start(
+        &self,
+        process: Arc<ServerProcess>,
+        input: InputWriter,
+        peer: &Peer,
+        values: &[String],
+        redaction: &RedactionScope,
+    ) {
         let (env_values, words) = values.split_at(self.settings.env.len());
         let env = self.settings.env.keys().cloned().zip(env_values.iter().cloned()).collect();
         let supervisor = Supervisor {
-            process: process.clone(),
+            process,
             command: ChildCommand { words: words.to_vec(), env, folder: self.folder.clone() },
-            client: peer.client.clone(),
+            client: self.client_to_offer(peer),
             redaction: redaction.clone(),
             idle_timeout: self.settings.idle_timeout(),
-            handshake_timeout: self.settings.max_duration(),
+            request_timeout: self.settings.timeout(),
             upstream: self.upstream.clone(),
         };
         let permits = self.permits.clone();
@@ -141,12 +177,47 @@ impl ProcessPool {
             let _permit = permits.acquire().await;
             supervisor.run(input).await;
         });
-        (process, lease)
     }
 
-    /// At a limit, stops the process that has been idle longest. One caller may have a quarter of
-    /// `max_processes`, and at least two.
-    fn make_room(&self, slots: &mut HashMap<Digest, ProcessSlot>, owner: Option<Digest>) -> Result<(), Failure> {
+    /// A process that callers share is offered the newest revision of the generation, whichever client comes first.
+    fn client_to_offer(&self, peer: &Peer) -> Arc<ClientProfile> {
+        if !self.settings.is_shared_process() || peer.client.revision.is_stateless() {
+            return peer.client.clone();
+        }
+        let revision = self.settings.revision().unwrap_or(Revision::LAST_HANDSHAKE).min(Revision::LAST_HANDSHAKE);
+        Arc::new(ClientProfile::new(revision, Object::new(), None))
+    }
+
+    /// Requests with the same key share a process. A process speaks only the generation that it hears first.
+    fn process_key(&self, peer: &Peer, values: &[String]) -> Digest {
+        let mut key = Hasher::new();
+        if self.settings.is_shared_process() {
+            key.field([u8::from(peer.client.revision.is_stateless())]);
+            key.field(peer.profile.process_owner.unwrap_or_default());
+        } else {
+            peer.profile.write_to(&mut key);
+        }
+        for value in values {
+            key.field(value);
+        }
+        // A client's roots replace the server's own settings, so two sessions with roots cannot share a process.
+        if let Some(session) = &peer.session
+            && peer.client.capabilities.contains_key("roots")
+        {
+            key.field(&session.id);
+        }
+        key.finish()
+    }
+
+    /// At a limit, stops the process that has been idle longest. One caller may have a quarter of `max_processes`, and at
+    /// least two. A stream stops no process, and leaves the last quarter to requests: otherwise the streams whose
+    /// processes gave way would push each other out without end.
+    fn make_room(
+        &self,
+        slots: &mut HashMap<Digest, ProcessSlot>,
+        owner: Option<Digest>,
+        purpose: Purpose,
+    ) -> Result<(), Failure> {
         // A crashed process keeps its slot for a while, so that its restart delay can grow.
         slots.retain(|_, slot| match slot.process.crash() {
             Some(crash) => crash.at.elapsed() < MAX_RESTART_DELAY * 2,
@@ -156,6 +227,14 @@ impl ProcessPool {
         let owned: Vec<_> = running.iter().copied().filter(|slot| owner.is_some() && slot.owner == owner).collect();
         let max_processes = self.settings.max_processes();
         let max_owned = (max_processes / 4).max(2);
+        if purpose == Purpose::Stream
+            && (owned.len() >= max_owned || running.len() >= max_processes - max_processes / 4)
+        {
+            return Err(Failure::new(
+                FailureKind::Overloaded,
+                "there is no room for a process that only a stream needs",
+            ));
+        }
         let (candidates, limit) = if owned.len() >= max_owned {
             (owned, format!("this caller has reached its share of `max_processes`, which is {max_owned}"))
         } else if running.len() >= max_processes {
@@ -169,23 +248,6 @@ impl ProcessPool {
         longest_idle.stop.cancel();
         Ok(())
     }
-}
-
-/// Requests with the same key share a process.
-fn process_key(peer: &Peer, values: &[String]) -> Digest {
-    let mut key = Hasher::new();
-    // The profile includes the revision, because a server may accept only the first revision that it sees.
-    peer.profile.write_to(&mut key);
-    for value in values {
-        key.field(value);
-    }
-    // A client's roots replace the server's own settings, so two sessions with roots cannot share a process.
-    if let Some(session) = &peer.session
-        && peer.client.capabilities.contains_key("roots")
-    {
-        key.field(&session.id);
-    }
-    key.finish()
 }
 
 /// The first restart is immediate. After that, the delay roughly doubles with each crash.

@@ -3,25 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::net::http_client::SentFlag;
+use super::input::{self, InputQueue, InputWriter};
+use crate::upstream::link;
 use crate::upstream::outcome::Failure;
-use crate::upstream::protocol::encoding::next_id;
 use crate::upstream::protocol::negotiation::Negotiated;
-use crate::upstream::transport::demux::Demux;
-
-const INPUT_QUEUE_SIZE: usize = 64;
+use crate::upstream::transport::demux::{Demux, SessionTag};
 
 pub(super) struct ServerProcess {
     pub epoch: u64,
     pub demux: Demux,
-    /// The messages that wait to be written to the process's input.
-    pub input: mpsc::Sender<Bytes>,
+    pub input: InputQueue,
     pub stop: CancellationToken,
     /// `None` until the handshake or discovery has ended.
     negotiation: watch::Sender<Option<Result<Negotiated, Failure>>>,
@@ -29,39 +25,59 @@ pub(super) struct ServerProcess {
 }
 
 struct ProcessUsage {
-    leases: usize,
-    last_used: Instant,
+    requests: usize,
+    last_request: Instant,
+    streams: usize,
+    last_stream: Instant,
     crash: Option<Crash>,
 }
 
-/// The end of a process that the gateway did not stop.
-#[derive(Clone, Copy)]
+/// The end of a process that the gateway had no reason of its own to stop.
+#[derive(Clone)]
 pub(super) struct Crash {
     pub uptime: Duration,
     pub at: Instant,
+    pub failure: Failure,
 }
 
-/// Keeps a process from being stopped as idle.
-pub(crate) struct ProcessLease(Arc<ServerProcess>);
+/// What a process is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::upstream) enum Purpose {
+    /// The process is not stopped while the request lasts.
+    Request,
+    /// A stream of notifications keeps a process past `idle_timeout`, but the process gives way to another's request.
+    Stream,
+}
+
+pub(in crate::upstream) struct ProcessLease {
+    process: Arc<ServerProcess>,
+    purpose: Purpose,
+    /// The client session that holds the lease.
+    pub session: Option<SessionTag>,
+}
 
 impl ServerProcess {
-    /// Also returns the receiving end of the input queue.
-    pub(super) fn new(serves_many_callers: bool, stop: CancellationToken) -> (Arc<Self>, mpsc::Receiver<Bytes>) {
-        let (input, queue) = mpsc::channel(INPUT_QUEUE_SIZE);
+    pub(super) fn new(serves_many_callers: bool, stop: CancellationToken) -> (Arc<Self>, InputWriter) {
+        let (input, writer) = input::channel();
+        let now = Instant::now();
+        let usage = ProcessUsage { requests: 0, last_request: now, streams: 0, last_stream: now, crash: None };
         let process = Self {
-            epoch: next_id(),
+            epoch: link::new_epoch(),
             demux: Demux::new(serves_many_callers),
             input,
             stop,
             negotiation: watch::Sender::new(None),
-            usage: Mutex::new(ProcessUsage { leases: 0, last_used: Instant::now(), crash: None }),
+            usage: Mutex::new(usage),
         };
-        (Arc::new(process), queue)
+        (Arc::new(process), writer)
     }
 
-    pub(super) fn lease(self: &Arc<Self>) -> ProcessLease {
-        self.usage.lock().leases += 1;
-        ProcessLease(self.clone())
+    pub(super) fn lease(self: &Arc<Self>, purpose: Purpose, session: Option<SessionTag>) -> ProcessLease {
+        match purpose {
+            Purpose::Request => self.usage.lock().requests += 1,
+            Purpose::Stream => self.usage.lock().streams += 1,
+        }
+        ProcessLease { process: self.clone(), purpose, session }
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -69,13 +85,19 @@ impl ServerProcess {
     }
 
     pub(super) fn crash(&self) -> Option<Crash> {
-        self.usage.lock().crash
+        self.usage.lock().crash.clone()
     }
 
-    /// `None` while the process is leased.
+    /// When the last request ended. `None` while there is one.
     pub(super) fn idle_since(&self) -> Option<Instant> {
         let usage = self.usage.lock();
-        (usage.leases == 0).then_some(usage.last_used)
+        (usage.requests == 0).then_some(usage.last_request)
+    }
+
+    /// Like [`Self::idle_since`], for requests and streams alike.
+    pub(super) fn unused_since(&self) -> Option<Instant> {
+        let usage = self.usage.lock();
+        (usage.requests + usage.streams == 0).then_some(usage.last_request.max(usage.last_stream))
     }
 
     pub(super) fn is_negotiating(&self) -> bool {
@@ -84,6 +106,13 @@ impl ServerProcess {
 
     pub(super) fn set_negotiated(&self, negotiated: Negotiated) {
         self.negotiation.send_replace(Some(Ok(negotiated)));
+    }
+
+    /// Waits until the process has finished its handshake or discovery.
+    pub(super) async fn negotiated(&self) -> Result<Negotiated, Failure> {
+        let mut updates = self.negotiation.subscribe();
+        let result = updates.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+        result.unwrap_or_else(|| Err(Failure::unreachable("the process was stopped")))
     }
 
     /// Fails every request that waits for the process, and every later one.
@@ -99,71 +128,36 @@ impl ServerProcess {
 
 impl ProcessLease {
     pub(crate) fn demux(&self) -> &Demux {
-        &self.0.demux
+        &self.process.demux
     }
 
-    /// Waits for room in the input queue. `sent` is set in the poll that queues the message.
-    pub(crate) async fn write(&self, message: Bytes, sent: &SentFlag) -> Result<(), Failure> {
-        let place =
-            self.0.input.reserve().await.map_err(|_| Failure::unreachable("the process has closed its input"))?;
-        sent.set(true);
-        place.send(message);
-        Ok(())
+    pub(crate) fn input(&self) -> &InputQueue {
+        &self.process.input
     }
 
-    pub(super) fn epoch(&self) -> u64 {
-        self.0.epoch
-    }
-
-    /// Waits until the process has finished its handshake or discovery.
-    pub(super) async fn negotiated(&self) -> Result<Negotiated, Failure> {
-        let mut updates = self.0.negotiation.subscribe();
-        let result = updates.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
-        result.unwrap_or_else(|| Err(Failure::unreachable("the process was stopped")))
+    pub(super) fn process(&self) -> &ServerProcess {
+        &self.process
     }
 }
 
 impl Clone for ProcessLease {
     fn clone(&self) -> Self {
-        self.0.lease()
+        self.process.lease(self.purpose, self.session)
     }
 }
 
 impl Drop for ProcessLease {
     fn drop(&mut self) {
-        let mut usage = self.0.usage.lock();
-        usage.leases -= 1;
-        usage.last_used = Instant::now();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::pin::pin;
-
-    use futures_util::FutureExt;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_message_is_unsent_until_the_queue_has_room_for_it() {
-        let (process, mut queue) = ServerProcess::new(false, CancellationToken::new());
-        let lease = process.lease();
-        for _ in 0..INPUT_QUEUE_SIZE {
-            lease.write("earlier".into(), &SentFlag::default()).await.unwrap();
+        let mut usage = self.process.usage.lock();
+        match self.purpose {
+            Purpose::Request => {
+                usage.requests -= 1;
+                usage.last_request = Instant::now();
+            }
+            Purpose::Stream => {
+                usage.streams -= 1;
+                usage.last_stream = Instant::now();
+            }
         }
-        let sent = SentFlag::default();
-        assert!(lease.write("dropped".into(), &sent).now_or_never().is_none());
-        let mut waiting = pin!(lease.write("kept".into(), &sent));
-        assert!(waiting.as_mut().now_or_never().is_none());
-        assert!(!sent.get());
-
-        for _ in 0..INPUT_QUEUE_SIZE {
-            assert_eq!(queue.try_recv().unwrap(), "earlier");
-        }
-        waiting.await.unwrap();
-        assert!(sent.get());
-        assert_eq!(queue.try_recv().unwrap(), "kept");
-        assert!(queue.is_empty());
     }
 }

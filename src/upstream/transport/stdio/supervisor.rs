@@ -1,116 +1,179 @@
-//! Runs one server process: starts it, negotiates with it, reads its output, and ends it.
+//! Runs one server process: starts it, reads its output, watches its health, and ends it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rustix::process::Pid;
+use rustix::process::Signal;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::ChildStdout;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::child::{self, ChildCommand};
-use super::process::{Crash, ServerProcess};
-use crate::mcp::{self, Message, Reply};
+use super::child::{self, ChildCommand, Pipes, RunningChild};
+use super::input::InputWriter;
+use super::process::{Crash, Purpose, ServerProcess};
+use super::startup;
+use crate::mcp::{self, Message, Method, Reply, Revision, RpcError};
 use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::protocol::client_profile::ClientProfile;
-use crate::upstream::protocol::negotiation::Negotiated;
-use crate::upstream::protocol::{handshake, stateless};
+use crate::upstream::protocol::stateless;
 use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::demux::Routed;
+use crate::upstream::transport::inbound::Inbound;
 use crate::upstream::transport::meter::StreamMeter;
 use crate::upstream::transport::state::UpstreamState;
 
-/// How long output is still read after the process has exited. A grandchild may keep the pipe open for ever.
-const STDOUT_FLUSH_TIMEOUT: Duration = Duration::from_millis(200);
-const STDERR_FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
+/// How long output is still read after the process has exited, and how long its exit is awaited after its output has
+/// ended. A grandchild may keep the pipe open for ever.
+const EXIT_GRACE: Duration = Duration::from_millis(200);
+/// A process has `timeout` to answer a health check, and at least this long.
+const MIN_HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(8);
 const READ_BUFFER_BYTES: usize = 32 << 10;
 
+#[derive(Clone)]
 pub(super) struct Supervisor {
     pub process: Arc<ServerProcess>,
     pub command: ChildCommand,
     pub client: Arc<ClientProfile>,
     pub redaction: RedactionScope,
     pub idle_timeout: Duration,
-    pub handshake_timeout: Duration,
+    /// The upstream's `timeout`.
+    pub request_timeout: Duration,
     pub upstream: Arc<UpstreamState>,
 }
 
 impl Supervisor {
     /// Returns when the process has been reaped.
-    pub(super) async fn run(&self, input: mpsc::Receiver<Bytes>) {
-        let upstream = self.upstream.name.as_str();
+    pub(super) async fn run(&self, input: InputWriter) {
         let started = Instant::now();
-        let crash = || Some(Crash { uptime: started.elapsed(), at: Instant::now() });
-        let mut child = match child::spawn(&self.command) {
-            Ok(child) => child,
-            Err(error) => {
-                let program = self.redaction.initial.text(self.command.words.first().map_or("", String::as_str));
-                self.process.end(Failure::unreachable(format!("cannot start {program}: {error}")), crash());
-                return;
-            }
+        let (mut child, pipes) = match self.start() {
+            Ok(started) => started,
+            Err(failure) => return self.report_crash(failure, Duration::ZERO),
         };
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        tracing::debug!(upstream, pid = child.id(), "started a process");
-        let logging = tokio::spawn(child::log_stderr(child.stderr.take(), upstream.to_owned(), self.redaction.clone()));
-        let stdin = child.stdin.take();
-        let stdout = child.stdout.take();
-        let exited = async {
-            let _ = child.wait().await;
-            tokio::time::sleep(STDOUT_FLUSH_TIMEOUT).await;
-        };
-        let failure = tokio::select! {
-            failure = self.read_stdout(stdout) => Some(failure),
-            () = exited => Some(Failure::unreachable("the process exited")),
-            failure = self.negotiation_failure() => Some(failure),
-            () = child::write_stdin(stdin, input) => None,
-            () = self.until_idle() => None,
-            () = self.process.stop.cancelled() => None,
-        };
-        match failure {
-            // An older server may refuse `server/discover` by exiting.
-            Some(failure) if self.client.revision.is_stateless() && self.process.is_negotiating() => {
-                self.process.end(Failure { kind: FailureKind::GenerationMismatch, ..failure }, None);
+        let ended = self.serve(&mut child, pipes, input).await;
+        let uptime = started.elapsed();
+        match ended {
+            Ok(()) => self.process.end(Failure::unreachable("the process was stopped"), None),
+            Err(mut failure) if self.may_be_older_server(&failure) => {
+                child.reap().await;
+                if self.fails_only_discovery().await {
+                    failure.kind = FailureKind::GenerationMismatch;
+                }
+                return self.report_crash(failure, uptime);
             }
-            Some(failure) => {
-                tracing::warn!(upstream, cause = &*failure.cause, "a process has ended");
-                self.upstream.record_tool_change();
-                self.process.end(failure, crash());
-            }
-            None => self.process.end(Failure::unreachable("the process was stopped"), None),
+            Err(failure) => self.report_crash(failure, uptime),
         }
-        child::reap(&mut child, group).await;
-        let _ = timeout(STDERR_FLUSH_TIMEOUT, AbortOnDropHandle::new(logging)).await;
+        child.reap().await;
     }
 
-    /// Negotiates, and returns only if that fails.
-    async fn negotiation_failure(&self) -> Failure {
-        match self.negotiate().await {
+    fn start(&self) -> Result<(RunningChild, Pipes), Failure> {
+        RunningChild::start(&self.command, &self.upstream.name, self.redaction.clone()).map_err(|error| {
+            let program = self.redaction.initial.text(self.command.words.first().map_or("", String::as_str));
+            Failure::new(FailureKind::NoConnection, format!("cannot start {program}: {error}"))
+        })
+    }
+
+    /// Serves requests until the process fails, or until the gateway stops it, which is `Ok`. It then closes the input.
+    async fn serve(&self, child: &mut RunningChild, pipes: Pipes, mut input: InputWriter) -> Result<(), Failure> {
+        let Pipes { mut stdin, stdout } = pipes;
+        let exited = async {
+            let _ = child.child.wait().await;
+            tokio::time::sleep(EXIT_GRACE).await;
+        };
+        let mut ended = tokio::select! {
+            failure = self.read_stdout(stdout) => Err(failure),
+            () = exited => Err(Failure::unreachable("the process exited")),
+            failure = self.negotiate_and_watch() => Err(failure),
+            () = input.run(&mut stdin) => Ok(()),
+            () = self.until_unused() => Ok(()),
+            () = self.process.stop.cancelled() => Ok(()),
+        };
+        if let Err(failure) = &mut ended
+            && matches!(failure.kind, FailureKind::Unreachable | FailureKind::Timeout)
+        {
+            // A process that does not answer will not notice that its input is closed.
+            if failure.kind == FailureKind::Timeout {
+                child.signal(Signal::KILL);
+            }
+            if let Ok(Ok(status)) = timeout(EXIT_GRACE, child.child.wait()).await {
+                failure.cause = format!("{} ({status})", failure.cause).into();
+            }
+        }
+        input.finish(stdin, &self.process.input);
+        ended
+    }
+
+    fn report_crash(&self, failure: Failure, uptime: Duration) {
+        if failure.kind != FailureKind::GenerationMismatch {
+            tracing::warn!(upstream = self.upstream.name, cause = &*failure.cause, "a process has ended");
+            self.upstream.record_tool_change();
+        }
+        self.process.end(failure.clone(), Some(Crash { uptime, at: Instant::now(), failure }));
+    }
+
+    /// An older server may meet `server/discover` by exiting, or with an internal error. So may any server that is broken.
+    fn may_be_older_server(&self, failure: &Failure) -> bool {
+        self.client.revision.is_stateless()
+            && self.process.is_negotiating()
+            && matches!(failure.kind, FailureKind::Unreachable | FailureKind::HandshakeFailed)
+            && !self.upstream.generations.is_spoken(Revision::STATELESS)
+    }
+
+    /// Tells those two apart: an older server accepts a handshake, and then fails another discovery.
+    async fn fails_only_discovery(&self) -> bool {
+        let handshake_client = ClientProfile::new(Revision::LAST_HANDSHAKE, self.client.capabilities.clone(), None);
+        self.starts_for(Arc::new(handshake_client)).await
+            && !self.starts_for(self.client.clone()).await
+            && !self.process.is_stopping()
+    }
+
+    /// Whether a process that is started only to find out gets through its negotiation with this client.
+    async fn starts_for(&self, client: Arc<ClientProfile>) -> bool {
+        let (process, input) = ServerProcess::new(false, self.process.stop.child_token());
+        let trial = Self { process, client, ..self.clone() };
+        let Ok((mut child, pipes)) = trial.start() else { return false };
+        let has_started = tokio::select! {
+            _ = trial.serve(&mut child, pipes, input) => false,
+            negotiated = trial.process.negotiated() => negotiated.is_ok(),
+        };
+        child.reap().await;
+        has_started
+    }
+
+    /// Returns only if the process fails to start, or hangs.
+    async fn negotiate_and_watch(&self) -> Failure {
+        match startup::negotiate(&self.own_link(Purpose::Request), &self.client, self.request_timeout).await {
             Ok(negotiated) => self.process.set_negotiated(negotiated),
             Err(failure) => return failure,
         }
-        std::future::pending().await
+        loop {
+            self.process.demux.until_overdue().await;
+            if self.is_hung().await {
+                return Failure::new(FailureKind::Timeout, "the process stopped answering, and was killed");
+            }
+        }
     }
 
-    async fn negotiate(&self) -> Result<Negotiated, Failure> {
-        let revision = self.client.revision;
-        let channel = Channel::Stdio(self.process.lease());
-        let link = Link::new(channel, revision, self.process.epoch, self.redaction.clone());
-        if revision.is_stateless() {
-            let info = stateless::discover(&self.client, |request| link.ask(request)).await?;
-            return Ok(Negotiated { info, revision });
-        }
-        let negotiated = timeout(self.handshake_timeout, handshake::initialize(&link, &self.client)).await;
-        negotiated.unwrap_or_else(|_| Err(Failure::timeout()))
+    /// Checks the process after a request went unanswered. Any response shows that it is alive.
+    async fn is_hung(&self) -> bool {
+        let method = if self.client.revision.is_stateless() { Method::Discover } else { Method::Ping };
+        let demux = &self.process.demux;
+        let responses = demux.responses();
+        let link = self.own_link(Purpose::Stream);
+        let checking = link.ask(stateless::own_request(method, &self.client));
+        let _ = timeout(self.request_timeout.max(MIN_HEALTH_CHECK_TIMEOUT), checking).await;
+        demux.responses() == responses && !demux.may_be_busy()
+    }
+
+    fn own_link(&self, purpose: Purpose) -> Link {
+        let channel = Channel::Stdio(self.process.lease(purpose, None));
+        Link::new(channel, self.client.revision, self.process.epoch, self.redaction.clone())
     }
 
     /// Returns why the output ended.
-    async fn read_stdout(&self, stdout: Option<ChildStdout>) -> Failure {
-        let Some(stdout) = stdout else { return Failure::unreachable("the process has no output pipe") };
+    async fn read_stdout(&self, stdout: ChildStdout) -> Failure {
         let mut stdout = BufReader::with_capacity(READ_BUFFER_BYTES, stdout);
         let mut meter = StreamMeter::new(self.upstream.clone());
         let mut line = Vec::new();
@@ -138,19 +201,28 @@ impl Supervisor {
             child::log_line(&self.upstream.name, "stdout", &line, &self.redaction);
             return Routed::Unsolicited;
         };
-        // A ping is answered here, because there may be no open call to route it to.
-        if let Message::Request { id, method, .. } = &inbound.message
-            && method == "ping"
-        {
-            let _ = self.process.input.try_send(mcp::encode_response(Some(id), &Reply::empty()));
-            return Routed::Unsolicited;
-        }
-        self.process.demux.route(inbound)
+        self.route(inbound)
     }
 
-    async fn until_idle(&self) {
+    /// The requests that no client can be given are answered here.
+    fn route(&self, inbound: Inbound) -> Routed {
+        let Message::Request { id, method, .. } = &inbound.message else { return self.process.demux.route(inbound) };
+        let id = id.clone();
+        let reply = if method == "ping" {
+            Reply::empty()
+        } else if self.process.demux.route(inbound) == Routed::UnclaimedQuestion {
+            tracing::warn!(upstream = self.upstream.name, "a process asked a question that belongs to no one client");
+            Reply::Error(RpcError::new(RpcError::INTERNAL, "The gateway cannot tell which client this is for."))
+        } else {
+            return Routed::Unsolicited;
+        };
+        self.own_link(Purpose::Stream).channel.post_in_background(mcp::encode_response(Some(&id), &reply));
+        Routed::Unsolicited
+    }
+
+    async fn until_unused(&self) {
         loop {
-            match self.process.idle_since() {
+            match self.process.unused_since() {
                 Some(since) if since.elapsed() >= self.idle_timeout => return,
                 since => tokio::time::sleep_until(since.unwrap_or_else(Instant::now) + self.idle_timeout).await,
             }

@@ -1,0 +1,94 @@
+//! Notices a session whose requests keep failing. A restarted server may answer an old session in any way at all.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::streamable;
+use super::target::HttpTarget;
+use crate::json::RawObject;
+use crate::mcp::{Message, Method, Reply, RpcError};
+use crate::upstream::outcome::{FailureKind, SendFailure};
+use crate::upstream::protocol::encoding::EncodedRequest;
+use crate::upstream::transport::inbound::TransportOutcome;
+use crate::upstream::transport::progress::SendProgress;
+
+/// A session is checked after one bad status, or after this many lesser failures in a row.
+const DOUBTS_FOR_CHECK: u8 = 2;
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub(crate) struct SessionHealth(Arc<HealthState>);
+
+#[derive(Default)]
+struct HealthState {
+    doubts: AtomicU8,
+    last_check: Mutex<Option<Instant>>,
+}
+
+impl SessionHealth {
+    pub(super) fn note(&self, outcome: &TransportOutcome) {
+        let has_bad_status =
+            outcome.status.is_some_and(|status| !status.is_success() && status != StatusCode::TOO_MANY_REQUESTS);
+        match &outcome.response {
+            _ if has_bad_status => self.doubt(),
+            Ok(inbound) if matches!(inbound.message, Message::Response { reply: Reply::Result(_), .. }) => self.trust(),
+            Ok(_) | Err(SendFailure::Unknown(_)) => {
+                let _ = self.0.doubts.fetch_update(Relaxed, Relaxed, |doubts| doubts.checked_add(1));
+            }
+            Err(SendFailure::NotRun(_)) => {}
+        }
+    }
+
+    pub(super) fn doubt(&self) {
+        self.0.doubts.store(DOUBTS_FOR_CHECK, Relaxed);
+    }
+
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.0.doubts.load(Relaxed) >= DOUBTS_FOR_CHECK
+    }
+
+    /// Checks a session that is in doubt, unless that has just been done. True if the server fails even a request that
+    /// has no handler of its own.
+    pub(super) async fn is_failing(&self, target: &HttpTarget) -> bool {
+        let is_due = self.0.last_check.lock().is_none_or(|at| at.elapsed() >= CHECK_INTERVAL);
+        if !self.is_in_doubt() || !is_due {
+            return false;
+        }
+        // A server that is only slow has not lost the session.
+        let is_failing = tokio::time::timeout(CHECK_TIMEOUT, fails_simple_request(target)).await.unwrap_or(false);
+        *self.0.last_check.lock() = Some(Instant::now());
+        if !is_failing {
+            self.trust();
+        }
+        is_failing
+    }
+
+    fn trust(&self) {
+        self.0.doubts.store(0, Relaxed);
+    }
+}
+
+/// Sends `ping` or, to a server without it, `tools/list`.
+async fn fails_simple_request(target: &HttpTarget) -> bool {
+    for method in [Method::Ping, Method::ListTools] {
+        let request = EncodedRequest::new(method, &RawObject::default());
+        let error = match streamable::call(target, &request, &SendProgress::default(), &drop).await.response {
+            Ok(inbound) => match inbound.message {
+                Message::Response { reply: Reply::Error(error), .. } => error,
+                _ => return false,
+            },
+            Err(failure) => return !matches!(failure.into_failure().kind, FailureKind::RateLimited(_)),
+        };
+        if error.code != RpcError::METHOD_NOT_FOUND {
+            return true;
+        }
+    }
+    false
+}

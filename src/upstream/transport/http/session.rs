@@ -1,0 +1,123 @@
+//! Opens a session with an HTTP server, and replaces one that the server no longer serves.
+
+use std::sync::Arc;
+
+use super::legacy::LegacyStream;
+use super::streamable;
+use super::target::{HttpEndpoint, HttpTarget};
+use crate::mcp::headers;
+use crate::net::http_client::SentFlag;
+use crate::upstream::link::Link;
+use crate::upstream::outcome::{Failure, SendFailure};
+use crate::upstream::protocol::client_profile::ClientProfile;
+use crate::upstream::protocol::handshake;
+use crate::upstream::protocol::negotiation::{Negotiated, ServerInfo};
+use crate::upstream::protocol::session::{RemoteSession, UpstreamSession};
+use crate::upstream::redaction::RedactionScope;
+use crate::upstream::transport::channel::Channel;
+
+/// The statuses with which an HTTP+SSE server refuses a POST of `initialize` to its stream's URL.
+const LEGACY_SERVER_STATUSES: [u16; 3] = [400, 404, 405];
+
+pub(super) fn link(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession, redaction: RedactionScope) -> Link {
+    let channel = match &remote.stream {
+        Some(stream) => {
+            let endpoint = HttpEndpoint { uri: stream.post_uri.clone(), ..Arc::unwrap_or_clone(endpoint) };
+            Channel::Legacy { target: target_before_handshake(Arc::new(endpoint), remote), stream: stream.clone() }
+        }
+        None => Channel::Streamable(target(endpoint, remote)),
+    };
+    Link::new(channel, remote.revision, remote.epoch, redaction)
+}
+
+pub(super) fn target(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession) -> HttpTarget {
+    HttpTarget {
+        revision: Some(remote.revision),
+        session_id: remote.id.as_deref().and_then(|id| id.parse().ok()),
+        health: remote.id.is_some().then(|| remote.health.clone()),
+        ..target_before_handshake(endpoint, remote)
+    }
+}
+
+/// Opens the server's side of `session`, unless it has one that works or a concurrent request opens one first. It
+/// returns the server's info if it made a handshake.
+pub(super) async fn open(
+    session: &UpstreamSession,
+    client: &ClientProfile,
+    endpoint: Arc<HttpEndpoint>,
+    redaction: RedactionScope,
+) -> Result<(Link, Option<ServerInfo>), Failure> {
+    let _opening = session.opening.lock().await;
+    let (remote, info) = match session.live_remote() {
+        None => initialize(client, &endpoint, &redaction).await?,
+        Some(old) => match replacement(&old, client, &endpoint, &redaction).await {
+            Some(opened) => opened,
+            None => return Ok((link(endpoint, &old, redaction), None)),
+        },
+    };
+    let link = link(endpoint, &remote, redaction);
+    session.set_remote(remote);
+    Ok((link, Some(info)))
+}
+
+/// A new session, if the server fails the old one and yet accepts a handshake. If it fails both, it has an outage, which
+/// the old session may well outlive.
+async fn replacement(
+    old: &RemoteSession,
+    client: &ClientProfile,
+    endpoint: &Arc<HttpEndpoint>,
+    redaction: &RedactionScope,
+) -> Option<(RemoteSession, ServerInfo)> {
+    let old_target = target(endpoint.clone(), old);
+    if !old.health.is_failing(&old_target).await {
+        return None;
+    }
+    let (new, info) = initialize(client, endpoint, redaction).await.ok()?;
+    tracing::info!(upstream = endpoint.upstream.name, "a session that kept failing has been replaced");
+    endpoint.upstream.record_tool_change();
+    // A restarted server may number its sessions from the start again.
+    if new.id != old.id {
+        tokio::spawn(async move { old_target.delete().await });
+    }
+    Some((new, info))
+}
+
+/// Performs the handshake over Streamable HTTP or, if the server refuses the POST, over HTTP+SSE.
+async fn initialize(
+    client: &ClientProfile,
+    endpoint: &Arc<HttpEndpoint>,
+    redaction: &RedactionScope,
+) -> Result<(RemoteSession, ServerInfo), Failure> {
+    let mut remote = RemoteSession::new(client.revision);
+    let target = target_before_handshake(endpoint.clone(), &remote);
+    let first_link = Link::new(Channel::Streamable(target.clone()), remote.revision, remote.epoch, redaction.clone());
+
+    let request = handshake::initialize_request(client);
+    let response = target.send(&request, &SentFlag::default()).await.map_err(SendFailure::into_failure)?;
+    let status = response.status().as_u16();
+    let session_id = response.headers().get(headers::SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned);
+    let on_message = |inbound| first_link.dispatch(inbound, request.id, &drop);
+    let response = streamable::read_response(&target, response, request.id, &on_message).await;
+
+    match handshake::parse_reply(first_link.interpret(response.into()).outcome.into_reply()) {
+        Ok(Negotiated { info, revision }) => {
+            remote.revision = revision;
+            remote.id = session_id;
+            handshake::send_initialized(&link(endpoint.clone(), &remote, redaction.clone())).await?;
+            Ok((remote, info))
+        }
+        Err(failure) if LEGACY_SERVER_STATUSES.contains(&status) => {
+            remote.stream = Some(LegacyStream::open(&target).await?.ok_or(failure)?);
+            let link = link(endpoint.clone(), &remote, redaction.clone());
+            let Negotiated { info, revision } = handshake::initialize(&link, client).await?;
+            remote.revision = revision;
+            Ok((remote, info))
+        }
+        Err(failure) => Err(failure),
+    }
+}
+
+/// It has the session's cookies, but neither its id nor its revision. HTTP+SSE never has those.
+fn target_before_handshake(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession) -> HttpTarget {
+    HttpTarget { cookies: Some(remote.cookies.clone()), ..HttpTarget::without_session(endpoint) }
+}

@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::address::address;
+use super::address::{address, http_url};
 use super::proxy::Proxy;
 use super::{Template, auth, gateway, secret, store, upstream};
+use crate::net::address::is_loopback;
 use crate::yaml::{Location, Problem, Version};
 
 /// The configuration of a toolgate gateway.
@@ -59,6 +60,15 @@ pub(crate) struct ConfigFile {
 impl ConfigFile {
     pub(crate) fn listen_address(&self) -> Result<SocketAddr, String> {
         address(self.listen.as_deref().unwrap_or("127.0.0.1:8080"))
+    }
+
+    /// The `proxy` setting that applies to an upstream. None applies to a process, a socket or a server on loopback.
+    pub(crate) fn proxy_for<'a>(&'a self, upstream: &'a upstream::Upstream) -> Option<&'a Proxy> {
+        let url = http_url(upstream.url.as_ref()?).ok()?.as_str().parse().ok()?;
+        if upstream.socket.is_some() || is_loopback(&url) {
+            return None;
+        }
+        upstream.proxy.as_ref().or(self.proxy.as_ref())
     }
 
     /// Whether a template's value differs from caller to caller.

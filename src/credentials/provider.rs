@@ -13,9 +13,9 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::form_urlencoded;
 
-use crate::config::Config;
 use crate::config::secret::ClientAuth;
-use crate::net::http_client::HttpClient;
+use crate::config::{Config, proxy};
+use crate::net::http_client::{HttpClient, Repeatable};
 use crate::net::tls;
 use crate::{json, text};
 
@@ -44,12 +44,13 @@ pub(crate) struct ProviderResponse {
 impl ProviderClient {
     pub(crate) fn new(config: &Config, ca_file: Option<&Path>) -> Result<Self, String> {
         let ca_file = ca_file.map(|path| config.path(path));
-        Ok(Self(HttpClient::tcp(Some(tls::client(ca_file.as_deref(), None)?))))
+        let tls = tls::client(ca_file.as_deref(), None)?;
+        Ok(Self(HttpClient::with_proxies(Some(tls), proxy::rules(config.proxy.as_ref())?)))
     }
 
     /// Fetches a JSON object. Any status other than 200 is an error, including a redirect.
     pub(crate) async fn get(&self, url: &str, bearer: Option<&SecretString>) -> Result<Value, String> {
-        let mut request = Request::get(url).header(ACCEPT, JSON_OR_KEY_SET);
+        let mut request = Request::get(url).header(ACCEPT, JSON_OR_KEY_SET).extension(Repeatable);
         if let Some(token) = bearer {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
         }
@@ -63,15 +64,34 @@ impl ProviderClient {
         Ok(response.body)
     }
 
-    /// Posts a form.
+    /// Posts a form, which is never sent twice.
     pub(crate) async fn post(
         &self,
         url: &str,
         client: OAuthClient<'_>,
         fields: &[(&str, &str)],
     ) -> Result<ProviderResponse, String> {
-        let mut request =
-            Request::post(url).header(ACCEPT, JSON).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+        self.send_form(Request::post(url), client, fields).await.map_err(|cause| format!("{url}: {cause}"))
+    }
+
+    /// Posts a form that changes nothing at the provider, and so may be sent twice.
+    pub(crate) async fn query(
+        &self,
+        url: &str,
+        client: OAuthClient<'_>,
+        fields: &[(&str, &str)],
+    ) -> Result<ProviderResponse, String> {
+        let request = Request::post(url).extension(Repeatable);
+        self.send_form(request, client, fields).await.map_err(|cause| format!("{url}: {cause}"))
+    }
+
+    async fn send_form(
+        &self,
+        request: Builder,
+        client: OAuthClient<'_>,
+        fields: &[(&str, &str)],
+    ) -> Result<ProviderResponse, String> {
+        let mut request = request.header(ACCEPT, JSON).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
         let mut fields = fields.to_vec();
         match client.auth {
             ClientAuth::Post => {
@@ -84,12 +104,13 @@ impl ProviderClient {
             }
         }
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        self.send(request, form).await.map_err(|cause| format!("{url}: {cause}"))
+        self.send(request, form).await
     }
 
     async fn send(&self, request: Builder, body: String) -> Result<ProviderResponse, String> {
         let request = request.header(USER_AGENT, crate::net::http_client::USER_AGENT);
         let request = request.body(Full::new(Bytes::from(body))).map_err(|error| error.to_string())?;
+        let url = request.uri().clone();
         let exchange = async {
             let (head, body) = self.0.send(request).await.map_err(|error| text::causes(&error))?.into_parts();
             let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| text::causes(&*error))?;
@@ -98,6 +119,9 @@ impl ProviderClient {
                 json::parse_rounding(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body)).unwrap_or_default();
             Ok(ProviderResponse { status: head.status, body })
         };
-        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| Err("the request timed out".to_owned()))
+        tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(|_| match self.0.route_note(&url) {
+            Some(route) => Err(format!("the request timed out {route}")),
+            None => Err("the request timed out".to_owned()),
+        })
     }
 }

@@ -9,14 +9,14 @@ use super::error::MissingSecret;
 use super::oauth::{GrantType, SentTokens};
 use super::source::SecretSource;
 use crate::caller::Caller;
-use crate::config::{Config, Template, TemplatePart};
+use crate::config::{Config, Template, TemplatePart, proxy};
 use crate::crypto::digest::Hasher;
 use crate::redact::Redactor;
 use crate::yaml::Problems;
 
 pub(crate) struct Secrets {
     sources: HashMap<String, SecretSource>,
-    /// Holds the `env` secrets, which never change. Every other redactor starts as a clone of it.
+    /// Holds the `env` secrets and proxies' credentials, which never change. Every other redactor starts as a clone of it.
     env_redactor: Redactor,
 }
 
@@ -32,6 +32,10 @@ impl Secrets {
                 env_redactor.add(value.clone());
             }
             sources.insert(name.clone(), source);
+        }
+        let proxies = config.upstreams.values().filter_map(|upstream| proxy::rules(config.proxy_for(upstream)).ok());
+        for credentials in proxies.filter_map(|rules| rules.credentials_in_requests()) {
+            env_redactor.add(Arc::new(credentials));
         }
         Self { sources, env_redactor }
     }

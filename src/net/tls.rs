@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 
+use super::self_signed::CaFileVerifier;
 use crate::text;
 
 /// Makes aws-lc-rs the one crypto provider. A second call changes nothing.
@@ -26,18 +28,24 @@ pub(crate) fn client(ca_file: Option<&Path>, identity: Option<(&Path, &Path)>) -
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         Arc::new(roots)
     });
-    let trusted = match ca_file {
-        Some(path) => Arc::new(roots(path)?),
-        None => SYSTEM.clone(),
-    };
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    let builder = builder.map_err(|error| error.to_string())?.with_root_certificates(trusted);
+    let builder = builder.map_err(|error| error.to_string())?;
+    let builder = match ca_file {
+        Some(path) => builder.dangerous().with_custom_certificate_verifier(Arc::new(ca_file_verifier(path)?)),
+        None => builder.with_root_certificates(SYSTEM.clone()),
+    };
     match identity {
         None => Ok(builder.with_no_client_auth()),
         Some((cert, key)) => builder
             .with_client_auth_cert(certificates(cert)?, private_key(key)?)
             .map_err(|error| format!("{} does not match {}: {error}", key.display(), cert.display())),
     }
+}
+
+fn ca_file_verifier(path: &Path) -> Result<CaFileVerifier, String> {
+    let webpki = WebPkiServerVerifier::builder_with_provider(Arc::new(roots(path)?), provider()).build();
+    let webpki = webpki.map_err(|error| format!("{}: {error}", path.display()))?;
+    Ok(CaFileVerifier { webpki, trusted: certificates(path)? })
 }
 
 pub(crate) fn roots(path: &Path) -> Result<RootCertStore, String> {

@@ -79,3 +79,52 @@ async fn an_http2_client_that_never_reads_a_response_loses_it() {
     assert_eq!(gateway.metric(&["toolgate_calls_in_flight"]).await, 1.0);
     eventually("the stall to end", async || gateway.metric(&["toolgate_calls_in_flight"]).await == 0.0).await;
 }
+
+#[tokio::test]
+async fn a_self_signed_certificate_can_be_its_own_ca_file_while_it_is_valid_for_the_server() {
+    type Change = fn(&mut rcgen::CertificateParams);
+    let cases: [(Change, Option<&str>); 6] = [
+        (|_| {}, None),
+        (|params| params.is_ca = rcgen::IsCa::ExplicitNoCa, None),
+        (|params| params.subject_alt_names.clear(), Some("not valid for name")),
+        (|params| params.not_after = rcgen::date_time_ymd(2001, 1, 1), Some("expired")),
+        (|params| params.not_before = rcgen::date_time_ymd(4000, 1, 1), Some("not valid yet")),
+        (|params| params.extended_key_usages = vec![rcgen::ExtendedKeyUsagePurpose::ClientAuth], Some("Purpose")),
+    ];
+    for (change, failure) in cases {
+        let identity = pki::Identity::self_signed(change);
+        let mock = Mock::listen(free_port(), Some(identity.server())).await;
+        let setup = Setup::new(&mock).upstream(json!({ "tls": { "ca_file": "ca.pem" } }));
+        setup.write("ca.pem", &(Authority::new().pem() + &identity.certificate));
+        let gateway = setup.start().await;
+        gateway.alice().call("read", json!({})).await.is(failure.map_or("ok", |_| "UPSTREAM_UNAVAILABLE"));
+        if let Some(failure) = failure {
+            gateway.logs(failure).await;
+            assert!(mock.seen("").is_empty());
+        }
+    }
+}
+
+#[tokio::test]
+async fn another_self_signed_certificate_is_refused_with_advice() {
+    let mock = Mock::listen(free_port(), Some(pki::Identity::self_signed(|_| {}).server())).await;
+    let setup = Setup::new(&mock).upstream(json!({ "tls": { "ca_file": "ca.pem" } }));
+    setup.write("ca.pem", &pki::Identity::self_signed(|_| {}).certificate);
+    let gateway = setup.start().await;
+    gateway.alice().call("read", json!({})).await.is("UPSTREAM_UNAVAILABLE");
+    gateway.logs("CA:FALSE").await;
+    assert!(mock.seen("").is_empty());
+}
+
+#[tokio::test]
+async fn a_redis_certificate_that_is_marked_as_a_ca_is_refused_with_advice() {
+    let (mock, identity, port) = (Mock::start().await, pki::Identity::self_signed(|_| {}), free_port());
+    let settings = json!({ "url": format!("rediss://localhost:{port}"), "tls": { "ca_file": "cert.pem" } });
+    let setup = Setup::new(&mock).config(json!({ "store": { "redis": settings } }));
+    setup.write("cert.pem", &identity.certificate);
+    setup.write("key.pem", &identity.key);
+    let [cert, key] = ["cert.pem", "key.pem"].map(|name| setup.path(name).display().to_string());
+    let _redis =
+        Redis::start(&format!("tls-port {port}\ntls-auth-clients no\ntls-cert-file {cert}\ntls-key-file {key}"));
+    assert_has(setup.cli("writes list").await.err, "CA:FALSE");
+}

@@ -50,7 +50,7 @@ impl IntrospectionEndpoint {
         let secret = self.secrets.render_own(&self.client_secret).map_err(|missing| missing.to_string())?;
         let client = OAuthClient { id: &self.client_id, secret, auth: self.client_auth };
         let fields = [("token", token.expose_secret()), ("token_type_hint", "access_token")];
-        let ProviderResponse { status, body } = self.provider.post(&self.url, client, &fields).await?;
+        let ProviderResponse { status, body } = self.provider.query(&self.url, client, &fields).await?;
         if body["error"].as_str().is_some_and(|error| CLIENT_ERRORS.contains(&error)) {
             return Err(format!("{} refused the gateway's client_id, client_secret or client_auth", self.url));
         }

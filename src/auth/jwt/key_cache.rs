@@ -80,7 +80,7 @@ impl KeyCache {
         let old_keys = old.keys.lock().value().cloned();
         match (&*self.source, &*old.source) {
             (KeySource::Remote(remote), KeySource::Remote(old_remote)) if remote.has_same_location(old_remote) => {
-                if remote.has_same_ca_and_token(old_remote) {
+                if remote.connects_the_same_way(old_remote) {
                     self.keys = old.keys.clone();
                 } else {
                     // Without a record of the last fetch, the new settings are tried at once.

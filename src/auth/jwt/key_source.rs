@@ -9,6 +9,7 @@ use url::Url;
 
 use super::key_set::KeySet;
 use crate::config::auth::Jwt;
+use crate::config::proxy::Proxy;
 use crate::config::{Config, provider_url};
 use crate::credentials::Secrets;
 use crate::credentials::provider::ProviderClient;
@@ -21,6 +22,7 @@ pub(super) enum KeySource {
 
 pub(super) struct RemoteKeySource {
     settings: Jwt,
+    proxy: Option<Proxy>,
     provider: ProviderClient,
     secrets: Arc<Secrets>,
 }
@@ -43,15 +45,17 @@ impl RemoteKeySource {
     /// Fails if the `ca_file` cannot be used.
     pub(super) fn new(config: &Config, settings: &Jwt, secrets: &Arc<Secrets>) -> Result<Self, String> {
         let provider = ProviderClient::new(config, settings.ca_file.as_deref())?;
-        Ok(Self { settings: settings.clone(), provider, secrets: secrets.clone() })
+        Ok(Self { settings: settings.clone(), proxy: config.proxy.clone(), provider, secrets: secrets.clone() })
     }
 
     pub(super) fn has_same_location(&self, other: &Self) -> bool {
         self.settings.issuer == other.settings.issuer && self.settings.jwks_url == other.settings.jwks_url
     }
 
-    pub(super) fn has_same_ca_and_token(&self, other: &Self) -> bool {
-        self.settings.ca_file == other.settings.ca_file && self.settings.token == other.settings.token
+    pub(super) fn connects_the_same_way(&self, other: &Self) -> bool {
+        self.settings.ca_file == other.settings.ca_file
+            && self.settings.token == other.settings.token
+            && self.proxy == other.proxy
     }
 
     async fn fetch(&self) -> Result<Value, String> {

@@ -3,6 +3,7 @@
 mod auth;
 mod checker;
 mod gateway;
+mod proxy;
 mod secret;
 mod store;
 mod upstream;
@@ -15,6 +16,7 @@ use crate::yaml::{Document, Problems};
 pub(super) fn check_values(config: &ConfigFile, document: &Document, unfilled: &[String], problems: &mut Problems) {
     let mut checker = Checker { config, document, unfilled, problems };
     gateway::check(&mut checker);
+    proxy::check(&mut checker);
     auth::check(&mut checker);
     secret::check(&mut checker);
     store::check(&mut checker);

@@ -182,7 +182,9 @@ impl Snapshot {
             let upstream_name = UpstreamName::new(&name);
             let lock = locks.remove(&name);
             let previous = old.and_then(|old| old.backend(&upstream_name));
-            let (upstream, catalogs) = match previous.filter(|it| it.upstream.settings == config.upstreams[&name]) {
+            let settings = &config.upstreams[&name];
+            let has_same_proxy = old.is_some_and(|old| old.config.proxy_for(settings) == config.proxy_for(settings));
+            let (upstream, catalogs) = match previous.filter(|it| it.upstream.settings == *settings && has_same_proxy) {
                 Some(unchanged) => (unchanged.upstream.clone(), unchanged.catalogs.clone()),
                 None => {
                     let upstream = Upstream::new(&config, &name, secrets.clone(), live_secrets.clone(), &children);

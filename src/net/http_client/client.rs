@@ -1,19 +1,23 @@
 //! Sends a request on a pooled or a new connection.
 
+use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use http::header::HOST;
-use http::{Request, Response, Uri};
+use http::header::PROXY_AUTHENTICATE;
+use http::{Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use tower::BoxError;
 
-use super::dial::{Connection, Dialer};
-use super::pool::ConnectionPool;
+use super::connection::Connection;
+use super::dial::Dialer;
+use super::pool::{ConnectionPool, RequestKind};
+use crate::net::proxy::{ProxyRules, ProxyServer};
+use crate::net::tcp;
 
 pub(crate) const USER_AGENT: &str = concat!("toolgate/", env!("CARGO_PKG_VERSION"));
 
@@ -30,7 +34,7 @@ pub(crate) enum SendError {
     #[error("cannot connect")]
     NotSent(#[source] BoxError),
     #[error("the connection broke")]
-    Broken(#[source] hyper::Error),
+    Broken(#[source] BoxError),
 }
 
 /// Whether a request has been handed to a connection or a process. While it is false, dropping the future that
@@ -47,6 +51,14 @@ enum AcquiredConnection {
     Reused(Box<Connection>),
 }
 
+impl SendError {
+    /// Whether the gateway's own machine lacked a file descriptor, memory or a port. That says nothing of the server.
+    pub(crate) fn is_local(&self) -> bool {
+        let causes = std::iter::successors(self.source(), |&cause| cause.source());
+        causes.filter_map(|cause| cause.downcast_ref()).any(tcp::is_local_failure)
+    }
+}
+
 impl SentFlag {
     pub(crate) fn get(&self) -> bool {
         self.0.load(Relaxed)
@@ -60,7 +72,12 @@ impl SentFlag {
 impl HttpClient {
     /// Without `tls`, an `https` URL fails to connect.
     pub(crate) fn tcp(tls: Option<rustls::ClientConfig>) -> Self {
-        Self::new(Dialer::tcp(tls))
+        Self::new(Dialer::Tcp { tls: tls.map(Arc::new), proxies: None })
+    }
+
+    /// Like [`Self::tcp`], for the servers to which the `proxy` setting applies.
+    pub(crate) fn with_proxies(tls: Option<rustls::ClientConfig>, proxies: ProxyRules) -> Self {
+        Self::new(Dialer::Tcp { tls: tls.map(Arc::new), proxies: Some(Box::new(proxies)) })
     }
 
     pub(crate) fn unix(socket: PathBuf) -> Self {
@@ -71,12 +88,18 @@ impl HttpClient {
         Self(Arc::new(PooledDialer { dialer, pool: Arc::default() }))
     }
 
+    /// For the message about a failure to reach `url`: names the proxy, or points to the setting.
+    pub(crate) fn route_note(&self, url: &Uri) -> Option<String> {
+        self.0.dialer.route_note(url)
+    }
+
     pub(crate) async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {
         self.send_tracked(request, &SentFlag::default()).await
     }
 
     /// Sends a request and keeps `sent` up to date. If a reused connection returns the request unwritten, it is
-    /// tried on another connection. No other request is ever sent again.
+    /// tried on another connection. A [`Repeatable`] request is also sent once more, on a new connection, if a
+    /// reused one gives a 408 or breaks before any byte of a response. No other request is ever sent again.
     pub(crate) async fn send_tracked(
         &self,
         mut request: Request<Full<Bytes>>,
@@ -84,23 +107,36 @@ impl HttpClient {
     ) -> Result<Response<Incoming>, SendError> {
         let path = request.uri().path_and_query().cloned().map_or_else(Uri::default, Uri::from);
         let url = std::mem::replace(request.uri_mut(), path);
+        let is_repeatable = request.extensions().get::<Repeatable>().is_some();
+        let kind = if is_repeatable { RequestKind::Read } else { RequestKind::Write };
         loop {
-            let acquired = match self.0.pool.take(&url) {
+            let acquired = match self.0.pool.take(&url, kind) {
                 Some(connection) => AcquiredConnection::Reused(connection),
-                None => Box::pin(self.connect(&url)).await.map_err(SendError::NotSent)?,
+                None => Box::pin(self.connect(&url, kind)).await.map_err(SendError::NotSent)?,
             };
             let is_new = matches!(acquired, AcquiredConnection::New(_));
             let (AcquiredConnection::New(mut connection) | AcquiredConnection::Reused(mut connection)) = acquired;
-            request.headers_mut().entry(HOST).or_insert_with(|| connection.host.clone());
+            let copy = (is_repeatable && !is_new).then(|| copy_of(&request));
+            connection.prepare(&mut request, &url);
             sent.set(true);
             let mut error = match connection.sender.try_send_request(request).await {
                 Ok(response) => {
-                    self.0.pool.release(connection);
-                    return Ok(response);
+                    // Some servers send a 408 as they close an idle connection.
+                    if let Some(copy) = copy.filter(|_| response.status() == StatusCode::REQUEST_TIMEOUT) {
+                        return Box::pin(self.send_again(copy, &url)).await;
+                    }
+                    let response = self.accept(connection, response);
+                    sent.set(!matches!(response, Err(SendError::NotSent(_))));
+                    return response;
                 }
                 Err(error) => error,
             };
-            let Some(unwritten) = error.take_message() else { return Err(SendError::Broken(error.into_error())) };
+            let Some(unwritten) = error.take_message() else {
+                return match copy.filter(|_| !connection.has_response_begun()) {
+                    Some(copy) => Box::pin(self.send_again(copy, &url)).await,
+                    None => Err(SendError::Broken(error.into_error().into())),
+                };
+            };
             sent.set(false);
             if is_new {
                 return Err(SendError::NotSent(error.into_error().into()));
@@ -111,14 +147,42 @@ impl HttpClient {
         }
     }
 
+    /// The server may have seen the first attempt, so no failure of the second one is `NotSent`.
+    async fn send_again(&self, mut request: Request<Full<Bytes>>, url: &Uri) -> Result<Response<Incoming>, SendError> {
+        let sending = async {
+            let mut connection = self.0.dialer.connect(url).await.map_err(SendError::NotSent)?;
+            connection.prepare(&mut request, url);
+            let response = connection.sender.send_request(request).await;
+            self.accept(connection, response.map_err(|error| SendError::Broken(error.into()))?)
+        };
+        sending.await.map_err(|error| match error {
+            SendError::NotSent(_) => SendError::Broken(error.into()),
+            SendError::Broken(_) => error,
+        })
+    }
+
+    /// Returns the connection to the pool and passes on the response, unless that is a proxy's demand for credentials.
+    fn accept(
+        &self,
+        mut connection: Box<Connection>,
+        response: Response<Incoming>,
+    ) -> Result<Response<Incoming>, SendError> {
+        if let Some(proxy) = &connection.forwarding_proxy {
+            check_forwarded(proxy, &response)?;
+        }
+        connection.note_keep_alive(response.headers());
+        self.0.pool.release(connection);
+        Ok(response)
+    }
+
     /// Opens a connection. If a pooled one becomes free first, that one is used and the new one joins the pool.
-    async fn connect(&self, url: &Uri) -> Result<AcquiredConnection, BoxError> {
+    async fn connect(&self, url: &Uri, kind: RequestKind) -> Result<AcquiredConnection, BoxError> {
         let client = self.0.clone();
         let target = url.clone();
         let mut dialing = Box::pin(async move { client.dialer.connect(&target).await });
         let freed = tokio::select! {
             new = &mut dialing => return new.map(AcquiredConnection::New),
-            freed = self.0.pool.wait_for(url) => freed,
+            freed = self.0.pool.wait_for(url, kind) => freed,
         };
         let pool = self.0.pool.clone();
         tokio::spawn(async move {
@@ -128,4 +192,29 @@ impl HttpClient {
         });
         Ok(AcquiredConnection::Reused(freed))
     }
+}
+
+/// Without a tunnel, a proxy's own answers arrive as the server's do.
+fn check_forwarded(proxy: &ProxyServer, response: &Response<Incoming>) -> Result<(), SendError> {
+    let status = response.status();
+    match status.as_u16() {
+        407 => {
+            let cause = format!("the proxy {proxy} answered {status}").into();
+            // Only the challenge shows that the status is the proxy's own, and that the server saw nothing.
+            let has_challenge = response.headers().contains_key(PROXY_AUTHENTICATE);
+            return Err(if has_challenge { SendError::NotSent(cause) } else { SendError::Broken(cause) });
+        }
+        403 | 502..=504 => tracing::warn!("the proxy {proxy}, or the server behind it, answered {status}"),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Leaves out the extensions, which are not sent.
+fn copy_of(request: &Request<Full<Bytes>>) -> Request<Full<Bytes>> {
+    let mut copy = Request::new(request.body().clone());
+    *copy.method_mut() = request.method().clone();
+    *copy.uri_mut() = request.uri().clone();
+    *copy.headers_mut() = request.headers().clone();
+    copy
 }

@@ -1,83 +1,103 @@
-//! Opens connections: TCP, TLS or a Unix socket.
+//! Opens connections: TCP or TLS, directly or through a proxy, or a Unix socket.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::{HeaderValue, Uri};
-use http_body_util::Full;
-use hyper::client::conn::http1::{
-    SendRequest, {self},
-};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioIo;
+use http::Uri;
+use http::uri::Scheme;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 use tokio::net::UnixStream;
-use tower::{BoxError, ServiceExt};
+use tokio_rustls::TlsConnector;
+use tower::BoxError;
 
-/// Covers the TLS handshake too, so that a request whose handshake stalls is known to have sent nothing.
+use super::connection::{Connection, Stream};
+use super::tunnel;
+use crate::net::proxy::{ProxyRules, ProxyServer};
+use crate::net::{address, self_signed, tcp, tls};
+
+/// Covers the tunnel and the TLS handshake too, so that a request whose handshake stalls is known to have sent nothing.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) enum Dialer {
-    Tcp(HttpConnector),
-    Tls(HttpsConnector<HttpConnector>),
+    Tcp {
+        tls: Option<Arc<ClientConfig>>,
+        /// `None` for a client to which the `proxy` setting does not apply.
+        proxies: Option<Box<ProxyRules>>,
+    },
     Unix(PathBuf),
 }
 
-pub(super) struct Connection {
-    pub sender: SendRequest<Full<Bytes>>,
-    pub host: HeaderValue,
-    dialed: Uri,
+/// An error, with a note for the operator in front of it.
+#[derive(Debug, thiserror::Error)]
+#[error("{note}")]
+struct Explained {
+    note: String,
+    source: BoxError,
 }
 
 impl Dialer {
-    pub(super) fn tcp(tls: Option<rustls::ClientConfig>) -> Self {
-        let mut tcp = HttpConnector::new();
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(Duration::from_secs(30)));
-        tcp.enforce_http(tls.is_none());
-        let Some(tls) = tls else { return Self::Tcp(tcp) };
-        Self::Tls(HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp))
-    }
-
     pub(super) async fn connect(&self, url: &Uri) -> Result<Box<Connection>, BoxError> {
-        let connecting = async {
-            match self {
-                Self::Tcp(tcp) => start_http(tcp.clone().oneshot(url.clone()).await?).await,
-                Self::Tls(tls) => start_http(tls.clone().oneshot(url.clone()).await?).await,
-                Self::Unix(socket) => start_http(TokioIo::new(UnixStream::connect(socket).await?)).await,
-            }
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, self.open(url)).await;
+        let connected = connected.unwrap_or_else(|_| Err("the connection attempt timed out".into()));
+        connected.map_err(|source| match self.route_note(url) {
+            Some(note) => Explained { note, source }.into(),
+            None => source,
+        })
+    }
+
+    /// Names the proxy for `url`, or points to the setting if a proxy could have been used.
+    pub(super) fn route_note(&self, url: &Uri) -> Option<String> {
+        let Self::Tcp { proxies: Some(proxies), .. } = self else { return None };
+        match proxies.server_for(url) {
+            Some(proxy) => Some(format!("through the proxy {proxy}")),
+            None if address::is_loopback(url) => None,
+            None => Some("without a proxy (if this network needs one, see the `proxy` setting)".to_owned()),
+        }
+    }
+
+    async fn open(&self, url: &Uri) -> Result<Box<Connection>, BoxError> {
+        let (tls, proxy) = match self {
+            Self::Unix(socket) => return Connection::start(UnixStream::connect(socket).await?, url, None).await,
+            Self::Tcp { tls, proxies } => (tls, proxies.as_ref().and_then(|proxies| proxies.server_for(url))),
         };
-        let sender = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
-            .await
-            .map_err(|_| "the connection attempt timed out")??;
-        Ok(Box::new(Connection { sender, host: host_header(url)?, dialed: url.clone() }))
+        if url.scheme() == Some(&Scheme::HTTP) {
+            return match proxy {
+                Some(proxy) => Connection::start(connect_to_proxy(&proxy).await?, url, Some(proxy)).await,
+                None => Connection::start(tcp::connect(url).await?, url, None).await,
+            };
+        }
+        let tls = tls.clone().filter(|_| url.scheme() == Some(&Scheme::HTTPS));
+        let tls = tls.ok_or("the URL's scheme is not supported")?;
+        let stream: Box<dyn Stream> = match proxy {
+            Some(proxy) => Box::new(tunnel::open(connect_to_proxy(&proxy).await?, &proxy, url).await?),
+            None => Box::new(tcp::connect(url).await?),
+        };
+        Connection::start(start_tls(stream, tls, url).await?, url, None).await
     }
 }
 
-impl Connection {
-    pub(super) fn has_origin_of(&self, url: &Uri) -> bool {
-        self.dialed.scheme() == url.scheme() && self.dialed.authority() == url.authority()
+/// An `https` proxy is checked against the system's roots. A server's `ca_file` and client certificate are not for it.
+async fn connect_to_proxy(proxy: &ProxyServer) -> Result<Box<dyn Stream>, BoxError> {
+    let stream = Box::new(tcp::connect(proxy.url()).await?);
+    if proxy.url().scheme() != Some(&Scheme::HTTPS) {
+        return Ok(stream);
     }
+    let config = Arc::new(tls::client(None, None)?);
+    start_tls(stream, config, proxy.url()).await
 }
 
-async fn start_http<Io>(stream: Io) -> Result<SendRequest<Full<Bytes>>, BoxError>
-where
-    Io: hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
-{
-    let (mut sender, connection) = http1::handshake(stream).await?;
-    tokio::spawn(connection);
-    sender.ready().await?;
-    Ok(sender)
-}
-
-/// The `Host` header for a URL, without user info and without the scheme's default port.
-fn host_header(url: &Uri) -> Result<HeaderValue, BoxError> {
-    let name = url.host().ok_or("the URL has no host")?;
-    Ok(match (url.scheme_str(), url.port_u16()) {
-        (Some("http"), Some(80)) | (Some("https"), Some(443)) | (_, None) => name.parse()?,
-        (_, Some(port)) => format!("{name}:{port}").parse()?,
-    })
+async fn start_tls(stream: Box<dyn Stream>, config: Arc<ClientConfig>, url: &Uri) -> Result<Box<dyn Stream>, BoxError> {
+    let name = ServerName::try_from(address::host(url).to_owned())?;
+    let error = match TlsConnector::from(config).connect(name, stream).await {
+        Ok(stream) => return Ok(Box::new(stream)),
+        Err(error) => error,
+    };
+    if error.get_ref().and_then(|inner| inner.downcast_ref()).is_some_and(self_signed::is_ca_used_by_server) {
+        return Err(Explained { note: self_signed::ADVICE.to_owned(), source: error.into() }.into());
+    }
+    Err(error.into())
 }
 
 #[cfg(test)]
@@ -85,14 +105,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_host_header_has_no_user_and_no_default_port() {
-        let cases = [
-            ("https://u:p@a.test:443/x", "a.test"),
-            ("http://a.test:443", "a.test:443"),
-            ("http://[::1]:9", "[::1]:9"),
-        ];
-        for (url, expected) in cases {
-            assert_eq!(host_header(&url.parse().unwrap()).unwrap(), expected);
-        }
+    fn a_failure_names_the_proxy_without_its_credentials_or_points_to_the_setting() {
+        let note = |proxies: Option<ProxyRules>, url: &str| {
+            Dialer::Tcp { tls: None, proxies: proxies.map(Box::new) }.route_note(&url.parse().unwrap())
+        };
+        let proxied = ProxyRules::from_url("http://user:secret@proxy.test:3128").unwrap();
+        assert_eq!(note(Some(proxied), "https://a.test").unwrap(), "through the proxy http://proxy.test:3128");
+        assert!(note(Some(ProxyRules::default()), "https://a.test").unwrap().contains("`proxy` setting"));
+        assert_eq!(note(Some(ProxyRules::default()), "http://localhost"), None);
+        assert_eq!(note(None, "https://a.test"), None);
     }
 }

@@ -4,11 +4,13 @@
 //! request was sent. The pool in hyper-util does not always report that.
 
 mod client;
+mod connection;
 mod dial;
 mod media_type;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod tunnel;
 
 pub(crate) use self::client::{HttpClient, Repeatable, SendError, SentFlag, USER_AGENT};
 pub(crate) use self::media_type::has_media_type;

@@ -140,6 +140,11 @@ impl Connector {
 
 impl From<redis::RedisError> for StoreError {
     fn from(error: redis::RedisError) -> Self {
-        Self::new(format!("Redis: {error}"))
+        let cause = format!("Redis: {error}");
+        // The Redis client takes no verifier of ours, and passes on only the text of a TLS error.
+        if cause.contains("CaUsedAsEndEntity") {
+            return Self::new(format!("{cause}; its certificate is marked as a CA, so issue one with CA:FALSE"));
+        }
+        Self::new(cause)
     }
 }

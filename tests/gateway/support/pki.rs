@@ -28,9 +28,10 @@ impl Authority {
         self.0.pem()
     }
 
-    /// For localhost, and for a SPIFFE id that ends in `name`.
+    /// For localhost, for the names that only a proxy resolves, and for a SPIFFE id that ends in `name`.
     pub(crate) fn issue(&self, name: &str) -> Identity {
-        let mut params = CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
+        let names = ["localhost", "127.0.0.1", "orders.test", "idp.test"];
+        let mut params = CertificateParams::new(names.map(str::to_owned)).unwrap();
         params.subject_alt_names.push(SanType::URI(format!("spiffe://example.org/{name}").try_into().unwrap()));
         let key = KeyPair::generate().unwrap();
         Identity { certificate: params.signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
@@ -51,6 +52,21 @@ impl Authority {
 }
 
 impl Identity {
+    /// For localhost, and marked as a CA as `openssl req -x509` does, but for `change`.
+    pub(crate) fn self_signed(change: fn(&mut CertificateParams)) -> Self {
+        let mut params = CertificateParams::new(["localhost".to_owned()]).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        change(&mut params);
+        let key = KeyPair::generate().unwrap();
+        Self { certificate: params.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+    }
+
+    pub(crate) fn server(&self) -> ServerConfig {
+        let (chain, key) = self.der();
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+        builder.with_no_client_auth().with_single_cert(chain, key).unwrap()
+    }
+
     fn der(&self) -> (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>) {
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).unwrap();
         (vec![certificate], PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap())

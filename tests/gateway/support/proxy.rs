@@ -1,10 +1,10 @@
-//! A TCP link that can be cut and delayed.
+//! A TCP link that can be cut and delayed, and an HTTP proxy.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::Instant;
@@ -64,4 +64,77 @@ impl Link {
             }
         }
     }
+}
+
+/// An HTTP proxy for which every name leads to one port on loopback.
+pub(crate) struct HttpProxy {
+    pub port: u16,
+    state: Arc<Mutex<ProxyState>>,
+}
+
+#[derive(Default)]
+struct ProxyState {
+    heads: Vec<String>,
+    refusal: Option<u16>,
+}
+
+impl HttpProxy {
+    pub(crate) async fn to(server_port: u16, tls: Option<rustls::ServerConfig>) -> Self {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let proxy = Self { port: socket.local_addr().unwrap().port(), state: Arc::default() };
+        let state = proxy.state.clone();
+        let tls = tls.map(|tls| tokio_rustls::TlsAcceptor::from(Arc::new(tls)));
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = socket.accept().await {
+                let (state, tls) = (state.clone(), tls.clone());
+                tokio::spawn(async move {
+                    match tls {
+                        Some(tls) => relay(tls.accept(stream).await?, server_port, &state).await,
+                        None => relay(stream, server_port, &state).await,
+                    }
+                });
+            }
+        });
+        proxy
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    /// The head of the first request on each connection.
+    pub(crate) fn heads(&self) -> Vec<String> {
+        self.state.lock().heads.clone()
+    }
+
+    /// Sets the status with which new connections are answered.
+    pub(crate) fn refuse(&self, status: Option<u16>) {
+        self.state.lock().refusal = status;
+    }
+}
+
+/// Passes on what follows a CONNECT, and any other request as it came.
+async fn relay(
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
+    server_port: u16,
+    state: &Mutex<ProxyState>,
+) -> std::io::Result<()> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        head.push(client.read_u8().await?.into());
+    }
+    state.lock().heads.push(head.clone());
+    let refusal = state.lock().refusal;
+    if let Some(status) = refusal {
+        let headers = "proxy-authenticate: Basic\r\nconnection: close\r\ncontent-length: 0";
+        client.write_all(format!("HTTP/1.1 {status} No\r\n{headers}\r\n\r\n").as_bytes()).await?;
+        return client.read_to_end(&mut Vec::new()).await.map(drop);
+    }
+    let mut server = TcpStream::connect(("127.0.0.1", server_port)).await?;
+    if head.starts_with("CONNECT ") {
+        client.write_all(b"HTTP/1.0 200 Connection established\r\n\r\n").await?;
+    } else {
+        server.write_all(head.as_bytes()).await?;
+    }
+    tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
 }

@@ -44,15 +44,17 @@ impl HttpTransport {
         upstream: Arc<UpstreamState>,
     ) -> Result<Self, String> {
         let url = config::http_url(settings.url.as_deref().unwrap_or("http://localhost/mcp"))?;
+        let proxies = config::proxy::rules(config.proxy_for(settings))?;
         let client = match &settings.socket {
             Some(socket) => HttpClient::unix(config.path(socket)),
             None if url.scheme() == "https" => {
                 let files = settings.tls.clone().unwrap_or_default();
                 let [ca, cert, key] =
                     [files.ca_file, files.cert_file, files.key_file].map(|file| file.map(|file| config.path(file)));
-                HttpClient::tcp(Some(tls::client(ca.as_deref(), cert.as_deref().zip(key.as_deref()))?))
+                let tls = tls::client(ca.as_deref(), cert.as_deref().zip(key.as_deref()))?;
+                HttpClient::with_proxies(Some(tls), proxies)
             }
-            None => HttpClient::tcp(None),
+            None => HttpClient::with_proxies(None, proxies),
         };
         let uri = url.as_str().parse().map_err(|_| "the URL is not valid")?;
         let header_names: Result<_, _> = settings.headers.keys().map(|name| name.parse()).collect();

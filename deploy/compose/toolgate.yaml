@@ -1,6 +1,7 @@
 version: 1
 listen: 0.0.0.0:8080
 public_url: http://localhost:8080
+unlisted_tools: tool_error
 admin: { listen: 0.0.0.0:9090 }
 store:
   redis: { url: "redis://redis:6379", password: "${secrets.redis}" }

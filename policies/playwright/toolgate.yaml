@@ -1,6 +1,7 @@
 version: 1
 policies: .
 strict: true
+unlisted_tools: tool_error
 
 auth:
   api_keys:

@@ -12,5 +12,5 @@ pub(crate) use self::cache::CatalogCache;
 pub(crate) use self::freshness::Freshness;
 pub(crate) use self::mismatches::PinMismatches;
 pub(crate) use self::server_description::ServerDescription;
-pub(crate) use self::tool::{Coverage, Tool};
+pub(crate) use self::tool::{Coverage, Tool, with_sorted_schemas};
 pub(crate) use self::tool_list::Catalog;

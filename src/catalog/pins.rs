@@ -13,6 +13,7 @@ use crate::crypto::digest::{
     Digest, {self},
 };
 use crate::json::Object;
+use crate::redact::MASK;
 use crate::yaml::Problem;
 use crate::{json, text};
 
@@ -51,6 +52,15 @@ impl LockFile {
     /// As much of this as a file of version 1 would pin.
     pub(crate) fn to_basic(&self) -> Self {
         Self::of(None, self.definitions().map(|(_, definition)| definition))
+    }
+
+    /// Takes from `old` the text of each tool whose pin is the same, so that a rewritten file shows only real changes.
+    pub(crate) fn keep_unchanged_from(&mut self, old: &Self) {
+        for (name, tool) in &mut self.tools {
+            if let Some(same) = old.tools.get(name).filter(|old| old.pin == tool.pin) {
+                tool.definition.clone_from(&same.definition);
+            }
+        }
     }
 
     /// `None` if there is no such file. A file that cannot be read is an error, so that pins are never skipped.
@@ -108,6 +118,11 @@ impl LockFile {
 
     pub(crate) fn definitions(&self) -> impl Iterator<Item = (&str, &Object)> {
         self.tools.iter().map(|(name, tool)| (name.as_str(), &tool.definition))
+    }
+
+    /// The names from which a secret was redacted. The server does not know a tool by such a name.
+    pub(crate) fn redacted_names(&self) -> impl Iterator<Item = &str> {
+        self.tools.keys().map(String::as_str).filter(|name| name.contains(MASK))
     }
 
     pub(crate) fn digest(&self) -> Digest {

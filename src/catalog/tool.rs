@@ -11,7 +11,7 @@ use crate::crypto::digest::{
 };
 use crate::json;
 use crate::json::Object;
-use crate::schema::InputSchema;
+use crate::schema::{self, InputSchema};
 use crate::text::truncate;
 
 /// The members that a lock file of version 1 pins.
@@ -106,14 +106,17 @@ impl Tool {
     }
 
     fn warn_if_unavailable(&self, upstream: &str) {
-        if let Err(cause) = &self.schema {
-            tracing::warn!(
-                upstream,
-                tool = &*truncate(&self.name, 200),
-                cause = &*truncate(cause, 500),
-                "a tool is unavailable"
-            );
-        }
+        let (cause, to_whom) = match &self.schema {
+            Err(cause) => (cause, ""),
+            Ok(InputSchema { header_fault: Some(cause), .. }) => (cause, " to MCP 2026-07-28 clients"),
+            Ok(_) => return,
+        };
+        tracing::warn!(
+            upstream,
+            tool = &*truncate(&self.name, 200),
+            cause = &*truncate(cause, 500),
+            "a tool is unavailable{to_whom}"
+        );
     }
 }
 
@@ -126,5 +129,15 @@ pub(super) fn pinned_members(definition: &Object, coverage: Coverage) -> Object 
 }
 
 pub(super) fn pin_of(definition: &Object, coverage: Coverage) -> Digest {
-    json::canonical::digest(&pinned_members(definition, coverage))
+    json::canonical::digest(&with_sorted_schemas(pinned_members(definition, coverage)))
+}
+
+/// The definition in the form in which it is compared: without the orders that mean nothing in its schemas.
+pub(crate) fn with_sorted_schemas(mut definition: Object) -> Object {
+    for key in ["inputSchema", "outputSchema"] {
+        if let Some(found) = definition.get_mut(key) {
+            schema::sort_unordered_lists(found);
+        }
+    }
+    definition
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
 use tracing::Level;
 
 use super::operate::{BudgetsCommand, WritesCommand};
@@ -71,13 +72,13 @@ pub(crate) fn main() -> ExitCode {
     let result = match command {
         Command::Demo(demo) => block_on(Level::WARN, demo.run()),
         Command::Run { log } => block_on(log, server::run(&config)),
-        Command::Init(init) => block_on(Level::INFO, init.run(&config)),
+        Command::Init(init) => block_on_one_thread(init.run(&config)),
         Command::Check(check) => check.run(&config),
         Command::Test(test) => test.run(&config),
         Command::Explain(explain) => explain.run(&config),
         Command::Access(access) => access.run(&config),
         Command::Simulate(simulate) => simulate.run(&config),
-        Command::Pin(pin) => block_on(Level::INFO, pin.run(&config)),
+        Command::Pin(pin) => block_on_one_thread(pin.run(&config)),
         Command::ApiKey(api_key) => api_key.run(),
         Command::Writes(writes) => block_on(Level::ERROR, writes.run(&config)),
         Command::Budgets(budgets) => block_on(Level::ERROR, budgets.run(&config)),
@@ -85,15 +86,12 @@ pub(crate) fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
     };
     match result {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(Error::Files(problems)) => {
-            // There is nowhere to report a failure to write to standard error.
-            let _ = output::problems(&mut anstream::stderr(), &problems);
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::failure(&error);
+            ExitCode::FAILURE
         }
-        Err(Error::Message(message)) => output::error(&message),
-        Err(Error::Failed | Error::ClosedPipe) => {}
     }
-    ExitCode::FAILURE
 }
 
 /// While tasks are ready to run, the runtime looks for I/O after this many. A call takes several, so Tokio's default of 61
@@ -102,11 +100,20 @@ const TASKS_BETWEEN_IO_POLLS: u32 = 511;
 
 /// Starts logging at level `log`, and runs an async command to its end on a new runtime.
 fn block_on(log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    telemetry::start_logs(log);
-    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
-        1 => tokio::runtime::Builder::new_current_thread(),
-        _ => tokio::runtime::Builder::new_multi_thread(),
+    let builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
     };
+    run_to_end(builder, log, work)
+}
+
+/// For the commands that read a server's tools. They silence the log for a while, which works for one thread.
+fn block_on_one_thread(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    run_to_end(Builder::new_current_thread(), Level::INFO, work)
+}
+
+fn run_to_end(mut builder: Builder, log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    telemetry::start_logs(log);
     let runtime = builder.event_interval(TASKS_BETWEEN_IO_POLLS).enable_all().build()?;
     let result = runtime.block_on(work);
     runtime.shutdown_background();

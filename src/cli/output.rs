@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
+use crate::error::Error;
 use crate::text::escape_invisible;
 use crate::yaml::Problems;
 
@@ -37,6 +38,15 @@ pub(crate) fn text(text: &str) -> io::Result<()> {
 /// Invisible characters are written as escapes, which mean the same in JSON.
 pub(crate) fn json(value: &Value) -> io::Result<()> {
     text(&format!("{value:#}"))
+}
+
+/// Prints why a command failed on standard error, where a failure to write has nowhere to be reported.
+pub(crate) fn failure(failure: &Error) {
+    match failure {
+        Error::Files(found) => _ = problems(&mut anstream::stderr(), found),
+        Error::Message(message) => error(message),
+        Error::Failed | Error::ClosedPipe => {}
+    }
 }
 
 pub(crate) fn error(message: &str) {

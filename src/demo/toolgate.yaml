@@ -1,6 +1,7 @@
 version: 1
 listen: 127.0.0.1:0 # any free port
 strict: true
+unlisted_tools: tool_error
 audit:
   file: audit.jsonl
 

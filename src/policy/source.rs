@@ -14,4 +14,9 @@ impl Source {
     pub(crate) fn at(&self) -> Location<'_> {
         self.document.at(&self.pointer)
     }
+
+    /// Whether the file says `upstream: "*"`.
+    pub(crate) fn applies_to_every_upstream(&self) -> bool {
+        self.document.value["upstream"] == "*"
+    }
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod compile;
+mod order;
 mod tighten;
 mod view;
 
@@ -9,5 +10,6 @@ pub(crate) use self::arguments::{
     CONFIRM, EncodedArguments, InvalidArguments, ToolSignature, Unsendable, ValidArguments,
 };
 pub(crate) use self::compile::InputSchema;
+pub(crate) use self::order::sort_unordered_lists;
 pub(crate) use self::tighten::listed_definition;
 pub(crate) use self::view::SchemaView;

@@ -62,7 +62,28 @@ pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, cal
     if signature.policy.rules.may_require_flag_from(caller) && !declared.declares(CONFIRM) {
         merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), root);
     }
+    write_properties_as_objects(schema);
+    match definition.get_mut("outputSchema") {
+        Some(Value::Object(output)) => {
+            output.retain(|keyword, value| !value.is_null() || keyword == "const");
+            write_properties_as_objects(output);
+        }
+        // A boolean describes no structure, and clients refuse the whole list over it.
+        Some(_) => _ = definition.shift_remove("outputSchema"),
+        None => {}
+    }
     definition
+}
+
+/// Replaces the schemas `true` and `false` with objects that mean the same. The TypeScript 1.x client refuses the whole
+/// list if the schema of a top-level property is not an object. It does not look deeper.
+fn write_properties_as_objects(schema: &mut Object) {
+    let Some(Value::Object(properties)) = schema.get_mut("properties") else { return };
+    for property in properties.values_mut() {
+        if let Value::Bool(accepts_anything) = *property {
+            *property = if accepts_anything { json!({}) } else { json!({ "not": {} }) };
+        }
+    }
 }
 
 /// An argument that cannot be left out is listed as required, and without the default that rules that out.

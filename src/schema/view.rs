@@ -119,6 +119,11 @@ impl<'a> SchemaView<'a> {
         self.schemas.iter().filter_map(|Subschema { schema, .. }| schema.get("pattern")?.as_str())
     }
 
+    /// The values of a keyword that holds text, such as `format`.
+    pub(crate) fn texts(&self, keyword: &str) -> impl Iterator<Item = &'a str> {
+        self.schemas.iter().filter_map(move |Subschema { schema, .. }| schema.get(keyword)?.as_str())
+    }
+
     /// The type names, sorted. An empty list means any type.
     pub(crate) fn types(&self) -> Vec<&'a str> {
         let named = self.schemas.iter().flat_map(|Subschema { schema, .. }| match &schema["type"] {

@@ -9,7 +9,8 @@ pub(crate) fn flow(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
         Value::Object(members) => {
-            let members: Vec<_> = members.iter().map(|(key, value)| format!("{key}: {}", flow(value))).collect();
+            let members: Vec<_> =
+                members.iter().map(|(key, value)| format!("{}: {}", scalar(key), flow(value))).collect();
             format!("{{ {} }}", members.join(", "))
         }
         Value::String(text) => scalar(&text.replace("${", "$${")),
@@ -34,7 +35,9 @@ pub(crate) fn append(text: &str, path: &[&str], entry: &str) -> String {
     let mut block = 0..lines.len();
     let mut indent = 0;
     for key in path {
-        let is_key = |line: &str| indent_of(line) == indent && line.trim_start().starts_with(&format!("{key}:"));
+        let spellings = [format!("{key}:"), format!("{}:", scalar(key))];
+        let is_key =
+            |line: &str| indent_of(line) == indent && spellings.iter().any(|it| line.trim_start().starts_with(it));
         let key_line = match block.clone().find(|index| is_key(&lines[*index])) {
             Some(index) => index,
             None => {

@@ -52,7 +52,7 @@ async fn init_leads_from_a_real_server_to_a_running_gateway_and_overwrites_nothi
     let gateway = setup.start().await;
     let session = gateway.client(made["key"].as_str().unwrap()).initialize().await;
     session.call("list_allowed_directories", json!({})).await.is("ok");
-    session.call("write_file", json!({})).await.with_status(403);
+    session.call("write_file", json!({})).await.with_status(200).is("FORBIDDEN");
 }
 
 /// A config that takes only tokens, from these issuers. Its server has one tool, a read.

@@ -184,3 +184,67 @@ async fn a_lock_file_that_cannot_be_enforced_is_an_error() {
         assert_has(ran.out, cause);
     }
 }
+
+/// A schema with a list of each kind whose order means nothing. `arrange` is applied to each of those lists.
+fn unordered_schema(arrange: fn(&mut [Value])) -> Value {
+    let list = |mut items: Value| {
+        arrange(items.as_array_mut().unwrap());
+        items
+    };
+    let branches =
+        list(json!([{ "enum": list(json!(["x", "y", 1, null])) }, { "type": list(json!(["integer", "null"])) }]));
+    json!({
+        "type": "object",
+        "properties": { "a": { "anyOf": branches }, "default": { "oneOf": branches }, "b": { "items": { "allOf": branches } } },
+        "required": list(json!(["a", "b"])),
+        "dependentRequired": { "a": list(json!(["b", "default"])) },
+    })
+}
+
+#[tokio::test]
+async fn a_pin_ignores_the_orders_that_mean_nothing() {
+    let mock = Mock::start().await;
+    let both = |schema: Value| json!({ "inputSchema": schema, "outputSchema": schema });
+    list(&mock, both(unordered_schema(|_| {})));
+    let setup = pinned(&mock).await;
+    let reviewed = setup.read(LOCK);
+    let reversed = unordered_schema(<[Value]>::reverse);
+    list(&mock, both(reversed.clone()));
+    let gateway = setup.start().await;
+    assert_eq!(gateway.alice().tools().await[0]["inputSchema"], reversed);
+    for command in ["pin --check", "pin"] {
+        let ran = setup.cli(command).await;
+        assert!(ran.status == 0 && ran.out.contains("as reviewed") && setup.read(LOCK) == reviewed, "{}", ran.out);
+    }
+
+    let mut described = both(reversed);
+    described["description"] = json!("Reads.");
+    list(&mock, described);
+    let diff = &setup.cli("pin --check --json").await.json()[0]["changes"][0]["diff"];
+    let changed = diff.as_array().unwrap().iter().filter(|line| line.as_str().unwrap().starts_with(['+', '-']));
+    assert_eq!(Vec::from_iter(changed), ["+description:", "+  Reads."]);
+}
+
+#[tokio::test]
+async fn a_pin_holds_the_orders_that_mean_something() {
+    let mock = Mock::start().await;
+    for property in [
+        r#"{ "prefixItems": LIST }"#,
+        r#"{ "items": LIST }"#,
+        r#"{ "default": { "anyOf": LIST } }"#,
+        r#"{ "const": { "required": LIST } }"#,
+        r#"{ "examples": [{ "enum": LIST }] }"#,
+        r#"{ "enum": [LIST] }"#,
+        r#"{ "enum": LIST, "enumNames": ["Text", "Number"] }"#,
+        r##"{ "anyOf": LIST, "items": { "$ref": "#/properties/a/anyOf/0" } }"##,
+    ] {
+        let list_with = |items: &str| {
+            let property: Value = serde_json::from_str(&property.replace("LIST", items)).unwrap();
+            list(&mock, json!({ "inputSchema": { "properties": { "a": property } } }));
+        };
+        list_with(r#"[{ "type": "string" }, { "type": "number" }]"#);
+        let setup = pinned(&mock).await;
+        list_with(r#"[{ "type": "number" }, { "type": "string" }]"#);
+        assert_has(setup.cli("pin --check").await.out, "changed read");
+    }
+}

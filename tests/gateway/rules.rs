@@ -127,3 +127,27 @@ budgets: [{ id: b, tools: [read], max: 1, per: 1h, mode: monitor }]"#,
     gateway.alice().call("plain", json!({})).await.is("FORBIDDEN");
     assert_eq!(mock.calls(), 2);
 }
+
+#[tokio::test]
+async fn an_unlisted_tool_can_be_a_tool_error_but_a_scope_challenge_stays_403() {
+    let policy = "
+rules:
+  - { id: open, allow: { tools: [read] }, to: anyone }
+  - { id: scoped, allow: { tools: [write] }, to: { scopes: [wide] } }";
+    let (mock, signer) = (Mock::start().await, tokens::Signer::new("ES256", "only"));
+    let setup = Setup::new(&mock).trusting(&signer).policy(policy).config(json!({ "unlisted_tools": "tool_error" }));
+    let gateway = setup.start().await;
+    let caller = gateway.client(&signer.token(json!({})));
+    for client in [caller.initialize().await, caller] {
+        for tool in ["plain", "raed"] {
+            let answer = client.call(tool, json!({})).await;
+            answer.with_status(200).is("FORBIDDEN");
+            assert_eq!((&answer.body["result"]["isError"], answer.header("www-authenticate")), (&json!(true), None));
+        }
+        let answer = client.call("write", json!({})).await;
+        assert_has(answer.with_status(403).header("www-authenticate").unwrap(), "insufficient_scope");
+    }
+    assert_eq!(mock.calls(), 0);
+    let seen = run(&node("client.js"), &["1", &gateway.url(), "alice", r#"[["raed", {}], ["read", {}]]"#]).await;
+    assert!(seen.contains("FORBIDDEN") && seen.contains("run 1"), "{seen}");
+}

@@ -280,3 +280,45 @@ async fn a_server_that_reports_a_change_with_each_response_is_not_listed_for_eac
     alice.tools().await;
     assert_eq!(mock.seen("tools/list").len(), lists + 1);
 }
+
+#[tokio::test]
+async fn a_boolean_schema_is_listed_in_a_form_that_the_typescript_clients_accept() {
+    let mock = Mock::start().await;
+    let schema =
+        json!({ "type": "object", "properties": { "any": true, "never": false }, "additionalProperties": false });
+    mock.lists(json!([
+        { "name": "read", "inputSchema": schema, "outputSchema": schema },
+        { "name": "open", "inputSchema": { "type": "object" }, "outputSchema": true },
+        { "name": "nulls", "inputSchema": { "type": "object" }, "outputSchema": { "type": "object", "required": null } },
+    ]));
+    let gateway = Setup::new(&mock).start().await;
+    let mut shown = schema.clone();
+    shown["properties"] = json!({ "any": {}, "never": { "not": {} } });
+    for major in ["1", "2"] {
+        let seen = run(&node("client.js"), &[major, &gateway.url(), "alice", "[]"]).await;
+        let tools = &serde_json::from_str::<Value>(&seen).unwrap()["tools"];
+        assert_eq!(each(tools, "name"), ["read", "open", "nulls"]);
+        assert_eq!((&tools[0]["inputSchema"], &tools[0]["outputSchema"]), (&shown, &shown));
+    }
+    gateway.alice().call("read", json!({ "never": 1 })).await.is("VALIDATION_ERROR");
+    assert_eq!(mock.calls(), 0);
+    gateway.alice().call("read", json!({ "any": [1] })).await.is("ok");
+}
+
+#[tokio::test]
+async fn an_invalid_header_annotation_hides_a_tool_only_under_the_revision_that_has_them() {
+    let annotated = |kind: &str| json!({ "type": kind, "x-mcp-header": "Amount" });
+    for properties in
+        [json!({ "a": annotated("number") }), json!({ "a": annotated("integer"), "b": annotated("integer") })]
+    {
+        let (mock, gateway) = start(json!({ "type": "object", "properties": properties }), "{ effect: read }").await;
+        let [stateless, handshake] = gateway.both().await;
+        assert_eq!(stateless.tools().await, json!([]));
+        stateless.call("t", json!({ "a": 1 })).await.is("TOOL_UNAVAILABLE");
+        handshake.call("t", json!({ "a": "one" })).await.is("VALIDATION_ERROR");
+        assert_eq!(mock.calls(), 0);
+        assert_eq!(each(&handshake.tools().await, "name"), ["t"]);
+        handshake.call("t", json!({ "a": 1 })).await.is("ok");
+        assert_eq!(mock.last_call().header("mcp-param-amount"), None);
+    }
+}

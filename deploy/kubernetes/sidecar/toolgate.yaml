@@ -1,6 +1,7 @@
 version: 1
 listen: 0.0.0.0:8080
 public_url: https://mcp.example.com
+unlisted_tools: tool_error
 admin: { listen: 0.0.0.0:9090 }
 policies: policy.yaml
 store: { file: /var/lib/toolgate/toolgate.db }

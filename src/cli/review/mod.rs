@@ -9,6 +9,7 @@ mod simulate;
 mod test;
 
 pub(super) use self::access::AccessCommand;
+pub(super) use self::caller::parse_name_value;
 pub(super) use self::check::CheckCommand;
 pub(super) use self::explain::ExplainCommand;
 pub(super) use self::pin::PinCommand;

@@ -11,7 +11,8 @@ use crate::cli::atomic_write::write_atomically;
 use crate::cli::output::{self, BOLD, FAILURE, FormatFlag, NOTE, PLAIN, SUCCESS, count};
 use crate::config::{Config, Environment};
 use crate::error::Error;
-use crate::offline::{self, ToolChange};
+use crate::offline::{self, CallerSpec, ToolChange};
+use crate::text::quoted;
 use crate::yaml::Problems;
 
 const BASIC_COVERAGE_NOTE: &str = ": this file is of version 1, and pins neither the server's instructions nor a tool's \
@@ -39,61 +40,121 @@ pub(crate) struct PinCommand {
     caller: CallerFlags,
 }
 
+/// How one upstream differs from its lock file.
+struct Comparison {
+    changes: Vec<ToolChange>,
+    server_diff: Vec<String>,
+    /// Whether the file needs to be written. A missing file, or one of version 1, may need it without any change.
+    differs: bool,
+    was_basic: bool,
+    /// The tools whose names hold the value of a secret.
+    redacted_names: Vec<String>,
+}
+
 impl PinCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
+        let Self { name: only, check, format, caller } = self;
         let mut problems = Problems::default();
         let config = Config::load(config, Environment::Optional, &mut problems);
         let config = problems.or_fail(config)?;
-        let caller = self.caller.into_spec();
-        if let Some(name) = self.name.as_ref().filter(|name| !config.upstreams.contains_key(*name)) {
+        let caller = caller.into_spec();
+        if let Some(name) = only.as_ref().filter(|name| !config.upstreams.contains_key(*name)) {
             return Err(offline::unknown_upstream(&config, name).into());
         }
         let mut report = Vec::new();
-        let mut any_differs = false;
-        for name in config.upstreams.keys().filter(|name| self.name.as_ref().is_none_or(|only| only == *name)) {
+        let mut has_failed = false;
+        for name in config.upstreams.keys().filter(|name| only.as_ref().is_none_or(|only| only == *name)) {
             let path = LockFile::path(&config, name);
-            let old = LockFile::read(&path)?;
-            let mut new = offline::read_tools(&config, name, caller.clone().into_caller(&config)).await?;
-            let is_basic = old.as_ref().is_some_and(|old| old.coverage() == Coverage::Basic);
-            // A check asks what the gateway would withhold, which depends on the version of the file.
-            if is_basic && self.check {
-                new = new.to_basic();
-            }
-            let changes = offline::tool_changes(old.as_ref(), &new);
-            let server_diff = offline::server_diff(old.as_ref(), &new);
-            let changed = changes.len() + usize::from(!server_diff.is_empty());
-            let differs = changed > 0 || old.is_none_or(|old| old.coverage() != new.coverage());
-            if differs && !self.check {
-                write_atomically(&path, &new.to_text())?;
-            }
-            any_differs |= differs;
-            if !self.format.json {
-                print(&server_diff, &changes)?;
-                let (style, summary) = match (differs, self.check) {
-                    (false, _) => (SUCCESS, "as reviewed in".to_owned()),
-                    (true, true) => (FAILURE, format!("{} against", count(changed, "change"))),
-                    (true, false) => (SUCCESS, format!("{} written to", count(changed, "change"))),
-                };
-                output::line(style, name, &format!(": {summary} {}", path.display()))?;
-                if is_basic && self.check {
-                    output::line(NOTE, "note", BASIC_COVERAGE_NOTE)?;
+            let mut entry = json!({ "upstream": name, "file": path.to_string_lossy(), "changes": [], "server": [] });
+            match pin(&config, name, caller.clone(), check).await {
+                Ok(comparison) => {
+                    has_failed |= check && comparison.differs;
+                    if !format.json {
+                        comparison.print(name, &path, check)?;
+                    }
+                    entry["changes"] = json!(comparison.changes);
+                    entry["server"] = json!(comparison.server_diff);
                 }
-                if !self.check && !changes.is_empty() {
-                    output::line(NOTE, "note", RUN_CHECK_NOTE)?;
+                // One upstream that cannot be read must not hide the changes of the others.
+                Err(error) => {
+                    has_failed = true;
+                    output::failure(&error);
+                    if !format.json {
+                        output::line(FAILURE, name, &format!(": not compared with {}", path.display()))?;
+                    }
+                    entry["error"] = json!(summary_of(&error));
                 }
             }
-            report.push(
-                json!({ "upstream": name, "file": path.to_string_lossy(), "changes": changes, "server": server_diff }),
-            );
+            report.push(entry);
         }
-        if self.format.json {
+        if format.json {
             output::json(&report.into())?;
         }
-        if self.check && any_differs { Err(Error::Failed) } else { Ok(()) }
+        if has_failed { Err(Error::Failed) } else { Ok(()) }
     }
 }
 
-fn print(server_diff: &[String], changes: &[ToolChange]) -> std::io::Result<()> {
+/// Compares an upstream with its lock file. Unless this is only a check, it writes the file if they differ.
+async fn pin(config: &Config, name: &str, caller: CallerSpec, is_check: bool) -> Result<Comparison, Error> {
+    let path = LockFile::path(config, name);
+    let old = LockFile::read(&path)?;
+    let mut new = offline::read_tools(config, name, caller.into_caller(config)).await?.lock;
+    let was_basic = old.as_ref().is_some_and(|old| old.coverage() == Coverage::Basic);
+    // A check asks what the gateway would withhold, which depends on the version of the file.
+    if was_basic && is_check {
+        new = new.to_basic();
+    }
+    if let Some(old) = &old {
+        new.keep_unchanged_from(old);
+    }
+    let changes = offline::tool_changes(old.as_ref(), &new);
+    let server_diff = offline::server_diff(old.as_ref(), &new);
+    let differs =
+        !changes.is_empty() || !server_diff.is_empty() || old.is_none_or(|old| old.coverage() != new.coverage());
+    if differs && !is_check {
+        write_atomically(&path, &new.to_text())?;
+    }
+    let redacted_names = new.redacted_names().map(str::to_owned).collect();
+    Ok(Comparison { changes, server_diff, differs, was_basic, redacted_names })
+}
+
+impl Comparison {
+    fn print(&self, name: &str, path: &Path, is_check: bool) -> std::io::Result<()> {
+        print_changes(&self.server_diff, &self.changes)?;
+        let changed = count(self.changes.len() + usize::from(!self.server_diff.is_empty()), "change");
+        let (style, summary) = match (self.differs, is_check) {
+            (false, _) => (SUCCESS, "as reviewed in".to_owned()),
+            (true, true) => (FAILURE, format!("{changed} against")),
+            (true, false) => (SUCCESS, format!("{changed} written to")),
+        };
+        output::line(style, name, &format!(": {summary} {}", path.display()))?;
+        if self.was_basic && is_check {
+            output::line(NOTE, "note", BASIC_COVERAGE_NOTE)?;
+        }
+        for tool in &self.redacted_names {
+            let note = format!(": the name of {} holds the value of a secret, so it cannot be called", quoted(tool));
+            output::line(NOTE, "note", &note)?;
+        }
+        if !is_check && !self.changes.is_empty() {
+            output::line(NOTE, "note", RUN_CHECK_NOTE)?;
+        }
+        Ok(())
+    }
+}
+
+/// The error as plain text, for the JSON report.
+fn summary_of(error: &Error) -> String {
+    match error {
+        Error::Files(problems) => {
+            let messages = problems.sorted().into_iter().map(|problem| output::cell(&problem.to_json()["message"]));
+            messages.collect::<Vec<_>>().join("; ")
+        }
+        Error::Message(message) => message.clone(),
+        Error::Failed | Error::ClosedPipe => "the upstream could not be compared".to_owned(),
+    }
+}
+
+fn print_changes(server_diff: &[String], changes: &[ToolChange]) -> std::io::Result<()> {
     if !server_diff.is_empty() {
         output::line(NOTE, "what the server says of itself", "")?;
         print_diff(server_diff)?;

@@ -113,6 +113,7 @@ impl HttpRequest {
     }
 
     fn refuse(&self, status: StatusCode, refusal: &Refusal, record: &AuditRecord) {
+        let status = super::status::configured_status(status, refusal, self.route.snapshot.config.unlisted_tools);
         let had_token = self.headers().contains_key(AUTHORIZATION);
         if let Some(challenge) = oauth::challenge(&self.route, status, refusal, record.caller.as_deref(), had_token) {
             self.responder.set_header(WWW_AUTHENTICATE, &challenge);

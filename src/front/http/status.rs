@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 
+use crate::config::gateway::UnlistedTools;
 use crate::gateway::{Refusal, RequestError};
 use crate::mcp::RpcError;
 
@@ -19,6 +20,14 @@ impl HttpError {
     pub(in crate::front) fn invalid_request(status: StatusCode, message: &str) -> Self {
         Self::new(status, RpcError::new(RpcError::INVALID_REQUEST, message))
     }
+}
+
+/// The status of a refusal under the config's `unlisted_tools`. A scope challenge keeps its 403, since a client would
+/// not see it under any other status.
+pub(super) fn configured_status(status: StatusCode, refusal: &Refusal, unlisted_tools: UnlistedTools) -> StatusCode {
+    let is_tool_error =
+        unlisted_tools == UnlistedTools::ToolError && refusal.is_unlisted_tool && refusal.scopes.is_empty();
+    if is_tool_error { StatusCode::OK } else { status }
 }
 
 /// For what the core says of a well-formed request.

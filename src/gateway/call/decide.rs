@@ -15,6 +15,7 @@ use crate::gateway::refusal::{Code, Refusal, RequestError, messages};
 use crate::gateway::request::{Findings, Operation, required_text};
 use crate::idempotency::{Idempotency, KeyError, META_KEY, Tenancy};
 use crate::limits::{Charges, CountRate, RateCheck, WithinRates};
+use crate::mcp::headers::ParamCopies;
 use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
 use crate::policy::{Authorized, Expression, Facts, KeySettings, Permitted, Rules, TargetKind, TargetPolicy};
@@ -81,7 +82,7 @@ pub(crate) async fn decide(
 
     let tool = environment.find_definition(&authorized).await?;
     findings.tool_exists = tool.is_some();
-    let schema = tool.as_deref().map(|tool| usable_schema(tool, environment.lock_file())).transpose()?;
+    let schema = tool.as_deref().map(|tool| usable_schema(tool, environment.lock_file(), param_copies)).transpose()?;
     param_copies.check(schema.map_or(&[], |schema| &schema.headers), params.arguments.members())?;
     let (injected, redactor) = render_injected(environment, &policy).await?;
     let arguments = validate(&policy, schema, params, injected)?;
@@ -165,15 +166,17 @@ fn authorize(rules: &Rules, facts: Facts) -> Result<Authorized, Box<Refusal>> {
     })
 }
 
-/// The schema of a tool whose definition is sound and, where there is a lock file, is as it was reviewed.
+/// The schema of a tool whose definition is sound for this client and, where there is a lock file, is as it was reviewed.
 pub(in crate::gateway) fn usable_schema<'a>(
     tool: &'a Tool,
     lock: Option<&LockFile>,
+    param_copies: &ParamCopies,
 ) -> Result<&'a InputSchema, Box<Refusal>> {
     if lock.is_some_and(|lock| !lock.admits(tool)) {
         return Err(messages::unpinned_tool());
     }
-    tool.schema.as_ref().map_err(|_| messages::unusable_tool())
+    let suits_client = |schema: &&InputSchema| schema.header_fault.is_none() || !param_copies.are_required();
+    tool.schema.as_ref().ok().filter(suits_client).ok_or_else(messages::unusable_tool)
 }
 
 /// Each injected argument's name and value, and a redactor for the secrets in them.

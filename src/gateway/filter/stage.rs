@@ -21,6 +21,7 @@ use crate::gateway::state::Backend;
 use crate::idempotency;
 use crate::json::{self, RawObject, lookalike};
 use crate::mcp::capabilities::ClientFeature;
+use crate::mcp::headers::ParamCopies;
 use crate::mcp::{Reply, RpcError};
 use crate::policy::{Embedding, Facts, Permitted, Target, TargetKind, TargetPolicy, Visibility};
 use crate::schema::{self, ToolSignature};
@@ -106,10 +107,10 @@ impl<'a> Filter<'a> {
     }
 
     /// The tools that the caller may use, each with its schema tightened by the policy.
-    pub(in crate::gateway) fn tools(&self, catalog: Option<&Catalog>) -> Filtered<Reply> {
+    pub(in crate::gateway) fn tools(&self, catalog: Option<&Catalog>, param_copies: &ParamCopies) -> Filtered<Reply> {
         let tools = catalog.into_iter().flat_map(Catalog::iter);
         let notes = catalog.map(|catalog| &catalog.notes);
-        self.page("tools", notes, &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool))))
+        self.page("tools", notes, &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool, param_copies))))
     }
 
     /// The prompts, resources or templates that the caller may use, under `key`. Each item is named by its `name_key`.
@@ -189,12 +190,12 @@ impl<'a> Filter<'a> {
         self.stored_reply(Reply::Result(page), &mut Findings::default())
     }
 
-    fn show_tool(&self, tool: &Tool) -> Option<Bytes> {
+    fn show_tool(&self, tool: &Tool, param_copies: &ParamCopies) -> Option<Bytes> {
         let policy = self.backend.policy.tool(&tool.name);
         if let Visibility::Hidden(_) = policy.rules.visibility(Facts::new(self.caller, TargetKind::Tool, &tool.name)) {
             return None;
         }
-        let server = usable_schema(tool, self.backend.lock.as_ref()).ok()?;
+        let server = usable_schema(tool, self.backend.lock.as_ref(), param_copies).ok()?;
         let shown = schema::listed_definition(
             &tool.definition,
             ToolSignature { server: Some(server), policy: &policy },

@@ -33,6 +33,11 @@ impl ParamCopies {
         Self { headers, are_required: revision.is_stateless() }
     }
 
+    /// Whether the client's revision has `x-mcp-header`, and with it the rules for where that annotation may be.
+    pub(crate) fn are_required(&self) -> bool {
+        self.are_required
+    }
+
     /// Refuses a copy that differs from its argument, or is missing though the client's revision requires it.
     pub(crate) fn check(&self, wanted: &[ParamHeader], arguments: &Object) -> Result<(), RpcError> {
         for param in wanted {

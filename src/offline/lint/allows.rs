@@ -1,16 +1,20 @@
 //! Warns about allow rules that have no effect, or an unexpected one.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
+use crate::offline::project::Project;
+use crate::offline::withheld::why_withheld;
 use crate::policy::{Effect, Policy, Rule};
+use crate::text::quoted;
 use crate::yaml::{Problem, Problems};
 
-/// Warns of an allow that a deny overrides on all its tools, and of an allowed tool that has no `effect`.
-pub(super) fn check(policy: &Policy, tool_names: &BTreeSet<&str>, problems: &mut Problems) {
+/// Warns of an allow that a deny overrides on all its tools, and of an allowed tool that has no `effect` or that the
+/// gateway withholds for its schema.
+pub(super) fn check(project: &Project, upstream: &str, policy: &Policy, problems: &mut Problems) {
     // Both hold rules by their ids.
     let mut granting = HashSet::new();
     let mut overriding_deny_by_allow = HashMap::new();
-    for name in tool_names {
+    for name in project.tool_names(upstream, policy) {
         let tool = policy.tool(name);
         let denies: Vec<_> = tool.rules.iter().filter(|rule| rule.effect == Effect::Deny).collect();
         let mut first_granting = None;
@@ -26,6 +30,13 @@ pub(super) fn check(policy: &Policy, tool_names: &BTreeSet<&str>, problems: &mut
             let help =
                 "it is treated as a write with no idempotency key; set `effect: read` or `effect: write` under `tools`";
             problems.push(warn(allow, format!("`{name}` is allowed and has no `effect`")).help(help));
+        }
+        if let Some(allow) = first_granting
+            && let Some(pinned) = project.pinned.get(upstream).and_then(|tools| tools.get(name))
+            && let Some(why) = why_withheld(pinned, &project.config.upstreams[upstream])
+        {
+            let help = "take it out of the rule, or have the server's schema corrected and run `toolgate pin`";
+            problems.push(warn(allow, format!("{} is allowed, but {why}", quoted(name))).help(help));
         }
     }
     for allow in policy.rules.iter().filter(|rule| rule.targets.names_only_tools() && !granting.contains(&rule.id)) {

@@ -37,7 +37,7 @@ impl Project {
             types::check_records_by(entry, &callers, problems);
         }
         for (upstream, policy) in &self.policies.by_upstream {
-            allows::check(policy, &self.tool_names(upstream, policy), problems);
+            allows::check(self, upstream, policy, problems);
             self.suggest_records_by(upstream, policy, problems);
         }
         self.report_unused_files(problems);

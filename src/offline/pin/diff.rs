@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::catalog::pins::LockFile;
+use crate::catalog::with_sorted_schemas;
 use crate::json::Object;
 use crate::text::escape_invisible;
 
@@ -41,7 +42,10 @@ fn tool_change(name: &str, old: Option<&LockFile>, new: &LockFile) -> Option<Too
     match old.and_then(|old| old.get(name)) {
         None => change("new", diff("", &as_text(after))),
         Some(_) if old?.pin(name) == new.pin(name) => None,
-        Some(before) => change("changed", changed_lines(before, after)),
+        Some(before) => {
+            let [before, after] = [before, after].map(|definition| with_sorted_schemas(definition.clone()));
+            change("changed", changed_lines(&before, &after))
+        }
     }
 }
 

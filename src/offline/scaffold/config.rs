@@ -5,24 +5,27 @@ use std::path::Path;
 use chrono::{DateTime, FixedOffset};
 use serde_json::{Value, json};
 
+use super::upstream::{NewUpstream, Variable};
 use crate::auth::GeneratedApiKey;
 use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER};
 use crate::config::{Config, Environment};
 use crate::error::Error;
+use crate::json::Object;
+use crate::mcp::Revision;
+use crate::offline::project::unknown_upstream;
+use crate::policy::{Effect, Policies};
 use crate::yaml::splice::{append, flow, scalar};
 use crate::yaml::{Document, Problems};
 
-const NEW_CONFIG: &str =
-    "version: 1\nlisten: 127.0.0.1:8080\nstrict: true\naudit: { file: audit.jsonl, claims: true }\n";
-
-pub(crate) struct NewUpstream {
-    pub url: Option<String>,
-    pub command: Vec<String>,
-    /// The variable that holds its bearer token.
-    pub token_env: Option<String>,
-    /// Variables that its command needs.
-    pub env: Vec<String>,
-}
+const NEW_CONFIG: &str = "\
+version: 1
+listen: 127.0.0.1:8080
+strict: true
+unlisted_tools: tool_error
+audit: { file: audit.jsonl, claims: true }
+";
+const PROXY_SETTING: &str = "proxy: env # HTTP_PROXY, HTTPS_PROXY and NO_PROXY\n";
+const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
 
 /// Who may use the new server.
 pub(crate) struct NewCallers {
@@ -31,6 +34,8 @@ pub(crate) struct NewCallers {
     /// Adds an API key also to a config whose callers all authenticate in other ways.
     pub wants_key: bool,
     pub key_expires: Option<DateTime<FixedOffset>>,
+    /// The claims that the upstream's settings need. The key and the callers of the tests get them.
+    pub claims: Object,
 }
 
 pub(crate) struct Scaffold {
@@ -38,46 +43,128 @@ pub(crate) struct Scaffold {
     pub role: String,
     /// The issuers whose callers are granted the role's reads. It is empty if that is all of them.
     pub(super) issuers: Vec<String>,
+    pub(super) claims: Object,
     pub key: Option<String>,
+    /// Whether the config had the upstream already.
+    pub was_configured: bool,
+    /// The environment variables that a new upstream's entry refers to.
+    pub variables: Vec<Variable>,
     pub config: Config,
 }
 
 impl Scaffold {
-    /// The config at `path`, or a new one, with the server added. Nothing is written.
+    /// The config at `path`, or a new one, with the server added unless it is there. Nothing is written.
     pub(crate) fn new(path: &Path, name: &str, server: &NewUpstream, callers: &NewCallers) -> Result<Self, Error> {
-        let old =
-            if path.try_exists()? { Document::read(path)? } else { Document::parse(path, NEW_CONFIG.to_owned())? };
-        if old.value["upstreams"].get(name).is_some() {
-            return Err(format!("{} has an upstream `{name}` already", path.display()).into());
+        let old = if path.try_exists()? { Document::read(path)? } else { Document::parse(path, new_config())? };
+        let configured = old.value["upstreams"].get(name);
+        let was_configured = configured.is_some();
+        if configured.is_some_and(|entry| !server.agrees_with(entry)) {
+            let advice = format!("to give it a starter policy as it is configured, run `toolgate init {name}`");
+            return Err(format!("{} has an upstream `{name}` already; {advice}", path.display()).into());
         }
+        if !was_configured && !server.is_given() {
+            let unknown =
+                load(old).map_or("the config has no such upstream".to_owned(), |it| unknown_upstream(&it, name));
+            return Err(format!("{unknown}\nTo add one, give `--url URL`, or its command after `--`.").into());
+        }
+
         let role = callers.role.clone().unwrap_or_else(|| format!("{name}-reader"));
         let mut text = old.text().to_owned();
         let mut key = None;
         if callers.wants_key || !has_only_other_credentials(&old.value["auth"]) {
-            let mut generated = GeneratedApiKey::new(&format!("{name}-agent"), std::slice::from_ref(&role), &[]);
-            if let Some(expires) = callers.key_expires {
-                generated.entry["expires"] = json!(expires.to_rfc3339());
+            let generated = callers.generate_key(name, &role);
+            let with_key = append(&text, &["auth", "api_keys"], &format!("- {}", flow(&generated.entry)));
+            // A configured upstream can do without a new key, where the config's style has no place for one.
+            if callers.wants_key || !was_configured || extend(&old, with_key.clone()).is_some() {
+                (text, key) = (with_key, Some(generated.key));
             }
-            text = append(&text, &["auth", "api_keys"], &format!("- {}", flow(&generated.entry)));
-            key = Some(generated.key);
         }
-        for variable in server.token_env.iter().chain(&server.env) {
-            let secret = format!("{}: {}", scalar(&secret_name(name, variable)), flow(&json!({ "env": variable })));
-            text = append(&text, &["secrets"], &secret);
+        let variables = server.variables()?;
+        for variable in variables.iter().filter(|variable| variable.is_secret) {
+            text = append(&text, &["secrets"], &variable.secret_entry(name));
         }
-        text = append(&text, &["upstreams"], &server.entry(name));
+        if !was_configured {
+            let mut entry = server.entry(name, &variables)?;
+            // At the top of a config that exists, the setting would reroute its other upstreams.
+            if server.url.is_some() && has_proxy_variables() && old.value["proxy"].is_null() {
+                entry += &format!("  {PROXY_SETTING}");
+            }
+            text = append(&text, &["upstreams"], &entry);
+        }
 
-        let is_intact = |new: &Document| contains(&new.value, &old.value) && new.value["upstreams"].get(name).is_some();
-        let Some(new) = Document::parse(path, text).ok().filter(is_intact) else {
+        let Some(new) = extend(&old, text).filter(|new| new.value["upstreams"].get(name).is_some()) else {
             let cause = "write `auth`, `api_keys`, `secrets` and `upstreams` as blocks, not in braces or brackets";
             return Err(format!("cannot add to {}: {cause}", path.display()).into());
         };
-        let mut problems = Problems::default();
-        let config = Config::from_document(new, Environment::Optional, &mut problems);
-        let config = problems.or_fail(config)?;
+        let config = load(new)?;
         let issuers = granted_issuers(&config, key.is_some() && callers.role.is_none());
-        Ok(Self { name: name.to_owned(), role, issuers, key, config })
+        let claims = callers.claims.clone();
+        Ok(Self { name: name.to_owned(), role, issuers, claims, key, was_configured, variables, config })
     }
+
+    /// A starter policy beside the upstream's own would grant more than someone has reviewed. A file that applies to
+    /// every upstream is not its own. Mistakes in the policy files are left for `check` to report.
+    pub(crate) fn refuse_second_policy(&self) -> Result<(), String> {
+        if !self.was_configured {
+            return Ok(());
+        }
+        let policies = Policies::load(&self.config, &mut Problems::default());
+        let policy = &policies.by_upstream[&self.name];
+        let allows = policy.rules.iter().filter(|rule| rule.effect == Effect::Allow).map(|rule| &rule.source);
+        let mut sources = allows.chain(policy.tool_entries.iter().map(|entry| &entry.source));
+        match sources.find(|source| !source.applies_to_every_upstream()) {
+            Some(own) => Err(format!("`{}` has a policy already, at {}", self.name, own.at().origin())),
+            None => Ok(()),
+        }
+    }
+
+    /// Adds `revision` to the upstream's entry. Returns false, and changes nothing, if the entry is not a block.
+    pub(crate) fn set_revision(&mut self, revision: Revision) -> bool {
+        let source = self.config.source();
+        let line = format!("revision: {} # take this out once the server speaks 2026-07-28", scalar(revision.as_str()));
+        let text = append(source.text(), &["upstreams", &self.name], &line);
+        // The loaded document has its variables filled in, so the text is parsed again for the comparison.
+        let old = Document::parse(source.path(), source.text().to_owned()).ok();
+        match old.and_then(|old| extend(&old, text)).and_then(|new| load(new).ok()) {
+            Some(config) if config.upstreams[&self.name].revision() == Some(revision) => {
+                self.config = config;
+                true
+            }
+            _ => false,
+        }
+    }
+}
+
+impl NewCallers {
+    fn generate_key(&self, upstream: &str, role: &str) -> GeneratedApiKey {
+        let mut generated = GeneratedApiKey::new(&format!("{upstream}-agent"), &[role.to_owned()], &[]);
+        if !self.claims.is_empty() {
+            generated.entry["claims"] = json!(self.claims);
+        }
+        if let Some(expires) = self.key_expires {
+            generated.entry["expires"] = json!(expires.to_rfc3339());
+        }
+        generated
+    }
+}
+
+fn new_config() -> String {
+    NEW_CONFIG.to_owned() + if has_proxy_variables() { PROXY_SETTING } else { "" }
+}
+
+fn has_proxy_variables() -> bool {
+    PROXY_VARIABLES.into_iter().any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+}
+
+/// Parses `text`, which was made by appending to `old`. `None` if the appending has damaged it.
+fn extend(old: &Document, text: String) -> Option<Document> {
+    Document::parse(old.path(), text).ok().filter(|new| contains(&new.value, &old.value))
+}
+
+fn load(document: Document) -> Result<Config, Problems> {
+    let mut problems = Problems::default();
+    let config = Config::from_document(document, Environment::Optional, &mut problems);
+    problems.or_fail(config)
 }
 
 /// Whether a config's `auth` takes tokens or certificates, and no API key. A key would be a new way in, past the
@@ -102,32 +189,6 @@ fn granted_issuers(config: &Config, is_role_of_key: bool) -> Vec<String> {
     issuers.extend((!auth.api_keys.is_empty()).then_some(API_KEY_ISSUER));
     issuers.extend(has_certificates.then_some(CERTIFICATE_ISSUER));
     issuers.into_iter().map(str::to_owned).collect()
-}
-
-impl NewUpstream {
-    /// The upstream's entry in the config.
-    fn entry(&self, name: &str) -> String {
-        let reference = |variable: &str| format!("${{secrets.{}}}", secret_name(name, variable));
-        let mut entry = match &self.url {
-            Some(url) => format!("{}:\n  url: {}\n", scalar(name), flow(&json!(url))),
-            None => format!("{}:\n  command: {}\n", scalar(name), flow(&json!(self.command))),
-        };
-        if let Some(variable) = &self.token_env {
-            let authorization = scalar(&format!("Bearer {}", reference(variable)));
-            entry += &format!("  headers:\n    Authorization: {authorization}\n");
-        }
-        if !self.env.is_empty() {
-            entry += "  env:\n";
-        }
-        for variable in &self.env {
-            entry += &format!("    {}: {}\n", scalar(variable), scalar(&reference(variable)));
-        }
-        entry
-    }
-}
-
-fn secret_name(upstream: &str, variable: &str) -> String {
-    format!("{upstream}_{}", variable.to_lowercase())
 }
 
 /// Whether `new` has all that `old` has, with additions only.

@@ -1,8 +1,13 @@
 //! The first files for a server: its place in the config, a policy that grants only reads, and tests.
 
 mod config;
+mod credential_hints;
+mod locations;
 mod policy;
 mod tests_file;
 mod tools;
+mod upstream;
+mod words;
 
-pub(crate) use self::config::{NewCallers, NewUpstream, Scaffold};
+pub(crate) use self::config::{NewCallers, Scaffold};
+pub(crate) use self::upstream::{Header, NewUpstream};

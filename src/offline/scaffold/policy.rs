@@ -3,49 +3,56 @@
 use serde_json::Value;
 
 use super::config::Scaffold;
-use super::tools::{ProposedTool, ProposedTools};
+use super::locations::{LocationArgument, LocationKind, find_locations};
+use super::tools::hint;
+use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
-use crate::text::{escape_invisible, truncate};
+use crate::text::{escape_invisible, quoted, truncate};
 use crate::yaml::splice::scalar;
 
 impl Scaffold {
     /// The server's hints are a proposal for a person to check. Nothing trusts them later.
     pub(crate) fn policy(&self, lock: &LockFile) -> String {
-        let tools = ProposedTools::of(lock);
+        let tools = self.propose_tools(lock);
         let mut text =
             "# What is not allowed here is refused. After each edit: toolgate check && toolgate test\n".to_owned();
         text += &format!("version: 1\nupstream: {}\n\n", scalar(&self.name));
         text += &self.read_rule(&tools.reads);
+        for (tool, why) in &tools.withheld_reads {
+            text += &format!("  # REVIEW: {} is not granted. It {why}.\n", quoted(&tool.name));
+        }
         if let Some(write) = tools.writes.first() {
             text += &self.example_write_rule(write);
         }
 
         text += "\n# A write needs an idempotency key, and runs at most once for each.\n";
-        if !tools.is_empty() {
+        if tools.all().next().is_some() {
             text += "tools:\n";
         }
-        text.extend(tools.reads.iter().chain(&tools.writes).map(tool_entry));
+        text.extend(tools.all().map(tool_entry));
         let id = self.id("per-caller");
         text + &format!("\nrate_limits:\n  - {{ id: {id}, tools: [\"*\"], calls: 600, per: 1m }}\n")
     }
 
-    fn read_rule(&self, reads: &[ProposedTool]) -> String {
+    fn read_rule(&self, reads: &[Tool]) -> String {
         if reads.is_empty() {
-            return "# The server marks no tool as read-only, so nothing is granted yet.\n# rules:\n".to_owned();
+            return "# The server marks no usable tool as read-only, so nothing is granted yet.\n# rules:\n".to_owned();
         }
         let mut text = "rules:\n".to_owned();
         text += "  # REVIEW: the server says that these only read. Take out what agents do not need.\n";
         text += &format!("  - id: {}\n    to: {}\n    allow:\n      tools:\n", self.id("read"), self.audience());
         for tool in reads {
-            text += &format!("        - {}\n", scalar(tool.name));
+            let locations = tool.schema.iter().flat_map(find_locations);
+            text.extend(locations.map(|argument| location_comment(tool, argument)));
+            text += &format!("        - {}\n", scalar(&tool.name));
         }
         text
     }
 
-    fn example_write_rule(&self, tool: &ProposedTool) -> String {
+    fn example_write_rule(&self, tool: &Tool) -> String {
         let mut text = "\n  # No write is granted. To grant one, start from this:\n".to_owned();
         text += &format!("  # - id: {}\n  #   to: {}\n", self.id("write"), self.audience());
-        text + &format!("  #   allow: {{ tools: [{}] }}\n", scalar(tool.name))
+        text + &format!("  #   allow: {{ tools: [{}] }}\n", scalar(&tool.name))
     }
 
     fn id(&self, suffix: &str) -> String {
@@ -59,16 +66,29 @@ impl Scaffold {
     }
 }
 
+/// A comment above a granted tool.
+fn location_comment(tool: &Tool, argument: LocationArgument) -> String {
+    let (what, function) = match argument.kind {
+        LocationKind::Url => ("any URL, also an internal one", "url_matches"),
+        LocationKind::Path => ("any path that the server can reach", "path_matches"),
+    };
+    let subject = format!("{} of {}", quoted(&argument.name), quoted(&tool.name));
+    format!("        # REVIEW: {subject} takes {what}. Confine it with {function}.\n")
+}
+
 /// The tool's entry under `tools`, with the first line of its description as a comment.
-fn tool_entry(tool: &ProposedTool) -> String {
+fn tool_entry(tool: &Tool) -> String {
     let description = tool.definition.get("description").and_then(Value::as_str).unwrap_or_default();
     let mut text = match description.trim().lines().next() {
         Some(summary) => format!("  # {}\n", escape_invisible(&truncate(summary, 100))),
         None => String::new(),
     };
-    let hint = tool.read_only_hint();
-    let effect = if hint == Some(true) { "read" } else { "write" };
-    let basis = if hint.is_some() { "the server's hint" } else { "no hint" };
-    text += &format!("  {}: {{ effect: {effect} }} # REVIEW: {basis}\n", scalar(tool.name));
+    let (effect, basis) = match (hint(tool, "readOnlyHint"), hint(tool, "destructiveHint")) {
+        (Some(true), _) => ("read", "the server's hint"),
+        (_, Some(true)) => ("write", "the server's hint, which says that it is destructive"),
+        (None, None) => ("write", "no hint"),
+        _ => ("write", "the server's hint"),
+    };
+    text += &format!("  {}: {{ effect: {effect} }} # REVIEW: {basis}\n", scalar(&tool.name));
     text
 }

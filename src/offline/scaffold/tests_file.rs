@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::config::Scaffold;
-use super::tools::{ProposedTool, ProposedTools};
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::yaml::splice::{flow, scalar};
@@ -11,16 +10,16 @@ use crate::yaml::splice::{flow, scalar};
 impl Scaffold {
     /// Tests that hold whatever the tools' arguments are.
     pub(crate) fn tests(&self, lock: &LockFile) -> String {
-        let tools = ProposedTools::of(lock);
+        let tools = self.propose_tools(lock);
         let reader = [self.role.as_str()];
         let mut text = format!("version: 1\nupstream: {}\ntests:", scalar(&self.name));
-        if tools.is_empty() {
+        if tools.reads.is_empty() && tools.writes.is_empty() {
             return text + " []\n";
         }
         let find_read = |wanted| tools.reads.iter().find(|tool| accepts_no_arguments(tool) == Some(wanted));
-        if let Some(ProposedTool { name, .. }) = find_read(true) {
+        if let Some(Tool { name, .. }) = find_read(true) {
             text += &self.test(&format!("a reader may call {name}"), &reader, name, "allow");
-        } else if let Some(ProposedTool { name, .. }) = find_read(false) {
+        } else if let Some(Tool { name, .. }) = find_read(false) {
             text += &self.test(
                 &format!("a reader may call {name}, but not without arguments"),
                 &reader,
@@ -28,20 +27,23 @@ impl Scaffold {
                 "VALIDATION_ERROR",
             );
         }
-        if let Some(ProposedTool { name, .. }) = tools.reads.first() {
+        if let Some(Tool { name, .. }) = tools.reads.first() {
             text += &self.test(&format!("a caller without the role cannot call {name}"), &[], name, "FORBIDDEN");
         }
-        for ProposedTool { name, .. } in &tools.writes {
+        for Tool { name, .. } in &tools.writes {
             text += &self.test(&format!("a reader cannot call {name}"), &reader, name, "FORBIDDEN");
         }
         text
     }
 
     fn test(&self, name: &str, roles: &[&str], tool: &str, expect: &str) -> String {
-        let caller = match self.issuers.first() {
+        let mut caller = match self.issuers.first() {
             Some(issuer) => json!({ "issuer": issuer, "subject": "someone", "roles": roles }),
             None => json!({ "subject": "someone", "roles": roles }),
         };
+        if !self.claims.is_empty() {
+            caller["claims"] = json!(self.claims);
+        }
         let caller = flow(&caller);
         format!(
             "\n  - name: {}\n    caller: {caller}\n    tool: {}\n    expect: {expect}\n",
@@ -52,7 +54,7 @@ impl Scaffold {
 }
 
 /// `None` if the tool's schema is unusable.
-fn accepts_no_arguments(tool: &ProposedTool) -> Option<bool> {
-    let schema = Tool::new(tool.definition.clone())?.schema.ok()?;
+fn accepts_no_arguments(tool: &Tool) -> Option<bool> {
+    let schema = tool.schema.as_ref().ok()?;
     Some(schema.validator.is_valid(&json!({})))
 }

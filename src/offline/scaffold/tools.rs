@@ -1,40 +1,49 @@
 //! The tools that a first policy can name, as reads and writes.
 
+use super::config::Scaffold;
+use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
-use crate::json::Object;
+use crate::offline::withheld::why_withheld;
 use crate::text::escape_invisible;
 
 const MAX_NAME_BYTES: usize = 256;
 
-pub(super) struct ProposedTool<'a> {
-    pub name: &'a str,
-    pub definition: &'a Object,
+#[derive(Default)]
+pub(super) struct ProposedTools {
+    /// Those that the server marks as read-only. They are granted.
+    pub reads: Vec<Tool>,
+    /// Reads that are not granted because the gateway would withhold them, each with the reason.
+    pub withheld_reads: Vec<(Tool, String)>,
+    pub writes: Vec<Tool>,
 }
 
-pub(super) struct ProposedTools<'a> {
-    /// Those that the server marks as read-only.
-    pub reads: Vec<ProposedTool<'a>>,
-    pub writes: Vec<ProposedTool<'a>>,
+/// One of the tool's annotations, such as `readOnlyHint`.
+pub(super) fn hint(tool: &Tool, name: &str) -> Option<bool> {
+    tool.definition.get("annotations")?[name].as_bool()
 }
 
-impl ProposedTool<'_> {
-    pub(super) fn read_only_hint(&self) -> Option<bool> {
-        self.definition.get("annotations")?["readOnlyHint"].as_bool()
-    }
-}
-
-impl<'a> ProposedTools<'a> {
+impl Scaffold {
     /// Leaves out a tool whose name cannot be written safely. A `*` in it, for one, would make a rule a pattern.
-    pub(super) fn of(lock: &'a LockFile) -> Self {
+    pub(super) fn propose_tools(&self, lock: &LockFile) -> ProposedTools {
         let is_nameable =
             |name: &str| !name.contains('*') && escape_invisible(name) == name && name.len() <= MAX_NAME_BYTES;
-        let tools = lock.definitions().map(|(name, definition)| ProposedTool { name, definition });
-        let (reads, writes) =
-            tools.filter(|tool| is_nameable(tool.name)).partition(|tool| tool.read_only_hint() == Some(true));
-        Self { reads, writes }
+        let nameable = lock.definitions().filter(|(name, _)| is_nameable(name));
+        let mut proposed = ProposedTools::default();
+        for tool in nameable.filter_map(|(_, definition)| Tool::new(definition.clone())) {
+            if hint(&tool, "readOnlyHint") != Some(true) {
+                proposed.writes.push(tool);
+            } else if let Some(why) = why_withheld(&tool, &self.config.upstreams[&self.name]) {
+                proposed.withheld_reads.push((tool, why));
+            } else {
+                proposed.reads.push(tool);
+            }
+        }
+        proposed
     }
+}
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.reads.is_empty() && self.writes.is_empty()
+impl ProposedTools {
+    pub(super) fn all(&self) -> impl Iterator<Item = &Tool> {
+        self.reads.iter().chain(self.withheld_reads.iter().map(|(tool, _)| tool)).chain(&self.writes)
     }
 }

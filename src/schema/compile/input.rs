@@ -14,6 +14,8 @@ pub(crate) struct InputSchema {
     pub input: Value,
     pub validator: Validator,
     pub headers: Vec<ParamHeader>,
+    /// Why the tool's `x-mcp-header` annotations are not valid. Only a client whose revision has them is denied the tool.
+    pub header_fault: Option<String>,
     pub has_slow_pattern: bool,
     pub has_default: bool,
 }
@@ -35,7 +37,11 @@ impl InputSchema {
         let CompiledSchema { schema: mut input, validator } =
             dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
         let has_slow_pattern = subschema::has_slow_pattern(&input);
-        let headers = find_param_headers(&mut input)?;
-        Ok(Self { has_default: subschema::has_default(&input), input, validator, headers, has_slow_pattern })
+        let has_default = subschema::has_default(&input);
+        let (headers, header_fault) = match find_param_headers(&mut input) {
+            Ok(headers) => (headers, None),
+            Err(fault) => (Vec::new(), Some(fault)),
+        };
+        Ok(Self { input, validator, headers, header_fault, has_slow_pattern, has_default })
     }
 }

@@ -1,0 +1,164 @@
+//! A server as the command line describes it, and the entries that it needs in a config.
+
+use std::str::FromStr;
+
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use super::credential_hints::looks_like_credential;
+use crate::config::{Template, TemplatePart};
+use crate::yaml::splice::{flow, scalar};
+
+pub(crate) struct NewUpstream {
+    pub url: Option<String>,
+    pub headers: Vec<Header>,
+    /// The variable that holds its bearer token.
+    pub token_env: Option<String>,
+    pub command: Vec<String>,
+    pub cwd: Option<String>,
+    /// Variables that its command needs.
+    pub env: Vec<String>,
+    /// Variables that are secrets whatever they look like. A command gets them too.
+    pub secret_env: Vec<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Header {
+    name: String,
+    value: Template,
+}
+
+/// An environment variable that the upstream's entry refers to.
+pub(crate) struct Variable {
+    pub name: String,
+    pub is_secret: bool,
+}
+
+impl FromStr for Header {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, value) = text.split_once(':').ok_or("it must be \"Name: value\"")?;
+        Ok(Self { name: name.trim().to_owned(), value: Template::parse(value.trim())? })
+    }
+}
+
+impl Header {
+    fn variables(&self) -> impl Iterator<Item = &String> {
+        self.value.0.iter().filter_map(|part| if let TemplatePart::Env(name) = part { Some(name) } else { None })
+    }
+}
+
+impl NewUpstream {
+    /// Whether the command line says where the server is.
+    pub(super) fn is_given(&self) -> bool {
+        self.url.is_some() || !self.command.is_empty()
+    }
+
+    /// Whether the command line says nothing but what the upstream's entry in the config says already.
+    pub(super) fn agrees_with(&self, entry: &Value) -> bool {
+        let has_no_settings = self.headers.is_empty()
+            && self.token_env.is_none()
+            && self.cwd.is_none()
+            && self.env.is_empty()
+            && self.secret_env.is_empty();
+        has_no_settings
+            && self.url.as_ref().is_none_or(|url| entry["url"] == *url)
+            && (self.command.is_empty() || entry["command"] == json!(self.command))
+    }
+
+    /// Every variable that the entry refers to. One is a secret if it looks like a credential, or is declared to be one.
+    pub(super) fn variables(&self) -> Result<Vec<Variable>, String> {
+        let mut names: IndexSet<_> = self.token_env.iter().chain(&self.env).collect();
+        names.extend(self.headers.iter().flat_map(Header::variables));
+        if self.url.is_some()
+            && let Some(unused) = self.secret_env.iter().find(|name| !names.contains(name))
+        {
+            return Err(format!("no header uses {unused}; add one, such as --header 'X-Api-Key: ${{env.{unused}}}'"));
+        }
+        names.extend(&self.secret_env);
+        let variable = |name: &String| {
+            let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+            let value = value.ok_or_else(|| format!("the environment variable {name} is not set, or is empty"))?;
+            let mut headers = self.headers.iter().filter(|header| header.variables().any(|used| used == name));
+            let is_secret = self.token_env.iter().chain(&self.secret_env).any(|secret| secret == name)
+                || looks_like_credential(name, &value)
+                || headers.any(|header| looks_like_credential(&header.name, &value));
+            Ok(Variable { name: name.clone(), is_secret })
+        };
+        names.into_iter().map(variable).collect()
+    }
+
+    /// The names of the headers whose value looks like a credential, and would be written into the config as it is.
+    pub(crate) fn headers_with_literal_credentials(&self) -> impl Iterator<Item = &str> {
+        let is_exposed =
+            |header: &&Header| header.value.literal().is_some_and(|it| looks_like_credential(&header.name, &it));
+        self.headers.iter().filter(is_exposed).map(|header| header.name.as_str())
+    }
+
+    /// The upstream's entry in the config.
+    pub(super) fn entry(&self, name: &str, variables: &[Variable]) -> Result<String, String> {
+        let mut entry = match &self.url {
+            Some(url) => format!("{}:\n  url: {}\n", scalar(name), flow(&json!(url))),
+            None => format!("{}:\n  command: {}\n", scalar(name), flow(&json!(self.command))),
+        };
+        if let Some(cwd) = &self.cwd {
+            entry += &format!("  cwd: {}\n", flow(&json!(cwd)));
+        }
+        let (key, templates) = match self.url {
+            Some(_) => ("headers", self.header_templates()?),
+            None => {
+                let passed_on = |name: &String| (name.clone(), Template(vec![TemplatePart::Env(name.clone())]));
+                ("env", variables.iter().map(|variable| passed_on(&variable.name)).collect())
+            }
+        };
+        if !templates.is_empty() {
+            entry += &format!("  {key}:\n");
+        }
+        for (key, template) in templates {
+            entry += &format!("    {}: {}\n", scalar(&key), scalar(&with_secrets(template, name, variables).source()));
+        }
+        Ok(entry)
+    }
+
+    fn header_templates(&self) -> Result<Vec<(String, Template)>, String> {
+        let bearer = |variable: &String| {
+            let parts = vec![TemplatePart::Text("Bearer ".to_owned()), TemplatePart::Env(variable.clone())];
+            ("Authorization".to_owned(), Template(parts))
+        };
+        let mut templates: Vec<_> = self.token_env.iter().map(bearer).collect();
+        for Header { name, value } in &self.headers {
+            if templates.iter().any(|(known, _)| known.eq_ignore_ascii_case(name)) {
+                return Err(format!("the header `{name}` is given twice"));
+            }
+            templates.push((name.clone(), value.clone()));
+        }
+        Ok(templates)
+    }
+}
+
+impl Variable {
+    /// The variable's entry under the config's `secrets`.
+    pub(super) fn secret_entry(&self, upstream: &str) -> String {
+        format!("{}: {}", scalar(&secret_name(upstream, &self.name)), flow(&json!({ "env": self.name })))
+    }
+}
+
+/// Refers to the variables that are secrets by way of their entries under `secrets`.
+fn with_secrets(mut template: Template, upstream: &str, variables: &[Variable]) -> Template {
+    for part in &mut template.0 {
+        if let TemplatePart::Env(name) = part
+            && variables.iter().any(|variable| variable.is_secret && variable.name == *name)
+        {
+            *part = TemplatePart::Secret(secret_name(upstream, name));
+        }
+    }
+    template
+}
+
+/// Variables that differ only in case, as those for a proxy often do, get different names.
+fn secret_name(upstream: &str, variable: &str) -> String {
+    let lower_case = variable.to_lowercase();
+    let has_twin = lower_case != variable && std::env::var_os(&lower_case).is_some();
+    format!("{upstream}_{}", if has_twin { variable } else { &lower_case })
+}

@@ -69,10 +69,27 @@ async fn with_memory_a_curator_deletes_a_little_and_only_with_a_yes() {
     ] {
         ready.write(answer, tool, arguments).await.is(outcome);
     }
-    ready.rita.call("delete_entities", json!({ "entityNames": ["a"] })).await.with_status(403);
+    ready.rita.call("delete_entities", json!({ "entityNames": ["a"] })).await.is("FORBIDDEN");
     let graph = ready.rita.call("read_graph", json!({})).await.result()["structuredContent"].clone();
     let left = [&graph["entities"][0]["observations"], &graph["entities"][1]["observations"], &graph["relations"]];
     assert_eq!(left.map(|list| list.as_array().unwrap().len()), [950, 950, 900]);
+}
+
+#[tokio::test]
+async fn with_memory_writes_that_arrive_together_are_all_stored() {
+    assert_has(source("policies/memory/toolgate.yaml"), "concurrency: 1");
+    let (_folder, data) = data_folder();
+    let env = json!({ "MEMORY_FILE_PATH": format!("{data}/memory.jsonl") });
+    let upstream = json!({ "command": node("mcp-server-memory"), "env": env, "isolation": "shared", "concurrency": 1 });
+    let ready = Ready::start("memory", "curator", &data, upstream).await;
+    let entity = |number: usize| json!({ "name": number.to_string(), "entityType": "thing", "observations": [] });
+    let writes =
+        (0..20).map(|number| ready.write("accept", "create_entities", json!({ "entities": [entity(number)] })));
+    for answer in futures_util::future::join_all(writes).await {
+        answer.is("ok");
+    }
+    let graph = ready.rita.call("read_graph", json!({})).await.result()["structuredContent"].clone();
+    assert_eq!(each(&graph["entities"], "name").len(), 20);
 }
 
 #[tokio::test]

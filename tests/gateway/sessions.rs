@@ -1,6 +1,6 @@
 //! MCP sessions, and clients and servers of different generations.
 
-use crate::support::mock::{status, streams};
+use crate::support::mock::status;
 use crate::support::tokens::{Signer, now};
 use crate::support::*;
 
@@ -54,32 +54,6 @@ async fn a_server_that_forgets_its_session_is_given_a_new_one_with_the_same_sett
             assert_eq!(mock.awaits(method, 2).await.header("mcp-session-id"), Some("session-2"));
         }
     }
-}
-
-#[tokio::test]
-async fn a_refused_discover_makes_the_client_fall_back_and_is_no_outage() {
-    for refusal in ["-32601", "400", "silence"] {
-        let mock = Mock::start().await;
-        let _held = streams(&mock, "server/discover");
-        match refusal {
-            "-32601" => _ = mock.on("server/discover", |seen| seen.error(-32601)),
-            "400" => _ = mock.on("server/discover", |_| status(400)),
-            _ => {}
-        }
-        let gateway = Setup::new(&mock).upstream(json!({ "breaker": { "failures": 1 } })).start().await;
-        assert_has(&gateway.alice().request("server/discover", json!({})).await.is("-32601").text, "initialize");
-        gateway.alice().call("read", json!({})).await.is("-32601");
-        assert!(mock.seen("tools/list").is_empty() && mock.calls() == 0);
-        gateway.alice().initialize().await.call("read", json!({})).await.is("ok");
-    }
-}
-
-#[tokio::test]
-async fn a_handshake_client_is_told_that_the_server_is_newer() {
-    let mock = Mock::start().await;
-    mock.on("initialize", |seen| seen.error(-32601));
-    let answer = Setup::new(&mock).start().await.alice().speaking(HANDSHAKE).offer().await;
-    assert_eq!(answer.is("-32022").body["error"]["data"]["supported"], json!([STATELESS]));
 }
 
 #[tokio::test]

@@ -4,21 +4,21 @@ use futures_util::future::join_all;
 
 use crate::support::*;
 
-fn setup(arguments: &[&str], settings: Value) -> Setup {
+pub(crate) fn setup(arguments: &[&str], settings: Value) -> Setup {
     let command = [node("stdio-server.js"), arguments.iter().map(ToString::to_string).collect()].concat();
     Setup::of(json!({ "command": command })).upstream(settings)
 }
 
 /// What the process says about itself.
-async fn ask(client: &Client, arguments: Value) -> Value {
+pub(crate) async fn ask(client: &Client, arguments: Value) -> Value {
     serde_json::from_str(client.call("read", arguments).await.is("ok").said()).unwrap()
 }
 
-async fn pid(client: &Client) -> Value {
+pub(crate) async fn pid(client: &Client) -> Value {
     ask(client, json!({})).await["pid"].clone()
 }
 
-async fn ends(pid: &Value) {
+pub(crate) async fn ends(pid: &Value) {
     let state = || std::fs::read_to_string(format!("/proc/{pid}/stat"));
     eventually("the process to end", async || !state().is_ok_and(|state| !state.contains(") Z "))).await;
 }
@@ -98,13 +98,6 @@ async fn a_process_that_keeps_crashing_is_restarted_with_back_off() {
 }
 
 #[tokio::test]
-async fn an_older_server_that_exits_on_discover_still_serves_a_handshake() {
-    let gateway = setup(&["older"], json!({ "breaker": { "failures": 1 } })).start().await;
-    gateway.alice().request("server/discover", json!({})).await.is("-32601");
-    gateway.alice().initialize().await.call("read", json!({})).await.is("ok");
-}
-
-#[tokio::test]
 async fn processes_are_bounded_and_an_idle_one_gives_way() {
     let gateway = setup(&[], json!({ "max_processes": 1 })).start().await;
     let (alice, bob) = (gateway.alice(), gateway.client("bob"));
@@ -140,9 +133,11 @@ async fn one_caller_can_neither_open_the_breaker_for_others_nor_take_every_proce
         json!({ "env": { "USER_ID": "${caller.subject}" }, "breaker": { "failures": 1 }, "max_processes": 3 });
     let gateway = setup(&["crash-for-rita"], settings).start().await;
     gateway.client("rita").speaking(HANDSHAKE).offer().await.is("UPSTREAM_UNAVAILABLE");
-    let mut streams = Vec::new();
+    let mut busy = Vec::new();
     for revision in ["2025-03-26", "2025-06-18"] {
-        streams.push(gateway.alice().speaking(revision).initialize().await.listen(&[]).await);
+        let session = gateway.alice().speaking(revision).initialize().await;
+        let params = json!({ "name": "read", "arguments": { "sleep": 20_000 }, "_meta": { "progressToken": 1 } });
+        busy.push(session.open(&session.message("tools/call", params)).await);
     }
     gateway.alice().call("read", json!({})).await.is("OVERLOADED");
     gateway.client("bob").call("read", json!({})).await.is("ok");
@@ -158,4 +153,31 @@ async fn a_question_outlives_the_parallel_call_that_carried_it() {
     let answer = json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "action": "accept" } });
     session.post(&answer).await.with_status(202);
     assert_has(asking.end().await.said(), "accept");
+}
+
+#[tokio::test]
+async fn a_question_that_could_be_either_sessions_goes_to_neither() {
+    let gateway = setup(&[], json!({})).start().await;
+    let [first, second] =
+        [gateway.alice().interactive().initialize().await, gateway.alice().interactive().initialize().await];
+    let params = json!({ "name": "read", "arguments": { "ask": true }, "_meta": { "progressToken": 1 } });
+    let asking = first.open(&first.message("tools/call", params)).await;
+    assert_eq!(second.call("read", json!({ "sleep": 200 })).await.is("ok").events, [] as [Value; 0]);
+    assert_has(asking.end().await.said(), "cannot tell which client");
+}
+
+#[tokio::test]
+async fn a_log_message_goes_to_a_request_only_if_it_can_be_about_no_other() {
+    let gateway = setup(&[], json!({})).start().await;
+    let alice = gateway.alice();
+    let call = |arguments: Value| {
+        let meta = json!({ "progressToken": 1, "io.modelcontextprotocol/logLevel": "debug" });
+        alice.message("tools/call", json!({ "name": "read", "arguments": arguments, "_meta": meta }))
+    };
+    let logs = |answer: Answer| answer.events.iter().filter(|event| event["method"] == "notifications/message").count();
+    assert_eq!(logs(alice.post(&call(json!({ "log": "mine" }))).await), 1);
+
+    let mut logging = alice.open(&call(json!({ "late_log": "the first call's" }))).await;
+    logging.next().await;
+    assert_eq!(logs(alice.post(&call(json!({ "sleep": 200 }))).await), 0);
 }

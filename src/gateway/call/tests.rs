@@ -203,7 +203,7 @@ fn call_by(subject: &str, tool: &str, arguments: Value) -> Operation {
 }
 
 fn no_progress() -> Progress {
-    Progress { payment: Payment::default(), was_confirmed: false }
+    Progress { payment: Payment::default(), was_confirmed: false, is_later_round: false }
 }
 
 fn small_call() -> Operation {

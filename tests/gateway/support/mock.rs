@@ -100,6 +100,11 @@ impl Mock {
         self
     }
 
+    /// Takes back every handler.
+    pub(crate) fn behaves_as_usual(&self) {
+        self.state.handlers.lock().clear();
+    }
+
     pub(crate) fn answers(&self, method: &str, result: Value) -> &Self {
         self.on(method, move |seen| seen.result(result.clone()))
     }

@@ -154,6 +154,9 @@ impl HttpTarget {
 fn send_failure(error: SendError) -> SendFailure {
     let cause = text::causes(&error);
     match error {
+        SendError::NotSent(_) if error.is_local() => {
+            SendFailure::NotRun(Failure::new(FailureKind::OutOfResources, cause))
+        }
         SendError::NotSent(_) => SendFailure::NotRun(Failure::new(FailureKind::NoConnection, cause)),
         SendError::Broken(_) => SendFailure::Unknown(Failure::unreachable(cause)),
     }

@@ -8,10 +8,10 @@ use parking_lot::RwLock;
 use super::link::Link;
 use super::outcome::{Failure, FailureKind};
 use super::protocol::client_profile::{ClientProfile, ProfileKey};
+use super::protocol::discovery;
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::negotiation::{NegotiationStatus, Negotiations, ServerInfo};
 use super::protocol::session::Peer;
-use super::protocol::stateless;
 use super::redaction::RedactionScope;
 use super::transport::http::HttpTransport;
 use super::transport::state::UpstreamState;
@@ -222,7 +222,7 @@ impl Connector {
         // Only a successful discovery proves the stateless revision: an older server may answer
         // other requests without a handshake, and misread them.
         if info.is_none() && peer.session.is_none() && status == NegotiationStatus::Needed {
-            let info = Box::pin(stateless::discover(&link, &peer.client)).await?;
+            let info = Box::pin(discovery::discover(&link, &peer.client)).await?;
             return Ok((link, Some(info)));
         }
         Ok((link, info))

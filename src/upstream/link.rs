@@ -12,7 +12,7 @@ use super::transport::channel::Channel;
 use super::transport::inbound::{Inbound, TransportOutcome};
 use super::transport::progress::{OnOpen, SendProgress, StreamPosition};
 use crate::credentials::SentTokens;
-use crate::crypto::{digest, random};
+use crate::crypto::digest;
 use crate::mcp::{self, Message, Reply, Revision};
 
 pub(super) struct Link {
@@ -37,12 +37,6 @@ impl From<SendOutcome> for LinkOutcome {
     fn from(outcome: SendOutcome) -> Self {
         Self { outcome, status: None, session_lost: false }
     }
-}
-
-/// An epoch for a new session or process. It is random, because replicas compare the epochs of the sessions that they
-/// continue.
-pub(super) fn new_epoch() -> u64 {
-    u64::from_be_bytes(random::bytes()) >> 14
 }
 
 impl Link {

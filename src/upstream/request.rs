@@ -169,11 +169,13 @@ impl<'a> Exchange<'a> {
             // One refused request does not prove which revision the server speaks. The next request negotiates again.
             FailureKind::GenerationMismatch => {
                 self.connector.negotiations.forget(&self.peer.profile);
-                failure.kind = FailureKind::HandshakeFailed;
+                failure.kind = FailureKind::Rejected;
             }
             FailureKind::HeadersRefused if self.request.method == Method::CallTool => {
                 self.connector.state.record_tool_change();
             }
+            // A process ended before it read the request, which therefore says nothing about its tool.
+            FailureKind::Unreachable => drop(self.permit.lock().take()),
             _ => {}
         }
     }

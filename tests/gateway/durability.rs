@@ -196,7 +196,8 @@ async fn what_format_1_stored_still_opens() {
         assert_has(&alice.write("error", json!({ "rpc_error": -32603 })).await.is("replayed").text, "it went wrong");
         alice.write("unknown", json!({ "hang_up": true })).await.is("OUTCOME_UNKNOWN");
         alice.write("running", json!({ "hold": true })).await.is("OUTCOME_UNKNOWN");
-        alice.write("waiting", json!({})).await.is("input_required");
+        alice.write("waiting", json!({})).await.is("OUTCOME_UNKNOWN");
+        assert_has(gateway.setup.cli("writes list --state waiting").await.out, "waiting");
         alice.call("plain", json!({ "order": 7 })).await.is("replayed");
         alice.write("new", json!({})).await.is("BUDGET_EXCEEDED");
         assert_eq!(mock.calls(), 0);

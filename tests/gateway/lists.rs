@@ -60,7 +60,7 @@ async fn a_header_mismatch_has_the_tools_listed_again() {
         None => seen.error(-32020),
     });
     let alice = gateway.alice().header("mcp-param-region", "eu");
-    alice.call("read", json!({ "region": "eu" })).await.is("UPSTREAM_UNAVAILABLE");
+    alice.call("read", json!({ "region": "eu" })).await.is("UPSTREAM_ERROR");
     assert_eq!(alice.call("read", json!({ "region": "eu" })).await.said(), "eu");
 }
 

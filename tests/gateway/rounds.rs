@@ -24,7 +24,7 @@ async fn request_state_is_sealed_over_the_caller_and_the_call() {
     let mock = Mock::start().await;
     asks(&mock, "elicitation/create");
     let gateway = Setup::new(&mock).start().await;
-    let (alice, arguments) = (gateway.alice(), json!({ "a": 1 }));
+    let (alice, arguments) = (gateway.alice().interactive(), json!({ "a": 1 }));
     let asked = alice.call("read", arguments.clone()).await;
     assert!(!asked.is("input_required").text.contains("theirs"));
     let good = reply("read", arguments.clone(), &asked);
@@ -49,7 +49,7 @@ async fn request_state_is_sealed_over_large_arguments_too() {
     let mock = Mock::start().await;
     asks(&mock, "elicitation/create");
     let gateway = Setup::new(&mock).start().await;
-    let (alice, ending_in) = (gateway.alice(), |end: &str| json!({ "text": "a".repeat(100_000) + end }));
+    let (alice, ending_in) = (gateway.alice().interactive(), |end: &str| json!({ "text": "a".repeat(100_000) + end }));
     let asked = alice.call("read", ending_in("x")).await;
     alice.request("tools/call", reply("read", ending_in("y"), &asked)).await.is("-32602");
     alice.request("tools/call", reply("read", ending_in("x"), &asked)).await.is("ok");
@@ -64,7 +64,7 @@ async fn a_keyed_write_that_asks_for_input_runs_each_round_once_and_is_paid_for_
         asks(&mock, "elicitation/create");
         let setup = Setup::new(&mock).open_policy("budgets: [{ id: b, tools: [write], max: 1, per: 1h }]");
         let gateway = if on_redis { setup.redis(&redis) } else { setup }.start().await;
-        let alice = gateway.alice();
+        let alice = gateway.alice().interactive();
         alice.write("k", json!({})).await.is("input_required");
         let asked = alice.write("k", json!({})).await;
         alice.write("k", json!({ "other": 1 })).await.is("DUPLICATE_REQUEST");
@@ -82,7 +82,7 @@ async fn after_a_url_elicitation_the_repeated_call_is_the_continuation() {
     let mock = Mock::start().await;
     mock.on("tools/call", |seen| if seen.number == 1 { seen.error(-32042) } else { seen.says("done") });
     let gateway = Setup::new(&mock).start().await;
-    let session = gateway.alice().initialize().await;
+    let session = gateway.alice().interactive().initialize().await;
     for outcome in ["-32042", "ok", "replayed"] {
         session.write("k", json!({})).await.is(outcome);
     }
@@ -143,11 +143,12 @@ async fn writes_that_were_charged_apart_cannot_take_effect_together() {
     let mock = Mock::start().await;
     asks(&mock, "elicitation/create");
     let gateway = Setup::new(&mock).open_policy("budgets: [{ id: b, tools: [write], max: 1, per: 3s }]").start().await;
-    let first = gateway.alice().write("a", json!({})).await;
+    let first = gateway.alice().interactive().write("a", json!({})).await;
     sleep(3100).await;
-    gateway.alice().write("b", json!({})).await.is("input_required");
+    gateway.alice().interactive().write("b", json!({})).await.is("input_required");
     gateway
         .alice()
+        .interactive()
         .request("tools/call", reply("write", json!({ "idempotencyKey": "a" }), &first))
         .await
         .is("BUDGET_EXCEEDED");

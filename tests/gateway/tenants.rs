@@ -137,7 +137,7 @@ fn stored_writes() -> [(&'static str, Value, &'static str); 5] {
         ("error", json!({ "rpc_error": -32603 }), "replayed"),
         ("unknown", json!({ "hang_up": true }), "OUTCOME_UNKNOWN"),
         ("running", json!({ "hold": true }), "OUTCOME_UNKNOWN"),
-        ("waiting", json!({}), "input_required"),
+        ("waiting", json!({}), "OUTCOME_UNKNOWN"),
     ]
 }
 

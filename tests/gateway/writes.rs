@@ -178,7 +178,7 @@ async fn what_was_turned_away_before_any_handler_is_released() {
 
 #[tokio::test]
 async fn errors_that_may_follow_an_effect_are_kept_unless_the_policy_says_otherwise() {
-    let errors = [-32602, -32601, -32021, -32603].map(|code| json!({ "rpc_error": code, "status": 400 }));
+    let errors = [-32602, -32601, -32600, -32603].map(|code| json!({ "rpc_error": code, "status": 400 }));
     for (settings, runs) in [("", 1), ("idempotency: { on_tool_error: release }", 2)] {
         let (mock, gateway) = start(settings).await;
         for (index, arguments) in errors.iter().chain([&json!({ "is_error": true })]).enumerate() {

@@ -15,7 +15,10 @@ pub(in crate::front) async fn correct_advice(
     caller: &Arc<Caller>,
     failed: HttpError,
 ) -> HttpError {
-    if !matches!(&failed.error, RequestError::Protocol(error) if error.code == RpcError::UNSUPPORTED_VERSION) {
+    let is_unknown =
+        matches!(&failed.error, RequestError::Protocol(error) if error.code == RpcError::UNSUPPORTED_VERSION);
+    // Only a client of a stateless revision reads the advice, and all of those send this header.
+    if !is_unknown || !request.headers().contains_key(headers::METHOD) {
         return failed;
     }
     let declared = Declaration::read(request, &RawObject::default());

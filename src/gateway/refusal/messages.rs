@@ -149,8 +149,6 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
         | FailureKind::SessionLost
         | FailureKind::CredentialUnavailable => Code::UpstreamUnavailable.because("The server cannot be reached."),
         FailureKind::HandshakeFailed => Code::UpstreamUnavailable.because("The handshake with the server failed."),
-        FailureKind::HeadersRefused => Code::UpstreamUnavailable
-            .because("The server refused the request's headers. The tool may have just changed."),
         FailureKind::OutOfResources => {
             Code::UpstreamUnavailable.because("The gateway cannot open another connection or process just now.")
         }
@@ -169,7 +167,9 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
         }
         FailureKind::ServerError => Code::UpstreamError.because("The server failed."),
         FailureKind::Unusable => Code::UpstreamError.because("The server's answer cannot be used."),
-        FailureKind::Rejected => Code::UpstreamError.because("The server rejected the gateway's request."),
+        FailureKind::Rejected | FailureKind::HeadersRefused => {
+            Code::UpstreamError.because("The server rejected the gateway's request.")
+        }
         FailureKind::GenerationMismatch => {
             Code::UpstreamError.because("The server and this client share no protocol revision.")
         }

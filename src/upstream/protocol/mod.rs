@@ -1,6 +1,7 @@
 //! What the gateway says to a server under each generation of MCP, and what it remembers of the replies.
 
 pub(super) mod client_profile;
+pub(super) mod discovery;
 pub(super) mod encoding;
 pub(super) mod generations;
 pub(super) mod handshake;

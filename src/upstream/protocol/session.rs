@@ -10,8 +10,8 @@ use super::client_profile::{ClientProfile, ProfileKey};
 use crate::caller::Caller;
 use crate::crypto::random;
 use crate::mcp::{self, Revision};
-use crate::upstream::link;
 use crate::upstream::transport::http::{CookieJar, LegacyStream, SessionHealth};
+use crate::upstream::transport::state::new_epoch;
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
 const MAX_SUBSCRIPTION_BYTES: usize = 128 << 10;
@@ -95,7 +95,7 @@ impl RemoteSession {
     /// A session whose handshake is still to come.
     pub(in crate::upstream) fn new(revision: Revision) -> Self {
         let (cookies, health) = (CookieJar::default(), SessionHealth::default());
-        Self { epoch: link::new_epoch(), revision, id: None, cookies, health, stream: None }
+        Self { epoch: new_epoch(), revision, id: None, cookies, health, stream: None }
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::Notify;
 
 use super::limits::BufferBudget;
+use crate::crypto::random;
 use crate::upstream::protocol::generations::Generations;
 
 pub(crate) struct UpstreamState {
@@ -35,4 +36,10 @@ impl UpstreamState {
     pub(crate) fn record_tool_change(&self) {
         self.tool_changes.fetch_add(1, Relaxed);
     }
+}
+
+/// An epoch for a new session or process. It is random, because replicas compare the epochs of the sessions that they
+/// continue.
+pub(in crate::upstream) fn new_epoch() -> u64 {
+    u64::from_be_bytes(random::bytes()) >> 14
 }

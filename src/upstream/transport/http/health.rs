@@ -9,14 +9,9 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::streamable;
-use super::target::HttpTarget;
-use crate::json::RawObject;
-use crate::mcp::{Message, Method, Reply, RpcError};
-use crate::upstream::outcome::{FailureKind, SendFailure};
-use crate::upstream::protocol::encoding::EncodedRequest;
+use crate::mcp::{Message, Reply};
+use crate::upstream::outcome::SendFailure;
 use crate::upstream::transport::inbound::TransportOutcome;
-use crate::upstream::transport::progress::SendProgress;
 
 /// A session is checked after one bad status, or after this many lesser failures in a row.
 const DOUBTS_FOR_CHECK: u8 = 2;
@@ -54,15 +49,15 @@ impl SessionHealth {
         self.0.doubts.load(Relaxed) >= DOUBTS_FOR_CHECK
     }
 
-    /// Checks a session that is in doubt, unless that has just been done. True if the server fails even a request that
-    /// has no handler of its own.
-    pub(super) async fn is_failing(&self, target: &HttpTarget) -> bool {
+    /// Checks a session that is in doubt, unless that has just been done. `check` says whether the server fails
+    /// even a request that runs no tool.
+    pub(super) async fn is_failing(&self, check: impl Future<Output = bool>) -> bool {
         let is_due = self.0.last_check.lock().is_none_or(|at| at.elapsed() >= CHECK_INTERVAL);
         if !self.is_in_doubt() || !is_due {
             return false;
         }
         // A server that is only slow has not lost the session.
-        let is_failing = tokio::time::timeout(CHECK_TIMEOUT, fails_simple_request(target)).await.unwrap_or(false);
+        let is_failing = tokio::time::timeout(CHECK_TIMEOUT, check).await.unwrap_or(false);
         *self.0.last_check.lock() = Some(Instant::now());
         if !is_failing {
             self.trust();
@@ -73,22 +68,4 @@ impl SessionHealth {
     fn trust(&self) {
         self.0.doubts.store(0, Relaxed);
     }
-}
-
-/// Sends `ping` or, to a server without it, `tools/list`.
-async fn fails_simple_request(target: &HttpTarget) -> bool {
-    for method in [Method::Ping, Method::ListTools] {
-        let request = EncodedRequest::new(method, &RawObject::default());
-        let error = match streamable::call(target, &request, &SendProgress::default(), &drop).await.response {
-            Ok(inbound) => match inbound.message {
-                Message::Response { reply: Reply::Error(error), .. } => error,
-                _ => return false,
-            },
-            Err(failure) => return !matches!(failure.into_failure().kind, FailureKind::RateLimited(_)),
-        };
-        if error.code != RpcError::METHOD_NOT_FOUND {
-            return true;
-        }
-    }
-    false
 }

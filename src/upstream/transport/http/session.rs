@@ -5,16 +5,19 @@ use std::sync::Arc;
 use super::legacy::LegacyStream;
 use super::streamable;
 use super::target::{HttpEndpoint, HttpTarget};
-use crate::mcp::headers;
+use crate::json::RawObject;
+use crate::mcp::{Message, Method, Reply, RpcError, headers};
 use crate::net::http_client::SentFlag;
 use crate::upstream::link::Link;
-use crate::upstream::outcome::{Failure, SendFailure};
+use crate::upstream::outcome::{Failure, FailureKind, SendFailure};
 use crate::upstream::protocol::client_profile::ClientProfile;
+use crate::upstream::protocol::encoding::EncodedRequest;
 use crate::upstream::protocol::handshake;
 use crate::upstream::protocol::negotiation::{Negotiated, ServerInfo};
 use crate::upstream::protocol::session::{RemoteSession, UpstreamSession};
 use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
+use crate::upstream::transport::progress::SendProgress;
 
 /// The statuses with which an HTTP+SSE server refuses a POST of `initialize` to its stream's URL.
 const LEGACY_SERVER_STATUSES: [u16; 3] = [400, 404, 405];
@@ -69,7 +72,7 @@ async fn replacement(
     redaction: &RedactionScope,
 ) -> Option<(RemoteSession, ServerInfo)> {
     let old_target = target(endpoint.clone(), old);
-    if !old.health.is_failing(&old_target).await {
+    if !old.health.is_failing(fails_simple_request(&old_target)).await {
         return None;
     }
     let (new, info) = initialize(client, endpoint, redaction).await.ok()?;
@@ -120,4 +123,22 @@ async fn initialize(
 /// It has the session's cookies, but neither its id nor its revision. HTTP+SSE never has those.
 fn target_before_handshake(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession) -> HttpTarget {
     HttpTarget { cookies: Some(remote.cookies.clone()), ..HttpTarget::without_session(endpoint) }
+}
+
+/// Sends `ping` or, to a server without it, `tools/list`.
+async fn fails_simple_request(target: &HttpTarget) -> bool {
+    for method in [Method::Ping, Method::ListTools] {
+        let request = EncodedRequest::new(method, &RawObject::default());
+        let error = match streamable::call(target, &request, &SendProgress::default(), &drop).await.response {
+            Ok(inbound) => match inbound.message {
+                Message::Response { reply: Reply::Error(error), .. } => error,
+                _ => return false,
+            },
+            Err(failure) => return !matches!(failure.into_failure().kind, FailureKind::RateLimited(_)),
+        };
+        if error.code != RpcError::METHOD_NOT_FOUND {
+            return true;
+        }
+    }
+    false
 }

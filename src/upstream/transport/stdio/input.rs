@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
 use tokio::sync::mpsc;
@@ -76,7 +76,9 @@ impl InputWriter {
     /// Closes the input, and tells `queue` how much of it can have been read. What is left in the pipe counts as read
     /// while any process, such as a grandchild, could still read it.
     pub(super) fn finish(self, stdin: ChildStdin, queue: &InputQueue) {
-        let has_no_reader = rustix::io::write(&stdin, b"\n") == Err(Errno::PIPE);
+        let mut pipe = [PollFd::new(&stdin, PollFlags::empty())];
+        let has_no_reader =
+            poll(&mut pipe, Some(&Timespec::default())).is_ok() && pipe[0].revents().contains(PollFlags::ERR);
         let unread = if has_no_reader { rustix::io::ioctl_fionread(&stdin).unwrap_or(0) } else { 0 };
         let _ = queue.read_at_most.set(InputOffset(self.written_bytes.saturating_sub(unread)));
     }

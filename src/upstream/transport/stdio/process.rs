@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::input::{self, InputQueue, InputWriter};
-use crate::upstream::link;
 use crate::upstream::outcome::Failure;
 use crate::upstream::protocol::negotiation::Negotiated;
 use crate::upstream::transport::demux::{Demux, SessionTag};
+use crate::upstream::transport::state::new_epoch;
 
 pub(super) struct ServerProcess {
     pub epoch: u64,
@@ -62,7 +62,7 @@ impl ServerProcess {
         let now = Instant::now();
         let usage = ProcessUsage { requests: 0, last_request: now, streams: 0, last_stream: now, crash: None };
         let process = Self {
-            epoch: link::new_epoch(),
+            epoch: new_epoch(),
             demux: Demux::new(serves_many_callers),
             input,
             stop,

@@ -9,7 +9,7 @@ use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::protocol::client_profile::ClientProfile;
 use crate::upstream::protocol::negotiation::Negotiated;
-use crate::upstream::protocol::{handshake, stateless};
+use crate::upstream::protocol::{discovery, handshake};
 
 /// A process gets this long to start even if `timeout` is shorter. A later request then finds it ready.
 const MIN_STARTUP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub(super) async fn negotiate(
         }
         tokio::select! {
             biased;
-            info = stateless::discover(link, client) => Ok(Negotiated { info: info?, revision: client.revision }),
+            info = discovery::discover(link, client) => Ok(Negotiated { info: info?, revision: client.revision }),
             () = until_discovery_is_ignored(link, client, request_timeout) => {
                 Err(Failure::new(FailureKind::GenerationMismatch, "the process ignores server/discover"))
             }
@@ -48,7 +48,7 @@ async fn until_discovery_is_ignored(link: &Link, client: &ClientProfile, request
     // The request that waits for the process should hear of it before its own timeout.
     let latest = Instant::now() + request_timeout.mul_f32(0.9);
     sleep(SECOND_REQUEST_AFTER.min(request_timeout / 4)).await;
-    if link.ask(stateless::own_request(Method::ListTools, client)).await.is_err() {
+    if link.ask(discovery::own_request(Method::ListTools, client)).await.is_err() {
         return std::future::pending().await;
     }
     let answered = Instant::now();

@@ -17,7 +17,7 @@ use crate::mcp::{self, Message, Method, Reply, Revision, RpcError};
 use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::protocol::client_profile::ClientProfile;
-use crate::upstream::protocol::stateless;
+use crate::upstream::protocol::discovery;
 use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::demux::Routed;
@@ -162,7 +162,7 @@ impl Supervisor {
         let demux = &self.process.demux;
         let responses = demux.responses();
         let link = self.own_link(Purpose::Stream);
-        let checking = link.ask(stateless::own_request(method, &self.client));
+        let checking = link.ask(discovery::own_request(method, &self.client));
         let _ = timeout(self.request_timeout.max(MIN_HEALTH_CHECK_TIMEOUT), checking).await;
         demux.responses() == responses && !demux.may_be_busy()
     }

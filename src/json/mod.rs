@@ -1,6 +1,7 @@
 //! JSON: strict parsing, objects that keep their bytes, canonical digests and schemas.
 
 pub(crate) mod canonical;
+pub(crate) mod lenient;
 pub(crate) mod lookalike;
 mod object;
 mod parsed;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
-use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::de::{Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -26,6 +26,14 @@ pub(crate) enum Message {
         id: Value,
         reply: Reply,
     },
+}
+
+/// A message, and what its outer members say about it.
+pub(crate) struct Envelope {
+    pub message: Message,
+    /// It has no `jsonrpc`, and has members that JSON-RPC does not define. A server's log may have such a line, with the
+    /// id of a request and even a member named `result`.
+    pub resembles_log_entry: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -63,9 +71,32 @@ impl RpcError {
 
     /// Reads the `error` member of a response. `None` unless it is unambiguous JSON with an integer `code`.
     pub(crate) fn parse(bytes: &Bytes) -> Option<Self> {
+        Self::parse_with(bytes, Value::as_i64)
+    }
+
+    /// Like [`Self::parse`], but the code may also be written as a float or as a string.
+    fn parse_from_server(bytes: &Bytes) -> Option<Self> {
+        let read_code = |code: &Value| match code {
+            Value::Number(number) => json::integer(number)?.try_into().ok(),
+            _ => code.as_str()?.parse().ok(),
+        };
+        Self::parse(bytes).or_else(|| Self::parse_with(bytes, read_code).filter(|error| !error.may_mean_not_run()))
+    }
+
+    fn may_mean_not_run(&self) -> bool {
+        matches!(
+            self.code,
+            Self::HEADER_MISMATCH
+                | Self::MISSING_CAPABILITY
+                | Self::UNSUPPORTED_VERSION
+                | Self::URL_ELICITATION_REQUIRED
+        )
+    }
+
+    fn parse_with(bytes: &Bytes, read_code: fn(&Value) -> Option<i64>) -> Option<Self> {
         let error = json::parse_rounding(bytes).ok()?;
         Some(Self {
-            code: error.get("code")?.as_i64()?,
+            code: read_code(error.get("code")?)?,
             message: error.get("message").and_then(Value::as_str).unwrap_or_default().to_owned(),
             data: RawObject::parse(bytes).ok()?.remove("data"),
         })
@@ -88,6 +119,15 @@ impl Reply {
         Self::Result(RawObject::default())
     }
 
+    /// Whether some revision reads this reply as saying that the server has not acted yet. A write may be sent again
+    /// after such a reply, so it counts only if it is well-formed.
+    pub(crate) fn may_mean_not_run(&self) -> bool {
+        match self {
+            Self::Result(result) => result.text("resultType").is_some_and(|kind| kind == "input_required"),
+            Self::Error(error) => error.may_mean_not_run(),
+        }
+    }
+
     /// A JSON-RPC error, or a tool result that reports one.
     pub(crate) fn is_error(&self) -> bool {
         match self {
@@ -99,10 +139,16 @@ impl Reply {
 
 impl Message {
     pub(crate) fn parse(bytes: &Bytes) -> Result<Self, serde_json::Error> {
+        Envelope::parse(bytes).map(|envelope| envelope.message)
+    }
+}
+
+impl Envelope {
+    pub(crate) fn parse(bytes: &Bytes) -> Result<Self, serde_json::Error> {
         let text = simdutf8::basic::from_utf8(bytes).map_err(serde_json::Error::custom)?;
         let mut reader = serde_json::Deserializer::from_str(text);
-        let message = reader.deserialize_map(EnvelopeVisitor(bytes))?;
-        reader.end().map(|()| message)
+        let envelope = reader.deserialize_map(EnvelopeVisitor(bytes))?;
+        reader.end().map(|()| envelope)
     }
 }
 
@@ -118,18 +164,20 @@ impl EnvelopeVisitor<'_> {
 }
 
 impl<'de> Visitor<'de> for EnvelopeVisitor<'_> {
-    type Value = Message;
+    type Value = Envelope;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a JSON-RPC message")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Message, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Envelope, A::Error> {
         let mut id = Value::Null;
         let mut method = Value::Null;
         let mut params = None;
         let mut error = None;
         let mut result = None;
+        let mut has_version = false;
+        let mut has_other_members = false;
         while let Some(Key(key)) = access.next_key()? {
             match &*key {
                 "id" => Rounded(id) = access.next_value()?,
@@ -138,20 +186,25 @@ impl<'de> Visitor<'de> for EnvelopeVisitor<'_> {
                 "error" => error = Some(self.strict_bytes(access.next_value()?)?),
                 // Some servers write `"result": null` beside an error.
                 "result" => result = access.next_value_seed(OrNull(Members(self.0)))?,
-                _ => Rounded(_) = access.next_value()?,
+                other => {
+                    has_version |= other == "jsonrpc";
+                    has_other_members |= other != "jsonrpc";
+                    access.next_value::<IgnoredAny>()?;
+                }
             }
         }
         let params = match params {
             Some(params) if params.starts_with(b"{") => RawObject::parse(&params).map_err(A::Error::custom)?,
             _ => RawObject::default(),
         };
-        match (method, result, error.as_ref().and_then(RpcError::parse)) {
-            (Value::String(method), None, None) if id.is_null() => Ok(Message::Notification { method, params }),
-            (Value::String(method), None, None) => Ok(Message::Request { id, method, params }),
-            (Value::Null, Some(result), None) => Ok(Message::Response { id, reply: Reply::Result(result) }),
-            (Value::Null, None, Some(error)) => Ok(Message::Response { id, reply: Reply::Error(error) }),
-            _ => Err(A::Error::custom("neither a request, a notification nor a response")),
-        }
+        let message = match (method, result, error.as_ref().and_then(RpcError::parse_from_server)) {
+            (Value::String(method), None, None) if id.is_null() => Message::Notification { method, params },
+            (Value::String(method), None, None) => Message::Request { id, method, params },
+            (Value::Null, Some(result), None) => Message::Response { id, reply: Reply::Result(result) },
+            (Value::Null, None, Some(error)) => Message::Response { id, reply: Reply::Error(error) },
+            _ => return Err(A::Error::custom("neither a request, a notification nor a response")),
+        };
+        Ok(Envelope { message, resembles_log_entry: !has_version && has_other_members })
     }
 }
 
@@ -183,11 +236,19 @@ mod tests {
     }
 
     #[test]
-    fn a_member_that_is_not_used_is_read_as_strictly_as_the_others() {
-        let parse = |extra: &str| Message::parse(&format!(r#"{{"id":1,"result":{{}},"extra":{extra}}}"#).into());
-        assert!(parse(r#"{"a":1}"#).is_ok());
-        for extra in [r#"{"a":1,"a":2}"#, "1e999", &("[".repeat(65) + &"]".repeat(65))] {
-            assert!(parse(extra).is_err(), "{extra}");
+    fn a_member_that_is_not_used_only_has_to_be_json() {
+        let parse = |members: &str| Message::parse(&format!(r#"{{"id":1,"result":{{}},{members}}}"#).into());
+        for extra in [r#"{"a":1,"a":2}"#, "1e999", &("[".repeat(999) + &"]".repeat(999))] {
+            assert!(parse(&format!(r#""jsonrpc":"2.0","extra":{extra}"#)).is_ok(), "{extra}");
+        }
+        assert!(parse(r#""jsonrpc":"2.0","extra":oops"#).is_err());
+    }
+
+    #[test]
+    fn a_clients_error_code_must_be_an_integer() {
+        for code in ["1.0", r#""1""#] {
+            let error = format!(r#"{{"code":{code}}}"#).into();
+            assert!(RpcError::parse(&error).is_none() && RpcError::parse_from_server(&error).is_some());
         }
     }
 }

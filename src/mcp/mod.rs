@@ -1,6 +1,7 @@
 //! The wire: messages, event streams and protocol revisions. Knows nothing of policy.
 
 pub(crate) mod capabilities;
+pub(crate) mod echoed_id;
 mod encode;
 pub(crate) mod framing;
 pub(crate) mod headers;
@@ -12,7 +13,7 @@ mod revision;
 pub(crate) mod sse;
 
 pub(crate) use self::encode::{encode_notification, encode_request, encode_response, response_parts, write_json};
-pub(crate) use self::message::{Message, Reply, RpcError};
+pub(crate) use self::message::{Envelope, Message, Reply, RpcError};
 pub(crate) use self::method::Method;
 pub(crate) use self::request::{ClientMessage, Params, Request};
 pub(crate) use self::revision::Revision;

@@ -102,6 +102,11 @@ impl Redactor {
         clean.into_owned().into()
     }
 
+    /// Whether every secret is ASCII, and so has the same bytes in UTF-8 as in the older character sets.
+    pub(crate) fn is_ascii(&self) -> bool {
+        self.secrets().iter().all(|secret| secret.expose_secret().is_ascii())
+    }
+
     fn secrets(&self) -> &[Arc<SecretString>] {
         self.secrets.as_deref().unwrap_or_default()
     }

@@ -1,14 +1,10 @@
 //! Encodes a request for a server, under an id that the gateway chooses.
 
-use std::sync::LazyLock;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-
 use bytes::Bytes;
 use http::HeaderValue;
 
 use super::client_profile::{ClientProfile, PROFILE_META_KEYS};
-use crate::crypto::random;
+use super::request_id::{StreamId, next_request_id};
 use crate::json::RawObject;
 use crate::mcp::headers::{self, Headers};
 use crate::mcp::{Method, meta, write_json};
@@ -23,6 +19,8 @@ pub(crate) struct EncodedRequest {
     pub is_repeatable: bool,
     pub body: Bytes,
     pub headers: Headers,
+    /// Keeps `id` reserved, if the request opens a stream.
+    _stream_id: Option<StreamId>,
 }
 
 impl EncodedRequest {
@@ -46,7 +44,8 @@ impl EncodedRequest {
     }
 
     fn encode(method: Method, params: &RawObject, meta: &RawObject, profile: Option<&[u8]>) -> Self {
-        let id = next_id();
+        let stream_id = (method == Method::Listen).then(StreamId::reserve);
+        let id = stream_id.as_ref().map_or_else(next_request_id, StreamId::get);
         let mut body = Vec::with_capacity(ENVELOPE_SIZE + params.size() + meta.size() + profile.map_or(0, <[u8]>::len));
         body.extend_from_slice(br#"{"jsonrpc":"2.0","id":"#);
         write_json(&mut body, &id);
@@ -62,7 +61,14 @@ impl EncodedRequest {
             write_meta(&mut body, id, meta, profile);
         }
         body.extend_from_slice(b"}}");
-        Self { id, method, is_repeatable: method != Method::CallTool, body: body.into(), headers: Headers::new() }
+        Self {
+            id,
+            method,
+            is_repeatable: method != Method::CallTool,
+            body: body.into(),
+            headers: Headers::new(),
+            _stream_id: stream_id,
+        }
     }
 }
 
@@ -91,12 +97,6 @@ fn write_key(body: &mut Vec<u8>, key: &str) {
     }
     write_json(body, key);
     body.push(b':');
-}
-
-/// Ids start at a random number, so that replicas which share an upstream session do not collide.
-pub(crate) fn next_id() -> u64 {
-    static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(u64::from_be_bytes(random::bytes()) >> 14));
-    NEXT.fetch_add(1, Relaxed)
 }
 
 #[cfg(test)]

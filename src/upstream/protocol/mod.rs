@@ -7,5 +7,6 @@ pub(super) mod generations;
 pub(super) mod handshake;
 pub(super) mod negotiation;
 pub(super) mod reply;
+mod request_id;
 pub(super) mod session;
 pub(super) mod stateless;

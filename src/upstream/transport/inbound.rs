@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::mcp::Message;
+use crate::json::RawObject;
+use crate::mcp::{Envelope, Message, Reply, echoed_id, meta};
 use crate::redact::Redactor;
 use crate::upstream::outcome::{Failure, SendFailure};
 
@@ -10,7 +11,18 @@ use crate::upstream::outcome::{Failure, SendFailure};
 #[derive(Clone)]
 pub(crate) struct Inbound {
     bytes: Bytes,
+    /// Wherever it names one of the gateway's requests, the id is an integer.
     pub(super) message: Message,
+    pub(super) resembles_log_entry: bool,
+    defect: Option<Defect>,
+}
+
+#[derive(Clone, Copy)]
+enum Defect {
+    /// The server's bytes were not UTF-8, and the invalid ones have been replaced.
+    InvalidUtf8,
+    /// The server's response cannot be read. The message is an empty result that only serves to route it.
+    Unusable,
 }
 
 /// Receives each message that is not the awaited response.
@@ -32,12 +44,33 @@ impl From<Result<Inbound, SendFailure>> for TransportOutcome {
 }
 
 impl Inbound {
-    pub(super) fn parse(bytes: Bytes) -> Result<Self, Failure> {
-        // The parser's own error message could quote a secret.
-        let message = Message::parse(&bytes).map_err(|error| {
-            Failure::unusable(format!("a message is not JSON-RPC (line {}, column {})", error.line(), error.column()))
-        })?;
-        Ok(Self { bytes, message })
+    /// `None` unless `bytes` are a JSON-RPC message as they are.
+    pub(super) fn parse(bytes: Bytes) -> Option<Self> {
+        // The parser's error is dropped, because it could quote a secret.
+        let Envelope { mut message, resembles_log_entry } = Envelope::parse(&bytes).ok()?;
+        normalize_ids(&mut message);
+        Some(Self { bytes, message, resembles_log_entry, defect: None })
+    }
+
+    /// Parses the text that was made by repairing `original`. Only that text is redacted, filtered and forwarded.
+    pub(super) fn parse_repaired(repaired: Bytes, original: &[u8]) -> Option<Self> {
+        let inbound = Self::parse(repaired)?;
+        if matches!(&inbound.message, Message::Response { reply, .. } if reply.may_mean_not_run()) {
+            return None;
+        }
+        let defect = str::from_utf8(original).is_err().then_some(Defect::InvalidUtf8);
+        Some(Self { defect, ..inbound })
+    }
+
+    /// A response that fails the request which `bytes` were meant to answer. `None` if they answer no request.
+    pub(super) fn unusable_response(bytes: Bytes) -> Option<Self> {
+        let id = echoed_id::in_malformed_response(&bytes)?.into();
+        let message = Message::Response { id, reply: Reply::empty() };
+        Some(Self { bytes, message, resembles_log_entry: false, defect: Some(Defect::Unusable) })
+    }
+
+    pub(super) fn is_unusable(&self) -> bool {
+        matches!(self.defect, Some(Defect::Unusable))
     }
 
     pub(super) fn size(&self) -> usize {
@@ -45,8 +78,44 @@ impl Inbound {
     }
 
     pub(crate) fn redacted(self, redactor: &Redactor) -> Result<Message, Failure> {
-        let original = self.bytes.as_ptr();
+        match self.defect {
+            Some(Defect::Unusable) => return Err(Failure::unusable("the server's response is not valid JSON-RPC")),
+            // A secret in another character set would not be found, and most of it would still be readable.
+            Some(Defect::InvalidUtf8) if !redactor.is_ascii() => {
+                return Err(Failure::unusable("a message is not UTF-8, so it cannot be searched for secrets"));
+            }
+            Some(Defect::InvalidUtf8) | None => {}
+        }
         let redacted = redactor.json(self.bytes.clone());
-        if redacted.as_ptr() == original { Ok(self.message) } else { Ok(Self::parse(redacted)?.message) }
+        if redacted.as_ptr() == self.bytes.as_ptr() {
+            return Ok(self.message);
+        }
+        let inbound = Self::parse(redacted);
+        inbound.map(|it| it.message).ok_or_else(|| Failure::unusable("a message is not JSON-RPC after redaction"))
     }
+}
+
+/// A request's id is also its progress token, and the id of the subscription that it opens.
+fn normalize_ids(message: &mut Message) {
+    match message {
+        Message::Response { id, .. } => {
+            if let Some(number) = echoed_id::from_value(id) {
+                *id = number.into();
+            }
+        }
+        Message::Notification { params, .. } => {
+            if let Some(id) = respelled_id(params, meta::PROGRESS_TOKEN) {
+                params.set(meta::PROGRESS_TOKEN, id);
+            }
+            if let Some(id) = params.object("_meta").and_then(|it| respelled_id(&it, meta::SUBSCRIPTION_ID)) {
+                params.set_within("_meta", meta::SUBSCRIPTION_ID, id);
+            }
+        }
+        Message::Request { .. } => {}
+    }
+}
+
+/// The id under `key`, if it is written in another way than as an integer.
+fn respelled_id(object: &RawObject, key: &str) -> Option<u64> {
+    echoed_id::from_value(&object.get(key).filter(|id| !id.is_u64())?)
 }

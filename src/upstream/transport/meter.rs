@@ -9,7 +9,9 @@ use tokio::time::Instant;
 use super::inbound::Inbound;
 use super::limits::{BufferReservation, MAX_MESSAGE_BYTES, message_too_large};
 use super::state::UpstreamState;
+use crate::json::lenient;
 use crate::mcp::Message;
+use crate::mcp::framing::Batch;
 use crate::upstream::outcome::{Failure, FailureKind};
 
 /// Buffers up to this size are not counted. The number of calls in flight bounds them.
@@ -21,6 +23,8 @@ const RATE_WINDOW: Duration = Duration::from_secs(1);
 const MAX_UNSOLICITED_PER_WINDOW: usize = 1000;
 /// An unsolicited message counts once more for each of these in its size.
 const BYTES_PER_COUNT: usize = 16 << 10;
+/// The filter judges a resource by this member, so a repair must not turn it into the URI of another resource.
+const NEVER_REPAIRED_KEY: &str = "uri";
 
 pub(super) struct StreamMeter {
     upstream: Arc<UpstreamState>,
@@ -69,19 +73,37 @@ impl StreamMeter {
         Ok(())
     }
 
-    /// Parses a complete message, which takes the stream's reservation with it.
-    pub(super) async fn parse(&mut self, mut bytes: Bytes) -> Result<Inbound, Failure> {
-        self.reserve(bytes.len()).await?;
-        if let Some(reservation) = self.reservation.take() {
-            bytes = Bytes::from_owner(ReservedBytes { bytes, _reservation: reservation });
-        }
-        let inbound = Inbound::parse(bytes)?;
+    /// Splits a complete event or line into messages, which take the stream's reservation with them.
+    pub(super) async fn split(&mut self, bytes: Bytes) -> Result<Batch, Failure> {
+        self.attach_reservation(bytes).await.map(Batch::new)
+    }
+
+    /// Parses one item of a [`Batch`]. `None` for text that is no message and answers no request.
+    pub(super) async fn parse(&mut self, bytes: &Bytes) -> Option<Inbound> {
+        let inbound = match Inbound::parse(bytes.clone()) {
+            Some(inbound) => inbound,
+            None => Box::pin(self.repair(bytes)).await.or_else(|| Inbound::unusable_response(bytes.clone()))?,
+        };
         if let Message::Notification { method, .. } = &inbound.message
             && method == "notifications/tools/list_changed"
         {
             self.upstream.record_tool_change();
         }
-        Ok(inbound)
+        Some(inbound)
+    }
+
+    /// The repaired copy counts against the limits like any other message.
+    async fn repair(&mut self, bytes: &Bytes) -> Option<Inbound> {
+        let repaired = lenient::repair(bytes, NEVER_REPAIRED_KEY).filter(|repaired| repaired[..] != bytes[..])?;
+        Inbound::parse_repaired(self.attach_reservation(repaired.into()).await.ok()?, bytes)
+    }
+
+    async fn attach_reservation(&mut self, bytes: Bytes) -> Result<Bytes, Failure> {
+        self.reserve(bytes.len()).await?;
+        Ok(match self.reservation.take() {
+            Some(reservation) => Bytes::from_owner(ReservedBytes { bytes, _reservation: reservation }),
+            None => bytes,
+        })
     }
 
     /// Counts an unsolicited message. Over the limit it pauses this stream, which does not affect other upstreams.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Uri;
 use tokio_util::task::AbortOnDropHandle;
 use url::Url;
@@ -12,6 +13,9 @@ use super::status;
 use super::target::HttpTarget;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::transport::demux::{Demux, Routed};
+
+/// How many events, such as heartbeats, may come before the one that names the endpoint.
+const MAX_EVENTS_BEFORE_ENDPOINT: usize = 16;
 
 pub(crate) struct LegacyStream {
     pub demux: Arc<Demux>,
@@ -36,13 +40,24 @@ impl LegacyStream {
             return denial.map_or(Ok(None), Err);
         }
         let Some(mut reader) = target.reader(response) else { return Ok(None) };
-        let Some(first) = reader.next_event().await?.filter(|event| event.kind == "endpoint") else { return Ok(None) };
-        let post_uri = resolve_in_same_origin(&target.endpoint.uri, &first.data)
+        let Some(endpoint) = read_endpoint(&mut reader).await? else { return Ok(None) };
+        let post_uri = resolve_in_same_origin(&target.endpoint.uri, &endpoint)
             .ok_or_else(|| Failure::new(FailureKind::Rejected, "the server wants messages posted to another origin"))?;
         let demux = Arc::new(Demux::new(false));
         let reader_task = tokio::spawn(route_messages(reader, demux.clone()));
         Ok(Some(Arc::new(Self { demux, post_uri, _reader_task: AbortOnDropHandle::new(reader_task) })))
     }
+}
+
+async fn read_endpoint(reader: &mut BodyReader) -> Result<Option<Bytes>, Failure> {
+    for _ in 0..=MAX_EVENTS_BEFORE_ENDPOINT {
+        match reader.next_event().await? {
+            Some(event) if event.kind == "endpoint" => return Ok(Some(event.data)),
+            Some(_) => {}
+            None => break,
+        }
+    }
+    Ok(None)
 }
 
 async fn route_messages(mut reader: BodyReader, demux: Arc<Demux>) {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Response;
+use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 
-use crate::mcp::framing::Splitter;
+use crate::mcp::framing::{Batch, Splitter};
 use crate::mcp::sse;
-use crate::net::http_client::has_media_type;
 use crate::text;
 use crate::upstream::outcome::Failure;
 use crate::upstream::transport::inbound::Inbound;
@@ -27,6 +27,8 @@ pub(super) struct BodyReader {
     body: Incoming,
     format: BodyFormat,
     meter: StreamMeter,
+    /// The messages of the last event that have not been read yet.
+    batch: Batch,
 }
 
 enum BodyFormat {
@@ -38,26 +40,40 @@ impl BodyReader {
     /// `None` for a body of any other type. The response's head is dropped here, because it keeps a read buffer
     /// alive and a stream may last for hours.
     pub(super) fn new(response: Response<Incoming>, upstream: &Arc<UpstreamState>) -> Option<Self> {
-        let format = if has_media_type(response.headers(), "application/json") {
+        let format = if content_type_starts_with(&response, "application/json") {
             let capacity = response.body().size_hint().lower().min(MAX_PREALLOCATED_BYTES);
             BodyFormat::Json(Splitter::with_capacity(capacity as usize))
-        } else if has_media_type(response.headers(), "text/event-stream") {
+        } else if content_type_starts_with(&response, "text/event-stream") {
             BodyFormat::Events(sse::Decoder::new(MAX_MESSAGE_BYTES))
         } else {
             return None;
         };
-        Some(Self { body: response.into_body(), format, meter: StreamMeter::new(upstream.clone()) })
+        Some(Self {
+            body: response.into_body(),
+            format,
+            meter: StreamMeter::new(upstream.clone()),
+            batch: Batch::default(),
+        })
     }
 
-    /// The next message, or `None` at the end of the body.
+    /// The next message, or `None` at the end of the body. Anything else, such as a heartbeat, is skipped.
     pub(super) async fn next_message(&mut self) -> Result<Option<Inbound>, Failure> {
-        while let Some(event) = self.next_event().await? {
-            if event.kind.is_empty() || event.kind == "message" {
-                return self.meter.parse(event.data).await.map(Some);
+        loop {
+            for item in self.batch.by_ref() {
+                match self.meter.parse(&item).await {
+                    Some(inbound) => return Ok(Some(inbound)),
+                    None => self.meter.throttle(item.len()).await,
+                }
             }
-            self.meter.throttle(event.data.len()).await;
+            let Some(event) = self.next_event().await? else { return Ok(None) };
+            let size = event.data.len();
+            if event.kind.is_empty() || event.kind == "message" {
+                self.batch = self.meter.split(event.data).await?;
+            }
+            if self.batch.is_empty() {
+                self.meter.throttle(size).await;
+            }
         }
-        Ok(None)
     }
 
     /// The next event. In a JSON body, each object is an event without a type.
@@ -128,6 +144,12 @@ impl BodyFormat {
             }
         }
     }
+}
+
+/// The Python client compares only the start, so it also takes a type such as `application/json-rpc`.
+fn content_type_starts_with(response: &Response<Incoming>, media_type: &str) -> bool {
+    let start = response.headers().get(CONTENT_TYPE).and_then(|value| value.as_bytes().get(..media_type.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(media_type.as_bytes()))
 }
 
 /// Reads a short remainder of a body in the background, so that its connection can be reused.

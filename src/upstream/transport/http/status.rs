@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use regex::bytes::Regex;
 
+use crate::mcp::echoed_id;
 use crate::upstream::outcome::{AccessDenial, Failure, FailureKind};
 
 const REFUSAL_BODY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -33,13 +34,14 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure
 /// or, for a 401, any response under that id. The text is searched whatever its type, so that a malformed response counts
 /// too. Without a `request_id`, any id counts.
 pub(super) async fn read_refusal(failure: Failure, response: Response<Incoming>, request_id: Option<u64>) -> Failure {
-    static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#""id"\s*:\s*"?(\d+)"#).expect("a valid regex"));
+    static ID: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""id"\s*:\s*"?\s*(\d+(?:\.\d+)?(?:[eE]\+?\d+)?)"#).expect("a valid regex"));
     let reading = Limited::new(response.into_body(), MAX_REFUSAL_BODY_BYTES).collect();
     let Ok(Ok(body)) = tokio::time::timeout(REFUSAL_BODY_TIMEOUT, reading).await else {
         return Failure { may_have_run: true, ..failure };
     };
     let body = body.to_bytes();
-    let is_own = |id: &[u8]| request_id.is_none_or(|own| own.to_string().as_bytes() == id);
+    let is_own = |id: &[u8]| request_id.is_none_or(|own| echoed_id::from_text(id) == Some(own));
     let has_own_id = ID.captures_iter(&body).any(|found| is_own(&found[1]));
     let has_result = memchr::memmem::find(&body, br#""result""#).is_some();
     Failure { may_have_run: has_own_id && (has_result || failure.is_unauthorized()), ..failure }

@@ -185,27 +185,37 @@ impl Supervisor {
             if let Err(failure) = meter.reserve(line.len()).await {
                 return failure;
             }
-            if line_end.is_some() {
-                let size = line.len();
-                if self.route_line(std::mem::take(&mut line).into(), &mut meter).await == Routed::Unsolicited {
-                    meter.throttle(size).await;
-                }
+            if line_end.is_some()
+                && let Err(failure) = self.route_line(std::mem::take(&mut line).into(), &mut meter).await
+            {
+                return failure;
             }
         }
         Failure::unreachable("the process exited")
     }
 
-    /// A line that is not a JSON-RPC message goes to the log.
-    async fn route_line(&self, line: Bytes, meter: &mut StreamMeter) -> Routed {
-        let Ok(inbound) = meter.parse(line.clone()).await else {
+    /// A line with anything but JSON-RPC messages in it goes to the log.
+    async fn route_line(&self, line: Bytes, meter: &mut StreamMeter) -> Result<(), Failure> {
+        let batch = meter.split(line.clone()).await?;
+        let mut has_other_text = batch.is_empty();
+        if has_other_text {
+            meter.throttle(line.len()).await;
+        }
+        for item in batch {
+            let inbound = meter.parse(&item).await.filter(|inbound| !inbound.resembles_log_entry);
+            has_other_text |= inbound.as_ref().is_none_or(Inbound::is_unusable);
+            if inbound.is_none_or(|inbound| self.route_message(inbound) == Routed::Unsolicited) {
+                meter.throttle(item.len()).await;
+            }
+        }
+        if has_other_text {
             child::log_line(&self.upstream.name, "stdout", &line, &self.redaction);
-            return Routed::Unsolicited;
-        };
-        self.route(inbound)
+        }
+        Ok(())
     }
 
     /// The requests that no client can be given are answered here.
-    fn route(&self, inbound: Inbound) -> Routed {
+    fn route_message(&self, inbound: Inbound) -> Routed {
         let Message::Request { id, method, .. } = &inbound.message else { return self.process.demux.route(inbound) };
         let id = id.clone();
         let reply = if method == "ping" {

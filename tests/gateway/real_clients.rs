@@ -10,15 +10,35 @@ use rmcp::transport::{StreamableHttpClientTransport, StreamableHttpService};
 
 use crate::support::*;
 
-/// TypeScript 1.x, TypeScript 2.x and Python 2.x, each with a caller of its own.
-fn clients() -> [(Vec<String>, &'static str); 3] {
+/// A command, and the key of the caller who runs it.
+type RealClient = (Vec<String>, &'static str);
+
+/// Python 1.x, TypeScript 1.x, TypeScript 2.x and Python 2.x, each with a caller of its own.
+fn clients() -> [RealClient; 4] {
     let typescript = |major: &str| [node("client.js"), vec![major.to_owned()]].concat();
-    let python = [tool("python"), repository("tests/tools/client.py")].map(|path| path.display().to_string());
-    [(typescript("1"), "alice"), (typescript("2"), "bob"), (python.into(), "rita")]
+    [
+        (python("langchain", "client_v1.py"), "paul"),
+        (typescript("1"), "alice"),
+        (typescript("2"), "bob"),
+        (python("python", "client.py"), "rita"),
+    ]
+}
+
+fn langchain() -> RealClient {
+    (python("langchain", "client_langchain.py"), "alice")
+}
+
+/// A setup that knows the callers of all the [`clients`].
+fn setup_of(upstream: Value) -> Setup {
+    let setup = Setup::of(upstream);
+    let hash = const_hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, b"paul"));
+    let mut keys = setup.config["auth"]["api_keys"].as_array().unwrap().clone();
+    keys.push(json!({ "subject": "paul", "sha256": hash }));
+    setup.config(json!({ "auth": { "api_keys": keys } }))
 }
 
 /// Makes each call, whose result must hold the text beside it.
-async fn play((command, token): &(Vec<String>, &str), gateway: &Gateway, calls: Value) -> Value {
+async fn play((command, token): &RealClient, gateway: &Gateway, calls: Value) -> Value {
     let steps = Value::from_iter(calls.as_array().unwrap().iter().map(|call| json!([call[0], call[1]])));
     let seen: Value = serde_json::from_str(&run(command, &[&gateway.url(), token, &steps.to_string()]).await).unwrap();
     for (index, call) in calls.as_array().unwrap().iter().enumerate() {
@@ -59,7 +79,7 @@ tools:
                 Some(serve(&server, port, &[transport]).await),
             ),
         };
-        let gateway = Setup::of(upstream)
+        let gateway = setup_of(upstream)
             .upstream(json!({ "client_features": ["elicitation", "sampling"] }))
             .policy(policy)
             .start()
@@ -99,7 +119,7 @@ async fn server_filesystem_writes_once_and_only_where_it_may() {
 rules: [{ id: notes, allow: { tools: [read_text_file, write_file] }, to: anyone, when: 'path_matches(args.path, [\"/**/*.md\"])' }]
 tools: { write_file: { effect: write } }");
     let command = [node("mcp-server-filesystem"), vec![root.clone()]].concat();
-    let gateway = Setup::of(json!({ "command": command })).policy(policy).start().await;
+    let gateway = setup_of(json!({ "command": command })).policy(policy).start().await;
     for client in clients() {
         let [note, other] = ["md", "sh"].map(|extension| format!("{root}/{}.{extension}", client.1));
         let calls = json!([
@@ -111,7 +131,7 @@ tools: { write_file: { effect: write } }");
         ]);
         assert_eq!(each(&play(&client, &gateway, calls).await["tools"], "name"), ["read_text_file", "write_file"]);
     }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 4);
 }
 
 #[tokio::test]
@@ -121,7 +141,7 @@ async fn mcp_server_git_serves_each_client() {
     let git = ["git", "-C", root, "-c", "user.name=test", "-c", "user.email=test@example.com"].map(String::from);
     run(&git, &["init", "-q"]).await;
     run(&git, &["commit", "-qm", "the first", "--allow-empty"]).await;
-    let gateway = Setup::of(json!({ "command": [tool("mcp-server-git")] }))
+    let gateway = setup_of(json!({ "command": [tool("mcp-server-git")] }))
         .tool("git_create_branch: { effect: write }")
         .start()
         .await;
@@ -145,11 +165,43 @@ async fn the_newer_clients_confirm_and_answer_in_rounds_under_the_stateless_revi
 rules: [{ id: all, allow: { tools: ['*'] }, to: anyone }, { id: sure, confirm: { tools: ['*'], with: user } }]
 tools: { '*': { effect: write } }";
     let gateway = Setup::of(json!({ "url": format!("http://127.0.0.1:{port}/mcp") })).policy(policy).start().await;
-    for client in &clients()[1..] {
+    for client in &clients()[2..] {
         let call = |said| json!(["test_input_required_result_multi_round", { "idempotencyKey": "k" }, said]);
         let seen = play(client, &gateway, json!([call("done"), call("was not run again")])).await;
         assert_eq!(seen["questions"].as_array().unwrap().len(), 3);
     }
+}
+
+#[tokio::test]
+async fn a_langchain_agent_reads_refusals_and_writes_once_across_its_sessions() {
+    let mock = Mock::start().await;
+    mock.declares(&["amount"]);
+    let tool = "write: { effect: write, schema: { properties: { amount: { maximum: 9 } } } }";
+    let gateway = Setup::new(&mock).tool(tool).start().await;
+    let calls = json!([
+        ["write", { "amount": 10, "idempotencyKey": "k" }, "amount must be at most 9"],
+        ["write", { "amount": 1, "idempotencyKey": "k" }, "run 1"],
+        ["write", { "amount": 1, "idempotencyKey": "k" }, "was not run again"],
+    ]);
+    let seen = play(&langchain(), &gateway, calls).await;
+    assert_eq!(each(&seen["tools"], "name"), ["read", "write", "plain"]);
+    assert_eq!(seen["tools"][1]["inputSchema"]["required"], json!(["idempotencyKey"]));
+    assert_eq!(each(&seen["results"], "status"), ["error", "success", "success"]);
+    assert_eq!(mock.calls(), 1);
+}
+
+#[tokio::test]
+async fn python_1_and_langchain_read_why_a_tool_is_denied_and_go_on() {
+    let mock = Mock::start().await;
+    let setup = setup_of(json!({ "url": mock.url })).config(json!({ "unlisted_tools": "tool_error" }));
+    let gateway = setup.policy("rules: [{ id: reads, allow: { tools: [read] }, to: anyone }]").start().await;
+    let [python_1, ..] = clients();
+    for client in [python_1, langchain()] {
+        let calls = json!([["write", {}, "FORBIDDEN"], ["raed", {}, "FORBIDDEN"], ["read", {}, "run "]]);
+        assert_eq!(each(&play(&client, &gateway, calls).await["tools"], "name"), ["read"]);
+    }
+    let called = Vec::from_iter(mock.seen("tools/call").iter().map(|call| call.params()["name"].clone()));
+    assert_eq!(called, ["read", "read"]);
 }
 
 #[derive(Clone)]

@@ -78,6 +78,14 @@ pub(crate) fn node(script: &str) -> Vec<String> {
     [tool("node"), script].map(|path| path.to_str().unwrap().to_owned()).into()
 }
 
+/// The command that runs a script of `tests/tools` in an environment of `target/tools`: `python` has version 2 of the
+/// MCP SDK, and `langchain` has version 1.
+pub(crate) fn python(environment: &str, script: &str) -> Vec<String> {
+    let interpreter = repository(&format!("target/tools/{environment}/bin/python"));
+    assert!(interpreter.exists(), "the environment `{environment}` is missing; tests/run installs it");
+    [interpreter, repository("tests/tools").join(script)].map(|path| path.to_str().unwrap().to_owned()).into()
+}
+
 /// Runs a command to its end, and gives its output if it succeeds.
 pub(crate) async fn run(command: &[String], arguments: &[&str]) -> String {
     let mut child = tokio::process::Command::new(&command[0]);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -12,7 +13,7 @@ use super::address::{address, http_url};
 use super::proxy::Proxy;
 use super::{Template, auth, gateway, secret, store, upstream};
 use crate::net::address::is_loopback;
-use crate::yaml::{Location, Problem, Version};
+use crate::yaml::{HumanDuration, Location, Problem, Version};
 
 /// The configuration of a toolgate gateway.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -46,6 +47,8 @@ pub(crate) struct ConfigFile {
     pub audit: gateway::Audit,
     /// The key that protects MCP session ids and request state. Default: a key kept in the store.
     pub seal_key: Option<Template>,
+    /// An MCP session that is not used for this long expires. Default: 24h.
+    session_timeout: Option<HumanDuration>,
     #[serde(default)]
     pub shutdown: gateway::Shutdown,
     #[serde(default)]
@@ -69,6 +72,10 @@ impl ConfigFile {
             return None;
         }
         upstream.proxy.as_ref().or(self.proxy.as_ref())
+    }
+
+    pub(crate) fn session_timeout(&self) -> Duration {
+        self.session_timeout.unwrap_or(HumanDuration::secs(24 * 3600)).0
     }
 
     /// Whether a template's value differs from caller to caller.

@@ -1,13 +1,12 @@
 //! Where a request to an endpoint comes in. It is admitted, read, and handed to the front for its revision.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::header::ALLOW;
 use http::{Method as Verb, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
-use super::handshake::{self, SessionCache};
+use super::handshake::{self, Sessions};
 use super::http::{Answer, Body, Certificate, HttpError, HttpRequest, RefusedBodies, admit, read_message};
 use super::{stateless, trace};
 use crate::caller::Caller;
@@ -15,25 +14,16 @@ use crate::gateway::{AuditRecord, Gateway, Operation, Route};
 use crate::mcp::{self, ClientMessage, Method, Revision, RpcError, headers};
 use crate::text::quoted;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
-
 pub(crate) struct Front {
     pub gateway: Arc<Gateway>,
-    sessions: SessionCache,
+    sessions: Arc<Sessions>,
     refused_bodies: RefusedBodies,
 }
 
 impl Front {
     pub(crate) fn start(gateway: Arc<Gateway>) -> Arc<Self> {
-        let front =
-            Arc::new(Self { gateway, sessions: SessionCache::default(), refused_bodies: RefusedBodies::default() });
-        let sweeper = front.clone();
-        tokio::spawn(async move {
-            while tokio::time::timeout(SWEEP_INTERVAL, sweeper.gateway.draining.cancelled()).await.is_err() {
-                sweeper.sessions.sweep();
-            }
-        });
-        front
+        let sessions = handshake::start_sessions(gateway.clone());
+        Arc::new(Self { gateway, sessions, refused_bodies: RefusedBodies::default() })
     }
 
     /// The future gives `None` after a panic.

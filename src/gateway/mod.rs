@@ -17,10 +17,11 @@ pub(crate) use self::dispatch::dispatch;
 pub(crate) use self::filter::Filtered;
 pub(crate) use self::methods::{
     LIST_CHANGES, Subscription, check_upstream, close_session, follow_session, forward_roots_change, has_access,
+    restore_session,
 };
 pub(crate) use self::refusal::{Code, Refusal, RequestError, messages};
 pub(crate) use self::request::{
     AuditRecord, CONTINUATION_LIFETIME, Client, Continuation, Findings, InputRequest, Operation, ReplyKind,
     RequestContext, Resumption, Step,
 };
-pub(crate) use self::state::{Gateway, Load, Permit, Route, Snapshot};
+pub(crate) use self::state::{Gateway, Load, Permit, Route, Seals, Snapshot};

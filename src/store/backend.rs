@@ -5,8 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Record, RecordFilter, RecordId, RecordOutcome, Reservation,
-    ReserveResponse, Result, Settlement, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, Record, RecordFilter,
+    RecordId, RecordOutcome, Reservation, ReserveResponse, Result, Settlement, SwapResponse, Usage,
 };
 
 #[async_trait]
@@ -40,6 +40,17 @@ pub(crate) trait Store: Send + Sync {
     async fn budgets(&self) -> Result<Vec<Usage>>;
 
     async fn reset(&self, counter: &Counter) -> Result<()>;
+
+    async fn document(&self, id: &DocumentId) -> Result<Option<Document>>;
+
+    /// Replaces or removes a document, if it still has the version that the change names. It does not wait for Redis
+    /// replicas, so a failover can undo it.
+    async fn swap_document(&self, change: &DocumentChange) -> Result<SwapResponse>;
+
+    /// Whether other gateways may be using this store.
+    fn is_shared(&self) -> bool {
+        false
+    }
 
     /// Rate limit counters that replicas share. `None` if this store serves a single gateway.
     fn shared_rates(&self) -> Option<&dyn SharedRates> {

@@ -8,12 +8,17 @@ use std::time::Duration;
 
 use tokio_util::task::TaskTracker;
 
-use super::{AttemptToken, Counter, RecordId, RecordOutcome, Result, Store};
+use super::{
+    AttemptToken, Counter, DocumentChange, DocumentContent, DocumentId, RecordId, RecordOutcome, Result, Store,
+    StoreError, SwapResponse,
+};
 use crate::clock::Backoff;
 
 /// With this many commands retrying, a failed release or refund is dropped instead of retried. Its record
 /// then ends as unknown, or its amount stays spent. Neither can make a write run twice.
 const MAX_RETRYING: usize = 16_384;
+/// How often the update of a document is tried while other writers keep coming first.
+const MAX_UPDATE_ATTEMPTS: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct StoreClient {
@@ -56,6 +61,28 @@ impl StoreClient {
 
     pub(crate) async fn give_back(&self, counter: Counter, token: AttemptToken) {
         self.send_with_retries(PendingOp::GiveBack(counter, token)).await;
+    }
+
+    /// Reads a document and writes what `update` makes of it. `update` gets the content, and returns the new content, if
+    /// there is any, and a value for the caller. It is called again whenever another writer was quicker.
+    pub(crate) async fn update_document<T>(
+        &self,
+        id: &DocumentId,
+        mut update: impl FnMut(Option<&str>) -> (Option<DocumentContent>, T),
+    ) -> Result<T> {
+        let mut found = self.count_error(self.backend.document(id).await)?;
+        for _ in 0..MAX_UPDATE_ATTEMPTS {
+            let (content, value) = update(found.as_ref().map(|found| found.content.as_str()));
+            if content.is_none() {
+                return Ok(value);
+            }
+            let change = DocumentChange::new(id, found.map(|found| found.version), content);
+            match self.count_error(self.backend.swap_document(&change).await)? {
+                SwapResponse::Swapped => return Ok(value),
+                SwapResponse::Conflict(newer) => found = newer,
+            }
+        }
+        self.count_error(Err(StoreError::new("a document kept changing while it was updated").unsent()))
     }
 
     /// Waits for the first attempt only. Retries run in the background.

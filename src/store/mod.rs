@@ -1,4 +1,4 @@
-//! Durable state: write records, budgets and the seal key, kept in an embedded file or in Redis.
+//! Durable state: write records, budgets, documents and the seal key, kept in an embedded file or in Redis.
 //!
 //! A command to a store can be lost, repeated or reordered. Every change therefore carries an
 //! [`AttemptToken`], and repeating a command changes nothing. The token of an abandoned attempt is
@@ -7,6 +7,7 @@
 mod backend;
 mod budget;
 mod client;
+mod document;
 mod embedded;
 mod error;
 mod open;
@@ -19,6 +20,7 @@ mod token;
 pub(crate) use self::backend::{RateDecision, SharedRates, Store};
 pub(crate) use self::budget::{Counter, Reservation, ReserveResponse, Usage};
 pub(crate) use self::client::StoreClient;
+pub(crate) use self::document::{Document, DocumentChange, DocumentContent, DocumentId, SwapResponse};
 pub(crate) use self::error::{Result, StoreError};
 pub(crate) use self::open::{file, open};
 pub(crate) use self::record::{

@@ -14,7 +14,7 @@ use crate::config::{Config, Environment};
 use crate::credentials::Secrets;
 use crate::crypto::random;
 use crate::testing::MemoryStore;
-use crate::yaml::{Document, Problems};
+use crate::yaml::{self, Problems};
 
 const LONG: Duration = Duration::from_secs(600);
 const SHORT: Duration = Duration::from_millis(50);
@@ -24,7 +24,8 @@ fn connect(store: &str) -> Arc<dyn Store> {
         "auth: {{ api_keys: [{{ subject: a, sha256: {} }}] }}\nupstreams: {{ a: {{ command: [a] }} }}",
         "a".repeat(64)
     );
-    let document = Document::parse("toolgate.yaml".as_ref(), format!("version: 1\nstore: {store}\n{rest}")).unwrap();
+    let document =
+        yaml::Document::parse("toolgate.yaml".as_ref(), format!("version: 1\nstore: {store}\n{rest}")).unwrap();
     let mut problems = Problems::default();
     let config = Config::from_document(document, Environment::Required, &mut problems);
     let config = problems.or_fail(config).unwrap();
@@ -78,6 +79,7 @@ impl StoreSuite<'_> {
         self.a_listing_spans_pages().await;
         self.a_budget_is_never_overspent().await;
         self.reservations_may_be_repeated_and_reordered().await;
+        self.a_document_is_swapped_by_one_writer_and_expires().await;
         assert_eq!(self.0.seal_key("first").await.unwrap(), "first");
         assert_eq!(self.0.seal_key("second").await.unwrap(), "first");
     }
@@ -101,6 +103,36 @@ impl StoreSuite<'_> {
 
     async fn spent(&self, counter: &Counter) -> f64 {
         self.0.budgets().await.unwrap().iter().filter(|usage| usage.counter == *counter).map(|usage| usage.spent).sum()
+    }
+
+    async fn a_document_is_swapped_by_one_writer_and_expires(&self) {
+        let id = DocumentId::new("test", &random::bytes());
+        let change = |replaces: Option<&DocumentChange>, text: &str, keep| {
+            let content = DocumentContent { text: text.to_owned(), keep };
+            DocumentChange::new(&id, replaces.map(|earlier| earlier.token.clone()), Some(content))
+        };
+        let swap = async |change: &DocumentChange| self.0.swap_document(change).await.unwrap();
+
+        let creations = Vec::from_iter((0..16).map(|_| change(None, "é\0\"", LONG)));
+        let responses = join_all(creations.iter().map(&swap)).await;
+        assert_eq!(responses.iter().filter(|response| **response == SwapResponse::Swapped).count(), 1);
+        let first = &creations[responses.iter().position(|response| *response == SwapResponse::Swapped).unwrap()];
+        let created = Document { version: first.token.clone(), content: "é\0\"".to_owned() };
+        assert_eq!(self.0.document(&id).await.unwrap(), Some(created.clone()));
+        assert_eq!(swap(first).await, SwapResponse::Swapped);
+        assert_eq!(swap(&change(None, "late", LONG)).await, SwapResponse::Conflict(Some(created)));
+
+        let second = change(Some(first), "", LONG);
+        assert_eq!(swap(&second).await, SwapResponse::Swapped);
+        let removal = |version: &DocumentChange| DocumentChange::new(&id, Some(version.token.clone()), None);
+        let emptied = Document { version: second.token.clone(), content: String::new() };
+        assert_eq!(swap(&removal(first)).await, SwapResponse::Conflict(Some(emptied)));
+        assert_eq!(swap(&removal(&second)).await, SwapResponse::Swapped);
+        assert_eq!(swap(&change(Some(&second), "late", LONG)).await, SwapResponse::Conflict(None));
+
+        assert_eq!(swap(&change(None, "brief", SHORT)).await, SwapResponse::Swapped);
+        wait_for_expiry().await;
+        assert_eq!(self.0.document(&id).await.unwrap(), None);
     }
 
     async fn one_of_many_claims_wins(&self) {

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use crate::clock::millis;
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Record, RecordFilter, RecordId, RecordOutcome, RecordState,
-    Reservation, ReserveResponse, Result, Settlement, Store, StoreClient, StoreError, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, Record, RecordFilter,
+    RecordId, RecordOutcome, RecordState, Reservation, ReserveResponse, Result, Settlement, Store, StoreClient,
+    StoreError, SwapResponse, Usage,
 };
 
 pub(crate) struct MemoryStore {
@@ -30,6 +31,8 @@ pub(crate) enum Command {
     Settle,
     Reserve,
     GiveBack,
+    Document,
+    Swap,
     /// A listing, a reset or the seal key.
     Other,
 }
@@ -50,6 +53,8 @@ struct Tables {
     /// The granted reservations, each with the time at which it stops counting.
     reservations: Vec<(Reservation, u64)>,
     spent_tokens: HashSet<AttemptToken>,
+    /// Each with the time at which it expires.
+    documents: HashMap<DocumentId, (Document, u64)>,
     seal_key: Option<String>,
 }
 
@@ -88,6 +93,7 @@ impl MemoryStore {
         tables.now = now;
         tables.records.retain(|_, leased| leased.expires > now);
         tables.reservations.retain(|(_, expires)| *expires > now);
+        tables.documents.retain(|_, (_, expires)| *expires > now);
         let response = apply(&mut tables);
         if fault == Some(Fault::ResponseLost) {
             return Err(StoreError { cause: format!("the response to {command:?} was lost"), sent: true });
@@ -219,6 +225,27 @@ impl Tables {
         self.reservations.retain(|(granted, _)| granted.token != *token);
     }
 
+    fn document(&self, id: &DocumentId) -> Option<Document> {
+        self.documents.get(id).map(|(document, _)| document.clone())
+    }
+
+    fn swap_document(&mut self, change: &DocumentChange) -> SwapResponse {
+        let found = self.document(&change.id);
+        let version = found.as_ref().map(|found| &found.version);
+        if version == Some(&change.token) {
+            return SwapResponse::Swapped;
+        }
+        if version != change.replaces.as_ref() {
+            return SwapResponse::Conflict(found);
+        }
+        self.documents.remove(&change.id);
+        if let Some(content) = &change.content {
+            let document = Document { version: change.token.clone(), content: content.text.clone() };
+            self.documents.insert(change.id.clone(), (document, self.now + millis(content.keep)));
+        }
+        SwapResponse::Swapped
+    }
+
     fn usage(&self) -> Vec<Usage> {
         let mut all: Vec<Usage> = Vec::new();
         for (granted, _) in &self.reservations {
@@ -275,6 +302,14 @@ impl Store for MemoryStore {
 
     async fn reset(&self, counter: &Counter) -> Result<()> {
         self.run(Command::Other, |tables| tables.reservations.retain(|(granted, _)| granted.counter != *counter)).await
+    }
+
+    async fn document(&self, id: &DocumentId) -> Result<Option<Document>> {
+        self.run(Command::Document, |tables| tables.document(id)).await
+    }
+
+    async fn swap_document(&self, change: &DocumentChange) -> Result<SwapResponse> {
+        self.run(Command::Swap, |tables| tables.swap_document(change)).await
     }
 
     async fn seal_key(&self, proposal: &str) -> Result<String> {

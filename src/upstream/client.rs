@@ -204,6 +204,13 @@ impl Upstream {
         }
     }
 
+    /// Tells the session's process or HTTP+SSE connection its settings again. A failure is left to the next request.
+    pub(crate) async fn restore(&self, peer: &Peer) {
+        if peer.session.as_ref().is_some_and(|session| session.require_restore()) {
+            let _ = timeout(self.settings.timeout(), self.connector.connect(peer, Purpose::Stream)).await;
+        }
+    }
+
     /// Ends the server's side of an MCP session, if one was opened. It opens nothing, and so needs no access: a caller
     /// who has lost theirs can still clean up.
     pub(crate) async fn close(&self, caller: Arc<Caller>, client: Arc<ClientProfile>, session: Arc<UpstreamSession>) {

@@ -24,7 +24,7 @@ pub(crate) use self::outcome::{Failure, FailureKind, SendOutcome};
 pub(crate) use self::pagination::{ListNotes, Listing};
 pub(crate) use self::protocol::client_profile::{ClientProfile, ProfileKey};
 pub(crate) use self::protocol::reply::ServerReply;
-pub(crate) use self::protocol::session::{Peer, RemoteSession, UpstreamSession};
+pub(crate) use self::protocol::session::{Peer, RemoteSession, SessionSettings, UpstreamSession};
 pub(crate) use self::request::Exchange;
 pub(crate) use self::transport::progress::{StreamPosition, StreamStart};
 pub(crate) use self::transport::stdio::{ChildProcesses, Isolation};

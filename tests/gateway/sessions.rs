@@ -94,28 +94,3 @@ async fn what_a_client_calls_itself_has_no_say_in_the_servers_revision() {
         json!({ "name": "odd", "version": "1" })
     );
 }
-
-#[tokio::test]
-async fn a_caller_keeps_only_so_many_idle_sessions_and_an_older_one_is_restored() {
-    let mock = Mock::start().await;
-    mock.on("tools/call", |seen| {
-        let log = mock::notice("message", json!({ "level": "info", "data": 1 }));
-        mock::body("text/event-stream", log + &mock::event(seen.reply(json!({ "content": [] }))))
-    });
-    let gateway = Setup::new(&mock).start().await;
-    let oldest = [gateway.alice().initialize().await, gateway.client("bob").initialize().await];
-    for session in &oldest {
-        session.request("logging/setLevel", json!({ "level": "error" })).await.is("ok");
-    }
-    let ended = gateway.client("bob").initialize().await;
-    ended.verb("DELETE").await;
-    for _ in 0..256 {
-        gateway.alice().speaking(HANDSHAKE).offer().await;
-    }
-    sleep(6000).await;
-    ended.call("read", json!({})).await.with_status(404);
-    // Only a session that was forgotten has lost its log level.
-    for (session, logs) in oldest.iter().zip([1, 0]) {
-        assert_eq!(session.call("read", json!({})).await.is("ok").events.len(), logs);
-    }
-}

@@ -37,7 +37,7 @@ async fn a_quiet_stream_is_kept_alive() {
     let (_mock, gateway) = start().await;
     let session = gateway.alice().initialize().await;
     let events = session.listen(&[]).await;
-    sleep(15_500).await;
+    sleep(10_500).await;
     session.verb("DELETE").await.with_status(200);
     assert!(events.end().await.text.matches(": keep-alive").count() >= 2);
 }

@@ -31,5 +31,8 @@ pub(super) fn check(checker: &mut Checker) {
     if config.limits.buffered() < 1 << 20 {
         checker.error(&checker.at("/limits/buffered"), "must be at least 1MiB");
     }
+    if config.session_timeout().as_secs() < 1 {
+        checker.error(&checker.at("/session_timeout"), "must be at least 1s");
+    }
     checker.check_gateway_credential(&checker.at("/seal_key"), config.seal_key.as_ref());
 }

@@ -53,7 +53,7 @@ async fn ask_one(
     question: &RawObject,
 ) -> Result<Option<ClientAnswer>, RequestError> {
     let overloaded = |message| RequestError::from(Code::Overloaded.because(message));
-    let id = random::hex::<16>();
+    let id = session.question_id(&random::hex::<16>());
     let (sender, answered) = oneshot::channel();
     let added = session.add_question(id.clone(), Box::new(|answer| drop(sender.send(answer))));
     added.map_err(|_| overloaded("This session has reached its limit of 256 open questions."))?;
@@ -65,13 +65,19 @@ async fn ask_one(
     let answer = tokio::select! {
         answer = tokio::time::timeout(ANSWER_TIMEOUT, answered) => Ok(answer.ok().and_then(Result::ok).flatten()),
         () = cancelled.cancelled() => Err(RequestError::Cancelled),
+        () = session.ended.cancelled() => Err(RequestError::Cancelled),
         () = request.responder.client_gone.cancelled() => Err(RequestError::Cancelled),
         () = request.gateway.draining.cancelled() => Err(overloaded("The gateway is shutting down.")),
     };
-    if session.take_question(&id).is_some() {
+    withdraw_question(request, session, &id);
+    answer
+}
+
+/// Closes a question that is still open, and tells the client to stop asking it. A server's question gets an error.
+pub(super) fn withdraw_question(request: &HttpRequest, session: &ClientSession, id: &str) {
+    if session.take_question(id).is_some() {
         let mut params = RawObject::default();
         params.set("requestId", id);
         request.responder.notify("notifications/cancelled", &params);
     }
-    answer
 }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::ask::withdraw_question;
 use super::session::{ClientSession, OnAnswer};
 use crate::front::http::HttpRequest;
 use crate::gateway::{AuditRecord, Client, Filtered, LIST_CHANGES, RequestError};
@@ -44,7 +45,14 @@ impl<'a> HandshakeClient<'a> {
             "notifications/resources/updated" => session.upstream.is_subscribed(&text("uri")),
             // The server takes back one of its questions.
             "notifications/cancelled" => {
-                session.take_question(&text("requestId")).map(|on_answer| on_answer(None)).is_some()
+                let id = session.question_id(&text("requestId"));
+                if let Some(on_answer) = session.take_question(&id) {
+                    on_answer(None);
+                    let mut params = params.clone();
+                    params.set("requestId", id);
+                    self.request.responder.notify(method, &params);
+                }
+                return;
             }
             "notifications/elicitation/complete" => session.profile.capabilities.contains_key("elicitation"),
             _ => LIST_CHANGES.iter().any(|(change, _)| *change == method),
@@ -60,7 +68,7 @@ impl<'a> HandshakeClient<'a> {
         if capabilities::missing_for(&question.method, &question.params, |key| declared.get(key)).is_some() {
             return;
         }
-        let id = question.key.clone();
+        let id = self.session.question_id(&question.key);
         let is_about_this_request = question.is_attributed();
         let message = mcp::encode_request(&id.as_str().into(), &question.method, &question.params);
         let on_answer: OnAnswer = Box::new(|answer| question.answer(answer.map(|answer| answer.reply).as_ref()));
@@ -78,6 +86,9 @@ impl<'a> HandshakeClient<'a> {
 
     /// For a question that may be another call's, and so must outlive this request.
     fn withdraw_later(&self, id: String) {
+        if self.request.envelope.id.is_some() {
+            self.session.mark_unattributed(&id);
+        }
         let session = Arc::downgrade(self.session);
         let max_duration = self.request.route.backend().settings().max_duration();
         tokio::spawn(async move {
@@ -88,10 +99,17 @@ impl<'a> HandshakeClient<'a> {
         });
     }
 
-    /// The server gets an error for each question that the client can no longer answer.
+    /// For a request that was sent and has ended without the server's response.
+    pub(super) fn withdraw_unattributed_questions(&self) {
+        for id in self.session.questions_of_only_call() {
+            withdraw_question(self.request, self.session, &id);
+        }
+    }
+
+    /// It must come before the request's response, which ends the stream.
     fn withdraw_questions(&self) {
         for id in self.asked.lock().drain(..) {
-            self.session.take_question(&id);
+            withdraw_question(self.request, self.session, &id);
         }
     }
 }
@@ -126,8 +144,9 @@ impl Client for HandshakeClient<'_> {
     }
 
     fn detach(&self, error: RequestError, record: &AuditRecord) {
-        self.request.finish(Err(error.into()), record);
         self.withdraw_questions();
+        self.withdraw_unattributed_questions();
+        self.request.finish(Err(error.into()), record);
     }
 }
 

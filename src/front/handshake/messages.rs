@@ -6,12 +6,14 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::client::HandshakeClient;
+use super::mailbox::{Mailbox, Pickup};
 use super::session::ClientAnswer;
-use super::session_cache::SessionCache;
 use super::session_id;
+use super::sessions::Sessions;
+use super::stored_session::Purpose;
 use crate::caller::Caller;
 use crate::front::http::{Answer, HttpError, HttpRequest};
-use crate::gateway::{close_session, forward_roots_change};
+use crate::gateway::{Code, close_session, forward_roots_change};
 use crate::json::RawObject;
 use crate::mcp::{Reply, headers};
 
@@ -19,7 +21,7 @@ use crate::mcp::{Reply, headers};
 /// client, whose revision has none over HTTP.
 pub(in crate::front) async fn notification(
     request: &HttpRequest,
-    sessions: &SessionCache,
+    sessions: &Sessions,
     caller: &Arc<Caller>,
     method: &str,
     params: &RawObject,
@@ -28,7 +30,11 @@ pub(in crate::front) async fn notification(
     if !revision.is_stateless() {
         let session = session_id::find(request, sessions, caller, revision).await?;
         match method {
-            "notifications/cancelled" => session.cancel(&params.get("requestId").unwrap_or_default()),
+            "notifications/cancelled" => {
+                if let Some(id) = params.get("requestId") {
+                    sessions.cancel(&session, &id).await;
+                }
+            }
             "notifications/roots/list_changed" if session.profile.capabilities.contains_key("roots") => {
                 let client = HandshakeClient::new(request, &session, &session.ended);
                 forward_roots_change(request.context(&client), caller).await;
@@ -39,33 +45,49 @@ pub(in crate::front) async fn notification(
     Ok(Answer::Empty(StatusCode::ACCEPTED))
 }
 
-/// The client's answer to a question.
+/// The client's answer to a question, which this replica or another has asked.
 pub(in crate::front) async fn response(
     request: &HttpRequest,
-    sessions: &SessionCache,
-    caller: &Caller,
+    sessions: &Sessions,
+    caller: &Arc<Caller>,
     id: &Value,
     reply: Reply,
 ) -> Result<Answer, HttpError> {
     let session = session_id::find(request, sessions, caller, headers::revision(request.headers(), None)?).await?;
-    let Some(on_answer) = id.as_str().and_then(|id| session.take_question(id)) else {
-        return Err(HttpError::invalid_request(StatusCode::BAD_REQUEST, "No open request has this id."));
-    };
-    on_answer(Some(ClientAnswer { reply, credential: request.credential.clone() }));
-    Ok(Answer::Empty(StatusCode::ACCEPTED))
+    let id = id.as_str().unwrap_or_default();
+    let answer = ClientAnswer { reply, credential: request.credential.clone() };
+    if let Some(on_answer) = session.take_question(id) {
+        on_answer(Some(answer));
+        return Ok(Answer::Empty(StatusCode::ACCEPTED));
+    }
+    if let (Some(board), Some(stored)) = (&sessions.board, &session.stored)
+        && session.is_foreign_question(id)
+    {
+        let pickup = Mailbox::new(&request.gateway.store, &session, stored, id).send(board, &answer).await;
+        let pickup = pickup.map_err(|error| {
+            tracing::warn!(%error, "an answer cannot be passed on to the replica that asked");
+            let refusal = Code::StoreUnavailable.because("The answer cannot be passed on just now. Send it again.");
+            HttpError::new(StatusCode::SERVICE_UNAVAILABLE, refusal)
+        })?;
+        if pickup == Pickup::Taken {
+            return Ok(Answer::Empty(StatusCode::ACCEPTED));
+        }
+    }
+    Err(HttpError::invalid_request(StatusCode::BAD_REQUEST, "No open request has this id."))
 }
 
 pub(in crate::front) async fn end_session(
     request: &HttpRequest,
-    sessions: &SessionCache,
+    sessions: &Sessions,
     caller: &Arc<Caller>,
 ) -> Result<Answer, HttpError> {
     let session = session_id::require(request, sessions, caller).await?;
     // While the store is down, an unknown id stands for the caller's shared session, which never ends.
-    if !Arc::ptr_eq(&session, &session_id::implicit(request, sessions, caller, session.revision)) {
+    if session.stored.is_some() {
         session.ended.cancel();
-        let client = HandshakeClient::new(request, &session, &session.ended);
-        close_session(request.context(&client), caller).await;
+        // The other replicas stop first, or one of them would open a new session at the server.
+        sessions.save(&session, Purpose::Delete).await;
+        close_session(&request.route, caller, &session.profile, &session.upstream).await;
     }
     Ok(Answer::Empty(StatusCode::OK))
 }

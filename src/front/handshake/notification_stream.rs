@@ -6,22 +6,22 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::client::HandshakeClient;
-use super::session_cache::SessionCache;
 use super::session_id;
+use super::sessions::Sessions;
 use crate::caller::Caller;
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{LIST_CHANGES, follow_session};
+use crate::gateway::{LIST_CHANGES, follow_session, restore_session};
 use crate::json::RawObject;
 
 pub(in crate::front) async fn notification_stream(
     request: &HttpRequest,
-    sessions: &SessionCache,
+    sessions: &Sessions,
     caller: &Arc<Caller>,
 ) -> Result<Answer, HttpError> {
     let session = session_id::require(request, sessions, caller).await?;
     request.require_event_stream()?;
-    // A new stream ends the session's previous one.
+    // A new stream ends the session's previous one at this replica.
     let stopped = session.ended.child_token();
     std::mem::replace(&mut *session.stream.lock(), stopped.clone()).cancel();
     request.responder.open_stream();
@@ -33,11 +33,28 @@ pub(in crate::front) async fn notification_stream(
         }
     };
     let following = async {
-        follow_session(request.context(&client), caller, lists_changed).await;
-        std::future::pending::<Infallible>().await
+        loop {
+            let listening = async {
+                follow_session(request.context(&client), caller, lists_changed).await;
+                std::future::pending::<Infallible>().await
+            };
+            tokio::select! {
+                never = listening => match never {},
+                // Another replica has found the server's session lost, and opened a new one.
+                () = session.remote_replaced.notified() => lists_changed(),
+            }
+        }
+    };
+    let restoring = async {
+        loop {
+            session.settings_changed.notified().await;
+            Box::pin(restore_session(request.context(&client), caller)).await;
+        }
     };
     tokio::select! {
-        never = following => match never {},
+        never = following => never,
+        never = restoring => never,
+        never = sessions.report_questions(&session) => match never {},
         () = until_stream_ends(request, caller, &stopped, lists_changed) => Ok(Answer::Empty(StatusCode::OK)),
     }
 }

@@ -1,27 +1,31 @@
 //! Serves a request in a session, or the `initialize` that opens one.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::client::HandshakeClient;
 use super::session::ClientSession;
-use super::session_cache::SessionCache;
+use super::session_id::NewId;
+use super::sessions::Sessions;
+use super::stored_session::Purpose;
 use super::{ask, session_id};
+use crate::crypto::digest::Digest;
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::resume;
 use crate::gateway::{AuditRecord, Operation, ReplyKind, RequestError, Step, dispatch};
 use crate::json::RawObject;
-use crate::mcp::{Method, Reply, Revision, capabilities, headers, meta, result};
+use crate::mcp::{Method, Reply, Revision, capabilities, meta, result};
 use crate::upstream::{ClientProfile, UpstreamSession};
 
 /// `revision` is the one that the request's headers declare.
 pub(in crate::front) async fn serve(
     request: &mut HttpRequest,
-    sessions: &SessionCache,
+    sessions: &Sessions,
     revision: Revision,
     mut operation: Operation,
     record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
-    let session = match operation.method {
+    let mut session = match operation.method {
         Method::Initialize => Arc::new(offered_session(request, &operation.params.others)?),
         _ => session_id::find(request, sessions, &operation.caller, revision).await?,
     };
@@ -29,13 +33,27 @@ pub(in crate::front) async fn serve(
     let call = session.open_call(request.envelope.id.clone().unwrap_or_default());
     operation.can_ask_person = session.shows_forms && request.responder.may_stream();
 
+    let mut early_id = None;
     let (reply, kind) = loop {
         let mut client = HandshakeClient::new(request, &session, &call.cancelled);
         client.progress_token =
             operation.params.meta.raw(meta::PROGRESS_TOKEN).filter(|token| *token != "null").cloned();
-        let step = dispatch(request.context(&client), &mut operation, record).await?;
+        let opener = (operation.method == Method::Initialize).then(|| operation.caller.clone());
+        // The id is a header, so a slow `initialize` must give it before the server has answered.
+        let before_stream = || {
+            if let Some(caller) = &opener {
+                early_id.get_or_insert_with(|| session_id::issue(request, caller, &session, session.revision));
+            }
+        };
+        let step = {
+            let serving = pin!(dispatch(request.context(&client), &mut operation, record));
+            request.responder.keep_alive_during(serving, before_stream).await
+        };
+        if step.is_err() && record.time_at_upstream.is_some() {
+            client.withdraw_unattributed_questions();
+        }
         drop(client);
-        match step {
+        match step? {
             Step::Done(reply, kind) => break (reply, kind),
             Step::NeedsInput(input) => {
                 Box::pin(ask::ask(request, &session, &call.cancelled, *input, &mut operation, record)).await?;
@@ -45,11 +63,16 @@ pub(in crate::front) async fn serve(
         Box::pin(resume::refresh(request, &mut operation, record)).await?;
     };
 
+    drop(call);
+
     let outcome = kind.outcome(&reply);
     let mut reply = reply.into_inner();
     if let Reply::Result(result) = &mut reply {
         match operation.method {
-            Method::Initialize => *result = open_session(request, sessions, &operation, &session, result),
+            Method::Initialize => {
+                session = open_session(request, sessions, &operation, &session, early_id, result);
+                *result = initialize_result(result, session.revision);
+            }
             Method::ListTools => result::downgrade_tool_list(result),
             // The result may have been made under a later revision than this client's.
             Method::CallTool if kind == ReplyKind::Replay || request.route.backend().settings().is_shared_process() => {
@@ -58,10 +81,17 @@ pub(in crate::front) async fn serve(
             _ => {}
         }
     }
+    let changes_settings = matches!(operation.method, Method::SetLogLevel | Method::Subscribe | Method::Unsubscribe);
+    if let Some(stored) = &session.stored
+        && (stored.has_unsaved_remote(&session.upstream)
+            || (changes_settings && stored.has_unsaved_changes(&session.upstream)))
+    {
+        Box::pin(sessions.save(&session, Purpose::Use)).await;
+    }
     Ok(Answer::ok(reply, outcome))
 }
 
-/// The session that the parameters of `initialize` ask for.
+/// The session that the parameters of `initialize` ask for. It has no key, since it has no id yet.
 fn offered_session(request: &HttpRequest, params: &RawObject) -> Result<ClientSession, RequestError> {
     let asked = params
         .text("protocolVersion")
@@ -71,22 +101,25 @@ fn offered_session(request: &HttpRequest, params: &RawObject) -> Result<ClientSe
     let offered = capabilities::of_client(declared.as_ref(), request.route.backend().settings().client_features());
     let profile = Arc::new(ClientProfile::new(revision, offered, params.get("clientInfo").as_ref()));
     let shows_forms = capabilities::shows_forms(declared.as_ref());
-    Ok(ClientSession::new(revision, profile, shows_forms, Arc::new(UpstreamSession::new())))
+    Ok(ClientSession::new(Digest::default(), revision, profile, shows_forms, Arc::new(UpstreamSession::new())))
 }
 
-/// Gives the session its id, and returns the result of `initialize`.
+/// Settles an offered session on the revision that the server chose, and gives it its id unless it has one.
 fn open_session(
     request: &HttpRequest,
-    sessions: &SessionCache,
+    sessions: &Sessions,
     operation: &Operation,
     offered: &ClientSession,
+    early_id: Option<NewId>,
     server_info: &RawObject,
-) -> RawObject {
+) -> Arc<ClientSession> {
     let chosen = server_info.text("protocolVersion").and_then(|name| Revision::parse_handshake(&name));
     let revision = chosen.unwrap_or(offered.revision);
-    let id = session_id::issue(request, sessions, &operation.caller, offered, revision);
-    request.responder.set_header(headers::SESSION_ID, &id);
+    let id = early_id.unwrap_or_else(|| session_id::issue(request, &operation.caller, offered, revision));
+    session_id::open(request, sessions, &operation.caller, id, offered, revision)
+}
 
+fn initialize_result(server_info: &RawObject, revision: Revision) -> RawObject {
     let mut result = server_info.non_null(&["capabilities", "serverInfo", "instructions"]);
     result.set("protocolVersion", revision.as_str());
     result

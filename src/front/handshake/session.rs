@@ -1,20 +1,36 @@
 //! A client's session, with what only this process can act on: its open calls and questions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::session_state::remote_id;
+use super::stored_session::StoredSession;
+use crate::crypto::digest::{self, Digest};
+use crate::crypto::random;
 use crate::front::http::Credential;
 use crate::mcp::{Reply, Revision};
 use crate::upstream::{ClientProfile, UpstreamSession};
 
 const MAX_QUESTIONS: usize = 256;
+const MAX_QUESTION_ID_BYTES: usize = 100;
+/// How long another replica's report of an open question holds.
+pub(super) const QUESTION_REPORT_LIFETIME: Duration = Duration::from_secs(5);
 
 pub(super) struct ClientSession {
+    /// The same at every replica. It is a digest of the owner, the endpoint and the session id.
+    pub key: Digest,
+    /// Tells this copy of the session from those at other replicas, and from earlier ones here.
+    pub copy: String,
+    /// `None` for a session without an id.
+    pub stored: Option<StoredSession>,
     /// The revision that was negotiated. The profile has the one that the client offered.
     pub revision: Revision,
     pub profile: Arc<ClientProfile>,
@@ -24,6 +40,10 @@ pub(super) struct ClientSession {
     pub ended: CancellationToken,
     /// Ends the notification stream, of which a session has one.
     pub stream: Mutex<CancellationToken>,
+    /// These two wake the notification stream when a change from another replica is taken up.
+    pub settings_changed: Notify,
+    pub remote_replaced: Notify,
+    pub question_added: Notify,
     /// By the client's own id.
     calls: Mutex<Vec<(Value, CancellationToken)>>,
     questions: Mutex<OpenQuestions>,
@@ -32,7 +52,11 @@ pub(super) struct ClientSession {
 #[derive(Default)]
 struct OpenQuestions {
     by_id: HashMap<String, OnAnswer>,
+    /// Those that came with a call but may be about another.
+    unattributed: HashSet<String>,
     last_closed: Option<Instant>,
+    /// Until when a question at another replica counts as open.
+    open_elsewhere_until: Option<Instant>,
 }
 
 /// Takes the client's answer to whoever asked. `None` is for a question that the server has taken back.
@@ -55,21 +79,39 @@ pub(super) struct OpenCall<'a> {
 
 impl ClientSession {
     pub(super) fn new(
+        key: Digest,
         revision: Revision,
         profile: Arc<ClientProfile>,
         shows_forms: bool,
         upstream: Arc<UpstreamSession>,
     ) -> Self {
         Self {
+            key,
+            copy: random::hex::<8>(),
+            stored: None,
             revision,
             profile,
             shows_forms,
             upstream,
             ended: CancellationToken::new(),
             stream: Mutex::default(),
+            settings_changed: Notify::new(),
+            remote_replaced: Notify::new(),
+            question_added: Notify::new(),
             calls: Mutex::default(),
             questions: Mutex::default(),
         }
+    }
+
+    /// Whether the server has a session that lasts until it is closed.
+    pub(super) fn has_state_at_server(&self) -> bool {
+        remote_id(self.upstream.remote().as_ref()).is_some()
+    }
+
+    /// Whether it has been deleted here, and the store or the other replicas have not been told yet.
+    pub(super) fn has_unsaved_end(&self) -> bool {
+        self.ended.is_cancelled()
+            && self.stored.as_ref().is_some_and(|stored| !stored.is_over() || stored.owes_notice.load(SeqCst))
     }
 
     pub(super) fn open_call(&self, id: Value) -> OpenCall<'_> {
@@ -78,17 +120,31 @@ impl ClientSession {
         OpenCall { session: self, cancelled }
     }
 
-    /// Some clients send one id for several calls at once. Which of them is meant cannot be told, so none is cancelled.
-    pub(super) fn cancel(&self, id: &Value) {
+    /// Returns how many calls have an id that `is_meant`. Some clients send one id for several calls at once. Which of
+    /// them is meant cannot be told, so none is cancelled.
+    pub(super) fn cancel(&self, is_meant: impl Fn(&Value) -> bool) -> usize {
         let calls = self.calls.lock();
-        let mut matching = calls.iter().filter(|(open, _)| open == id);
-        if let (Some((_, call)), None) = (matching.next(), matching.next()) {
+        let matching = Vec::from_iter(calls.iter().filter(|(open, _)| is_meant(open)));
+        if let [(_, call)] = matching[..] {
             call.cancel();
         }
+        matching.len()
+    }
+
+    /// The id under which the client is asked a question. No other replica makes the same.
+    pub(super) fn question_id(&self, key: &str) -> String {
+        format!("{}-{key}", self.copy)
+    }
+
+    /// Whether `id` looks like that of a question from another replica.
+    pub(super) fn is_foreign_question(&self, id: &str) -> bool {
+        let is_plain = id.len() <= MAX_QUESTION_ID_BYTES && id.bytes().all(|byte| byte.is_ascii_graphic());
+        is_plain && id.split_once('-').is_some_and(|(copy, _)| copy.len() == self.copy.len() && copy != self.copy)
     }
 
     pub(super) fn add_question(&self, id: String, on_answer: OnAnswer) -> Result<(), CannotAsk> {
         let open = &mut self.questions.lock().by_id;
+        self.question_added.notify_one();
         if open.len() >= MAX_QUESTIONS || open.insert(id, on_answer).is_some() { Err(CannotAsk) } else { Ok(()) }
     }
 
@@ -96,15 +152,51 @@ impl ClientSession {
     pub(super) fn take_question(&self, id: &str) -> Option<OnAnswer> {
         let mut questions = self.questions.lock();
         let on_answer = questions.by_id.remove(id)?;
+        questions.unattributed.remove(id);
         questions.last_closed = Some(Instant::now());
         Some(on_answer)
+    }
+
+    pub(super) fn has_question(&self, id: &str) -> bool {
+        self.questions.lock().by_id.contains_key(id)
+    }
+
+    pub(super) fn has_questions(&self) -> bool {
+        !self.questions.lock().by_id.is_empty()
+    }
+
+    pub(super) fn note_question_elsewhere(&self) {
+        self.questions.lock().open_elsewhere_until = Some(Instant::now() + QUESTION_REPORT_LIFETIME);
+    }
+
+    pub(super) fn mark_unattributed(&self, id: &str) {
+        let mut questions = self.questions.lock();
+        if questions.by_id.contains_key(id) {
+            questions.unattributed.insert(id.to_owned());
+        }
+    }
+
+    /// The unattributed questions, if the session has just one call that they could be about.
+    pub(super) fn questions_of_only_call(&self) -> Vec<String> {
+        if self.calls.lock().len() > 1 {
+            return Vec::new();
+        }
+        self.questions.lock().unattributed.iter().cloned().collect()
     }
 
     /// The last moment at which the client owed an answer, which may be now.
     pub(super) fn last_owed_answer(&self) -> Option<Instant> {
         let questions = self.questions.lock();
-        if questions.by_id.is_empty() { questions.last_closed } else { Some(Instant::now()) }
+        if !questions.by_id.is_empty() {
+            return Some(Instant::now());
+        }
+        questions.last_closed.max(questions.open_elsewhere_until.map(|until| until.min(Instant::now())))
     }
+}
+
+/// Stands for a call's id in a notice to other replicas.
+pub(super) fn call_digest(id: &Value) -> String {
+    digest::short(&digest::sha256(id.to_string().as_bytes()))
 }
 
 impl Drop for OpenCall<'_> {

@@ -1,4 +1,5 @@
-//! Session ids. An id is sealed over its caller and endpoint, and holds all that another replica needs to go on.
+//! Session ids. An id is sealed over its caller and endpoint, and holds the session as it was opened. What changes
+//! later is in the store.
 
 use std::sync::Arc;
 
@@ -8,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::session::ClientSession;
-use super::session_cache::SessionCache;
+use super::session_state::{ISSUER, SessionState};
+use super::sessions::Sessions;
+use super::stored_session::{StoredSession, UNDATED, next_expiry};
 use crate::caller::Caller;
 use crate::crypto::digest::{self, Digest};
 use crate::front::http::{HttpError, HttpRequest};
@@ -20,7 +23,8 @@ use crate::upstream::{ClientProfile, RemoteSession, UpstreamSession};
 /// order stays as it is.
 #[derive(Serialize, Deserialize)]
 struct SessionToken(
-    /// The id of the [`UpstreamSession`].
+    /// The id of the [`UpstreamSession`], a dot, and when the session expires unless the store says otherwise. Earlier
+    /// versions write no date, and read all of this as the id.
     String,
     /// The revision that was negotiated.
     Revision,
@@ -35,44 +39,61 @@ struct SessionToken(
     Option<RemoteSession>,
 );
 
-/// Settles an offered session on the revision that the server chose, and gives its id.
-pub(super) fn issue(
-    request: &HttpRequest,
-    sessions: &SessionCache,
-    caller: &Caller,
-    offered: &ClientSession,
-    revision: Revision,
-) -> String {
+/// The id of a session that is being opened.
+pub(super) struct NewId {
+    text: String,
+    state: SessionState,
+}
+
+/// Makes the id of an offered session, and sets it as a header of the response.
+pub(super) fn issue(request: &HttpRequest, caller: &Caller, offered: &ClientSession, revision: Revision) -> NewId {
     let ClientSession { profile, upstream, shows_forms, .. } = offered;
+    let expires_at = next_expiry(request.route.snapshot.config.session_timeout());
+    let remote = upstream.remote();
     let token = SessionToken(
-        upstream.id.clone(),
+        format!("{}.{expires_at}", upstream.id),
         revision,
         profile.revision,
         profile.capabilities.clone(),
         json!(profile.client_info),
         *shows_forms,
-        upstream.remote(),
+        remote.clone(),
     );
-    let id = request.gateway.seals.seal(&binding(request, caller, b""), &token);
-    let session = ClientSession::new(revision, profile.clone(), *shows_forms, upstream.clone());
-    sessions.remember(binding(request, caller, id.as_bytes()), caller, session);
-    id
+    let text = request.gateway.seals.seal(&binding(request, caller, b""), &token);
+    request.responder.set_header(headers::SESSION_ID, &text);
+    NewId { text, state: SessionState::implied_by_id(expires_at, remote) }
+}
+
+/// Remembers an offered session under its id.
+pub(super) fn open(
+    request: &HttpRequest,
+    sessions: &Sessions,
+    caller: &Arc<Caller>,
+    id: NewId,
+    offered: &ClientSession,
+    revision: Revision,
+) -> Arc<ClientSession> {
+    let key = binding(request, caller, id.text.as_bytes());
+    let ClientSession { profile, upstream, shows_forms, .. } = offered;
+    let mut session = ClientSession::new(key, revision, profile.clone(), *shows_forms, upstream.clone());
+    session.stored = Some(StoredSession::new(&key, id.text.as_bytes(), ISSUER, id.state));
+    sessions.cache.remember(caller, &request.route.endpoint.name, session)
 }
 
 /// The session that the request names. Requests that name none share one for each caller.
 pub(super) async fn find(
     request: &HttpRequest,
-    sessions: &SessionCache,
-    caller: &Caller,
+    sessions: &Sessions,
+    caller: &Arc<Caller>,
     revision: Revision,
 ) -> Result<Arc<ClientSession>, HttpError> {
     let Some(id) = request.headers().get(headers::SESSION_ID) else {
         return Ok(implicit(request, sessions, caller, revision));
     };
     let key = binding(request, caller, id.as_bytes());
-    let session = match sessions.get(&key) {
+    let session = match sessions.cache.get(&key, caller) {
         Some(session) => Some(session),
-        None if sessions.has_ended(&key) => None,
+        None if sessions.cache.has_ended(&key) => None,
         None => {
             let unseal =
                 || request.gateway.seals.open::<SessionToken>(&binding(request, caller, b""), id.to_str().ok()?);
@@ -80,9 +101,14 @@ pub(super) async fn find(
             if unseal().is_none() && Box::pin(request.gateway.sync_seals_on_demand()).await.is_err() {
                 return Ok(implicit(request, sessions, caller, revision));
             }
-            unseal().map(|token| sessions.remember(key, caller, token.restore()))
+            unseal().map(|token| {
+                sessions.cache.remember(caller, &request.route.endpoint.name, token.restore(key, id.as_bytes()))
+            })
         }
     };
+    if let Some(session) = &session {
+        sessions.prepare(session, request.route.snapshot.config.session_timeout()).await;
+    }
     let unknown = || HttpError::invalid_request(StatusCode::NOT_FOUND, "The session is not known. Start a new one.");
     session.filter(|session| !session.ended.is_cancelled()).ok_or_else(unknown)
 }
@@ -90,8 +116,8 @@ pub(super) async fn find(
 /// For GET and DELETE, which mean nothing without a session.
 pub(super) async fn require(
     request: &HttpRequest,
-    sessions: &SessionCache,
-    caller: &Caller,
+    sessions: &Sessions,
+    caller: &Arc<Caller>,
 ) -> Result<Arc<ClientSession>, HttpError> {
     let revision = headers::revision(request.headers(), None)?;
     if revision.is_stateless() || !request.headers().contains_key(headers::SESSION_ID) {
@@ -105,16 +131,17 @@ pub(super) async fn require(
 }
 
 /// The session that a caller's requests share if they name none.
-pub(super) fn implicit(
+fn implicit(
     request: &HttpRequest,
-    sessions: &SessionCache,
-    caller: &Caller,
+    sessions: &Sessions,
+    caller: &Arc<Caller>,
     revision: Revision,
 ) -> Arc<ClientSession> {
     let key = digest::of_fields([b"implicit", &binding(request, caller, revision.as_str().as_bytes())[..]]);
-    sessions.get(&key).unwrap_or_else(|| {
+    sessions.cache.get(&key, caller).unwrap_or_else(|| {
         let profile = Arc::new(ClientProfile::new(revision, Object::new(), None));
-        sessions.remember(key, caller, ClientSession::new(revision, profile, false, Arc::new(UpstreamSession::new())))
+        let session = ClientSession::new(key, revision, profile, false, Arc::new(UpstreamSession::new()));
+        sessions.cache.remember(caller, &request.route.endpoint.name, session)
     })
 }
 
@@ -124,9 +151,15 @@ fn binding(request: &HttpRequest, caller: &Caller, id: &[u8]) -> Digest {
 }
 
 impl SessionToken {
-    fn restore(self) -> ClientSession {
-        let Self(id, revision, offered, capabilities, client_info, shows_forms, remote) = self;
+    /// The session is stale until the store has been asked what became of it.
+    fn restore(self, key: Digest, session_id: &[u8]) -> ClientSession {
+        let Self(dated_id, revision, offered, capabilities, client_info, shows_forms, remote) = self;
+        let (id, date) = dated_id.split_once('.').unwrap_or((&dated_id, ""));
+        let state = SessionState::implied_by_id(date.parse().unwrap_or(UNDATED), remote.clone());
         let profile = Arc::new(ClientProfile::new(offered, capabilities, Some(&client_info)));
-        ClientSession::new(revision, profile, shows_forms, Arc::new(UpstreamSession::resume(id, remote)))
+        let upstream = Arc::new(UpstreamSession::resume(id.to_owned(), remote));
+        let mut session = ClientSession::new(key, revision, profile, shows_forms, upstream);
+        session.stored.insert(StoredSession::new(&key, session_id, &session.copy, state)).mark_stale();
+        session
     }
 }

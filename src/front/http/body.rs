@@ -18,7 +18,8 @@ use tokio_util::sync::DropGuard;
 use crate::gateway::Permit;
 use crate::mcp::sse;
 
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
+/// Load balancers cut a connection that has been silent for as little as 30 s.
+pub(super) const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Body {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::answer::{Answer, refusal_as_error, refusal_as_tool_result};
 use super::credential::{Certificate, Credential};
 use super::oauth;
-use super::responder::{PendingResponse, Responder};
+use super::responder::{AcceptsStreams, PendingResponse, Responder};
 use super::status::HttpError;
 use crate::gateway::{AuditRecord, Client, Gateway, Refusal, RequestContext, RequestError, Route};
 use crate::mcp::{self, Method, Reply, Revision, RpcError, headers, result};
@@ -48,7 +48,7 @@ impl HttpRequest {
                 *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
             }
         }
-        let (responder, response) = Responder::new(accepts_events(&headers));
+        let (responder, response) = Responder::new(accepts_streams(&headers));
         let credential = Credential { headers, certificate };
         (Self { gateway, route, credential, responder, envelope: Envelope::default(), resumptions: 0 }, response)
     }
@@ -148,7 +148,15 @@ impl HttpRequest {
     }
 }
 
-fn accepts_events(headers: &HeaderMap) -> bool {
-    let mut accepted = headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
-    !headers.contains_key(ACCEPT) || accepted.any(|value| value.contains("text/event-stream") || value.contains("*/*"))
+fn accepts_streams(headers: &HeaderMap) -> AcceptsStreams {
+    let lists = |media_type| {
+        headers.get_all(ACCEPT).iter().any(|value| value.to_str().is_ok_and(|value| value.contains(media_type)))
+    };
+    if lists("text/event-stream") {
+        AcceptsStreams::ByName
+    } else if lists("*/*") || !headers.contains_key(ACCEPT) {
+        AcceptsStreams::ByWildcard
+    } else {
+        AcceptsStreams::No
+    }
 }

@@ -1,5 +1,7 @@
-//! Answers one HTTP request: in plain JSON, unless something has to be streamed before the answer.
+//! Answers one HTTP request: in plain JSON, unless something has to be streamed before the answer, or the answer
+//! takes so long that the connection needs keep-alives.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -7,9 +9,10 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::body::{Body, EventSender};
+use super::body::{Body, EventSender, KEEP_ALIVE_INTERVAL};
 use crate::gateway::{Load, Permit, Refusal};
 use crate::mcp::sse;
 
@@ -18,10 +21,21 @@ const MAX_UNSENT: usize = 1 << 20;
 
 pub(in crate::front) struct Responder {
     phase: Mutex<ResponsePhase>,
-    may_stream: bool,
+    streams: AcceptsStreams,
+    /// When a request that is still being served gets its stream.
+    keep_alive_from: OnceLock<Instant>,
     permit: OnceLock<Arc<Permit>>,
     /// Fires when the client stops listening before it has its answer.
     pub client_gone: CancellationToken,
+}
+
+/// What a request's `Accept` header says of event streams.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum AcceptsStreams {
+    No,
+    /// It accepts anything. Such a client is often a script that expects JSON, so it gets a stream only for an event.
+    ByWildcard,
+    ByName,
 }
 
 /// The connection's end of a [`Responder`].
@@ -49,16 +63,16 @@ impl PendingResponse {
 }
 
 impl Responder {
-    pub(super) fn new(may_stream: bool) -> (Self, PendingResponse) {
+    pub(super) fn new(streams: AcceptsStreams) -> (Self, PendingResponse) {
         let (connection, head) = oneshot::channel();
         let client_gone = CancellationToken::new();
         let pending = PendingResponse { head, client_gone: client_gone.clone().drop_guard() };
         let phase = Mutex::new(ResponsePhase::NotStarted { headers: HeaderMap::new(), connection });
-        (Self { phase, may_stream, permit: OnceLock::new(), client_gone }, pending)
+        (Self { phase, streams, keep_alive_from: OnceLock::new(), permit: OnceLock::new(), client_gone }, pending)
     }
 
     pub(in crate::front) fn may_stream(&self) -> bool {
-        self.may_stream
+        self.streams != AcceptsStreams::No
     }
 
     /// Keeps the request's permit until both its work and its response are done.
@@ -84,9 +98,27 @@ impl Responder {
         }
     }
 
+    /// Awaits `work`. If that takes long it starts the stream, whose keep-alives stop a proxy from cutting the connection.
+    /// The status is then 200 whatever the answer, and `before_stream` is the last chance to set a header.
+    pub(in crate::front) async fn keep_alive_during<F: Future>(
+        &self,
+        mut work: Pin<&mut F>,
+        before_stream: impl FnOnce(),
+    ) -> F::Output {
+        if self.streams == AcceptsStreams::ByName {
+            let due = *self.keep_alive_from.get_or_init(|| Instant::now() + KEEP_ALIVE_INTERVAL);
+            if let Ok(output) = timeout_at(due, work.as_mut()).await {
+                return output;
+            }
+            before_stream();
+            self.open_stream();
+        }
+        work.await
+    }
+
     /// Sends a message ahead of the answer.
     pub(in crate::front) fn try_send_event(&self, message: &[u8]) -> Result<(), NotDelivered> {
-        if !self.may_stream || self.client_gone.is_cancelled() {
+        if !self.may_stream() || self.client_gone.is_cancelled() {
             return Err(NotDelivered);
         }
         let mut phase = self.phase.lock();
@@ -124,7 +156,7 @@ impl Responder {
     fn event_sender<'a>(&self, phase: &'a mut ResponsePhase) -> Option<&'a EventSender> {
         *phase = match std::mem::replace(phase, ResponsePhase::Finished) {
             ResponsePhase::NotStarted { mut headers, connection } => {
-                headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+                headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream; charset=utf-8"));
                 headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache, no-transform"));
                 headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
                 let (events, mut body) = Body::streamed();

@@ -1,5 +1,7 @@
 //! Serves a stateless client's request.
 
+use std::pin::pin;
+
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -30,7 +32,13 @@ pub(in crate::front) async fn serve(
             }
         };
         let client = StatelessClient { request, declared: &declared, on_notification: &on_notification };
-        match dispatch(request.context(&client), &mut operation, record).await? {
+        let step = {
+            // The status of a discovery tells the client which generation to speak, so it is never streamed early.
+            let is_discovery = operation.method == Method::Discover;
+            let serving = pin!(dispatch(request.context(&client), &mut operation, record));
+            if is_discovery { serving.await } else { request.responder.keep_alive_during(serving, || {}).await }
+        };
+        match step? {
             Step::Done(reply, kind) => return answer(operation.method, reply, kind),
             Step::NeedsInput(input) => {
                 check_capabilities(&input.result, &operation.params.meta)?;

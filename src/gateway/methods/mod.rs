@@ -12,6 +12,6 @@ pub(super) use self::completion::complete;
 pub(super) use self::lists::{list, list_tools};
 pub(crate) use self::server_info::check_upstream;
 pub(super) use self::server_info::{empty_result, server_info};
-pub(crate) use self::session::{close_session, forward_roots_change, has_access};
+pub(crate) use self::session::{close_session, forward_roots_change, has_access, restore_session};
 pub(super) use self::session::{set_log_level, subscribe, unsubscribe};
 pub(crate) use self::subscription::Subscription;

@@ -13,6 +13,7 @@ use crate::gateway::send::forward_read;
 use crate::gateway::state::Route;
 use crate::mcp::{self, Reply};
 use crate::policy::{Facts, TargetKind, UpstreamAccess};
+use crate::upstream::{ClientProfile, UpstreamSession};
 
 pub(in crate::gateway) async fn set_log_level(
     context: RequestContext<'_>,
@@ -86,11 +87,22 @@ pub(crate) async fn forward_roots_change(context: RequestContext<'_>, caller: &A
     }
 }
 
-/// Ends the server's side of the client's session. If that takes too long, the server is left to expire it.
-pub(crate) async fn close_session(context: RequestContext<'_>, caller: &Arc<Caller>) {
-    let Some(session) = context.client.session() else { return };
-    let upstream = &context.backend().upstream;
-    let closing = upstream.close(caller.clone(), context.client.profile().clone(), session.clone());
+/// Gives this replica's process or connection the log level and subscriptions that the client has set at another.
+pub(crate) async fn restore_session(context: RequestContext<'_>, caller: &Arc<Caller>) {
+    if let Some(access) = context.access(caller) {
+        context.backend().upstream.restore(&context.peer(&access, caller)).await;
+    }
+}
+
+/// Ends the server's side of a client's session. If that takes too long, the server is left to expire it.
+pub(crate) async fn close_session(
+    route: &Route,
+    caller: &Arc<Caller>,
+    profile: &Arc<ClientProfile>,
+    session: &Arc<UpstreamSession>,
+) {
+    let upstream = &route.backend().upstream;
+    let closing = upstream.close(caller.clone(), profile.clone(), session.clone());
     let _ = tokio::time::timeout(upstream.settings.timeout(), closing).await;
 }
 

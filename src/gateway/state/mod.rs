@@ -7,4 +7,5 @@ mod snapshot;
 
 pub(crate) use self::admission::{Load, Permit};
 pub(crate) use self::gateway::Gateway;
+pub(crate) use self::seal::Seals;
 pub(crate) use self::snapshot::{Backend, Route, Snapshot};

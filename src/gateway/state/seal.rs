@@ -26,11 +26,16 @@ struct SealKey {
 
 impl Default for Seals {
     fn default() -> Self {
-        Self(RwLock::new(vec![SealKey::new(random::hex::<32>())]))
+        Self::with_secret(random::hex::<32>())
     }
 }
 
 impl Seals {
+    /// Seals that open only for whoever knows `secret`, which must be as hard to guess as a key.
+    pub(crate) fn with_secret(secret: String) -> Self {
+        Self(RwLock::new(vec![SealKey::new(secret)]))
+    }
+
     /// `binding` stands for everything that must be the same when the seal is opened.
     pub(crate) fn seal(&self, binding: &Digest, content: &impl Serialize) -> String {
         let mut bytes = serde_json::to_vec(content).expect("sealed values are plain data");

@@ -1,6 +1,7 @@
 //! The store in one redb file, for a single gateway.
 
 mod budgets;
+mod documents;
 mod entries;
 mod file;
 mod records;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::writer::Writer;
-use super::{budgets, records};
+use super::{budgets, documents, records};
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Record, RecordFilter, RecordId, RecordOutcome, Reservation,
-    ReserveResponse, Result, Settlement, Store, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, Record, RecordFilter,
+    RecordId, RecordOutcome, Reservation, ReserveResponse, Result, Settlement, Store, SwapResponse, Usage,
 };
 
 pub(crate) struct EmbeddedStore {
@@ -107,6 +107,16 @@ impl Store for EmbeddedStore {
     async fn reset(&self, counter: &Counter) -> Result<()> {
         let key = budgets::key(counter);
         self.writer.run(move |entries| entries.remove(&key)).await
+    }
+
+    async fn document(&self, id: &DocumentId) -> Result<Option<Document>> {
+        let id = id.clone();
+        self.writer.run(move |entries| documents::get(entries, &id)).await
+    }
+
+    async fn swap_document(&self, change: &DocumentChange) -> Result<SwapResponse> {
+        let change = change.clone();
+        self.writer.run(move |entries| documents::swap(entries, change)).await
     }
 
     async fn seal_key(&self, proposal: &str) -> Result<String> {

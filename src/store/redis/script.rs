@@ -6,6 +6,7 @@ use redis::{Cmd, ToRedisArgs};
 
 pub(crate) static RECORDS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("records.lua")));
 pub(crate) static BUDGETS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("budgets.lua")));
+pub(crate) static DOCUMENTS: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("documents.lua")));
 pub(crate) static RATE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("rate.lua")));
 
 pub(crate) struct Script {

@@ -8,14 +8,15 @@ use futures_util::future::try_join_all;
 
 use super::client::RedisClient;
 use super::connector::Connector;
-use super::script::{BUDGETS, RATE, RECORDS, ScriptCall};
+use super::script::{BUDGETS, DOCUMENTS, RATE, RECORDS, ScriptCall};
 use crate::clock::millis;
 use crate::store::budget::RECEIPT_TTL;
 use crate::store::record::{FORMAT, check_format};
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, RateDecision, Record, RecordFilter, RecordId, RecordOutcome,
-    Reservation, ReserveResponse, Result, Settlement, SharedRates, Store, StoreError, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, RateDecision, Record,
+    RecordFilter, RecordId, RecordOutcome, Reservation, ReserveResponse, Result, Settlement, SharedRates, Store,
+    StoreError, SwapResponse, Usage,
 };
 
 /// If Redis takes longer than this to count a call, the rate limit is counted in this process alone.
@@ -37,6 +38,10 @@ impl RedisStore {
 
     fn key(&self, kind: &str, name: &str) -> String {
         format!("{}:{kind}:{{{name}}}", self.prefix)
+    }
+
+    fn document_key(&self, id: &DocumentId) -> String {
+        self.key(&format!("document:{}", id.kind), &id.name)
     }
 
     fn record_call(&self, transition: &str, id: &RecordId, token: &str) -> ScriptCall {
@@ -141,6 +146,25 @@ impl Store for RedisStore {
         self.client.query(redis::cmd("DEL").arg(self.key("budget", &counter.name()))).await
     }
 
+    async fn document(&self, id: &DocumentId) -> Result<Option<Document>> {
+        let mut command = redis::cmd("HMGET");
+        command.arg((self.document_key(id), "version", "content"));
+        let (version, content) = self.client.query(&command).await?;
+        Ok(decode_document(version, content))
+    }
+
+    async fn swap_document(&self, change: &DocumentChange) -> Result<SwapResponse> {
+        let expected = change.replaces.as_ref().map_or("", |version| &version.0);
+        let content = change.content.as_ref().map(|content| (&content.text, millis(content.keep)));
+        let call = DOCUMENTS.call(&[self.document_key(&change.id)]).arg((expected, &change.token.0)).arg(content);
+        let (is_swapped, version, content): (bool, _, _) = self.client.run(&call).await?;
+        Ok(if is_swapped { SwapResponse::Swapped } else { SwapResponse::Conflict(decode_document(version, content)) })
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     fn shared_rates(&self) -> Option<&dyn SharedRates> {
         Some(self)
     }
@@ -188,6 +212,10 @@ fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {
         seen_at: seen_at.unwrap_or_default(),
         ended_at,
     })
+}
+
+fn decode_document(version: Option<String>, content: Option<String>) -> Option<Document> {
+    Some(Document { version: AttemptToken(version?), content: content? })
 }
 
 fn encode(value: &impl serde::Serialize) -> Result<String> {

@@ -44,8 +44,8 @@ struct UpstreamSessionState {
 }
 
 /// What the client has set on its session.
-#[derive(Clone, Default)]
-pub(in crate::upstream) struct SessionSettings {
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SessionSettings {
     pub log_level: Option<String>,
     pub subscriptions: BTreeSet<String>,
 }
@@ -64,6 +64,26 @@ pub(crate) struct RemoteSession {
     /// Under HTTP+SSE, the session lasts as long as this stream.
     #[serde(skip)]
     pub(in crate::upstream) stream: Option<Arc<LegacyStream>>,
+}
+
+impl SessionSettings {
+    /// Makes the changes that lead from `before` to `after`, and leaves the rest as it is.
+    pub(crate) fn apply_difference(&mut self, before: &Self, after: &Self) {
+        if after.log_level != before.log_level {
+            self.log_level = after.log_level.clone();
+        }
+        for uri in before.subscriptions.difference(&after.subscriptions) {
+            self.subscriptions.remove(uri);
+        }
+        self.subscriptions.extend(after.subscriptions.difference(&before.subscriptions).cloned());
+    }
+}
+
+impl RemoteSession {
+    /// `None` if the server does not tell its sessions apart.
+    pub(crate) fn id(&self) -> Option<&str> {
+        self.id.as_deref()
+    }
 }
 
 impl Peer {
@@ -112,6 +132,38 @@ impl UpstreamSession {
     /// What another replica needs to continue the session. An HTTP+SSE session cannot be continued elsewhere.
     pub(crate) fn remote(&self) -> Option<RemoteSession> {
         self.state.lock().remote.as_deref().filter(|remote| remote.stream.is_none()).cloned()
+    }
+
+    /// Continues the server's session that another replica has opened. With `None`, the next request opens one.
+    pub(crate) fn replace_remote(&self, remote: Option<RemoteSession>) {
+        let mut state = self.state.lock();
+        state.remote = remote.map(Arc::new);
+        state.restored_on = None;
+    }
+
+    pub(crate) fn settings(&self) -> SessionSettings {
+        self.state.lock().settings.clone()
+    }
+
+    pub(crate) fn has_settings(&self, settings: &SessionSettings) -> bool {
+        self.state.lock().settings == *settings
+    }
+
+    /// Takes up what the client has changed at another replica.
+    pub(crate) fn change_settings(&self, before: &SessionSettings, after: &SessionSettings) {
+        self.state.lock().settings.apply_difference(before, after);
+        self.require_restore();
+    }
+
+    /// Has the next link tell the server the settings again. Returns false, and does nothing, if the replicas share one
+    /// session with the server, which then has the settings already.
+    pub(in crate::upstream) fn require_restore(&self) -> bool {
+        let mut state = self.state.lock();
+        let is_shared = state.remote.as_ref().is_some_and(|remote| remote.stream.is_none());
+        if !is_shared {
+            state.restored_on = None;
+        }
+        !is_shared
     }
 
     pub(crate) fn log_level(&self) -> Option<String> {

@@ -231,7 +231,8 @@ impl Events {
     }
 
     async fn try_next(&mut self) -> Result<Option<Value>, Fault> {
-        let is_stream = self.head.headers.get("content-type").is_some_and(|it| it == "text/event-stream");
+        let is_stream =
+            self.head.headers.get("content-type").is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
         loop {
             while is_stream && let Some(end) = memchr::memchr(b'\n', &self.received[self.read..]) {
                 let line = &self.received[self.read..][..end];

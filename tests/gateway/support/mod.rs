@@ -1,5 +1,6 @@
 //! What the tests share. Everything listens on loopback and stops when it is dropped.
 
+pub(crate) mod balancer;
 mod client;
 mod gateway;
 pub(crate) mod mock;

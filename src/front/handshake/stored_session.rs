@@ -1,0 +1,272 @@
+//! Keeps one process's copy of a session in step with the session's document in the store.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::session_state::{SessionState, remote_id};
+use crate::clock::{millis, now_ms};
+use crate::crypto::digest::{self, Digest};
+use crate::gateway::Seals;
+use crate::store::{DocumentContent, DocumentId, Result, StoreClient};
+use crate::upstream::UpstreamSession;
+
+/// A document outlasts its session by this much, for replicas whose clocks are behind.
+const CLOCK_MARGIN: Duration = Duration::from_secs(5 * 60);
+/// The `expires_at` of a session whose id has no date, until the store has been asked.
+pub(super) const UNDATED: u64 = 0;
+const UNDATED_DEADLINE_KEEP: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+pub(super) struct StoredSession {
+    id: DocumentId,
+    /// Made from the session id, which the store never holds. It is the key to all that is stored for the session.
+    pub secret: String,
+    /// This copy's name among the session's holders.
+    holder: String,
+    known: Mutex<KnownState>,
+    syncing: tokio::sync::Mutex<()>,
+    /// How often the document may have changed, and how many of those changes have been read.
+    changes: AtomicU64,
+    changes_read: AtomicU64,
+    /// This copy has stored a change of which the other replicas have not been told.
+    pub owes_notice: AtomicBool,
+}
+
+/// The state as it was last read or written.
+#[derive(Clone)]
+struct KnownState {
+    state: SessionState,
+    has_document: bool,
+}
+
+/// Why a session is synced. Each purpose also stores this copy's changes and takes up the stored ones.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Refresh,
+    /// Its client is using it, which puts off its expiry.
+    Use,
+    Delete,
+    /// This process drops its copy.
+    Forget,
+}
+
+/// What a sync has found.
+#[derive(Default)]
+pub(super) struct Synced {
+    /// The session has been deleted, or has expired.
+    pub is_over: bool,
+    /// No replica has the session in memory any more.
+    pub is_abandoned: bool,
+    pub has_new_settings: bool,
+    pub has_new_remote: bool,
+}
+
+/// When a session that is used now expires. The extra tenth lets it be used for a while without a write to the store.
+pub(super) fn next_expiry(timeout: Duration) -> u64 {
+    now_ms() + millis(timeout + timeout / 10)
+}
+
+impl StoredSession {
+    pub(super) fn new(key: &Digest, session_id: &[u8], holder: &str, state: SessionState) -> Self {
+        Self {
+            id: DocumentId::new("session", key),
+            secret: const_hex::encode(digest::of_fields([b"session secret", session_id])),
+            holder: holder.to_owned(),
+            known: Mutex::new(KnownState { state, has_document: false }),
+            syncing: tokio::sync::Mutex::default(),
+            changes: AtomicU64::new(0),
+            changes_read: AtomicU64::new(0),
+            owes_notice: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn mark_stale(&self) {
+        self.changes.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn is_stale(&self) -> bool {
+        self.changes_read.load(SeqCst) < self.changes.load(SeqCst)
+    }
+
+    pub(super) fn expires_at(&self) -> u64 {
+        self.known.lock().state.expires_at
+    }
+
+    /// Whether the session is over also for a process that has only its id and the store.
+    pub(super) fn is_over(&self) -> bool {
+        let state = &self.known.lock().state;
+        state.expires_at != UNDATED && state.is_over(now_ms())
+    }
+
+    pub(super) fn has_unsaved_remote(&self, upstream: &UpstreamSession) -> bool {
+        let remote = upstream.remote();
+        self.known.lock().state.lacks_remote(remote.as_ref())
+    }
+
+    pub(super) fn has_unsaved_changes(&self, upstream: &UpstreamSession) -> bool {
+        self.has_unsaved_remote(upstream) || !upstream.has_settings(&self.known.lock().state.settings)
+    }
+
+    /// It may be dropped at any point: what it has not finished, the next sync does. `timeout` is `session_timeout`.
+    pub(super) async fn sync(
+        &self,
+        store: &StoreClient,
+        upstream: &UpstreamSession,
+        purpose: Purpose,
+        timeout: Duration,
+    ) -> Result<Synced> {
+        let _syncing = self.syncing.lock().await;
+        let changes = self.changes.load(SeqCst);
+        let KnownState { state: mut known, has_document } = self.known.lock().clone();
+        if known.expires_at == UNDATED {
+            known.expires_at = undated_deadline(store, timeout).await?;
+        }
+        let settings = upstream.settings();
+        let remote = upstream.remote();
+        if purpose == Purpose::Delete || settings != known.settings || known.lacks_remote(remote.as_ref()) {
+            self.owes_notice.store(true, SeqCst);
+        }
+
+        let seals = Seals::with_secret(self.secret.clone());
+        let binding = digest::sha256(b"session state");
+        let is_shared = store.backend.is_shared();
+        let update = |content: Option<&str>| {
+            let unreadable = || SessionState { is_deleted: true, ..known.clone() };
+            let stored =
+                content.map_or_else(|| known.clone(), |it| seals.open(&binding, it).unwrap_or_else(unreadable));
+            if stored.is_over(now_ms()) {
+                return (None, Update { found: stored.clone(), merged: stored.clone(), next: stored, is_stored: true });
+            }
+            let mut merged = stored.clone();
+            merged.merge(&known, &settings, remote.as_ref());
+            let next = self.apply(purpose, merged.clone(), timeout, is_shared);
+            // A store that has lost the document is given it again.
+            let must_write = next != stored || (has_document && content.is_none());
+            let keep = Duration::from_millis(next.expires_at.saturating_sub(now_ms())) + CLOCK_MARGIN;
+            let written = must_write.then(|| DocumentContent { text: seals.seal(&binding, &next), keep });
+            (written, Update { found: stored, merged, next, is_stored: must_write || content.is_some() })
+        };
+        let Update { found, merged, next, is_stored } = store.update_document(&self.id, update).await?;
+
+        let mut synced = Synced { is_over: next.is_over(now_ms()), ..Synced::default() };
+        synced.is_abandoned = next.holders.is_empty();
+        let own_remote = remote_id(remote.as_ref());
+        if found.is_deleted {
+            // The replica that took the DELETE has closed the server's session.
+            if own_remote.is_some() && own_remote == found.remote_id() {
+                upstream.replace_remote(None);
+            }
+        } else if merged.remote_id() != known.remote_id() && merged.remote_id() != own_remote {
+            upstream.replace_remote(merged.remote);
+            synced.has_new_remote = true;
+        }
+        if merged.settings != settings {
+            upstream.change_settings(&settings, &merged.settings);
+            synced.has_new_settings = true;
+        }
+        *self.known.lock() = KnownState { state: next, has_document: is_stored };
+        self.changes_read.store(changes, SeqCst);
+        Ok(synced)
+    }
+
+    fn apply(&self, purpose: Purpose, mut state: SessionState, timeout: Duration, is_shared: bool) -> SessionState {
+        if purpose == Purpose::Use && state.expires_at < now_ms() + millis(timeout) {
+            state.expires_at = next_expiry(timeout);
+        }
+        match purpose {
+            Purpose::Refresh | Purpose::Use => {
+                if is_shared && state.remote_id().is_some() {
+                    state.add_holder(&self.holder);
+                }
+            }
+            Purpose::Delete => {
+                state.is_deleted = true;
+                state.settings = Default::default();
+            }
+            Purpose::Forget => {
+                state.holders.retain(|holder| is_shared && *holder != self.holder);
+                if state.holders.is_empty() {
+                    state.remote = None;
+                }
+            }
+        }
+        state
+    }
+}
+
+/// The stages of one update of a session's document.
+struct Update {
+    found: SessionState,
+    /// With this copy's changes.
+    merged: SessionState,
+    /// With the sync's purpose applied.
+    next: SessionState,
+    is_stored: bool,
+}
+
+/// When the ids without a date expire: one timeout after the first of them was seen.
+async fn undated_deadline(store: &StoreClient, timeout: Duration) -> Result<u64> {
+    let id = DocumentId::new("undated-sessions", &Digest::default());
+    let update = |content: Option<&str>| match content.and_then(|text| text.parse().ok()) {
+        Some(deadline) => (None, deadline),
+        None => {
+            let deadline = next_expiry(timeout);
+            (Some(DocumentContent { text: deadline.to_string(), keep: UNDATED_DEADLINE_KEEP }), deadline)
+        }
+    };
+    store.update_document(&id, update).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Command, Fault, MemoryStore};
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    /// One replica's copy of the session.
+    struct Replica(StoredSession, UpstreamSession);
+
+    impl Replica {
+        fn new(expires_at: u64) -> Self {
+            let state = SessionState::implied_by_id(expires_at, None);
+            Self(StoredSession::new(&[1; 32], b"id", "holder", state), UpstreamSession::new())
+        }
+
+        async fn sync(&self, store: &StoreClient, purpose: Purpose) -> Result<Synced> {
+            self.0.sync(store, &self.1, purpose, HOUR).await
+        }
+    }
+
+    #[tokio::test]
+    async fn changes_made_at_once_or_with_a_failed_write_all_reach_the_other_copy() {
+        let memory = MemoryStore::new();
+        let store = memory.client();
+        let [first, second] = [(); 2].map(|()| Replica::new(next_expiry(HOUR)));
+        first.1.subscribe("x://a");
+        second.1.subscribe("x://b");
+        memory.fail_next(Command::Swap, Fault::ResponseLost);
+        let (one, other) = tokio::join!(first.sync(&store, Purpose::Use), second.sync(&store, Purpose::Use));
+        assert!(one.is_err() != other.is_err());
+        for replica in [&first, &second, &first] {
+            replica.sync(&store, Purpose::Refresh).await.unwrap();
+        }
+        for Replica(stored, upstream) in [&first, &second] {
+            assert!(upstream.is_subscribed("x://a") && upstream.is_subscribed("x://b"));
+            assert!(!stored.has_unsaved_changes(upstream));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_session_that_is_over_cannot_be_revived() {
+        let store = MemoryStore::new().client();
+        assert!(Replica::new(now_ms() - 1).sync(&store, Purpose::Use).await.unwrap().is_over);
+        let [first, second] = [(); 2].map(|()| Replica::new(next_expiry(HOUR)));
+        assert!(!second.sync(&store, Purpose::Use).await.unwrap().is_over);
+        first.sync(&store, Purpose::Delete).await.unwrap();
+        second.1.subscribe("x://a");
+        assert!(second.sync(&store, Purpose::Use).await.unwrap().is_over);
+    }
+}

@@ -147,7 +147,9 @@ impl BreakerPermit<'_> {
     /// The request has reached the server, which is all that a probe of the upstream's breaker has to show.
     pub(super) fn note_sent(&mut self) {
         if self.probing.pop_if(|scope| *scope == Scope::Upstream).is_some() {
-            self.breakers.update(|circuits| drop(circuits.by_scope.pop(&Scope::Upstream)));
+            self.breakers.update(|circuits| {
+                circuits.by_scope.pop(&Scope::Upstream);
+            });
         }
     }
 

@@ -14,3 +14,4 @@ upstreams:
     env: { MEMORY_FILE_PATH: /data/memory.jsonl }
     isolation: shared # two processes would overwrite each other's changes to the one file
     concurrency: 1 # so would two calls at once
+    max_duration: 1m # how long a write that is never answered holds up the others

@@ -10,7 +10,7 @@ use super::handshake::{self, Sessions};
 use super::http::{Answer, Body, Certificate, HttpError, HttpRequest, RefusedBodies, admit, read_message};
 use super::{stateless, trace};
 use crate::caller::Caller;
-use crate::gateway::{AuditRecord, Gateway, Operation, Route};
+use crate::gateway::{AuditRecord, Gateway, Load, Operation, Route};
 use crate::mcp::{self, ClientMessage, Method, Revision, RpcError, headers};
 use crate::text::quoted;
 
@@ -90,6 +90,10 @@ impl Front {
         message: mcp::Request,
         record: &mut AuditRecord,
     ) -> Result<Answer, HttpError> {
+        let load = request.responder.load();
+        if load.overflow > 0 {
+            request.responder.resize_permit(Load { bytes: load.bytes, ..Load::CALL })?;
+        }
         let revision = request.envelope.revision.unwrap_or(Revision::LAST_HANDSHAKE);
         headers::check_mirrors(request.headers(), &message, revision)?;
         let Some(method) = request.envelope.method.filter(|method| method.exists_in(revision)) else {

@@ -4,14 +4,14 @@
 //! |---|---|
 //! | The upstream | Connections that could not be opened |
 //! | One caller's use of a tool | That caller's timeouts, server errors and broken connections |
-//! | A tool | The same, and opens only if they befell more than one caller |
+//! | A tool | The same, and opens only if they are not nearly all one caller's |
 //!
 //! An open breaker lets one request through after each delay, as a probe. Any answer closes it.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -68,10 +68,8 @@ enum Scope {
 }
 
 struct Circuit {
-    /// In a row.
-    failures: u16,
-    /// The caller whom all of them befell, if that is one caller.
-    only_caller: Option<Digest>,
+    /// The failures in a row, by caller. They are not counted once the breaker has opened.
+    failures: HashMap<Digest, u32>,
     /// [`Circuits::answers`] at the last failure.
     answers_at_last_failure: u64,
     /// `None` while the breaker is closed.
@@ -136,6 +134,15 @@ impl Breakers {
             return configured.map_or(OUTAGE_DELAY, |open_for| open_for.min(OUTAGE_DELAY));
         }
         configured.unwrap_or(if others_are_answered && self.is_one_server { TOOL_DELAY } else { OUTAGE_DELAY })
+    }
+}
+
+impl Circuit {
+    /// With `needs_several_callers`, half of `threshold` must have befallen others than the caller who failed most.
+    fn is_past(&self, threshold: u32, needs_several_callers: bool) -> bool {
+        let total = self.failures.values().fold(0, |total: u32, failures| total.saturating_add(*failures));
+        let of_others = total - self.failures.values().max().unwrap_or(&0);
+        total >= threshold && (!needs_several_callers || of_others >= (threshold / 2).max(1))
     }
 }
 
@@ -231,8 +238,7 @@ impl BreakerPermit<'_> {
         self.breakers.update(|circuits| {
             let answers = circuits.answers;
             let circuit = circuits.by_scope.get_or_insert_mut(scope, || Circuit {
-                failures: 0,
-                only_caller: Some(self.caller),
+                failures: HashMap::new(),
                 answers_at_last_failure: answers,
                 next_probe: None,
                 delay: Duration::ZERO,
@@ -241,11 +247,13 @@ impl BreakerPermit<'_> {
             if circuit.next_probe.is_some() && !is_probe {
                 return;
             }
-            circuit.failures = circuit.failures.saturating_add(1);
-            circuit.only_caller.take_if(|only| *only != self.caller);
+            let threshold = u32::from(self.breakers.settings.failures);
             let others_are_answered = std::mem::replace(&mut circuit.answers_at_last_failure, answers) != answers;
-            let lacks_callers = needs_several_callers && circuit.only_caller.is_some();
-            if circuit.failures >= self.breakers.settings.failures && !lacks_callers {
+            if !circuit.is_past(threshold, needs_several_callers) {
+                let failures = circuit.failures.entry(self.caller).or_default();
+                *failures = failures.saturating_add(1);
+            }
+            if circuit.is_past(threshold, needs_several_callers) {
                 circuit.delay = self.breakers.delay_after(kind, others_are_answered);
                 circuit.next_probe = Some(Instant::now() + circuit.delay);
             }

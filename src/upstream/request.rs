@@ -36,7 +36,7 @@ pub(crate) struct Exchange<'a> {
     /// Whether the request tests an open circuit breaker.
     is_probe: bool,
     /// The call's turn under `concurrency`.
-    _turn: Option<SemaphorePermit<'a>>,
+    turn: Option<SemaphorePermit<'a>>,
     progress: SendProgress,
 }
 
@@ -66,7 +66,7 @@ impl<'a> Exchange<'a> {
             reopened_link: Mutex::default(),
             is_probe: permit.as_ref().is_some_and(BreakerPermit::is_probe),
             permit: Mutex::new(permit),
-            _turn: turn,
+            turn,
             progress: SendProgress::default(),
         }
     }
@@ -117,13 +117,18 @@ impl<'a> Exchange<'a> {
         self.progress.sent.get()
     }
 
+    /// Whether other calls wait for this one to end.
+    pub(crate) fn has_turn(&self) -> bool {
+        self.turn.is_some()
+    }
+
     /// Says what a reply to this request means. `features` are what the server may ask of a client.
     pub(crate) fn classify(&self, reply: Reply, features: &[ClientFeature]) -> Result<ServerReply, Failure> {
         let revision = self.reopened_link.lock().as_ref().map_or(self.link.revision, |link| link.revision);
         reply::classify(reply, revision, features)
     }
 
-    /// Counts a timeout against the tool's circuit breaker, and has a process checked. The request continues.
+    /// Counts a timeout against the tool's circuit breaker, and has its session or process checked. The request continues.
     pub(crate) fn record_timeout(&self) {
         self.reopened_link.lock().as_deref().unwrap_or(&self.link).channel.note_overdue(self.request.id);
         self.record(Some(FailureKind::Timeout));

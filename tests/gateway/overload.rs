@@ -38,6 +38,19 @@ async fn calls_are_bounded_for_each_caller_for_each_upstream_and_in_all() {
 }
 
 #[tokio::test]
+async fn a_caller_at_its_limit_can_still_cancel() {
+    let (mock, gateway) = start(json!({ "calls_per_caller": 1 })).await;
+    let session = gateway.alice().initialize().await;
+    let call = session.message("tools/call", json!({ "name": "read", "arguments": { "hold": true } }));
+    tokio::join!(session.post(&call), async {
+        mock.awaits("tools/call", 1).await;
+        session.call("read", json!({})).await.is("OVERLOADED");
+        session.notify("notifications/cancelled", json!({ "requestId": call["id"] })).await.with_status(202);
+    });
+    mock.awaits("notifications/cancelled", 1).await;
+}
+
+#[tokio::test]
 async fn streams_are_bounded_and_take_no_room_from_calls() {
     let (_mock, gateway) = start(json!({ "streams_per_caller": 1, "calls_per_caller": 1 })).await;
     let [alice, session] = gateway.both().await;

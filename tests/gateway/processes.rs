@@ -146,3 +146,30 @@ async fn calls_take_turns_under_concurrency_and_one_that_waits_too_long_is_not_s
     assert!(answers.iter().all(|answer| answer.outcome() == "ok"));
     alice.write("k", json!({})).await.is("ok");
 }
+
+#[tokio::test]
+async fn a_cancelled_write_keeps_its_turn_until_the_server_has_answered() {
+    let mock = Mock::start().await;
+    let gateway = Setup::new(&mock).upstream(json!({ "concurrency": 1 })).start().await;
+    let alice = gateway.alice();
+    tokio::select! {
+        answer = alice.call("plain", json!({ "hold": true })) => panic!("{answer:?}"),
+        _ = mock.awaits("tools/call", 1) => {}
+    }
+    gateway.audited(json!({ "outcome": "cancelled" })).await;
+    let (next, ()) = tokio::join!(alice.call("plain", json!({})), async {
+        sleep(500).await;
+        assert_eq!(mock.calls(), 1);
+        mock.release();
+    });
+    next.is("ok");
+}
+
+#[tokio::test]
+async fn a_call_that_keeps_ending_a_shared_process_does_not_delay_its_restart() {
+    let gateway = setup(&[], json!({ "isolation": "shared" })).start().await;
+    for _ in 0..5 {
+        gateway.alice().call("read", json!({ "exit": true })).await.is("UPSTREAM_UNAVAILABLE");
+        gateway.client("bob").call("read", json!({})).await.is("ok");
+    }
+}

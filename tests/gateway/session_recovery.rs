@@ -131,3 +131,37 @@ async fn a_calls_stream_is_polled_at_the_pace_that_the_server_set_once() {
     });
     answer.is("ok");
 }
+
+#[tokio::test]
+async fn a_passing_fault_costs_neither_the_session_nor_its_running_write() {
+    let mock = Mock::start().await;
+    mock.on("ping", |seen| if seen.number == 1 { status(503) } else { seen.result(json!({})) });
+    let gateway = Setup::new(&mock).start().await;
+    let session = gateway.alice().initialize().await;
+    let (write, ()) = tokio::join!(session.write("k", json!({ "hold": true })), async {
+        mock.awaits("tools/call", 1).await;
+        session.call("read", json!({ "status": 503 })).await.is("UPSTREAM_UNAVAILABLE");
+        session.call("read", json!({})).await.is("ok");
+        assert!(in_session(&mock.last_call(), "session-1") && in_session(&mock.awaits("DELETE", 1).await, "session-2"));
+        mock.release();
+    });
+    write.is("ok");
+}
+
+#[tokio::test]
+async fn a_session_in_which_the_server_is_silent_is_replaced() {
+    let mock = Mock::start().await;
+    let gateway = Setup::new(&mock).upstream(json!({ "timeout": "3s" })).start().await;
+    let session = gateway.alice().initialize().await;
+    session.tools().await;
+    for method in ["tools/call", "ping"] {
+        mock.on_async(method, async |seen| {
+            if in_session(&seen, "session-1") {
+                std::future::pending::<()>().await;
+            }
+            Some(seen.says("done"))
+        });
+    }
+    session.call("read", json!({})).await.is("UPSTREAM_TIMEOUT");
+    eventually("a new session", async || session.call("read", json!({})).await.outcome() == "ok").await;
+}

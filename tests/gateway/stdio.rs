@@ -167,6 +167,19 @@ async fn a_question_that_could_be_either_sessions_goes_to_neither() {
 }
 
 #[tokio::test]
+async fn the_question_of_a_cancelled_call_does_not_go_to_another_session() {
+    let gateway = setup(&[], json!({})).start().await;
+    let [first, second] =
+        [gateway.alice().interactive().initialize().await, gateway.alice().interactive().initialize().await];
+    let params = json!({ "name": "read", "arguments": { "ask": true }, "_meta": { "progressToken": 1 } });
+    let call = first.message("tools/call", params);
+    let asking = first.open(&call).await;
+    first.notify("notifications/cancelled", json!({ "requestId": call["id"] })).await;
+    asking.end().await;
+    assert_eq!(second.call("read", json!({ "sleep": 200 })).await.is("ok").events, [] as [Value; 0]);
+}
+
+#[tokio::test]
 async fn a_log_message_goes_to_a_request_only_if_it_can_be_about_no_other() {
     let gateway = setup(&[], json!({})).start().await;
     let alice = gateway.alice();

@@ -12,6 +12,7 @@ use crate::auth::Rejection;
 use crate::caller::Caller;
 use crate::config::gateway::OnFailure;
 use crate::gateway::{AuditRecord, Code, Load, Route};
+use crate::mcp::headers::SESSION_ID;
 
 pub(in crate::front) async fn admit(
     request: &HttpRequest,
@@ -29,8 +30,15 @@ pub(in crate::front) async fn admit(
     if config.audit.on_failure == OnFailure::Refuse && gateway.audit.is_failing() {
         return Err(Code::Overloaded.because("The gateway cannot write its audit log.").into());
     }
-    let load = if verb == Verb::GET { Load::STREAM } else { Load::CALL };
-    let permit = gateway.admission.admit(load, config.limits, route.backend().name.clone(), caller.identity)?;
+    let admit = |load| gateway.admission.admit(load, config.limits, route.backend().name.clone(), caller.identity);
+    let permit = match *verb {
+        Verb::GET => admit(Load::STREAM)?,
+        // Only a session has answers and cancellations.
+        _ if request.headers().contains_key(SESSION_ID) => {
+            admit(Load::CALL).or_else(|refusal| admit(Load::OVERFLOW).map_err(|_| refusal))?
+        }
+        _ => admit(Load::CALL)?,
+    };
     request.responder.hold(permit);
     Ok(caller)
 }

@@ -141,7 +141,7 @@ fn charge_memory(responder: &Responder, bytes: usize) -> Result<(), HttpError> {
     if bytes <= SMALL_BODY {
         return Ok(());
     }
-    let charged = responder.resize_permit(Load { bytes, ..Load::CALL });
+    let charged = responder.resize_permit(Load { bytes, ..responder.load() });
     charged.map_err(|refusal| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, refusal))
 }
 

@@ -80,6 +80,11 @@ impl Responder {
         self.permit.get_or_init(|| Arc::new(permit));
     }
 
+    /// What the request counts as so far.
+    pub(in crate::front) fn load(&self) -> Load {
+        self.permit.get().map(|permit| permit.load()).unwrap_or_default()
+    }
+
     pub(in crate::front) fn resize_permit(&self, load: Load) -> Result<(), Box<Refusal>> {
         self.permit.get().map_or(Ok(()), |permit| permit.resize(load))
     }

@@ -185,6 +185,11 @@ async fn run(
         let goes_on = options.outlives_client && exchange.is_sent();
         match interruption {
             Interruption::Cancelled if goes_on => client.detach(RequestError::Cancelled, record),
+            // A server need not say when a cancelled write has stopped, and the next call must not overlap it.
+            Interruption::Cancelled if !options.is_read && exchange.has_turn() && exchange.is_sent() => {
+                client.detach(RequestError::Cancelled, record);
+                limits.deadline = limits.deadline.min(last_activity() + options.timeout);
+            }
             Interruption::IdleTimeout if goes_on => client.detach(messages::still_running().into(), record),
             _ => return give_up(exchange, interruption),
         }

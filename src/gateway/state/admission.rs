@@ -24,6 +24,8 @@ struct Loads {
 pub(crate) struct Load {
     pub calls: usize,
     pub streams: usize,
+    /// Messages that found no room as calls. An answer or a cancellation gets through, since it is what ends a call.
+    pub overflow: usize,
     /// Of request bodies.
     pub bytes: usize,
 }
@@ -38,8 +40,10 @@ pub(crate) struct Permit {
 }
 
 impl Load {
-    pub(crate) const CALL: Self = Self { calls: 1, streams: 0, bytes: 0 };
-    pub(crate) const STREAM: Self = Self { calls: 0, streams: 1, bytes: 0 };
+    pub(crate) const CALL: Self = Self { calls: 1, ..Self::NONE };
+    pub(crate) const STREAM: Self = Self { streams: 1, ..Self::NONE };
+    pub(crate) const OVERFLOW: Self = Self { overflow: 1, ..Self::NONE };
+    const NONE: Self = Self { calls: 0, streams: 0, overflow: 0, bytes: 0 };
 
     /// This load with `old` replaced by `new`. It is refused if a part that grows passes its bound in `limit`. `whose`
     /// names the load in that refusal.
@@ -53,6 +57,7 @@ impl Load {
         };
         Ok(Self {
             calls: part(|load| load.calls, "requests in flight")?,
+            overflow: part(|load| load.overflow, "requests in flight")?,
             streams: part(|load| load.streams, "open streams")?,
             bytes: part(|load| load.bytes, "bytes of buffered requests")?,
         })
@@ -78,13 +83,23 @@ impl Admission {
 }
 
 impl Permit {
+    pub(crate) fn load(&self) -> Load {
+        *self.held.lock()
+    }
+
     /// Changes what the permit holds. Holding less never fails.
     pub(crate) fn resize(&self, new: Load) -> Result<(), Box<Refusal>> {
         let limits = &self.limits;
-        let total_limit = Load { calls: limits.calls(), streams: limits.streams(), bytes: limits.buffered() };
+        let total_limit = Load {
+            calls: limits.calls(),
+            overflow: limits.calls(),
+            streams: limits.streams(),
+            bytes: limits.buffered(),
+        };
         let upstream_limit = Load { calls: limits.calls_per_upstream(), ..total_limit };
         let caller_limit = Load {
             calls: limits.calls_per_caller(),
+            overflow: limits.calls_per_caller(),
             streams: limits.streams_per_caller(),
             bytes: limits.buffered() / 2,
         };

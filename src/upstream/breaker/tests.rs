@@ -49,7 +49,10 @@ async fn one_callers_failures_stop_that_caller_at_that_tool() {
 async fn the_failures_of_several_callers_stop_the_tool_and_no_other() {
     let breakers = breakers();
     fail(&breakers, "a", ALICE, FailureKind::Unreachable, 3);
-    fail(&breakers, "a", BOB, FailureKind::Unreachable, 2);
+    fail(&breakers, "a", BOB, FailureKind::Unreachable, 1);
+    fail(&breakers, "a", ALICE, FailureKind::Unreachable, 1);
+    assert_eq!(wait(&breakers, "a", CAROL), None);
+    fail(&breakers, "a", BOB, FailureKind::Unreachable, 1);
     assert_eq!((wait(&breakers, "a", CAROL), wait(&breakers, "b", CAROL)), (Some(OUTAGE_DELAY), None));
 }
 

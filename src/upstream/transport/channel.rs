@@ -89,8 +89,10 @@ impl Channel {
 
     /// Notes that a request has outlasted its timeout, though it is still awaited.
     pub(crate) fn note_overdue(&self, id: u64) {
-        if let Self::Stdio(process) = self {
-            process.demux().note_overdue(id);
+        match self {
+            Self::Streamable(target) => target.doubt_session(),
+            Self::Legacy { .. } => {}
+            Self::Stdio(process) => process.demux().note_overdue(id),
         }
     }
 

@@ -8,9 +8,11 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
 
 use super::inbound::Inbound;
 use crate::crypto::digest::Digest;
@@ -22,6 +24,9 @@ use crate::upstream::outcome::Failure;
 const QUEUE_SIZE: usize = 2048;
 /// How many `roots/list` requests are kept. A server may send one before the client has opened a stream.
 const MAX_PENDING_ROOTS_REQUESTS: usize = 8;
+/// How long a server may still ask or log about a call that was given up. Most servers never answer such a call.
+const ABANDONED_CALL_LIFETIME: Duration = Duration::from_secs(60);
+const MAX_ABANDONED_CALLS: usize = 256;
 
 /// Tells apart the client sessions that share a stream. A stateless client's request has none, and nor has the gateway's.
 pub(super) type SessionTag = Digest;
@@ -43,6 +48,8 @@ struct DemuxRoutes {
     registered: u64,
     /// The session that made the latest request. What the server says between requests may be about that one.
     last_session: Option<SessionTag>,
+    /// The calls that were given up and are still unanswered, from oldest to newest.
+    abandoned: VecDeque<AbandonedCall>,
     pending_roots_requests: VecDeque<Inbound>,
     responses: u64,
     /// The number of the oldest request that has timed out or been given up since the last response.
@@ -57,6 +64,12 @@ struct RequestRoute {
     method: Method,
     session: Option<SessionTag>,
     is_overdue: bool,
+}
+
+struct AbandonedCall {
+    id: u64,
+    session: Option<SessionTag>,
+    at: Instant,
 }
 
 struct ListenerRoute {
@@ -128,6 +141,7 @@ impl Demux {
             Message::Response { id, .. } => {
                 routes.responses += 1;
                 routes.oldest_overdue = None;
+                routes.abandoned.retain(|call| *id != call.id);
                 let request = id.as_u64().and_then(|id| routes.requests.remove(&id));
                 if request.is_some_and(|request| request.queue.try_send(Delivery::Response(inbound)).is_ok()) {
                     return Routed::AwaitedResponse;
@@ -169,6 +183,10 @@ impl Demux {
     /// How many responses the server has sent, late ones included.
     pub(super) fn responses(&self) -> u64 {
         self.routes.lock().responses
+    }
+
+    pub(super) fn has_open_call(&self) -> bool {
+        self.routes.lock().calls().next().is_some()
     }
 
     /// Whether the overdue requests may only be waiting behind an earlier one, which is still within its own timeout.
@@ -235,13 +253,28 @@ impl DemuxRoutes {
         self.requests.values().filter(|request| request.method.is_call())
     }
 
+    fn give_up(&mut self, id: u64) {
+        self.note_overdue(id);
+        let Some(call) = self.requests.remove(&id).filter(|request| request.method.is_call()) else { return };
+        if self.abandoned.len() == MAX_ABANDONED_CALLS {
+            self.abandoned.pop_front();
+        }
+        self.abandoned.push_back(AbandonedCall { id, session: call.session, at: Instant::now() });
+    }
+
+    /// Whether the server may still be working on a call that some other client than `session` has given up.
+    fn has_abandoned_call_outside(&self, session: Option<SessionTag>) -> bool {
+        let mut recent = self.abandoned.iter().filter(|call| call.at.elapsed() < ABANDONED_CALL_LIFETIME);
+        recent.any(|call| session.is_none() || call.session != session)
+    }
+
     /// The newest call, if all calls are one client's. A question outlives the call that carried it.
     fn recipient_of_question(&self) -> Option<&Queue> {
         let Some(newest) = self.calls().max_by_key(|call| call.number) else { return self.recipient_between_calls() };
         let is_same_client = |call: &RequestRoute| {
             call.number == newest.number || call.session.is_some() && call.session == newest.session
         };
-        self.calls().all(is_same_client).then_some(&newest.queue)
+        (self.calls().all(is_same_client) && !self.has_abandoned_call_outside(newest.session)).then_some(&newest.queue)
     }
 
     /// The only call or, if one session has several, that session's listener.
@@ -249,6 +282,7 @@ impl DemuxRoutes {
         let mut calls = self.calls();
         match (calls.next(), calls.next()) {
             (None, _) => self.recipient_between_calls(),
+            (Some(first), _) if self.has_abandoned_call_outside(first.session) => None,
             (Some(only), None) => Some(&only.queue),
             (Some(_), Some(_)) => self.listener_of(only_one(self.calls().map(|call| call.session))??),
         }
@@ -257,12 +291,13 @@ impl DemuxRoutes {
     /// The session that has other requests open, or else the only one that uses the stream.
     fn recipient_between_calls(&self) -> Option<&Queue> {
         let in_sessions = || self.requests.values().filter(|request| request.session.is_some());
-        let Some(newest) = in_sessions().max_by_key(|request| request.number) else {
-            let listening = self.listeners.values().filter_map(|listener| listener.session);
-            return self.listener_of(only_one(listening.chain(self.last_session))?);
+        let newest = in_sessions().max_by_key(|request| request.number);
+        let session = match newest {
+            Some(_) => only_one(in_sessions().filter_map(|request| request.session)),
+            None => only_one(self.listeners.values().filter_map(|listener| listener.session).chain(self.last_session)),
         };
-        let session = only_one(in_sessions().filter_map(|request| request.session))?;
-        self.listener_of(session).or(Some(&newest.queue))
+        let session = session.filter(|session| !self.has_abandoned_call_outside(Some(*session)))?;
+        self.listener_of(session).or(newest.map(|request| &request.queue))
     }
 
     fn listener_of(&self, session: SessionTag) -> Option<&Queue> {
@@ -303,10 +338,7 @@ impl Drop for DemuxReceiver {
     fn drop(&mut self) {
         let mut routes = self.routes.lock();
         match self.route {
-            RouteKey::Request(id) => {
-                routes.note_overdue(id);
-                routes.requests.remove(&id);
-            }
+            RouteKey::Request(id) => routes.give_up(id),
             RouteKey::Listener(number) => drop(routes.listeners.remove(&number)),
         }
     }

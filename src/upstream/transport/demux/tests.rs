@@ -57,3 +57,18 @@ fn a_server_may_be_busy_only_with_an_earlier_call_that_is_within_its_timeout() {
     demux.note_overdue(1);
     assert!(!demux.may_be_busy());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_was_given_up_leaves_doubt_until_it_is_answered_or_a_minute_has_passed() {
+    let demux = Demux::new(false);
+    let _open = demux.register_request(1, Method::CallTool, SECOND);
+    drop(demux.register_request(2, Method::CallTool, FIRST));
+    assert_eq!(route(&demux, QUESTION), Routed::UnclaimedQuestion);
+    route(&demux, r#"{"jsonrpc":"2.0","id":2,"result":{}}"#);
+    assert_eq!(route(&demux, QUESTION), Routed::Unsolicited);
+
+    drop(demux.register_request(3, Method::CallTool, FIRST));
+    tokio::time::advance(ABANDONED_CALL_LIFETIME).await;
+    drop(demux.register_request(4, Method::CallTool, SECOND));
+    assert_eq!(route(&demux, QUESTION), Routed::Unsolicited);
+}

@@ -1,6 +1,7 @@
 //! Makes links to an HTTP server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 use url::Url;
@@ -27,6 +28,7 @@ pub(in crate::upstream) struct HttpTransport {
     base: Arc<HttpEndpoint>,
     header_names: Vec<HeaderName>,
     query_names: Vec<String>,
+    timeout: Duration,
     /// The latest endpoint for each value of a profile key's `credentials`.
     endpoints: BoundedMap<Option<Digest>, CachedEndpoint>,
 }
@@ -63,6 +65,7 @@ impl HttpTransport {
             base: Arc::new(HttpEndpoint { client, uri, headers: Headers::new(), upstream }),
             header_names: header_names.map_err(|_| "a header name is not valid")?,
             query_names: settings.query.keys().cloned().collect(),
+            timeout: settings.timeout(),
             endpoints: bounded_map(1024),
         })
     }
@@ -82,7 +85,7 @@ impl HttpTransport {
         };
         match session.live_remote().filter(|remote| !remote.health.is_in_doubt()) {
             Some(remote) => Ok((session::link(endpoint, &remote, redaction), None)),
-            None => Box::pin(session::open(session, &peer.client, endpoint, redaction)).await,
+            None => Box::pin(session::open(session, &peer.client, endpoint, redaction, self.timeout)).await,
         }
     }
 

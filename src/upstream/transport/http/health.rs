@@ -8,6 +8,8 @@ use std::time::Duration;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::mcp::{Message, Reply};
 use crate::upstream::outcome::SendFailure;
@@ -16,7 +18,6 @@ use crate::upstream::transport::inbound::TransportOutcome;
 /// A session is checked after one bad status, or after this many lesser failures in a row.
 const DOUBTS_FOR_CHECK: u8 = 2;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
 pub(crate) struct SessionHealth(Arc<HealthState>);
@@ -25,6 +26,7 @@ pub(crate) struct SessionHealth(Arc<HealthState>);
 struct HealthState {
     doubts: AtomicU8,
     last_check: Mutex<Option<Instant>>,
+    open_requests: TaskTracker,
 }
 
 impl SessionHealth {
@@ -39,6 +41,16 @@ impl SessionHealth {
             }
             Err(SendFailure::NotRun(_)) => {}
         }
+    }
+
+    /// The request counts as open until the token is dropped.
+    pub(super) fn begin_request(&self) -> TaskTrackerToken {
+        self.0.open_requests.token()
+    }
+
+    pub(super) async fn until_no_request_is_open(&self) {
+        self.0.open_requests.close();
+        self.0.open_requests.wait().await;
     }
 
     pub(super) fn doubt(&self) {
@@ -56,8 +68,7 @@ impl SessionHealth {
         if !self.is_in_doubt() || !is_due {
             return false;
         }
-        // A server that is only slow has not lost the session.
-        let is_failing = tokio::time::timeout(CHECK_TIMEOUT, check).await.unwrap_or(false);
+        let is_failing = check.await;
         *self.0.last_check.lock() = Some(Instant::now());
         if !is_failing {
             self.trust();

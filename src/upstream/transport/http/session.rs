@@ -1,6 +1,9 @@
 //! Opens a session with an HTTP server, and replaces one that the server no longer serves.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::legacy::LegacyStream;
 use super::streamable;
@@ -21,6 +24,8 @@ use crate::upstream::transport::progress::SendProgress;
 
 /// The statuses with which an HTTP+SSE server refuses a POST of `initialize` to its stream's URL.
 const LEGACY_SERVER_STATUSES: [u16; 3] = [400, 404, 405];
+/// For each step in checking a session.
+const MAX_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) fn link(endpoint: Arc<HttpEndpoint>, remote: &RemoteSession, redaction: RedactionScope) -> Link {
     let channel = match &remote.stream {
@@ -49,11 +54,12 @@ pub(super) async fn open(
     client: &ClientProfile,
     endpoint: Arc<HttpEndpoint>,
     redaction: RedactionScope,
+    request_timeout: Duration,
 ) -> Result<(Link, Option<ServerInfo>), Failure> {
     let _opening = session.opening.lock().await;
     let (remote, info) = match session.live_remote() {
         None => initialize(client, &endpoint, &redaction).await?,
-        Some(old) => match replacement(&old, client, &endpoint, &redaction).await {
+        Some(old) => match replacement(&old, client, &endpoint, &redaction, request_timeout).await {
             Some(opened) => opened,
             None => return Ok((link(endpoint, &old, redaction), None)),
         },
@@ -63,26 +69,43 @@ pub(super) async fn open(
     Ok((link, Some(info)))
 }
 
-/// A new session, if the server fails the old one and yet accepts a handshake. If it fails both, it has an outage, which
-/// the old session may well outlive.
+/// A new session, if the server fails the old one both before and after it accepts a handshake. Anything less is an
+/// outage or a passing fault, which the old session may well outlive.
 async fn replacement(
     old: &RemoteSession,
     client: &ClientProfile,
     endpoint: &Arc<HttpEndpoint>,
     redaction: &RedactionScope,
+    request_timeout: Duration,
 ) -> Option<(RemoteSession, ServerInfo)> {
+    // All three steps must fit into the timeout of the request that waits for them.
+    let step_timeout = MAX_CHECK_TIMEOUT.min(request_timeout / 4);
     let old_target = target(endpoint.clone(), old);
-    if !old.health.is_failing(fails_simple_request(&old_target)).await {
+    let fails = async || timeout(step_timeout, fails_simple_request(&old_target)).await.unwrap_or(true);
+    if !old.health.is_failing(fails()).await {
         return None;
     }
-    let (new, info) = initialize(client, endpoint, redaction).await.ok()?;
-    tracing::info!(upstream = endpoint.upstream.name, "a session that kept failing has been replaced");
-    endpoint.upstream.record_tool_change();
+    let (new, info) = timeout(request_timeout / 4, initialize(client, endpoint, redaction)).await.ok()?.ok()?;
     // A restarted server may number its sessions from the start again.
     if new.id != old.id {
-        tokio::spawn(async move { old_target.delete().await });
+        if !fails().await {
+            close_when_idle(endpoint, &new);
+            return None;
+        }
+        close_when_idle(endpoint, old);
     }
+    tracing::info!(upstream = endpoint.upstream.name, "a session that kept failing has been replaced");
+    endpoint.upstream.record_tool_change();
     Some((new, info))
+}
+
+/// A server may end a session's calls along with it, so this waits for them.
+fn close_when_idle(endpoint: &Arc<HttpEndpoint>, remote: &RemoteSession) {
+    let (target, health) = (target(endpoint.clone(), remote), remote.health.clone());
+    tokio::spawn(async move {
+        health.until_no_request_is_open().await;
+        target.delete().await;
+    });
 }
 
 /// Performs the handshake over Streamable HTTP or, if the server refuses the POST, over HTTP+SSE.

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use hyper::body::Incoming;
 
+use super::health::SessionHealth;
 use super::reader::BodyReader;
 use super::status;
 use super::target::HttpTarget;
@@ -27,6 +28,7 @@ pub(in crate::upstream) async fn call(
     progress: &SendProgress,
     sink: MessageSink<'_>,
 ) -> TransportOutcome {
+    let _open = target.health.as_ref().map(SessionHealth::begin_request);
     let outcome = match target.send(request, &progress.sent).await {
         Err(failure) => Err(failure).into(),
         Ok(response) if target.session_id.is_some() && status::may_mean_lost_session(response.status()) => {
@@ -65,9 +67,7 @@ pub(crate) async fn listen(
             if !matches!(status.as_u16(), 429 | 502..=504) {
                 position.last_event_id = None;
             }
-            if let Some(health) = &target.health {
-                health.doubt();
-            }
+            target.doubt_session();
             return Err(status::refusal(status, response.headers()).unwrap_or_else(|| status::missing_response(status)));
         }
     };

@@ -56,6 +56,13 @@ impl HttpTarget {
         self.revision.is_some_and(Revision::is_stateless)
     }
 
+    /// Has the session checked before its next request.
+    pub(crate) fn doubt_session(&self) {
+        if let Some(health) = &self.health {
+            health.doubt();
+        }
+    }
+
     /// `None` for a body that is neither JSON nor an event stream.
     pub(super) fn reader(&self, response: Response<Incoming>) -> Option<BodyReader> {
         BodyReader::new(response, &self.endpoint.upstream)

@@ -139,7 +139,8 @@ impl ProcessPool {
     fn check_restart(&self, crash: Crash, earlier_crashes: u32, revision: Revision) -> Result<u32, Failure> {
         let is_mismatch = crash.failure.kind == FailureKind::GenerationMismatch;
         let is_older_server = is_mismatch && revision.is_stateless() && !self.upstream.generations.is_spoken(revision);
-        if !is_older_server && crash.uptime >= STABLE_UPTIME {
+        // A call that ends its process meets its own circuit breaker. A delay here would stop every other call too.
+        if crash.was_during_call || !is_older_server && crash.uptime >= STABLE_UPTIME {
             return Ok(0);
         }
         let delay = if is_older_server { REFUSED_DISCOVERY_TTL } else { restart_delay(earlier_crashes) };

@@ -37,6 +37,8 @@ struct ProcessUsage {
 pub(super) struct Crash {
     pub uptime: Duration,
     pub at: Instant,
+    /// A call was open, and is the likely cause.
+    pub was_during_call: bool,
     pub failure: Failure,
 }
 

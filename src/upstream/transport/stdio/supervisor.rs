@@ -110,7 +110,8 @@ impl Supervisor {
             tracing::warn!(upstream = self.upstream.name, cause = &*failure.cause, "a process has ended");
             self.upstream.record_tool_change();
         }
-        self.process.end(failure.clone(), Some(Crash { uptime, at: Instant::now(), failure }));
+        let was_during_call = self.process.demux.has_open_call();
+        self.process.end(failure.clone(), Some(Crash { uptime, at: Instant::now(), was_during_call, failure }));
     }
 
     /// An older server may meet `server/discover` by exiting, or with an internal error. So may any server that is broken.

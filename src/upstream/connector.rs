@@ -14,6 +14,7 @@ use super::protocol::negotiation::{NegotiationStatus, Negotiations, ServerInfo};
 use super::protocol::session::Peer;
 use super::redaction::RedactionScope;
 use super::transport::http::HttpTransport;
+use super::transport::progress::SendProgress;
 use super::transport::state::UpstreamState;
 use super::transport::stdio::{ChildProcesses, Isolation, ProcessPool, Purpose};
 use crate::caller::Caller;
@@ -128,12 +129,17 @@ impl Connector {
         let is_known_to_be_stateless = self.revision == Some(Revision::STATELESS) && peer.session.is_none();
         let status =
             if is_known_to_be_stateless { NegotiationStatus::Done } else { self.negotiations.status(&peer.profile) };
-        let link = self.negotiate(peer, status, purpose).await?;
-        if let Err(failure) = self.restore_session(peer, &link).await {
+        // The server may have lost the session that is being restored. The second try then opens a new one.
+        let mut is_first_try = true;
+        loop {
+            let link = self.negotiate(peer, status, purpose).await?;
+            let Err(failure) = self.restore_session(peer, &link).await else { return Ok(link) };
             link.reject_tokens_after(&failure);
-            return Err(failure);
+            if !is_first_try || matches!(failure.kind, FailureKind::RateLimited(_)) {
+                return Err(failure);
+            }
+            is_first_try = false;
         }
-        Ok(link)
     }
 
     /// A link for a stream of notifications. If the peer's process has given way to others, this waits until it runs again.
@@ -238,13 +244,26 @@ impl Connector {
             EncodedRequest::new(method, &params)
         };
         if let Some(level) = &settings.log_level {
-            Box::pin(link.ask(request(Method::SetLogLevel, "level", self.level_to_ask(level)))).await?;
+            let request = request(Method::SetLogLevel, "level", self.level_to_ask(level));
+            Box::pin(self.send_setting(peer, link, request)).await?;
         }
         for uri in &settings.subscriptions {
-            Box::pin(link.ask(request(Method::Subscribe, "uri", uri))).await?;
+            Box::pin(self.send_setting(peer, link, request(Method::Subscribe, "uri", uri))).await?;
         }
         session.mark_restored(link.epoch);
         Ok(())
+    }
+
+    /// A server may refuse a setting. If it has lost the session, the next link opens a new one.
+    async fn send_setting(&self, peer: &Peer, link: &Link, request: EncodedRequest) -> Result<(), Failure> {
+        let result = link.call(&request, &SendProgress::default(), &drop).await;
+        let reply = result.outcome.into_reply();
+        if result.session_lost || reply.as_ref().is_err_and(|failure| failure.kind == FailureKind::SessionLost) {
+            peer.forget_remote_session(link.epoch);
+            self.state.record_tool_change();
+            return Err(Failure::new(FailureKind::SessionLost, "the server has lost the session"));
+        }
+        reply.map(drop)
     }
 
     async fn render_credentials(&self, caller: &Arc<Caller>) -> Result<RenderedCredentials, Failure> {

@@ -8,7 +8,7 @@ async fn assert_withdrawn(session: &Client, question: &Value, answer: &Answer) {
     let cancelled =
         json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": question["id"] } });
     assert_eq!(answer.events, [cancelled]);
-    session.post(&response_to(question, "accept")).await.with_status(400);
+    session.post(&response_to(question, "accept")).await.with_status(202);
 }
 
 #[tokio::test]
@@ -41,6 +41,24 @@ async fn a_servers_question_is_cancelled_at_the_client_however_its_call_ends() {
         }
         assert_withdrawn(&session, &question, events.end().await.is(outcome)).await;
     }
+}
+
+#[tokio::test]
+async fn a_question_on_the_notification_stream_is_cancelled_at_max_duration_and_a_late_answer_is_ignored() {
+    let mock = Mock::start().await;
+    let mut gets = streams(&mock, "GET");
+    let gateway = Setup::new(&mock).upstream(json!({ "timeout": "3s", "max_duration": "3s" })).start().await;
+    let session = gateway.alice().interactive().initialize().await;
+    let mut events = session.listen(&[]).await;
+    let (_, upstream) = gets.recv().await.unwrap();
+    upstream.send(event(json!({ "jsonrpc": "2.0", "id": 7, "method": "elicitation/create" }))).unwrap();
+    let question = events.next_of("elicitation/create").await;
+    assert_eq!(events.next_of("notifications/cancelled").await["params"]["requestId"], question["id"]);
+    assert!(mock.awaits("POST", 1).await.body["error"].is_object());
+
+    session.post(&response_to(&question, "accept")).await.with_status(202);
+    gateway.audited(json!({ "outcome": "ignored" })).await;
+    assert_eq!(mock.seen("POST").len(), 1);
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use rustix::process::Signal;
+
 use crate::support::balancer::Balancer;
 use crate::support::mock::{event, notice, status, streams};
 use crate::support::questions::response_to;
@@ -94,7 +96,8 @@ async fn a_confirmation_counts_at_any_replica_and_only_once() {
         second.post(&response_to(&question, action)).await.with_status(202);
         events.end().await.is(outcome);
         assert_eq!(mock.calls(), runs);
-        first.post(&response_to(&question, "accept")).await.with_status(400);
+        first.post(&response_to(&question, "accept")).await.with_status(202);
+        assert_eq!(mock.calls(), runs);
     }
     assert!(!replicas.redis.ask("KEYS *").contains("answer"));
 }
@@ -111,8 +114,10 @@ async fn an_answer_counts_only_from_the_session_that_was_asked() {
     let [_, her_other_session] = replicas.session("alice").await;
     let [_, bobs_session] = replicas.session("bob").await;
     let (hers, bobs) = tokio::join!(her_other_session.post(&yes), bobs_session.post(&yes));
-    assert_has(&hers.with_status(400).text, "No open request has this id");
-    bobs.with_status(400);
+    assert_eq!([hers.status, bobs.status], [202; 2]);
+    for subject in ["alice", "bob"] {
+        replicas.gateways[1].audited(json!({ "subject": subject, "outcome": "ignored" })).await;
+    }
     assert_eq!(mock.calls(), 0);
     assert!(!replicas.redis.ask("KEYS *").contains("answer"), "an answer that nobody takes is left in the store");
 
@@ -328,4 +333,67 @@ async fn without_redis_reads_go_on_and_an_answer_at_another_replica_can_be_sent_
     replicas.redis.restart();
     eventually("the answer to be taken", async || second.post(&yes).await.status == 202).await;
     events.end().await.is("ok");
+}
+
+#[tokio::test]
+async fn an_answer_at_another_replica_outwaits_a_short_outage_of_redis() {
+    let mock = Mock::start().await;
+    let mut replicas = Replicas::start(Setup::new(&mock).policy(CONFIRMED)).await;
+    let [first, second] = replicas.session("alice").await;
+    let (events, question) = call_to_confirm(&first).await;
+    let yes = response_to(&question, "accept");
+    replicas.redis.kill();
+    let (answered, ()) = tokio::join!(second.post(&yes), async {
+        sleep(2000).await;
+        replicas.redis.restart();
+    });
+    answered.with_status(202);
+    events.end().await.is("ok");
+    assert_eq!(mock.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_yes_does_not_run_a_call_whose_cancellation_its_replica_has_missed() {
+    let mock = Mock::start().await;
+    let replicas = Replicas::start(Setup::new(&mock).policy(CONFIRMED)).await;
+    let [first, second] = replicas.session("alice").await;
+    let call = first.message("tools/call", json!({ "name": "plain" }));
+    let mut events = first.open(&call).await;
+    let question = events.next_of("elicitation/create").await;
+    replicas.gateways[0].signal(Signal::STOP);
+    second.notify("notifications/cancelled", json!({ "requestId": call["id"] })).await.with_status(202);
+    // Longer than a notice lasts.
+    sleep(10_500).await;
+    replicas.gateways[0].signal(Signal::CONT);
+    first.post(&response_to(&question, "accept")).await.with_status(202);
+    events.end().await.is("nothing");
+    assert_eq!(mock.calls(), 0);
+
+    let mut with_same_id = first.open(&call).await;
+    first.post(&response_to(&with_same_id.next_of("elicitation/create").await, "accept")).await.with_status(202);
+    with_same_id.end().await.is("ok");
+}
+
+#[tokio::test]
+async fn of_two_sessions_that_replace_a_lost_one_at_once_the_unused_one_is_closed() {
+    let mock = Mock::start().await;
+    let replicas = Replicas::start(Setup::new(&mock)).await;
+    let [first, second] = replicas.session("alice").await;
+    for client in [&first, &second] {
+        client.call("read", json!({})).await.is("ok");
+    }
+    mock.on("tools/call", |seen| match seen.header("mcp-session-id").unwrap() {
+        "session-1" => status(404),
+        session => seen.says(session),
+    });
+    let delay = mock.delay("initialize");
+    let (one, other, ()) = tokio::join!(first.call("read", json!({})), second.call("read", json!({})), async {
+        mock.awaits("initialize", 3).await;
+        drop(delay);
+    });
+    let closed = mock.awaits("DELETE", 1).await;
+    let kept = first.call("read", json!({})).await;
+    assert_eq!(second.call("read", json!({})).await.said(), kept.said());
+    let unused = [one.said(), other.said()].into_iter().find(|session| *session != kept.said());
+    assert_eq!(closed.header("mcp-session-id"), unused);
 }

@@ -126,8 +126,9 @@ async fn an_answer_must_match_a_question_that_is_open_in_its_own_session() {
             opened
         });
         let answer = json!({ "jsonrpc": "2.0", "id": events.next_of(method).await["id"], "result": { "n": index } });
-        for (client, status) in [(&bob, 400), (&alice, 202), (&alice, 400)] {
-            client.post(&answer).await.with_status(status);
+        let other = json!({ "jsonrpc": "2.0", "id": answer["id"], "result": { "n": "ignored" } });
+        for (client, message) in [(&bob, &other), (&alice, &answer), (&alice, &other)] {
+            client.post(message).await.with_status(202);
         }
         assert_eq!(
             mock.awaits("POST", index + 1).await.body,

@@ -1,6 +1,6 @@
 //! How a session ends, and what it keeps until then.
 
-use crate::support::mock::{body, event, notice, streams};
+use crate::support::mock::{body, event, notice, status, streams};
 use crate::support::*;
 
 /// Issued by the first release to Alice, under the `seal_key` "a configured secret". The server's session is `released`.
@@ -192,4 +192,91 @@ async fn only_the_last_replica_to_forget_a_session_closes_it() {
 
     crowd_out(&replicas[1]).await;
     assert_eq!(mock.awaits("DELETE", 2).await.header("mcp-session-id"), Some("session-1"));
+}
+
+#[tokio::test]
+async fn a_restored_session_that_the_server_has_lost_gets_a_new_one_with_its_settings() {
+    for code in [404, 400, 401, 500] {
+        let mock = Mock::start().await;
+        let setup = Setup::new(&mock);
+        let mut gateway = setup.start().await;
+        let session = gateway.alice().initialize().await;
+        session.request("logging/setLevel", json!({ "level": "error" })).await.is("ok");
+        session.request("resources/subscribe", json!({ "uri": "x://a" })).await.is("ok");
+        gateway.kill();
+        for method in ["logging/setLevel", "resources/subscribe", "ping", "tools/call"] {
+            mock.on(method, move |seen| match seen.header("mcp-session-id").unwrap() {
+                "session-1" => status(code),
+                session => seen.says(session),
+            });
+        }
+
+        let gateway = setup.start().await;
+        assert_eq!(session.at(gateway.url()).call("read", json!({})).await.is("ok").said(), "session-2", "{code}");
+        for method in ["logging/setLevel", "resources/subscribe"] {
+            assert_eq!(mock.seen(method).last().unwrap().header("mcp-session-id"), Some("session-2"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_without_redis_keeps_sessions_apart_and_reports_no_false_success() {
+    let (mock, mut redis) = (Mock::start().await, Redis::durable());
+    mock.on("tools/call", |seen| seen.says(seen.header("mcp-session-id").unwrap()));
+    let setup = Setup::new(&mock).redis(&redis);
+    let warm = setup.start().await;
+    let sessions = [warm.alice().initialize().await, warm.alice().initialize().await];
+    redis.kill();
+    let cold = setup.start().await;
+    let [one, other] = sessions.map(|session| session.at(cold.url()));
+    for (client, at_server) in [(&one, "session-3"), (&other, "session-4"), (&one, "session-3")] {
+        assert_eq!(client.call("read", json!({})).await.is("ok").said(), at_server);
+    }
+    one.verb("DELETE").await.with_status(503).is("STORE_UNAVAILABLE");
+    one.request("logging/setLevel", json!({ "level": "error" })).await.is("STORE_UNAVAILABLE");
+    assert_eq!(ping(&cold.alice().speaking(HANDSHAKE).header("mcp-session-id", "abc")).await, 404);
+    let opened_meanwhile = cold.alice().initialize().await.at(warm.url());
+
+    redis.restart();
+    for (client, at_server) in [(&one, "session-1"), (&opened_meanwhile, "session-5")] {
+        eventually(at_server, async || {
+            let answer = client.call("read", json!({})).await;
+            answer.status == 200 && answer.said() == at_server
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_session_in_use_outlives_an_outage_of_redis_and_the_loss_of_its_data() {
+    let outlives = async |mut redis: Redis| {
+        let mock = Mock::start().await;
+        let setup = Setup::new(&mock).redis(&redis).config(json!({ "session_timeout": "4s" }));
+        let replicas = [setup.start().await, setup.start().await];
+        let session = replicas[0].alice().initialize().await;
+        let _stream = session.listen(&[]).await;
+        redis.kill();
+        sleep(6000).await;
+        redis.restart();
+        for replica in &replicas {
+            eventually("the store", async || replica.metric(&["toolgate_store_up"]).await == 1.0).await;
+        }
+        assert_eq!([ping(&session.at(replicas[1].url())).await, ping(&session).await], [200; 2]);
+        assert!(closed(&mock).is_empty());
+    };
+    tokio::join!(outlives(Redis::durable()), outlives(Redis::start("")));
+}
+
+#[tokio::test]
+async fn a_replica_that_starts_after_redis_has_lost_its_data_learns_of_the_sessions_of_the_others() {
+    let (mock, redis) = (Mock::start().await, Redis::start(""));
+    let setup = Setup::new(&mock).redis(&redis).config(json!({ "session_timeout": "4s" }));
+    let older = setup.start().await;
+    let session = older.alice().initialize().await;
+    let _stream = session.listen(&[]).await;
+    // Past the date in the session's id.
+    sleep(5500).await;
+    redis.ask("FLUSHALL");
+    let newer = setup.start().await;
+    eventually("the session", async || ping(&session.at(newer.url())).await == 200).await;
 }

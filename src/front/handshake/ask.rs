@@ -76,8 +76,12 @@ async fn ask_one(
 /// Closes a question that is still open, and tells the client to stop asking it. A server's question gets an error.
 pub(super) fn withdraw_question(request: &HttpRequest, session: &ClientSession, id: &str) {
     if session.take_question(id).is_some() {
-        let mut params = RawObject::default();
-        params.set("requestId", id);
-        request.responder.notify("notifications/cancelled", &params);
+        notify_withdrawal(request, id);
     }
+}
+
+pub(super) fn notify_withdrawal(request: &HttpRequest, id: &str) {
+    let mut params = RawObject::default();
+    params.set("requestId", id);
+    request.responder.notify("notifications/cancelled", &params);
 }

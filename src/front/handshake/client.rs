@@ -94,7 +94,7 @@ impl<'a> HandshakeClient<'a> {
         tokio::spawn(async move {
             tokio::time::sleep(max_duration).await;
             if let Some(session) = session.upgrade() {
-                session.take_question(&id);
+                session.expire_question(id);
             }
         });
     }

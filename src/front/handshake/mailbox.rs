@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::notice_board::{Notice, NoticeBoard};
 use super::session::{ClientAnswer, ClientSession};
@@ -20,6 +21,9 @@ use crate::store::{DocumentChange, DocumentContent, DocumentId, Result, StoreCli
 /// The sender looks this often whether its answer has been taken, over about five seconds.
 const PICKUP_CHECKS: usize = 5;
 const FIRST_PICKUP_CHECK: Duration = Duration::from_millis(150);
+/// Clients do not send an answer again, so the sender outwaits a short outage of the store.
+const RETRY_PERIOD: Duration = Duration::from_secs(10);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 /// Only for an answer whose sender stops before it can take it back.
 const ANSWER_KEEP: Duration = Duration::from_secs(30);
 
@@ -63,6 +67,16 @@ impl<'a> Mailbox<'a> {
     /// Waits until the answer is taken, or else takes it back. So the store holds no more answers than there are
     /// requests in flight.
     pub(super) async fn send(&self, board: &NoticeBoard, answer: &ClientAnswer) -> Result<Pickup> {
+        let deadline = Instant::now() + RETRY_PERIOD;
+        loop {
+            match self.try_to_send(board, answer).await {
+                Err(_) if Instant::now() < deadline => tokio::time::sleep(RETRY_INTERVAL).await,
+                pickup => return pickup,
+            }
+        }
+    }
+
+    async fn try_to_send(&self, board: &NoticeBoard, answer: &ClientAnswer) -> Result<Pickup> {
         let response = mcp::encode_response(Some(&self.question.into()), &answer.reply);
         let response = String::from_utf8_lossy(&response).into_owned();
         let text = self.seals.seal(&self.address, &Letter { response, credential: answer.credential.to_portable() });

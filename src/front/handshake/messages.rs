@@ -60,18 +60,25 @@ pub(in crate::front) async fn response(
         on_answer(Some(answer));
         return Ok(Answer::Empty(StatusCode::ACCEPTED));
     }
+    let cannot_pass_on = || store_unavailable("The answer cannot be passed on just now. Send it again.");
+    if session.is_stand_in {
+        return Err(cannot_pass_on());
+    }
     if let (Some(board), Some(stored)) = (&sessions.board, &session.stored)
         && session.is_foreign_question(id)
     {
         let pickup = Mailbox::new(&request.gateway.store, &session, stored, id).send(board, &answer).await;
         let pickup = pickup.map_err(|error| {
             tracing::warn!(%error, "an answer cannot be passed on to the replica that asked");
-            let refusal = Code::StoreUnavailable.because("The answer cannot be passed on just now. Send it again.");
-            HttpError::new(StatusCode::SERVICE_UNAVAILABLE, refusal)
+            cannot_pass_on()
         })?;
         if pickup == Pickup::Taken {
             return Ok(Answer::Empty(StatusCode::ACCEPTED));
         }
+    }
+    // A person may answer just as the question is withdrawn, and some clients end their session at an error status.
+    if session.stored.is_some() {
+        return Ok(Answer::Ignored);
     }
     Err(HttpError::invalid_request(StatusCode::BAD_REQUEST, "No open request has this id."))
 }
@@ -82,12 +89,16 @@ pub(in crate::front) async fn end_session(
     caller: &Arc<Caller>,
 ) -> Result<Answer, HttpError> {
     let session = session_id::require(request, sessions, caller).await?;
-    // While the store is down, an unknown id stands for the caller's shared session, which never ends.
-    if session.stored.is_some() {
-        session.ended.cancel();
-        // The other replicas stop first, or one of them would open a new session at the server.
-        sessions.save(&session, Purpose::Delete).await;
-        close_session(&request.route, caller, &session.profile, &session.upstream).await;
+    if session.is_stand_in {
+        return Err(store_unavailable("The session cannot be ended just now. Try again."));
     }
+    session.ended.cancel();
+    // The other replicas stop first, or one of them would open a new session at the server.
+    sessions.save(&session, Purpose::Delete).await;
+    close_session(&request.route, caller, &session.profile, &session.upstream).await;
     Ok(Answer::Empty(StatusCode::OK))
+}
+
+fn store_unavailable(message: &'static str) -> HttpError {
+    HttpError::new(StatusCode::SERVICE_UNAVAILABLE, Code::StoreUnavailable.because(message))
 }

@@ -1,6 +1,7 @@
 //! The front for MCP 2025-03-26 to 2025-11-25, in which a client opens a session with `initialize`.
 
 mod ask;
+mod cancellations;
 mod client;
 mod mailbox;
 mod messages;

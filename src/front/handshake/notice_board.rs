@@ -39,6 +39,10 @@ pub(super) enum Notice {
     Cancelled(String),
     /// The client has a question open on its notification stream.
     Asking,
+    /// It no longer has.
+    DoneAsking,
+    /// The store says that the session has expired. A replica that knows better must store that now.
+    Expiring,
     /// The answer to the question with this id is in the mailbox.
     Answered(String),
 }

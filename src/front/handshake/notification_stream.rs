@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use super::ask::notify_withdrawal;
 use super::client::HandshakeClient;
 use super::session_id;
 use super::sessions::Sessions;
@@ -51,8 +52,14 @@ pub(in crate::front) async fn notification_stream(
             Box::pin(restore_session(request.context(&client), caller)).await;
         }
     };
+    let withdrawing = async {
+        loop {
+            session.expired_questions().await.iter().for_each(|id| notify_withdrawal(request, id));
+        }
+    };
     tokio::select! {
         never = following => never,
+        never = withdrawing => never,
         never = restoring => never,
         never = sessions.report_questions(&session) => match never {},
         () = until_stream_ends(request, caller, &stopped, lists_changed) => Ok(Answer::Empty(StatusCode::OK)),

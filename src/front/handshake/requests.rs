@@ -12,7 +12,7 @@ use super::{ask, session_id};
 use crate::crypto::digest::Digest;
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::resume;
-use crate::gateway::{AuditRecord, Operation, ReplyKind, RequestError, Step, dispatch};
+use crate::gateway::{AuditRecord, Code, Operation, ReplyKind, RequestError, Step, dispatch};
 use crate::json::RawObject;
 use crate::mcp::{Method, Reply, Revision, capabilities, meta, result};
 use crate::upstream::{ClientProfile, UpstreamSession};
@@ -30,6 +30,11 @@ pub(in crate::front) async fn serve(
         _ => session_id::find(request, sessions, &operation.caller, revision).await?,
     };
     request.envelope.revision = Some(session.revision);
+    let changes_settings = matches!(operation.method, Method::SetLogLevel | Method::Subscribe | Method::Unsubscribe);
+    if changes_settings && session.is_stand_in {
+        let refusal = Code::StoreUnavailable.because("The session cannot be changed just now. Try again.");
+        return Err(RequestError::from(refusal).into());
+    }
     let call = session.open_call(request.envelope.id.clone().unwrap_or_default());
     operation.can_ask_person = session.shows_forms && request.responder.may_stream();
 
@@ -57,6 +62,10 @@ pub(in crate::front) async fn serve(
             Step::Done(reply, kind) => break (reply, kind),
             Step::NeedsInput(input) => {
                 Box::pin(ask::ask(request, &session, &call.cancelled, *input, &mut operation, record)).await?;
+                Box::pin(sessions.check_for_missed_cancellation(&session, &call)).await;
+                if call.cancelled.is_cancelled() {
+                    return Err(RequestError::Cancelled.into());
+                }
             }
             Step::Outdated => {}
         }
@@ -81,7 +90,6 @@ pub(in crate::front) async fn serve(
             _ => {}
         }
     }
-    let changes_settings = matches!(operation.method, Method::SetLogLevel | Method::Subscribe | Method::Unsubscribe);
     if let Some(stored) = &session.stored
         && (stored.has_unsaved_remote(&session.upstream)
             || (changes_settings && stored.has_unsaved_changes(&session.upstream)))

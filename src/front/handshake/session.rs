@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::session_state::remote_id;
 use super::stored_session::StoredSession;
+use crate::clock::now_ms;
 use crate::crypto::digest::{self, Digest};
 use crate::crypto::random;
 use crate::front::http::Credential;
@@ -31,6 +32,8 @@ pub(super) struct ClientSession {
     pub copy: String,
     /// `None` for a session without an id.
     pub stored: Option<StoredSession>,
+    /// It serves the calls under an id that cannot be unsealed while the store is down. Nothing of it is kept afterwards.
+    pub is_stand_in: bool,
     /// The revision that was negotiated. The profile has the one that the client offered.
     pub revision: Revision,
     pub profile: Arc<ClientProfile>,
@@ -44,6 +47,8 @@ pub(super) struct ClientSession {
     pub settings_changed: Notify,
     pub remote_replaced: Notify,
     pub question_added: Notify,
+    pub question_closed: Notify,
+    question_expired: Notify,
     /// By the client's own id.
     calls: Mutex<Vec<(Value, CancellationToken)>>,
     questions: Mutex<OpenQuestions>,
@@ -54,6 +59,8 @@ struct OpenQuestions {
     by_id: HashMap<String, OnAnswer>,
     /// Those that came with a call but may be about another.
     unattributed: HashSet<String>,
+    /// Those that have expired, of which the client has not been told yet.
+    expired: Vec<String>,
     last_closed: Option<Instant>,
     /// Until when a question at another replica counts as open.
     open_elsewhere_until: Option<Instant>,
@@ -74,6 +81,9 @@ pub(super) struct CannotAsk;
 /// A request that `notifications/cancelled` can reach, until this is dropped.
 pub(super) struct OpenCall<'a> {
     session: &'a ClientSession,
+    pub id: Value,
+    /// In Unix milliseconds.
+    pub opened_at: u64,
     pub cancelled: CancellationToken,
 }
 
@@ -89,6 +99,7 @@ impl ClientSession {
             key,
             copy: random::hex::<8>(),
             stored: None,
+            is_stand_in: false,
             revision,
             profile,
             shows_forms,
@@ -98,9 +109,15 @@ impl ClientSession {
             settings_changed: Notify::new(),
             remote_replaced: Notify::new(),
             question_added: Notify::new(),
+            question_closed: Notify::new(),
+            question_expired: Notify::new(),
             calls: Mutex::default(),
             questions: Mutex::default(),
         }
+    }
+
+    pub(super) fn into_stand_in(self) -> Self {
+        Self { is_stand_in: true, ..self }
     }
 
     /// Whether the server has a session that lasts until it is closed.
@@ -116,8 +133,12 @@ impl ClientSession {
 
     pub(super) fn open_call(&self, id: Value) -> OpenCall<'_> {
         let cancelled = CancellationToken::new();
-        self.calls.lock().push((id, cancelled.clone()));
-        OpenCall { session: self, cancelled }
+        self.calls.lock().push((id.clone(), cancelled.clone()));
+        OpenCall { session: self, id, opened_at: now_ms(), cancelled }
+    }
+
+    pub(super) fn has_calls(&self) -> bool {
+        !self.calls.lock().is_empty()
     }
 
     /// Returns how many calls have an id that `is_meant`. Some clients send one id for several calls at once. Which of
@@ -154,7 +175,26 @@ impl ClientSession {
         let on_answer = questions.by_id.remove(id)?;
         questions.unattributed.remove(id);
         questions.last_closed = Some(Instant::now());
+        self.question_closed.notify_one();
         Some(on_answer)
+    }
+
+    /// Closes a question that no request is left to withdraw. The notification stream tells the client.
+    pub(super) fn expire_question(&self, id: String) {
+        if self.take_question(&id).is_none() {
+            return;
+        }
+        let expired = &mut self.questions.lock().expired;
+        if expired.len() < MAX_QUESTIONS {
+            expired.push(id);
+        }
+        self.question_expired.notify_one();
+    }
+
+    /// Waits until questions have expired, and gives their ids.
+    pub(super) async fn expired_questions(&self) -> Vec<String> {
+        self.question_expired.notified().await;
+        std::mem::take(&mut self.questions.lock().expired)
     }
 
     pub(super) fn has_question(&self, id: &str) -> bool {
@@ -167,6 +207,11 @@ impl ClientSession {
 
     pub(super) fn note_question_elsewhere(&self) {
         self.questions.lock().open_elsewhere_until = Some(Instant::now() + QUESTION_REPORT_LIFETIME);
+    }
+
+    pub(super) fn note_no_question_elsewhere(&self) {
+        let until = &mut self.questions.lock().open_elsewhere_until;
+        *until = until.map(|until| until.min(Instant::now()));
     }
 
     pub(super) fn mark_unattributed(&self, id: &str) {

@@ -25,6 +25,7 @@ pub(super) struct SessionCache {
     forgotten: mpsc::Sender<CachedSession>,
 }
 
+#[derive(Clone)]
 pub(super) struct CachedSession {
     pub session: Arc<ClientSession>,
     /// As of the latest request. The server's session is closed with this caller's credentials.
@@ -70,6 +71,11 @@ impl SessionCache {
     /// Does not count as a use.
     pub(super) fn peek(&self, key: &Digest) -> Option<Arc<ClientSession>> {
         Some(self.open.lock().peek(key)?.session.clone())
+    }
+
+    /// Like [`Self::peek`], with the session's owner and endpoint.
+    pub(super) fn peek_entry(&self, key: &Digest) -> Option<CachedSession> {
+        self.open.lock().peek(key).cloned()
     }
 
     pub(super) fn is_empty(&self) -> bool {

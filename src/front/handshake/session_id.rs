@@ -15,6 +15,7 @@ use super::stored_session::{StoredSession, UNDATED, next_expiry};
 use crate::caller::Caller;
 use crate::crypto::digest::{self, Digest};
 use crate::front::http::{HttpError, HttpRequest};
+use crate::gateway::Seals;
 use crate::json::Object;
 use crate::mcp::{Revision, headers};
 use crate::upstream::{ClientProfile, RemoteSession, UpstreamSession};
@@ -97,9 +98,18 @@ pub(super) async fn find(
         None => {
             let unseal =
                 || request.gateway.seals.open::<SessionToken>(&binding(request, caller, b""), id.to_str().ok()?);
-            // Without the shared key the id may well be good, and an outage is never a 404.
-            if unseal().is_none() && Box::pin(request.gateway.sync_seals_on_demand()).await.is_err() {
-                return Ok(implicit(request, sessions, caller, revision));
+            let stand_in_key = digest::of_fields([b"stand-in", &key[..]]);
+            // Without the shared keys the id may well be good, and an outage is never a 404.
+            if unseal().is_none()
+                && Seals::is_well_formed(id.as_bytes())
+                && Box::pin(request.gateway.sync_seals_on_demand()).await.is_err()
+            {
+                let stand_in = || blank_session(stand_in_key, revision).into_stand_in();
+                return Ok(get_or_remember(request, sessions, caller, &stand_in_key, stand_in));
+            }
+            // The client opens its stream again, and so in the real session.
+            if let Some(stand_in) = sessions.cache.peek(&stand_in_key) {
+                stand_in.stream.lock().cancel();
             }
             unseal().map(|token| {
                 sessions.cache.remember(caller, &request.route.endpoint.name, token.restore(key, id.as_bytes()))
@@ -138,11 +148,24 @@ fn implicit(
     revision: Revision,
 ) -> Arc<ClientSession> {
     let key = digest::of_fields([b"implicit", &binding(request, caller, revision.as_str().as_bytes())[..]]);
-    sessions.cache.get(&key, caller).unwrap_or_else(|| {
-        let profile = Arc::new(ClientProfile::new(revision, Object::new(), None));
-        let session = ClientSession::new(key, revision, profile, false, Arc::new(UpstreamSession::new()));
-        sessions.cache.remember(caller, &request.route.endpoint.name, session)
-    })
+    get_or_remember(request, sessions, caller, &key, || blank_session(key, revision))
+}
+
+fn get_or_remember(
+    request: &HttpRequest,
+    sessions: &Sessions,
+    caller: &Arc<Caller>,
+    key: &Digest,
+    make: impl FnOnce() -> ClientSession,
+) -> Arc<ClientSession> {
+    let cache = &sessions.cache;
+    cache.get(key, caller).unwrap_or_else(|| cache.remember(caller, &request.route.endpoint.name, make()))
+}
+
+/// A session of a client whose `initialize` is not known.
+fn blank_session(key: Digest, revision: Revision) -> ClientSession {
+    let profile = Arc::new(ClientProfile::new(revision, Object::new(), None));
+    ClientSession::new(key, revision, profile, false, Arc::new(UpstreamSession::new()))
 }
 
 /// With an empty `id` this is what a seal is made over. With an id it is that session's key in the cache.

@@ -11,7 +11,7 @@ use crate::clock::{millis, now_ms};
 use crate::crypto::digest::{self, Digest};
 use crate::gateway::Seals;
 use crate::store::{DocumentContent, DocumentId, Result, StoreClient};
-use crate::upstream::UpstreamSession;
+use crate::upstream::{RemoteSession, UpstreamSession};
 
 /// A document outlasts its session by this much, for replicas whose clocks are behind.
 const CLOCK_MARGIN: Duration = Duration::from_secs(5 * 60);
@@ -26,6 +26,7 @@ pub(super) struct StoredSession {
     /// This copy's name among the session's holders.
     holder: String,
     known: Mutex<KnownState>,
+    latest_use: Mutex<PeriodOfUse>,
     syncing: tokio::sync::Mutex<()>,
     /// How often the document may have changed, and how many of those changes have been read.
     changes: AtomicU64,
@@ -39,6 +40,21 @@ pub(super) struct StoredSession {
 struct KnownState {
     state: SessionState,
     has_document: bool,
+}
+
+/// A time in which this copy was used without a pause as long as the timeout. The store may not have learned of it.
+#[derive(Clone, Copy, Default)]
+struct PeriodOfUse {
+    since: u64,
+    /// One timeout after the last use.
+    until: u64,
+}
+
+impl PeriodOfUse {
+    /// When a session really expires that would do so at `expires_at` without this use.
+    fn extend(self, expires_at: u64) -> u64 {
+        if self.since < expires_at { expires_at.max(self.until) } else { expires_at }
+    }
 }
 
 /// Why a session is synced. Each purpose also stores this copy's changes and takes up the stored ones.
@@ -57,10 +73,14 @@ pub(super) enum Purpose {
 pub(super) struct Synced {
     /// The session has been deleted, or has expired.
     pub is_over: bool,
+    /// It is over, but has not been deleted.
+    pub has_expired: bool,
     /// No replica has the session in memory any more.
     pub is_abandoned: bool,
     pub has_new_settings: bool,
     pub has_new_remote: bool,
+    /// The server's session that this copy opened in vain, because another replica was quicker to store its own.
+    pub superseded: Option<RemoteSession>,
 }
 
 /// When a session that is used now expires. The extra tenth lets it be used for a while without a write to the store.
@@ -75,6 +95,7 @@ impl StoredSession {
             secret: const_hex::encode(digest::of_fields([b"session secret", session_id])),
             holder: holder.to_owned(),
             known: Mutex::new(KnownState { state, has_document: false }),
+            latest_use: Mutex::default(),
             syncing: tokio::sync::Mutex::default(),
             changes: AtomicU64::new(0),
             changes_read: AtomicU64::new(0),
@@ -94,10 +115,19 @@ impl StoredSession {
         self.known.lock().state.expires_at
     }
 
-    /// Whether the session is over also for a process that has only its id and the store.
+    /// `at` is in Unix milliseconds, and `timeout` is `session_timeout`.
+    pub(super) fn note_use(&self, at: u64, timeout: Duration) {
+        let mut period = self.latest_use.lock();
+        if at > period.until {
+            period.since = at;
+        }
+        period.until = period.until.max(at + millis(timeout));
+    }
+
+    /// Whether the store has the session as deleted, or it has expired as far as this copy knows.
     pub(super) fn is_over(&self) -> bool {
         let state = &self.known.lock().state;
-        state.expires_at != UNDATED && state.is_over(now_ms())
+        state.is_deleted || (state.expires_at != UNDATED && self.latest_use.lock().extend(state.expires_at) <= now_ms())
     }
 
     pub(super) fn has_unsaved_remote(&self, upstream: &UpstreamSession) -> bool {
@@ -132,14 +162,18 @@ impl StoredSession {
         let seals = Seals::with_secret(self.secret.clone());
         let binding = digest::sha256(b"session state");
         let is_shared = store.backend.is_shared();
+        let latest_use = *self.latest_use.lock();
         let update = |content: Option<&str>| {
             let unreadable = || SessionState { is_deleted: true, ..known.clone() };
             let stored =
                 content.map_or_else(|| known.clone(), |it| seals.open(&binding, it).unwrap_or_else(unreadable));
-            if stored.is_over(now_ms()) {
+            let mut merged = stored.clone();
+            if stored.expires_at <= now_ms() {
+                merged.expires_at = latest_use.extend(stored.expires_at.max(known.expires_at));
+            }
+            if merged.is_over(now_ms()) {
                 return (None, Update { found: stored.clone(), merged: stored.clone(), next: stored, is_stored: true });
             }
-            let mut merged = stored.clone();
             merged.merge(&known, &settings, remote.as_ref());
             let next = self.apply(purpose, merged.clone(), timeout, is_shared);
             // A store that has lost the document is given it again.
@@ -151,6 +185,7 @@ impl StoredSession {
         let Update { found, merged, next, is_stored } = store.update_document(&self.id, update).await?;
 
         let mut synced = Synced { is_over: next.is_over(now_ms()), ..Synced::default() };
+        synced.has_expired = synced.is_over && !next.is_deleted;
         synced.is_abandoned = next.holders.is_empty();
         let own_remote = remote_id(remote.as_ref());
         if found.is_deleted {
@@ -159,6 +194,7 @@ impl StoredSession {
                 upstream.replace_remote(None);
             }
         } else if merged.remote_id() != known.remote_id() && merged.remote_id() != own_remote {
+            synced.superseded = remote.filter(|own| known.lacks_remote(Some(own)));
             upstream.replace_remote(merged.remote);
             synced.has_new_remote = true;
         }
@@ -256,6 +292,18 @@ mod tests {
         for Replica(stored, upstream) in [&first, &second] {
             assert!(upstream.is_subscribed("x://a") && upstream.is_subscribed("x://b"));
             assert!(!stored.has_unsaved_changes(upstream));
+        }
+    }
+
+    #[tokio::test]
+    async fn use_that_was_never_stored_counts_only_if_it_began_before_the_expiry() {
+        let expired_at = now_ms() - 1000;
+        for (first_use, is_over) in [(expired_at - 1, false), (expired_at, true)] {
+            let replica = Replica::new(expired_at);
+            replica.0.note_use(first_use, HOUR);
+            replica.0.note_use(now_ms(), HOUR);
+            assert_eq!(replica.0.is_over(), is_over);
+            assert_eq!(replica.sync(&MemoryStore::new().client(), Purpose::Use).await.unwrap().is_over, is_over);
         }
     }
 

@@ -45,7 +45,16 @@ fn on_news(sessions: &Arc<Sessions>, news: News) {
         tokio::spawn(async move { sessions.sync(&session, Purpose::Refresh).await });
     };
     match news {
-        News::Gap => sessions.cache.mark_all_stale().into_iter().for_each(refresh),
+        News::Gap => {
+            sessions.cache.mark_all_stale().into_iter().for_each(refresh);
+            // The store may be back from an outage, and lack the key of the ids that were issued meanwhile.
+            let gateway = sessions.gateway.clone();
+            tokio::spawn(async move { gateway.sync_seals_on_demand().await });
+        }
+        News::Notice(key, Notice::Expiring) => {
+            let is_alive = |session: &Arc<ClientSession>| session.stored.as_ref().is_some_and(|it| !it.is_over());
+            sessions.cache.peek(&key).filter(is_alive).into_iter().for_each(refresh);
+        }
         News::Notice(key, Notice::Changed) => sessions.cache.mark_stale(&key).into_iter().for_each(refresh),
         News::Notice(key, Notice::Cancelled(call)) => {
             if let Some(session) = sessions.cache.peek(&key) {
@@ -55,6 +64,11 @@ fn on_news(sessions: &Arc<Sessions>, news: News) {
         News::Notice(key, Notice::Asking) => {
             if let Some(session) = sessions.cache.peek(&key) {
                 session.note_question_elsewhere();
+            }
+        }
+        News::Notice(key, Notice::DoneAsking) => {
+            if let Some(session) = sessions.cache.peek(&key) {
+                session.note_no_question_elsewhere();
             }
         }
         News::Notice(key, Notice::Answered(question)) => {
@@ -80,7 +94,13 @@ async fn sweep(sessions: Arc<Sessions>) {
         if tokio::time::timeout(MAX_SWEEP_INTERVAL.min(timeout / 10), gateway.draining.cancelled()).await.is_ok() {
             return;
         }
-        let kept = sessions.cache.sweep().into_iter();
+        let kept = sessions.cache.sweep();
+        for KeptSession { session, idle_for } in &kept {
+            if let Some(stored) = &session.stored {
+                stored.note_use(now_ms().saturating_sub(millis(*idle_for)), timeout);
+            }
+        }
+        let kept = kept.into_iter();
         let due = Vec::from_iter(kept.filter_map(|kept| Some((reason_to_save(&kept, timeout)?, kept.session))));
         let saving = stream::iter(due).for_each_concurrent(MAX_CONCURRENT_SAVES, |(purpose, session)| {
             let sessions = sessions.clone();

@@ -15,6 +15,8 @@ pub(in crate::front) enum Answer {
     Reply { status: StatusCode, reply: Reply, outcome: &'static str },
     /// The message has no answer of its own, only a status.
     Empty(StatusCode),
+    /// The message is acknowledged with 202, and has had no effect.
+    Ignored,
 }
 
 impl Answer {

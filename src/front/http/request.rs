@@ -76,6 +76,7 @@ impl HttpRequest {
         let outcome = match &answer {
             Ok(Answer::Reply { outcome, .. }) => outcome,
             Ok(Answer::Empty(_)) => "ok",
+            Ok(Answer::Ignored) => "ignored",
             Err(failed) => failed.error.outcome(),
         };
         if self.responder.is_finished() {
@@ -85,6 +86,7 @@ impl HttpRequest {
         match answer {
             Ok(Answer::Reply { status, reply, .. }) => self.respond(status, reply),
             Ok(Answer::Empty(status)) => self.responder.finish(status, Vec::new()),
+            Ok(Answer::Ignored) => self.responder.finish(StatusCode::ACCEPTED, Vec::new()),
             Err(HttpError { status, error }) => self.respond_with_error(status, error, record),
         }
     }

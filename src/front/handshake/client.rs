@@ -77,18 +77,23 @@ impl<'a> HandshakeClient<'a> {
         }
         if self.request.responder.try_send_event(&message).is_err() {
             self.session.take_question(&id);
-        } else if is_about_this_request {
-            self.asked.lock().push(id);
-        } else {
+            return;
+        }
+        let is_on_call = self.request.envelope.id.is_some();
+        if is_about_this_request {
+            let mut asked = self.asked.lock();
+            asked.retain(|earlier| self.session.has_question(earlier));
+            asked.push(id.clone());
+        } else if is_on_call {
+            self.session.mark_unattributed(&id);
+        }
+        if !(is_about_this_request && is_on_call) {
             self.withdraw_later(id);
         }
     }
 
-    /// For a question that may be another call's, and so must outlive this request.
+    /// For a question whose call is not known. By then that call has ended.
     fn withdraw_later(&self, id: String) {
-        if self.request.envelope.id.is_some() {
-            self.session.mark_unattributed(&id);
-        }
         let session = Arc::downgrade(self.session);
         let max_duration = self.request.route.backend().settings().max_duration();
         tokio::spawn(async move {

@@ -13,7 +13,9 @@ use crate::crypto::digest::{
     Digest, {self},
 };
 use crate::json::Object;
+use crate::json::schema::subschema;
 use crate::redact::MASK;
+use crate::text::quoted;
 use crate::yaml::Problem;
 use crate::{json, text};
 
@@ -120,9 +122,21 @@ impl LockFile {
         self.tools.iter().map(|(name, tool)| (name.as_str(), &tool.definition))
     }
 
-    /// The names from which a secret was redacted. The server does not know a tool by such a name.
-    pub(crate) fn redacted_names(&self) -> impl Iterator<Item = &str> {
-        self.tools.keys().map(String::as_str).filter(|name| name.contains(MASK))
+    /// Describes each tool and argument from whose name a secret was redacted. The server does not know such a name.
+    pub(crate) fn redacted_names(&self) -> Vec<String> {
+        let mut described = Vec::new();
+        for (tool, definition) in self.definitions() {
+            if tool.contains(MASK) {
+                described.push(quoted(tool));
+            }
+            let mut schema = definition.get("inputSchema").cloned().unwrap_or_default();
+            subschema::walk(&mut schema, "", &mut |schema, _| {
+                let names = schema.get("properties").and_then(Value::as_object).into_iter().flat_map(Object::keys);
+                let redacted = names.filter(|name| name.contains(MASK));
+                described.extend(redacted.map(|name| format!("the argument {} of {}", quoted(name), quoted(tool))));
+            });
+        }
+        described
     }
 
     pub(crate) fn digest(&self) -> Digest {

@@ -34,7 +34,7 @@ impl SecretFile {
     pub(super) fn open(path: PathBuf) -> Result<Self, String> {
         let read_at = Instant::now();
         let value = read_secret(&path)?;
-        let redactor = Redactor::from_iter([value.clone()]);
+        let redactor = redactor_of([&value]);
         let contents = FileContents { read_at, current: Ok(value), previous: None, redactor };
         Ok(Self { path, contents: Mutex::new(contents) })
     }
@@ -80,9 +80,17 @@ impl FileContents {
             (Ok(old), _) => self.previous = Some(old.clone()),
             (Err(_), _) => {}
         }
-        self.redactor = new.iter().chain(&self.previous).cloned().collect();
+        self.redactor = redactor_of(new.iter().chain(&self.previous));
         self.current = new;
     }
+}
+
+fn redactor_of<'a>(values: impl IntoIterator<Item = &'a Arc<SecretString>>) -> Redactor {
+    let mut redactor = Redactor::default();
+    for value in values {
+        redactor.add_with_embedded(value.clone());
+    }
+    redactor
 }
 
 /// Trims white space, which editors and `echo` add and which is not part of the secret.

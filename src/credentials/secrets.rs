@@ -29,7 +29,7 @@ impl Secrets {
             let loaded = SecretSource::load(config, &config.at("/secrets").key(name), secret);
             let Some(source) = problems.ok_or_record(loaded) else { continue };
             if let SecretSource::Env(value) = &source {
-                env_redactor.add(value.clone());
+                env_redactor.add_with_embedded(value.clone());
             }
             sources.insert(name.clone(), source);
         }

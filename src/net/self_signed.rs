@@ -17,6 +17,8 @@ use x509_cert::ext::pkix::ExtendedKeyUsage;
 
 pub(super) const ADVICE: &str =
     "the server's certificate is marked as a CA; put that very certificate in `ca_file`, or issue one with CA:FALSE";
+pub(super) const ADVICE_FOR_PROXY: &str = "the proxy's certificate is marked as a CA; issue one with CA:FALSE, and add \
+    it or its CA to the system's roots or to the file that SSL_CERT_FILE names";
 
 /// Verifies as webpki does, except that a certificate in `trusted` may be a CA's. The server must still prove that
 /// it has the key.

@@ -16,5 +16,5 @@ pub(crate) use self::decision::{CallerSpec, ConfirmAnswer, OfflineCall, decide_c
 pub(crate) use self::pin::{Reading, ToolChange, read_tools, server_diff, tool_changes};
 pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};
 pub(crate) use self::project::{PinnedTools, Project, unknown_upstream};
-pub(crate) use self::scaffold::{Header, NewCallers, NewUpstream, Scaffold};
+pub(crate) use self::scaffold::{Header, NewCallers, NewUpstream, Scaffold, why_unnameable};
 pub(crate) use self::simulate::{Simulation, simulate};

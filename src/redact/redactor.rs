@@ -10,7 +10,7 @@ use bytes::Bytes;
 use regex::Captures;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::spelling;
+use super::{embedded_credentials, spelling};
 use crate::json::SCALARS;
 
 /// Shorter secrets are not redacted, because they would often match ordinary text.
@@ -28,6 +28,15 @@ impl Redactor {
     pub(crate) fn add(&mut self, secret: Arc<SecretString>) {
         if self.should_add(&secret) {
             self.append(&[secret]);
+        }
+    }
+
+    /// Also adds the credentials inside the secret. Finding them is slow, so this is for when a secret is loaded.
+    pub(crate) fn add_with_embedded(&mut self, secret: Arc<SecretString>) {
+        let embedded = embedded_credentials(secret.expose_secret());
+        self.add(secret);
+        for credential in embedded {
+            self.add(Arc::new(credential.into()));
         }
     }
 

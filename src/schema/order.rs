@@ -10,7 +10,7 @@ use crate::json::schema::subschema;
 use crate::json::{Object, canonical};
 
 /// Keywords whose value is a list without an order.
-const LIST_KEYWORDS: [&str; 6] = ["required", "enum", "type", "allOf", "anyOf", "oneOf"];
+const LIST_KEYWORDS: [&str; 7] = ["required", "enum", "examples", "type", "allOf", "anyOf", "oneOf"];
 /// Keywords whose value maps names to lists without an order.
 const LIST_MAP_KEYWORDS: [&str; 2] = ["dependentRequired", "dependencies"];
 const REFERENCE_KEYWORDS: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];

@@ -31,6 +31,9 @@ pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, cal
     definition.shift_remove("execution");
     // Clients refuse the whole list if a tool has a null field.
     definition.retain(|_, value| !value.is_null());
+    if let Some(Value::Object(annotations)) = definition.get_mut("annotations") {
+        annotations.retain(|_, value| !value.is_null());
+    }
 
     let root = &original["inputSchema"];
     let declared = signature.server_view();

@@ -150,6 +150,16 @@ async fn a_proxy_can_itself_use_tls() {
 }
 
 #[tokio::test]
+async fn the_advice_for_a_self_signed_proxy_names_the_roots_that_it_is_checked_against() {
+    let (setup, mock, _) = behind_proxy("http").await;
+    let proxy = HttpProxy::to(mock.port, Some(pki::Identity::self_signed(|_| {}).server())).await;
+    let gateway = setup.config(json!({ "proxy": format!("https://127.0.0.1:{}", proxy.port) })).start().await;
+    gateway.alice().call("read", json!({})).await.is("UPSTREAM_UNAVAILABLE");
+    gateway.logs("SSL_CERT_FILE").await;
+    assert!(!gateway.log().contains("ca_file"));
+}
+
+#[tokio::test]
 async fn a_write_that_the_proxy_refuses_has_not_run_and_the_log_names_the_proxy_without_its_password() {
     for (scheme, status) in [("https", 403), ("https", 407), ("https", 502), ("http", 407)] {
         let (setup, mock, proxy) = behind_proxy(scheme).await;

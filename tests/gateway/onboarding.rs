@@ -85,6 +85,48 @@ async fn a_secret_in_a_tools_name_stops_init() {
 }
 
 #[tokio::test]
+async fn a_secret_in_an_arguments_name_stops_init() {
+    let mock = server_of(json!([read_tool("query", json!({ "postgres_db": {} }))])).await;
+    let setup = empty().env("PGPASSWORD", "postgres");
+    let ran = fails(&setup, &format!("init up --url {} --token-env PGPASSWORD", mock.url)).await;
+    assert_has(&ran.err, "the argument `[REDACTED]_db` of `query` holds the value of a secret");
+    assert!(!setup.path("toolgate.yaml").exists() && !setup.path("policies").exists());
+}
+
+#[tokio::test]
+async fn variables_work_in_a_urls_query_and_a_literal_credential_is_noted() {
+    let mock = server_of(json!([read_tool("read", json!({})), read_tool("d*", json!({}))])).await;
+    let setup = empty().env("ACME", "first&value").env("ZONE", "west");
+    let init = |url: String| format!("init up --json --url {url}");
+    assert_has(fails(&setup, &init(mock.url.replace("//", "//me:word@"))).await.err, "Authorization: Basic");
+    let in_path = init(mock.url.clone() + "/${env.ACME} --secret-env ACME");
+    assert_has(fails(&setup, &in_path).await.err, "only as the value of a query parameter");
+    assert!(mock.seen("").is_empty());
+
+    let made = succeeds(&setup, &init(mock.url.clone() + "?api_key=${env.ACME}&token=abc&zone=eu%2F${env.ZONE}")).await;
+    assert_eq!(made.json()["secrets"], json!(["ACME"]));
+    assert_has(&made.json()["notes"], "the query parameter `token` looks like a credential");
+    assert_has(&made.json()["notes"], "the policy leaves out the tool `d*`");
+    assert!(!setup.read("toolgate.yaml").contains("first"));
+    let (_gateway, session) = connect(&setup, &made).await;
+    session.call("read", json!({})).await.is("ok");
+    assert_eq!(mock.last_call().uri, "/mcp?token=abc&api_key=first%26value&zone=eu%2Fwest");
+}
+
+#[tokio::test]
+async fn variables_work_in_a_command_and_a_literal_credential_is_noted() {
+    let setup = empty().env("ACME", "first-value").env("ZONE", "west");
+    let assignments = "DB=sql://app:${env.ACME}@${env.ZONE} SHELLS=${HOME} ESCAPED=$${env.ZONE} API_TOKEN=abc";
+    let made = succeeds(&setup, &format!("init up --json -- env {assignments} {}", older_server())).await;
+    assert_eq!(made.json()["secrets"], json!(["ACME"]));
+    assert_has(&made.json()["notes"], "argument 4 of the command looks like a credential");
+    let (_gateway, session) = connect(&setup, &made).await;
+    let said: Value = serde_json::from_str(session.call("postgres_query", json!({})).await.is("ok").said()).unwrap();
+    let seen = ["DB", "SHELLS", "ESCAPED"].map(|name| &said["env"][name]);
+    assert_eq!(seen, ["sql://app:[REDACTED]@west", "${HOME}", "${env.ZONE}"]);
+}
+
+#[tokio::test]
 async fn an_older_server_is_read_quietly_and_is_probed_only_once() {
     let setup = empty();
     let ran = succeeds(&setup, &format!("init 1st -- {}", older_server())).await;

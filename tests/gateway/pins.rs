@@ -196,6 +196,7 @@ fn unordered_schema(arrange: fn(&mut [Value])) -> Value {
     json!({
         "type": "object",
         "properties": { "a": { "anyOf": branches }, "default": { "oneOf": branches }, "b": { "items": { "allOf": branches } } },
+        "examples": list(json!([{ "a": 1 }, { "a": "x" }])),
         "required": list(json!(["a", "b"])),
         "dependentRequired": { "a": list(json!(["b", "default"])) },
     })
@@ -247,4 +248,13 @@ async fn a_pin_holds_the_orders_that_mean_something() {
         list_with(r#"[{ "type": "number" }, { "type": "string" }]"#);
         assert_has(setup.cli("pin --check").await.out, "changed read");
     }
+}
+
+#[tokio::test]
+async fn a_null_annotation_is_pinned_and_is_not_shown() {
+    let mock = Mock::start().await;
+    list(&mock, json!({ "annotations": { "title": null, "readOnlyHint": true } }));
+    let setup = pinned(&mock).await;
+    assert_has(setup.read(LOCK), r#""title": null"#);
+    assert_eq!(setup.start().await.alice().tools().await[0]["annotations"], json!({ "readOnlyHint": true }));
 }

@@ -184,6 +184,43 @@ async fn a_write_whose_answer_follows_a_heartbeat_is_done_and_stored() {
 }
 
 #[tokio::test]
+async fn a_log_entry_in_a_stream_is_not_stored_as_a_writes_answer() {
+    let servers = QuirkyServers::start().await;
+    let entries =
+        [r#"{"level":"warn","error":{"code":5,"message":"miss"}}"#, r#"{"level":"info","id":ID,"result":{}}"#];
+    for transport in ["stdio", "events", "sse"] {
+        let gateway = servers.setup(transport).tool("verbatim: { effect: write }").start().await;
+        let alice = gateway.alice().initialize().await;
+        for (index, entry) in entries.into_iter().enumerate() {
+            let arguments = json!({ "messages": [entry, ANSWER], "idempotencyKey": index.to_string() });
+            assert_eq!(alice.call("verbatim", arguments.clone()).await.is("ok").said(), "ok", "{transport}");
+            assert_eq!(alice.call("verbatim", arguments).await.is("replayed").said(), "ok", "{transport}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_error_status_with_a_frameworks_json_body_is_the_answer() {
+    let mock = Mock::start().await;
+    mock.on("tools/call", |_| {
+        let mut response = body("application/json", r#"{"path":"/mcp","error":{"code":5,"message":"no"}}"#);
+        *response.status_mut() = http::StatusCode::UNPROCESSABLE_ENTITY;
+        response
+    });
+    Setup::new(&mock).start().await.alice().call("read", json!({})).await.is("5");
+}
+
+#[tokio::test]
+async fn the_log_says_that_an_answer_came_under_another_id() {
+    let servers = QuirkyServers::start().await;
+    for (transport, outcome) in [("json", "UPSTREAM_ERROR"), ("events", "UPSTREAM_UNAVAILABLE")] {
+        let gateway = servers.setup(transport).start().await;
+        verbatim(&gateway.alice(), &[&ANSWER.replace("ID", "0")]).await.is(outcome);
+        gateway.logs("under another id").await;
+    }
+}
+
+#[tokio::test]
 async fn an_unusable_answer_fails_only_its_own_call_and_does_not_wait_for_the_timeout() {
     let servers = QuirkyServers::start().await;
     for transport in TRANSPORTS {

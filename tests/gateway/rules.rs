@@ -151,3 +151,17 @@ rules:
     let seen = run(&node("client.js"), &["1", &gateway.url(), "alice", r#"[["raed", {}], ["read", {}]]"#]).await;
     assert!(seen.contains("FORBIDDEN") && seen.contains("run 1"), "{seen}");
 }
+
+#[tokio::test]
+async fn a_misspelled_tool_that_a_wildcard_allows_follows_the_setting_for_unlisted_tools() {
+    let mock = Mock::start().await;
+    for (setting, outcome) in [("http_403", "-32602"), ("tool_error", "VALIDATION_ERROR")] {
+        let gateway = Setup::new(&mock).config(json!({ "unlisted_tools": setting })).start().await;
+        for client in gateway.both().await {
+            let answer = client.call("raed", json!({})).await;
+            assert_has(&answer.with_status(200).is(outcome).text, "`raed`");
+            assert_eq!(answer.body["result"]["isError"] == true, setting == "tool_error");
+        }
+    }
+    assert_eq!(mock.calls(), 0);
+}

@@ -91,6 +91,13 @@ async fn dialects_and_their_habits_mean_what_their_authors_meant() {
         (of(json!({ "type": "string", "nullable": true })), json!(null), json!(1)),
         (of(json!({ "minimum": 0, "exclusiveMinimum": true })), json!(1), json!(0)),
         (of(json!({ "type": "string", "format": "date-time" })), json!("2030-01-01T00:00:00"), json!(1)),
+        (of(json!({ "required": ["b", "b"] })), json!({ "b": 1 }), json!({})),
+        (of(json!({ "type": "string", "examples": "x" })), json!("y"), json!(1)),
+        (of(json!({ "required": true, "properties": { "b": { "required": true } } })), json!({ "b": 1 }), json!({})),
+        (of(json!({ "properties": { "b": { "required": false, "type": "null" } } })), json!({}), json!({ "b": 1 })),
+        (of(json!({ "type": "any", "minimum": 1 })), json!("x"), json!(0)),
+        (of(json!({ "pattern": r"^[\w-.]+\Z" })), json!("a-b.c"), json!("a\n")),
+        (of(json!({ "pattern": r"^\\Z$" })), json!(r"\Z"), json!(r"\z")),
         (of(json!({ "type": "integer", "format": "int32" })), json!(1), json!("x")),
         (of(json!({ "pattern": "^(?=a)(a+)+$" })), json!("aaa"), json!("a".repeat(60) + "!")),
     ];

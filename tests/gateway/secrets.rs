@@ -392,3 +392,19 @@ async fn a_caller_without_a_secret_in_the_folder_does_not_cause_an_open_for_each
     setup.write("keys/alice", "alice-key");
     eventually("the new file", async || gateway.alice().call("read", json!({})).await.outcome() == "ok").await;
 }
+
+#[tokio::test]
+async fn the_credential_inside_a_composite_secret_is_redacted_unless_it_could_be_a_word() {
+    let mock = Mock::start().await;
+    mock.on("tools/call", |seen| seen.says("first-pass1 secondToken third-pass3 postgres app_user1"));
+    let secrets = json!({
+        "url": { "env": "URL" }, "word": { "env": "WORD" }, "headers": { "file": "headers" },
+        "tenant": { "dir": "keys", "by": "caller.claims.tenant" },
+    });
+    let setup = Setup::new(&mock).config(json!({ "secrets": secrets }));
+    let setup = setup.env("URL", "postgres://app_user1:first%2Dpass1@db/app").env("WORD", "postgres://app:postgres@db");
+    setup.write("headers", r#"{"Authorization":"Bearer secondToken"}"#);
+    setup.write("keys/acme", "Server=db;Password=third-pass3");
+    let answer = setup.start().await.alice().call("read", json!({})).await;
+    assert_eq!(answer.said(), "[REDACTED] [REDACTED] [REDACTED] postgres app_user1");
+}

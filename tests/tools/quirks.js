@@ -34,7 +34,8 @@ export const calls = {
   "heartbeat-object-before": before(() => '{"type":"heartbeat","id":1}'),
   "cut-object-before": before(() => '{"level":"info","message":"cu'),
   "quoted-answer-before": before((id) => `Sending ${message(id, `"error":${ERROR}`)}`),
-  "log-entry-with-the-id-before": { ...before((id) => `{"level":"debug","id":${id},"result":{}}`), on: ["stdio"] },
+  "log-entry-with-the-id-before": before((id) => `{"level":"debug","id":${id},"result":{}}`),
+  "log-entry-with-an-error-before": before(() => '{"level":"warn","error":{"code":5,"message":"cache miss"}}'),
   "unknown-notification-before": before(() => '{"jsonrpc":"2.0","method":"notifications/heartbeat"}'),
   "null-params-before": before(() => '{"jsonrpc":"2.0","method":"notifications/heartbeat","params":null}'),
   "deep-notification-before": before(() => LOG.replace('"hello"', DEEP)),
@@ -119,6 +120,10 @@ export const servers = {
   "null-cursor": changed("tools/list", (result) => ({ ...result, nextCursor: null })),
   "empty-cursor": changed("tools/list", (result) => ({ ...result, nextCursor: "" })),
   "null-members-of-a-tool": toolWith({ description: null, annotations: null, outputSchema: null }),
+  "null-annotation": toolWith({ annotations: { title: null, readOnlyHint: true } }),
+  "loose-schema": toolWith({
+    inputSchema: { type: "object", properties: { a: { type: "any", examples: "x", required: false, pattern: "a\\Z" } } },
+  }),
   "empty-schema": toolWith({ inputSchema: {} }),
   "half-a-surrogate-pair-in-a-tool": { ...toolWith({ description: "\ud83d" }), limit: "A tool whose definition has" },
   "invalid-schema": {

@@ -12,7 +12,6 @@ use crate::cli::output::{self, BOLD, FAILURE, FormatFlag, NOTE, PLAIN, SUCCESS, 
 use crate::config::{Config, Environment};
 use crate::error::Error;
 use crate::offline::{self, CallerSpec, ToolChange};
-use crate::text::quoted;
 use crate::yaml::Problems;
 
 const BASIC_COVERAGE_NOTE: &str = ": this file is of version 1, and pins neither the server's instructions nor a tool's \
@@ -47,7 +46,7 @@ struct Comparison {
     /// Whether the file needs to be written. A missing file, or one of version 1, may need it without any change.
     differs: bool,
     was_basic: bool,
-    /// The tools whose names hold the value of a secret.
+    /// The tools and arguments whose names hold the value of a secret.
     redacted_names: Vec<String>,
 }
 
@@ -114,7 +113,7 @@ async fn pin(config: &Config, name: &str, caller: CallerSpec, is_check: bool) ->
     if differs && !is_check {
         write_atomically(&path, &new.to_text())?;
     }
-    let redacted_names = new.redacted_names().map(str::to_owned).collect();
+    let redacted_names = new.redacted_names();
     Ok(Comparison { changes, server_diff, differs, was_basic, redacted_names })
 }
 
@@ -131,8 +130,8 @@ impl Comparison {
         if self.was_basic && is_check {
             output::line(NOTE, "note", BASIC_COVERAGE_NOTE)?;
         }
-        for tool in &self.redacted_names {
-            let note = format!(": the name of {} holds the value of a secret, so it cannot be called", quoted(tool));
+        for what in &self.redacted_names {
+            let note = format!(": the name of {what} holds the value of a secret, so it cannot be used");
             output::line(NOTE, "note", &note)?;
         }
         if !is_check && !self.changes.is_empty() {

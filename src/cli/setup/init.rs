@@ -29,7 +29,7 @@ pub(crate) struct InitCommand {
     /// A name for the server. It is served at /mcp/NAME
     #[arg(value_parser = parse_name)]
     name: String,
-    /// The server's URL
+    /// The server's URL, which may hold ${env.VARIABLE}
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
     /// The environment variable that holds the server's bearer token
@@ -41,7 +41,7 @@ pub(crate) struct InitCommand {
     /// An environment variable to pass to the command, as a secret if it looks like a credential; repeat for several
     #[arg(long, value_name = "VARIABLE", conflicts_with = "url")]
     env: Vec<String>,
-    /// Like --env, but always a secret. It can also name a variable that a header uses; repeat for several
+    /// Like --env, but always a secret. It can also name a variable that a header or the URL uses; repeat for several
     #[arg(long, value_name = "VARIABLE")]
     secret_env: Vec<String>,
     /// The folder in which the command runs, from the config's folder
@@ -64,7 +64,7 @@ pub(crate) struct InitCommand {
     expires: Option<chrono::DateTime<chrono::FixedOffset>>,
     #[command(flatten)]
     format: FormatFlag,
-    /// The command that starts the server, in the config's folder or in --cwd
+    /// The command that starts the server, in the config's folder or in --cwd. It may hold ${env.VARIABLE}
     #[arg(last = true)]
     command: Vec<String>,
 }
@@ -100,7 +100,11 @@ impl InitCommand {
             None => read_server(&scaffold, caller).await?,
         };
         refuse_redacted_names(&scaffold, &lock)?;
-        let mut notes = notes_on_secrets(&scaffold, &server, &lock);
+        let mut notes = notes_on_secrets(&scaffold, &server, &lock)?;
+        for (tool, _) in lock.definitions() {
+            let left_out = |why| format!("the policy leaves out the tool {}, because its name {why}", quoted(tool));
+            notes.extend(offline::why_unnameable(tool).map(left_out));
+        }
         if let Some(revision) = older_revision {
             let setting = format!("`revision: {}`", revision.as_str());
             let outcome = if scaffold.set_revision(revision) { "the upstream has" } else { "give the upstream" };
@@ -147,24 +151,23 @@ async fn read_server(scaffold: &Scaffold, caller: CallerSpec) -> Result<Reading,
     offline::read_tools(config, &scaffold.name, caller.into_caller(config)).await
 }
 
-/// A tool whose name is redacted cannot be called, because the server does not know it by that name.
+/// A tool or an argument whose name is redacted cannot be used, because the server does not know it by that name.
 fn refuse_redacted_names(scaffold: &Scaffold, lock: &LockFile) -> Result<(), String> {
-    let Some(tool) = lock.redacted_names().next() else { return Ok(()) };
+    let Some(what) = lock.redacted_names().into_iter().next() else { return Ok(()) };
     let config = &scaffold.config;
     let used = config.upstreams[&scaffold.name].templates().flat_map(|template| template.secrets());
     let sources: Vec<_> = used.map(|secret| config.secrets[secret].env.as_deref().unwrap_or(secret)).collect();
     Err(format!(
-        "the name of the tool {} holds the value of a secret (one of: {}), so it could never be called\n\
+        "the name of {what} holds the value of a secret (one of: {}), so it could never be used\n\
          Nothing was written. Give the credential a value that is not an ordinary word. If it is no credential, write \
          the upstream into the config with `${{env.VARIABLE}}` in place of the secret, and run `toolgate init {}`.",
-        quoted(tool),
         sources.join(", "),
         scaffold.name
     ))
 }
 
 /// Says which values are secrets, and where that may not be what the operator wants.
-fn notes_on_secrets(scaffold: &Scaffold, server: &NewUpstream, lock: &LockFile) -> Vec<String> {
+fn notes_on_secrets(scaffold: &Scaffold, server: &NewUpstream, lock: &LockFile) -> Result<Vec<String>, String> {
     let mut notes = Vec::new();
     let [secret, plain] = [true, false].map(|is_secret| variable_names(scaffold, is_secret).join(", "));
     if !secret.is_empty() {
@@ -173,16 +176,16 @@ fn notes_on_secrets(scaffold: &Scaffold, server: &NewUpstream, lock: &LockFile) 
     if !plain.is_empty() {
         notes.push(format!("passed on as plain settings: {plain}; `--secret-env VARIABLE` makes one a secret"));
     }
-    for header in server.headers_with_literal_credentials() {
+    for place in server.places_of_literal_credentials()? {
         notes.push(format!(
-            "the header `{header}` looks like a credential, but is written into the config as it is and is not redacted; \
+            "{place} looks like a credential, but is written into the config as it is and is not redacted; \
              move its value to `secrets`"
         ));
     }
     if lock.to_text().contains(MASK) {
         notes.push(format!("the server's definitions hold the value of a secret, which clients will see as {MASK}"));
     }
-    notes
+    Ok(notes)
 }
 
 fn variable_names(scaffold: &Scaffold, is_secret: bool) -> Vec<&str> {

@@ -10,8 +10,9 @@ use crate::caller::Caller;
 use crate::catalog::pins::LockFile;
 use crate::catalog::{Freshness, Tool};
 use crate::config::Template;
+use crate::config::gateway::UnlistedTools;
 use crate::credentials::SentTokens;
-use crate::gateway::refusal::RequestError;
+use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::RequestContext;
 use crate::idempotency::claims_digest;
 use crate::limits::{Cause, CountRate, StoreBackedRates};
@@ -51,7 +52,10 @@ impl<'a> LiveEnvironment<'a> {
                 return Ok(tool.clone());
             }
         }
-        Err(RequestError::invalid_params(format!("Unknown tool: {}", quoted(name))))
+        Err(match self.context.route.snapshot.config.unlisted_tools {
+            UnlistedTools::ToolError => messages::unknown_tool(name).into(),
+            UnlistedTools::Http403 => RequestError::invalid_params(format!("Unknown tool: {}", quoted(name))),
+        })
     }
 
     /// For a tool, fetching the tool list shows the same.

@@ -11,6 +11,7 @@ use crate::limits::{Breach, Cause};
 use crate::policy::{Denial, Rule};
 use crate::schema::{CONFIRM, Unsendable};
 use crate::store::StoreError;
+use crate::text::quoted;
 use crate::upstream::{Failure, FailureKind};
 
 pub(crate) const NOT_ALLOWED: &str = "The policy does not allow this.";
@@ -25,6 +26,12 @@ pub(crate) fn denial(denial: Denial) -> Box<Refusal> {
         refusal.scopes = denial.scopes;
     }
     refusal
+}
+
+/// For a name that a rule allows, and that the server does not have.
+pub(crate) fn unknown_tool(name: &str) -> Box<Refusal> {
+    let refusal = Code::ValidationError.because(format!("The server has no tool {}.", quoted(name)));
+    refusal.with_hint(Some("Use a name from the list of tools."))
 }
 
 pub(crate) fn unpinned_tool() -> Box<Refusal> {

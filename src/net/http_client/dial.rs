@@ -74,7 +74,7 @@ impl Dialer {
             Some(proxy) => Box::new(tunnel::open(connect_to_proxy(&proxy).await?, &proxy, url).await?),
             None => Box::new(tcp::connect(url).await?),
         };
-        Connection::start(start_tls(stream, tls, url).await?, url, None).await
+        Connection::start(start_tls(stream, tls, url, self_signed::ADVICE).await?, url, None).await
     }
 }
 
@@ -85,17 +85,23 @@ async fn connect_to_proxy(proxy: &ProxyServer) -> Result<Box<dyn Stream>, BoxErr
         return Ok(stream);
     }
     let config = Arc::new(tls::client(None, None)?);
-    start_tls(stream, config, proxy.url()).await
+    start_tls(stream, config, proxy.url(), self_signed::ADVICE_FOR_PROXY).await
 }
 
-async fn start_tls(stream: Box<dyn Stream>, config: Arc<ClientConfig>, url: &Uri) -> Result<Box<dyn Stream>, BoxError> {
+/// `advice` is for a peer whose own certificate is marked as a CA.
+async fn start_tls(
+    stream: Box<dyn Stream>,
+    config: Arc<ClientConfig>,
+    url: &Uri,
+    advice: &str,
+) -> Result<Box<dyn Stream>, BoxError> {
     let name = ServerName::try_from(address::host(url).to_owned())?;
     let error = match TlsConnector::from(config).connect(name, stream).await {
         Ok(stream) => return Ok(Box::new(stream)),
         Err(error) => error,
     };
     if error.get_ref().and_then(|inner| inner.downcast_ref()).is_some_and(self_signed::is_ca_used_by_server) {
-        return Err(Explained { note: self_signed::ADVICE.to_owned(), source: error.into() }.into());
+        return Err(Explained { note: advice.to_owned(), source: error.into() }.into());
     }
     Err(error.into())
 }

@@ -79,7 +79,7 @@ impl Scaffold {
                 (text, key) = (with_key, Some(generated.key));
             }
         }
-        let variables = server.variables()?;
+        let variables = if was_configured { Vec::new() } else { server.variables()? };
         for variable in variables.iter().filter(|variable| variable.is_secret) {
             text = append(&text, &["secrets"], &variable.secret_entry(name));
         }

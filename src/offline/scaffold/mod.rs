@@ -4,10 +4,12 @@ mod config;
 mod credential_hints;
 mod locations;
 mod policy;
+mod settings;
 mod tests_file;
 mod tools;
 mod upstream;
 mod words;
 
 pub(crate) use self::config::{NewCallers, Scaffold};
+pub(crate) use self::tools::why_unnameable;
 pub(crate) use self::upstream::{Header, NewUpstream};

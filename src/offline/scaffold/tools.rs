@@ -22,12 +22,21 @@ pub(super) fn hint(tool: &Tool, name: &str) -> Option<bool> {
     tool.definition.get("annotations")?[name].as_bool()
 }
 
+/// Why a name cannot be written safely into a policy, as the rest of a sentence about the name.
+pub(crate) fn why_unnameable(name: &str) -> Option<&'static str> {
+    if name.contains('*') {
+        Some("has a `*`, which a rule would read as a pattern")
+    } else if escape_invisible(name) != name {
+        Some("has invisible characters")
+    } else {
+        (name.len() > MAX_NAME_BYTES).then_some("is too long")
+    }
+}
+
 impl Scaffold {
-    /// Leaves out a tool whose name cannot be written safely. A `*` in it, for one, would make a rule a pattern.
+    /// Leaves out a tool whose name cannot be written safely.
     pub(super) fn propose_tools(&self, lock: &LockFile) -> ProposedTools {
-        let is_nameable =
-            |name: &str| !name.contains('*') && escape_invisible(name) == name && name.len() <= MAX_NAME_BYTES;
-        let nameable = lock.definitions().filter(|(name, _)| is_nameable(name));
+        let nameable = lock.definitions().filter(|(name, _)| why_unnameable(name).is_none());
         let mut proposed = ProposedTools::default();
         for tool in nameable.filter_map(|(_, definition)| Tool::new(definition.clone())) {
             if hint(&tool, "readOnlyHint") != Some(true) {

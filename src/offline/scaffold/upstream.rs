@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::credential_hints::looks_like_credential;
+use super::settings::{Setting, SplitUrl, command_settings, template, variables_in};
 use crate::config::{Template, TemplatePart};
 use crate::yaml::splice::{flow, scalar};
 
@@ -43,12 +44,6 @@ impl FromStr for Header {
     }
 }
 
-impl Header {
-    fn variables(&self) -> impl Iterator<Item = &String> {
-        self.value.0.iter().filter_map(|part| if let TemplatePart::Env(name) = part { Some(name) } else { None })
-    }
-}
-
 impl NewUpstream {
     /// Whether the command line says where the server is.
     pub(super) fn is_given(&self) -> bool {
@@ -69,8 +64,9 @@ impl NewUpstream {
 
     /// Every variable that the entry refers to. One is a secret if it looks like a credential, or is declared to be one.
     pub(super) fn variables(&self) -> Result<Vec<Variable>, String> {
+        let settings = self.settings()?;
         let mut names: IndexSet<_> = self.token_env.iter().chain(&self.env).collect();
-        names.extend(self.headers.iter().flat_map(Header::variables));
+        names.extend(settings.iter().flat_map(Setting::variables));
         if self.url.is_some()
             && let Some(unused) = self.secret_env.iter().find(|name| !names.contains(name))
         {
@@ -80,43 +76,55 @@ impl NewUpstream {
         let variable = |name: &String| {
             let value = std::env::var(name).ok().filter(|value| !value.is_empty());
             let value = value.ok_or_else(|| format!("the environment variable {name} is not set, or is empty"))?;
-            let mut headers = self.headers.iter().filter(|header| header.variables().any(|used| used == name));
             let is_secret = self.token_env.iter().chain(&self.secret_env).any(|secret| secret == name)
                 || looks_like_credential(name, &value)
-                || headers.any(|header| looks_like_credential(&header.name, &value));
+                || settings.iter().any(|setting| setting.takes_as_credential(name, &value));
             Ok(Variable { name: name.clone(), is_secret })
         };
         names.into_iter().map(variable).collect()
     }
 
-    /// The names of the headers whose value looks like a credential, and would be written into the config as it is.
-    pub(crate) fn headers_with_literal_credentials(&self) -> impl Iterator<Item = &str> {
-        let is_exposed =
-            |header: &&Header| header.value.literal().is_some_and(|it| looks_like_credential(&header.name, &it));
-        self.headers.iter().filter(is_exposed).map(|header| header.name.as_str())
+    /// Where a value looks like a credential, and would be written into the config as it is.
+    pub(crate) fn places_of_literal_credentials(&self) -> Result<Vec<String>, String> {
+        let exposed = self.settings()?.into_iter().filter(Setting::has_literal_credential);
+        Ok(exposed.map(|setting| setting.place).collect())
+    }
+
+    fn settings(&self) -> Result<Vec<Setting>, String> {
+        let Some(url) = &self.url else { return command_settings(&self.command) };
+        let headers = self.headers.iter().cloned();
+        let headers =
+            headers.map(|Header { name, value }| Setting { place: format!("the header `{name}`"), name, value });
+        Ok(SplitUrl::parse(url)?.settings.into_iter().chain(headers).collect())
     }
 
     /// The upstream's entry in the config.
     pub(super) fn entry(&self, name: &str, variables: &[Variable]) -> Result<String, String> {
-        let mut entry = match &self.url {
-            Some(url) => format!("{}:\n  url: {}\n", scalar(name), flow(&json!(url))),
-            None => format!("{}:\n  command: {}\n", scalar(name), flow(&json!(self.command))),
+        let write = |template: Template| scalar(&with_secrets(template, name, variables).source());
+        let mut entry = format!("{}:\n", scalar(name));
+        let maps = match &self.url {
+            Some(url) => {
+                let SplitUrl { url, query, .. } = SplitUrl::parse(url)?;
+                refuse_secret_in_url(&url, variables)?;
+                entry += &format!("  url: {}\n", write(url));
+                vec![("query", query), ("headers", self.header_templates()?)]
+            }
+            None => {
+                let arguments = self.command.iter().map(|argument| template(argument).map(write));
+                entry += &format!("  command: [{}]\n", arguments.collect::<Result<Vec<_>, _>>()?.join(", "));
+                let names: IndexSet<_> = self.env.iter().chain(&self.secret_env).collect();
+                let passed_on = |name: &String| (name.clone(), Template(vec![TemplatePart::Env(name.clone())]));
+                vec![("env", names.into_iter().map(passed_on).collect())]
+            }
         };
         if let Some(cwd) = &self.cwd {
             entry += &format!("  cwd: {}\n", flow(&json!(cwd)));
         }
-        let (key, templates) = match self.url {
-            Some(_) => ("headers", self.header_templates()?),
-            None => {
-                let passed_on = |name: &String| (name.clone(), Template(vec![TemplatePart::Env(name.clone())]));
-                ("env", variables.iter().map(|variable| passed_on(&variable.name)).collect())
-            }
-        };
-        if !templates.is_empty() {
+        for (key, templates) in maps.into_iter().filter(|(_, templates)| !templates.is_empty()) {
             entry += &format!("  {key}:\n");
-        }
-        for (key, template) in templates {
-            entry += &format!("    {}: {}\n", scalar(&key), scalar(&with_secrets(template, name, variables).source()));
+            for (key, template) in templates {
+                entry += &format!("    {}: {}\n", scalar(&key), write(template));
+            }
         }
         Ok(entry)
     }
@@ -142,6 +150,16 @@ impl Variable {
     pub(super) fn secret_entry(&self, upstream: &str) -> String {
         format!("{}: {}", scalar(&secret_name(upstream, &self.name)), flow(&json!({ "env": self.name })))
     }
+}
+
+fn refuse_secret_in_url(url: &Template, variables: &[Variable]) -> Result<(), String> {
+    let is_secret = |name: &&String| variables.iter().any(|variable| variable.is_secret && variable.name == **name);
+    let Some(name) = variables_in(url).find(is_secret) else { return Ok(()) };
+    Err(format!(
+        "{name} is taken for a secret, and a URL can hold one only as the value of a query parameter\n\
+         Send it there or in a --header. If the server takes it nowhere else, write the upstream into the config with \
+         `${{env.{name}}}` in its `url`, which is not redacted, and run `toolgate init` with only the upstream's name."
+    ))
 }
 
 /// Refers to the variables that are secrets by way of their entries under `secrets`.

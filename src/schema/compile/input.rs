@@ -4,6 +4,7 @@ use jsonschema::Validator;
 use serde_json::Value;
 
 use super::dialect::{self, CompiledSchema};
+use super::loose;
 use super::param_headers::find_param_headers;
 use crate::json::Object;
 use crate::json::schema::subschema;
@@ -35,7 +36,7 @@ impl InputSchema {
             return Err("its inputSchema does not have the type `object`".to_owned());
         }
         let CompiledSchema { schema: mut input, validator } =
-            dialect::compile(input.clone()).map_err(|cause| format!("its inputSchema {cause}"))?;
+            dialect::compile(loose::correct(input.clone())).map_err(|cause| format!("its inputSchema {cause}"))?;
         let has_slow_pattern = subschema::has_slow_pattern(&input);
         let has_default = subschema::has_default(&input);
         let (headers, header_fault) = match find_param_headers(&mut input) {

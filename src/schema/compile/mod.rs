@@ -2,6 +2,7 @@
 
 mod dialect;
 mod input;
+mod loose;
 mod param_headers;
 mod pattern;
 

@@ -57,10 +57,12 @@ impl BodyReader {
     }
 
     /// The next message, or `None` at the end of the body. Anything else, such as a heartbeat, is skipped.
+    /// So is an event that resembles a log entry. A JSON body that does is read, since web frameworks write errors so.
     pub(super) async fn next_message(&mut self) -> Result<Option<Inbound>, Failure> {
         loop {
+            let skips_log_entries = self.is_event_stream();
             for item in self.batch.by_ref() {
-                match self.meter.parse(&item).await {
+                match self.meter.parse(&item).await.filter(|it| !(skips_log_entries && it.resembles_log_entry)) {
                     Some(inbound) => return Ok(Some(inbound)),
                     None => self.meter.throttle(item.len()).await,
                 }

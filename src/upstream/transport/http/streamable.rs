@@ -21,6 +21,8 @@ use crate::upstream::transport::progress::{OnOpen, SendProgress, StreamPosition,
 /// How many attempts in a row to resume a broken stream may fail.
 const MAX_FAILED_RESUMES: usize = 3;
 const MIN_RESUME_DELAY: Duration = Duration::from_millis(100);
+const OTHER_ID: &str =
+    "the server answered under another id than the request's; it may round or cut ids, which need 31 bits";
 
 pub(in crate::upstream) async fn call(
     target: &HttpTarget,
@@ -107,6 +109,7 @@ pub(super) async fn read_response(
     let missing_response = || SendFailure::Unknown(status::missing_response(status));
     let mut reader = target.reader(response).ok_or_else(missing_response)?;
     let mut position = StreamPosition::default();
+    let mut saw_other_id = false;
     loop {
         let failure = match reader.next_message().await {
             Ok(Some(inbound)) if is_response_to(&inbound.message, id, status) => {
@@ -114,11 +117,14 @@ pub(super) async fn read_response(
                 return Ok(inbound);
             }
             Ok(Some(inbound)) => {
+                saw_other_id |= matches!(inbound.message, Message::Response { .. });
                 reader.throttle(inbound.size()).await;
                 sink(inbound);
                 continue;
             }
             _ if !status.is_success() => return Err(missing_response()),
+            Ok(None) if saw_other_id && reader.is_event_stream() => Failure::unreachable(OTHER_ID),
+            Ok(None) if saw_other_id => Failure::unusable(OTHER_ID),
             Ok(None) if reader.is_event_stream() => Failure::unreachable("the stream ended without a response"),
             Ok(None) => Failure::unusable("the HTTP body holds no JSON-RPC response"),
             Err(failure) => failure,

@@ -117,7 +117,8 @@ async fn variables_work_in_a_urls_query_and_a_literal_credential_is_noted() {
 async fn variables_work_in_a_command_and_a_literal_credential_is_noted() {
     let setup = empty().env("ACME", "first-value").env("ZONE", "west");
     let assignments = "DB=sql://app:${env.ACME}@${env.ZONE} SHELLS=${HOME} ESCAPED=$${env.ZONE} API_TOKEN=abc";
-    let made = succeeds(&setup, &format!("init up --json -- env {assignments} {}", older_server())).await;
+    let made =
+        succeeds(&setup, &format!("init up --json -- env {assignments} PGUSER=postgres {}", older_server())).await;
     assert_eq!(made.json()["secrets"], json!(["ACME"]));
     assert_has(&made.json()["notes"], "argument 4 of the command looks like a credential");
     let (_gateway, session) = connect(&setup, &made).await;

@@ -5,6 +5,7 @@
 
 mod admin;
 mod auth;
+mod buffers;
 mod cache;
 mod caller;
 mod catalog;

@@ -107,7 +107,7 @@ impl AdminService<'_> {
     }
 
     async fn find(&self, id: &RecordId) -> Result<Record, String> {
-        let found = self.store.lookup(id).await.map_err(|error| error.cause)?;
+        let found = self.store.lookup_with_result(id).await.map_err(|error| error.cause)?;
         found.ok_or_else(|| format!("there is no record {id}: it was released, settled as not run, or has expired"))
     }
 

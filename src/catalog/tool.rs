@@ -62,7 +62,7 @@ impl Tool {
 
     fn parse(source: &[u8]) -> Result<Self, String> {
         let definition = json::parse_rounding(source).map_err(|error| error.to_string())?;
-        // A slice would keep the whole page alive, and with it the page's share of `limits.buffered`.
+        // A slice would keep the whole page alive.
         let source = Bytes::copy_from_slice(source);
         Self::with_source(json::into_object(definition), source).ok_or_else(|| "the tool has no name".to_owned())
     }

@@ -109,6 +109,10 @@ impl Limits {
     pub(crate) fn buffered(&self) -> usize {
         self.buffered.map_or(128 << 20, |size| size.0)
     }
+
+    pub(crate) fn buffered_per_caller(&self) -> usize {
+        self.buffered() / 2
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]

@@ -38,6 +38,9 @@ pub(crate) struct Attempt {
 /// How an attempt that may have run ended.
 pub(crate) enum AttemptOutcome<'a> {
     Done(&'a Reply),
+    DoneWithoutResult {
+        is_error: bool,
+    },
     /// The server asks for input, and the answer will be the next round of the call.
     Asked {
         question: &'a RawObject,
@@ -49,6 +52,17 @@ pub(crate) enum AttemptOutcome<'a> {
     /// The server sent the user to a URL, after which the client repeats the call.
     SentToUrl(&'a Reply),
     Unknown,
+}
+
+impl AttemptOutcome<'_> {
+    /// Whether the server has finished, and reported an error.
+    pub(crate) fn is_error(&self) -> bool {
+        match self {
+            Self::Done(reply) => reply.is_error(),
+            Self::DoneWithoutResult { is_error } => *is_error,
+            Self::Asked { .. } | Self::SentToUrl(_) | Self::Unknown => false,
+        }
+    }
 }
 
 pub(super) fn keep_unknown_for(settings: &KeySettings) -> Duration {
@@ -82,6 +96,7 @@ impl Attempt {
                 let reply = stored::question(question.clone(), progress, is_first);
                 (RecordState::Waiting, self.storable(store, &reply, quota).await)
             }
+            AttemptOutcome::DoneWithoutResult { .. } => (RecordState::Done, None),
             AttemptOutcome::Unknown => (RecordState::Unknown, None),
         };
         let settings = &self.key.settings;

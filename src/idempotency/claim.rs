@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{Attempt, LEASE, keep_unknown_for};
 use super::existing::{self, ClaimError, Existing, StoredAnswer, Takeover};
 use super::key::{Idempotency, WriteKey};
+use crate::buffers::{BufferPool, NoRoom, Room};
 use crate::caller::Caller;
 use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
@@ -18,6 +19,8 @@ use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, 
 /// The request that wants to make a write.
 pub(crate) struct Claimant<'a> {
     pub store: &'a StoreClient,
+    /// Where a large stored result gets room.
+    pub buffers: &'a BufferPool,
     pub upstream: &'a UpstreamName,
     pub tool: &'a str,
     pub caller: &'a Caller,
@@ -128,7 +131,8 @@ impl Claimant<'_> {
     ) -> Result<ClaimResult<Option<Takeover>>, ClaimError> {
         let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
         while let Some(found) = record {
-            match existing::interpret(found, key, &digest::short(&self.caller.identity), self.answering)? {
+            let Some((found, room)) = self.with_result(found).await? else { break };
+            match existing::interpret(found, key, &digest::short(&self.caller.identity), self.answering, room)? {
                 Existing::Answers(answer) => return Ok(ClaimResult::Answered(answer)),
                 Existing::CanBeTakenOver(takeover) => return Ok(ClaimResult::Proceed(Some(takeover))),
                 Existing::IsRunning if Instant::now() >= deadline => return Err(ClaimError::InProgress),
@@ -142,6 +146,16 @@ impl Claimant<'_> {
             record = self.read(&key.id).await?;
         }
         Ok(ClaimResult::Proceed(None))
+    }
+
+    /// Reads a record again if its result was too large to come with it. `None` if the record is gone by then.
+    async fn with_result(&self, record: Record) -> Result<Option<(Record, Option<Room>)>, ClaimError> {
+        let Some(size) = record.omitted_result else { return Ok(Some((record, None))) };
+        let room = self.buffers.empty_room(Some(self.caller.identity));
+        room.grow(size).await.map_err(|NoRoom| ClaimError::NoRoom)?;
+        room.complete(size);
+        let whole = self.store.count_error(self.store.backend.lookup_with_result(&record.id).await);
+        Ok(whole.map_err(ClaimError::Store)?.map(|record| (record, Some(room))))
     }
 
     /// Refuses a write that was made under the caller's former identity. Its result is not replayed, because other people

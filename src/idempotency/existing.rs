@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::key::WriteKey;
 use super::stored;
+use crate::buffers::Room;
 use crate::clock::millis;
 use crate::mcp::Reply;
 use crate::policy::KeySource;
@@ -23,8 +24,8 @@ pub(super) enum Existing {
 
 /// An answer from the record.
 pub(crate) enum StoredAnswer {
-    /// The reply that the first attempt got, and when that attempt ran.
-    Result { reply: Reply, first_ran: u64 },
+    /// The reply that the first attempt got, when that attempt ran, and the memory that a large reply holds.
+    Result { reply: Reply, first_ran: u64, room: Option<Room> },
     /// The server's request for input.
     Question {
         reply: Reply,
@@ -59,6 +60,8 @@ pub(crate) enum ClaimError {
     Unknown {
         at: u64,
     },
+    /// The stored result found no room in memory.
+    NoRoom,
     Store(StoreError),
 }
 
@@ -68,6 +71,7 @@ pub(super) fn interpret(
     key: &WriteKey,
     caller: &str,
     answering: Option<&AttemptToken>,
+    room: Option<Room>,
 ) -> Result<Existing, ClaimError> {
     let at = record.claimed_at;
     let is_for_other_claims = record.origin.claims.is_some() && record.origin.claims != key.claims;
@@ -83,7 +87,7 @@ pub(super) fn interpret(
     let is_stale = record.seen_at.saturating_sub(record.ended_at.unwrap_or(at)) >= millis(OFFER_QUESTION_FOR);
     match (record.state, record.result.and_then(stored::decode)) {
         (RecordState::Running, _) => Ok(Existing::IsRunning),
-        (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result { reply, first_ran: at })),
+        (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result { reply, first_ran: at, room })),
         (RecordState::Done, None) => Err(ClaimError::AlreadyDone { at }),
         (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),
         // The server sent the user to a URL, and the protocol has the client repeat its call.

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{Attempt, LEASE};
 use super::key::WriteKey;
 use super::{AttemptOutcome, Claim, ClaimError, ClaimResult, Claimant, Idempotency, StoredAnswer};
+use crate::buffers::BufferPool;
 use crate::caller::Caller;
 use crate::json::RawObject;
 use crate::mcp::Reply;
@@ -53,6 +54,7 @@ impl KeyedWrite {
     async fn claim(&self, answering: Option<&AttemptToken>) -> Claimed {
         let claimant = Claimant {
             store: &self.store,
+            buffers: &BufferPool::new(1 << 20),
             upstream: &UpstreamName::new("orders"),
             tool: "refund",
             caller: &Caller::new("idp", "alice"),
@@ -73,7 +75,7 @@ impl KeyedWrite {
         let started = Instant::now();
         let outcome = match self.claim(None).await {
             Ok(ClaimResult::Proceed(_)) => "runs".to_owned(),
-            Ok(ClaimResult::Answered(StoredAnswer::Result { reply, first_ran })) => {
+            Ok(ClaimResult::Answered(StoredAnswer::Result { reply, first_ran, .. })) => {
                 let Reply::Result(result) = super::replay(reply, first_ran) else { panic!("a replay is a result") };
                 format!("replays {}", result.text("receipt").unwrap())
             }

@@ -37,8 +37,15 @@ pub(crate) fn encode_response(id: Option<&Value>, reply: &Reply) -> Bytes {
 }
 
 /// The same bytes as [`encode_response`], with a result's large members shared instead of copied.
+///
+/// The last part is small. So when it is asked for, the rest has been sent and its memory is free.
 pub(crate) fn response_parts(id: Option<&Value>, reply: &Reply) -> Vec<Bytes> {
-    let Reply::Result(result) = reply else { return vec![encode_response(id, reply)] };
+    let Reply::Result(result) = reply else {
+        let mut response = encode_response(id, reply);
+        let end =
+            response.split_off(if response.len() > MAX_COPIED_BYTES { response.len() - 1 } else { response.len() });
+        return Vec::from_iter([response, end].into_iter().filter(|part| !part.is_empty()));
+    };
     let mut parts = Vec::new();
     let mut out = start_message(id);
     out.extend_from_slice(br#""result":"#);

@@ -33,8 +33,9 @@ struct ObjectScanner {
 }
 
 impl Splitter {
-    pub(crate) fn with_capacity(bytes: usize) -> Self {
-        Self { buffer: BytesMut::with_capacity(bytes), ..Self::default() }
+    /// Allocates for `bytes` more at once.
+    pub(crate) fn reserve(&mut self, bytes: usize) {
+        self.buffer.reserve(bytes);
     }
 
     pub(crate) fn push(&mut self, chunk: &[u8]) {
@@ -44,6 +45,14 @@ impl Splitter {
     /// Bytes read since the last object ended.
     pub(crate) fn pending(&self) -> usize {
         self.buffer.len() + self.skipped
+    }
+
+    /// Replaces the incomplete object with what `shorten` makes of it.
+    pub(crate) fn shorten(&mut self, shorten: fn(&[u8]) -> Option<Vec<u8>>) {
+        if let Some(shorter) = shorten(&self.buffer) {
+            self.buffer = BytesMut::from(&shorter[..]);
+            self.scanner = ObjectScanner::default();
+        }
     }
 
     pub(crate) fn next_object(&mut self) -> Result<Option<Bytes>, NotJson> {

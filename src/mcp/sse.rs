@@ -5,6 +5,8 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 pub(crate) const KEEP_ALIVE: Bytes = Bytes::from_static(b": keep-alive\n\n");
+/// After a longer line the decoder starts a new buffer, or an idle stream would keep the large one.
+const LONG_LINE: usize = 16 << 10;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Event {
@@ -50,6 +52,22 @@ impl Decoder {
         self.buffer.len() + self.data.as_ref().map_or(0, BytesMut::len)
     }
 
+    /// Replaces the data of the incomplete event with what `shorten` makes of it, which must have no line break.
+    pub(crate) fn shorten(&mut self, shorten: fn(&[u8]) -> Option<Vec<u8>>) {
+        let whole_lines = self.data.as_deref().unwrap_or_default();
+        let open_line = self.buffer.strip_prefix(b"data:");
+        let Some(shorter) = shorten(&[whole_lines, open_line.unwrap_or_default()].concat()) else { return };
+        if open_line.is_some() {
+            self.buffer = BytesMut::from(&[b"data:", &shorter[..]].concat()[..]);
+            self.data = None;
+        } else {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+            self.data = self.data.is_some().then(|| BytesMut::from(&shorter[..]));
+        }
+        self.searched = 0;
+        self.event_bytes = 0;
+    }
+
     /// The next whole event, or `None` until more bytes are pushed.
     pub(crate) fn next_event(&mut self) -> Result<Option<Event>, TooLarge> {
         while let Some(line) = self.next_line()? {
@@ -83,6 +101,9 @@ impl Decoder {
         };
         let mut line = self.buffer.split_to(end);
         self.after_cr = self.buffer.get_u8() == b'\r';
+        if end > LONG_LINE {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
         self.searched = 0;
         self.event_bytes += end + 1;
         if !std::mem::replace(&mut self.past_first_line, true) && line.starts_with("\u{feff}".as_bytes()) {

@@ -3,6 +3,7 @@
 mod admin_port;
 mod check_errors;
 mod file_changes;
+mod free_memory;
 mod listener;
 mod reload;
 mod routes;
@@ -58,6 +59,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     });
     let reloader = Reloader::new(gateway.clone(), tls.clone(), fingerprint, check_errors);
     let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
+    let _free_memory = AbortOnDropHandle::new(tokio::spawn(free_memory::return_periodically()));
     log_endpoints(&gateway.snapshot(), &socket)?;
     let serving = tokio::spawn(Listener::new(Front::start(gateway.clone()), tls, closed.clone()).serve(socket));
 

@@ -11,7 +11,10 @@ use super::{
 
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
+    /// The record, without its result if that is large. So is the record that a claim finds.
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>>;
+
+    async fn lookup_with_result(&self, id: &RecordId) -> Result<Option<Record>>;
 
     /// Creates the record as running, unless it exists. After an error, the claim may still have succeeded.
     async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse>;

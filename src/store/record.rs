@@ -10,6 +10,8 @@ use crate::crypto::digest::{self, Digest};
 
 /// Stored with every record. A later format gets a higher number, and this version refuses to read it.
 pub(super) const FORMAT: u32 = 1;
+/// A larger result comes only with [`super::Store::lookup_with_result`], so that the reader can make room for it first.
+pub(super) const MAX_INLINE_RESULT: usize = 32 << 10;
 
 /// Times are Unix milliseconds on the store's clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub(crate) struct Record {
     pub ended_at: Option<u64>,
     /// The response as [`crate::idempotency`] encodes it, if it was stored.
     pub result: Option<String>,
+    /// The size of a large result that this copy leaves out.
+    #[serde(skip)]
+    pub omitted_result: Option<usize>,
     /// When this copy was read.
     #[serde(skip)]
     pub seen_at: u64,
@@ -103,6 +108,13 @@ pub(crate) struct RecordFilter {
     pub upstream: Option<String>,
     pub tool: Option<String>,
     pub subject: Option<String>,
+}
+
+impl Record {
+    pub(crate) fn without_large_result(mut self) -> Self {
+        self.omitted_result = self.result.take_if(|result| result.len() > MAX_INLINE_RESULT).map(|result| result.len());
+        self
+    }
 }
 
 impl RecordId {

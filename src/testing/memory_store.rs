@@ -128,7 +128,7 @@ impl Tables {
                 && matches!(found.state, RecordState::Waiting | RecordState::Unknown);
             if !takes_over {
                 self.spent_tokens.insert(claim.token.clone());
-                return ClaimResponse::Found(Box::new(found));
+                return ClaimResponse::Found(Box::new(found.without_large_result()));
             }
         }
         let record = Record {
@@ -140,6 +140,7 @@ impl Tables {
             claimed_at: self.now,
             ended_at: None,
             result: None,
+            omitted_result: None,
             seen_at: self.now,
         };
         let leased = LeasedRecord {
@@ -261,6 +262,10 @@ impl Tables {
 #[async_trait]
 impl Store for MemoryStore {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
+        Ok(self.lookup_with_result(id).await?.map(Record::without_large_result))
+    }
+
+    async fn lookup_with_result(&self, id: &RecordId) -> Result<Option<Record>> {
         self.run(Command::Lookup, |tables| tables.read(id)).await
     }
 

@@ -21,6 +21,7 @@ use super::request::Exchange;
 use super::shared_streams::{Publisher, SharedStreams, StreamEvent};
 use super::transport::progress::{OnOpen, StreamPosition};
 use super::transport::stdio::{ChildProcesses, Isolation, Purpose};
+use crate::buffers::BufferPool;
 use crate::caller::Caller;
 use crate::clearance::{Cleared, ClearedRequest, Extras};
 use crate::config::{self, Config};
@@ -73,6 +74,11 @@ impl Upstream {
     /// How many times the server has reported that its tools changed, has crashed, or has lost a session.
     pub(crate) fn tool_changes(&self) -> u64 {
         self.connector.state.tool_changes()
+    }
+
+    /// The memory for this upstream's large answers, live or replayed.
+    pub(crate) fn buffers(&self) -> &BufferPool {
+        &self.connector.state.buffers
     }
 
     pub(crate) fn processes(&self) -> usize {

@@ -6,14 +6,14 @@ use serde_json::Value;
 use super::event::{EventSink, ServerEvent, ServerQuestion};
 use super::outcome::{Failure, SendFailure, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
-use super::protocol::stateless;
+use super::protocol::{reply, stateless};
 use super::redaction::RedactionScope;
 use super::transport::channel::Channel;
 use super::transport::inbound::{Inbound, TransportOutcome};
 use super::transport::progress::{OnOpen, SendProgress, StreamPosition};
 use crate::credentials::SentTokens;
 use crate::crypto::digest;
-use crate::mcp::{self, Message, Reply, Revision};
+use crate::mcp::{self, Message, Reply, Revision, RpcError};
 
 pub(super) struct Link {
     pub channel: Channel,
@@ -58,10 +58,13 @@ impl Link {
         // A server may number its questions from the start on each response stream.
         let stream = if matches!(self.channel, Channel::Streamable(_)) { request.id } else { 0 };
         let on_message = |inbound| self.dispatch(inbound, stream, sink);
-        let result = self.channel.call(request, progress, &on_message).await;
+        let mut result = self.channel.call(request, progress, &on_message).await;
+        let room = result.response.as_mut().ok().and_then(|response| response.room.take());
         let result = self.interpret(result);
-        if matches!(result.outcome, SendOutcome::NotRun(_)) {
-            progress.sent.set(false);
+        match (&result.outcome, room) {
+            (SendOutcome::NotRun(_), _) => progress.sent.set(false),
+            (SendOutcome::Reply(_), Some(room)) => *progress.reply_room.lock() = Some(room),
+            _ => {}
         }
         result
     }
@@ -85,6 +88,10 @@ impl Link {
     /// Passes on a message that is not the awaited response. `stream` is the scope of the server's request ids.
     pub(super) fn dispatch(&self, inbound: Inbound, stream: u64, sink: EventSink) {
         let question_key = |id: &Value| digest::short(&digest::of_fields([format!("{} {stream} {id}", self.epoch)]));
+        if let Some((Message::Request { id, .. }, _)) = inbound.as_outline() {
+            let error = Reply::Error(RpcError::new(RpcError::INTERNAL, "The gateway has no room for this request."));
+            return self.channel.clone().post_in_background(mcp::encode_response(Some(id), &error));
+        }
         match inbound.redacted(&self.redaction.current()) {
             Ok(Message::Request { id, method, .. }) if method == "ping" => {
                 self.channel.clone().post_in_background(mcp::encode_response(Some(&id), &Reply::empty()));
@@ -108,6 +115,12 @@ impl Link {
     /// Redacts a response, and recognizes the errors with which a stateless server refuses a request unread.
     pub(super) fn interpret(&self, result: TransportOutcome) -> LinkOutcome {
         let TransportOutcome { response, status, session_lost } = result;
+        if let Ok(inbound) = &response
+            && let Some((Message::Response { reply, .. }, cause)) = inbound.as_outline()
+            && let Some(dropped) = reply::classify_outline(reply, self.revision)
+        {
+            return LinkOutcome { outcome: SendOutcome::Dropped(dropped, cause.clone()), status, session_lost };
+        }
         let outcome = match response.map(|response| response.redacted(&self.redaction.initial)) {
             Ok(Ok(Message::Response { reply, .. })) => SendOutcome::Reply(reply),
             Ok(Ok(_)) => SendOutcome::Unknown(Failure::unusable("the redacted message is not a response")),

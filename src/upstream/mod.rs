@@ -20,7 +20,7 @@ mod transport;
 
 pub(crate) use self::client::Upstream;
 pub(crate) use self::event::{ServerEvent, ServerQuestion};
-pub(crate) use self::outcome::{Failure, FailureKind, SendOutcome};
+pub(crate) use self::outcome::{DroppedReply, Failure, FailureKind, SendOutcome};
 pub(crate) use self::pagination::{ListNotes, Listing};
 pub(crate) use self::protocol::client_profile::{ClientProfile, ProfileKey};
 pub(crate) use self::protocol::reply::ServerReply;

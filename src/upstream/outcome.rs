@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::buffers::NoRoom;
 use crate::credentials::MissingSecret;
 use crate::mcp::Reply;
 
@@ -11,10 +12,19 @@ use crate::mcp::Reply;
 #[derive(Clone, Debug)]
 pub(crate) enum SendOutcome {
     Reply(Reply),
+    /// The server replied, but the reply was too large or found no room.
+    Dropped(DroppedReply, Failure),
     /// The request was never sent, or was refused before any handler saw it.
     NotRun(Failure),
     /// The request may have run.
     Unknown(Failure),
+}
+
+/// What is known of a reply that was dropped.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum DroppedReply {
+    Complete { is_error: bool },
+    InputRequired,
 }
 
 /// A [`SendOutcome`] other than a reply.
@@ -137,12 +147,18 @@ impl From<MissingSecret> for Failure {
     }
 }
 
+impl From<NoRoom> for Failure {
+    fn from(_: NoRoom) -> Self {
+        Self::new(FailureKind::Overloaded, "a large answer found no room within `limits.buffered`")
+    }
+}
+
 impl SendOutcome {
     /// For a request without side effects, where it does not matter whether it ran.
     pub(crate) fn into_reply(self) -> Result<Reply, Failure> {
         match self {
             Self::Reply(reply) => Ok(reply),
-            Self::NotRun(failure) | Self::Unknown(failure) => Err(failure),
+            Self::Dropped(_, failure) | Self::NotRun(failure) | Self::Unknown(failure) => Err(failure),
         }
     }
 }

@@ -18,6 +18,7 @@ use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::Peer;
 use super::transport::progress::SendProgress;
 use super::transport::stdio::Purpose;
+use crate::buffers::Room;
 use crate::clearance::ClearedRequest;
 use crate::json::RawObject;
 use crate::mcp::capabilities::ClientFeature;
@@ -67,7 +68,7 @@ impl<'a> Exchange<'a> {
             is_probe: permit.as_ref().is_some_and(BreakerPermit::is_probe),
             permit: Mutex::new(permit),
             turn,
-            progress: SendProgress::default(),
+            progress: SendProgress::for_caller(peer.caller.identity),
         }
     }
 
@@ -115,6 +116,16 @@ impl<'a> Exchange<'a> {
     /// is returned or refused unread, and `run` then yields before it tries again.
     pub(crate) fn is_sent(&self) -> bool {
         self.progress.sent.get()
+    }
+
+    /// The memory that a large reply holds. Whoever takes it keeps it for as long as the reply.
+    pub(crate) fn take_reply_room(&self) -> Option<Arc<Room>> {
+        self.progress.reply_room.lock().take()
+    }
+
+    /// Whether the server may have answered, and it is the gateway that has had no room to read it.
+    pub(crate) fn is_held_up(&self) -> bool {
+        self.is_sent() && self.connector.state.buffers.is_holding_up(&self.peer.caller.identity)
     }
 
     /// Whether other calls wait for this one to end.

@@ -1,24 +1,14 @@
-//! Long runs, started by hand against a release build. docs/operations.md has the commands.
+//! A long run, started by hand against a release build. docs/operations.md has the commands.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::io::AsyncWriteExt;
 
-use crate::support::mock::streams;
+use crate::memory::usage;
 use crate::support::tokens::Signer;
 use crate::support::*;
-
-/// `VmRSS` or `VmHWM` in MiB, and the open descriptors.
-fn usage(gateway: &Gateway, field: &str) -> (usize, usize) {
-    let folder = format!("/proc/{}", gateway.pid().as_raw_pid());
-    let status = source(format!("{folder}/status"));
-    let kibibytes = status.lines().find(|line| line.starts_with(field)).unwrap().split_whitespace().nth(1).unwrap();
-    (kibibytes.parse::<usize>().unwrap() >> 10, std::fs::read_dir(format!("{folder}/fd")).unwrap().count())
-}
 
 /// A bit of everything, in a session of its own.
 async fn visit(gateway: &Gateway, token: &str, number: usize) {
@@ -72,53 +62,4 @@ async fn a_mixed_soak_leaves_memory_and_descriptors_flat() {
         |samples: &[(usize, usize)]| samples.iter().fold((0, 0), |most, it| (most.0.max(it.0), most.1.max(it.1)));
     let (earlier, later) = (most(&samples[10..15]), most(&samples[15..]));
     assert!(later.0 * 10 <= earlier.0 * 11 && later.1 <= earlier.1 + 20);
-}
-
-/// With `UPSTREAM_STREAMS` set, the upstream holds a stream of its own for each of them.
-#[tokio::test]
-#[ignore = "it needs 12,000 descriptors and a release build"]
-async fn five_thousand_streams_and_slow_senders_fit_in_256_mib() {
-    let descriptors = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
-    let (mock, signer) = (Mock::start().await, Signer::new("EdDSA", "k"));
-    let _held = std::env::var_os("UPSTREAM_STREAMS")
-        .map(|_| ["GET", "subscriptions/listen"].map(|method| streams(&mock, method)));
-    let setup = Setup::new(&mock).trusting(&signer).config(json!({ "limits": { "buffered": "32MiB" } }));
-    let gateway = setup.start().await;
-    let token = |number: usize| signer.token(json!({ "sub": (number % 100).to_string() }));
-    let mut open = Vec::new();
-    for batch in 0..50 {
-        let opening = (0..100).map(async |number| {
-            let client = gateway.client(&token(number));
-            if batch % 2 == 0 { client.initialize().await } else { client }.listen(&[]).await
-        });
-        open.extend(join_all(opening).await);
-    }
-    let senders = (0..500).map(async |number| {
-        let mut stream = gateway.connect().await;
-        let length = [60_000, 600_000, 8_000_000][number % 3];
-        let _ = stream.write_all(post_head(&token(number), length).as_bytes()).await;
-        for _ in 0..35 {
-            let _ = stream.write_all(&vec![b' '; length / 36]).await;
-            sleep(1000).await;
-        }
-    });
-    let calls = async {
-        let (alice, mut times) = (gateway.alice(), Vec::new());
-        for _ in 0..3000 {
-            let started = Instant::now();
-            alice.call("read", json!({})).await.is("ok");
-            times.push(started.elapsed());
-            sleep(10).await;
-        }
-        times.sort();
-        times
-    };
-    let (_, times) = tokio::join!(join_all(senders), calls);
-    let (peak, descriptors) = usage(&gateway, "VmHWM");
-    println!(
-        "peak {peak} MiB, {descriptors} descriptors; ordinary calls: p50 {:?}, p99 {:?}",
-        times[1500], times[2970]
-    );
-    assert!(peak < 256 && gateway.metric(&["toolgate_open_streams"]).await == 5000.0);
 }

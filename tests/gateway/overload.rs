@@ -103,3 +103,52 @@ async fn a_client_that_never_reads_holds_its_place_only_for_a_while() {
     gateway.client("bob").call("read", json!({})).await.is("ok");
     eventually("the stall to end", async || gateway.metric(&["toolgate_calls_in_flight"]).await == 0.0).await;
 }
+
+#[tokio::test]
+async fn a_body_counts_as_what_it_takes_once_it_is_parsed() {
+    let (_mock, gateway) = start(json!({ "buffered": "8MiB" })).await;
+    let nested = vec![(0..20).fold(json!(1), |inner, _| json!({ "a": inner })); 800];
+    let refused = gateway.alice().call("read", json!({ "nested": nested })).await;
+    assert_has(&refused.with_status(413).text, "limits.buffered");
+    gateway.alice().call("read", json!({ "text": json!(nested).to_string().repeat(20) })).await.is("ok");
+}
+
+#[tokio::test]
+async fn writes_that_hang_stop_only_their_own_callers_writes_at_that_upstream() {
+    let (mock, gateway) = start(json!({ "calls_per_caller": 3, "calls_per_upstream": 3 })).await;
+    let (alice, hanging) = (gateway.alice(), || json!({ "hold": true }));
+    for count in 1..=3 {
+        let key = count.to_string();
+        tokio::select! {
+            answer = alice.write(&key, hanging()) => panic!("{answer:?}"),
+            _ = mock.awaits("tools/call", count) => {}
+        }
+    }
+    eventually("room for a read", async || alice.call("read", json!({})).await.outcome() == "ok").await;
+    alice.write("4", json!({})).await.is("OVERLOADED");
+    alice.at(format!("{}/mcp/other", gateway.base)).write("4", json!({})).await.is("ok");
+    gateway.client("bob").write("4", json!({})).await.is("ok");
+    mock.release();
+    alice.write("1", hanging()).await.is("replayed");
+    eventually("room for a write", async || alice.write("4", json!({})).await.outcome() == "ok").await;
+}
+
+#[tokio::test]
+async fn unread_events_count_against_their_callers_share() {
+    let (mock, gateway) = start(json!({ "buffered": "1MiB" })).await;
+    let mut opened = mock::streams(&mock, "GET");
+    let session = gateway.alice().initialize().await;
+    let unread = session.listen(&[]).await;
+    let (_, upstream) = opened.recv().await.unwrap();
+    let log = mock::notice("message", json!({ "level": "error", "data": "x".repeat(100_000) }));
+    let large = json!({ "text": "x".repeat(150_000) });
+    eventually("the share to fill", async || {
+        (0..10).for_each(|_| upstream.send(log.clone()).unwrap());
+        sleep(200).await;
+        session.call("read", large.clone()).await.outcome() == "OVERLOADED"
+    })
+    .await;
+    gateway.client("bob").call("read", large.clone()).await.is("ok");
+    drop(unread);
+    eventually("the share to empty", async || session.call("read", large.clone()).await.outcome() == "ok").await;
+}

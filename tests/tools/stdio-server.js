@@ -24,6 +24,7 @@ async function call({ arguments: args, _meta }) {
   if (args.exit) process.exit(1);
   if (args.noise) console.error(`${"noise ".repeat(100)}\n`.repeat(args.noise));
   if (args.endless) process.stdout.write("x".repeat(40 << 20));
+  if (args.size) return { content: [{ type: "text", text: " ".repeat(args.size) }] };
   if (args.log) send({ method: "notifications/message", params: { level: "error", data: args.log } });
   if (_meta?.progressToken) {
     send({ method: "notifications/progress", params: { progressToken: _meta.progressToken, progress: 1, message: args.tag } });

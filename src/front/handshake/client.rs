@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ask::withdraw_question;
 use super::session::{ClientSession, OnAnswer};
+use crate::buffers::Room;
 use crate::front::http::HttpRequest;
 use crate::gateway::{AuditRecord, Client, Filtered, LIST_CHANGES, RequestError};
 use crate::json::RawObject;
@@ -148,10 +149,14 @@ impl Client for HandshakeClient<'_> {
         self.session.last_owed_answer()
     }
 
+    fn keep_until_sent(&self, room: Arc<Room>) {
+        self.request.responder.keep_until_sent(room);
+    }
+
     fn detach(&self, error: RequestError, record: &AuditRecord) {
         self.withdraw_questions();
         self.withdraw_unattributed_questions();
-        self.request.finish(Err(error.into()), record);
+        self.request.detach(error, record);
     }
 }
 

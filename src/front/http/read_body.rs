@@ -48,7 +48,7 @@ pub(in crate::front) async fn read_message(
             return Err(HttpError::invalid_request(StatusCode::REQUEST_TIMEOUT, "The body took more than 30 seconds."));
         }
     };
-    charge_memory(&request.responder, json::weight(&bytes))?;
+    charge_memory(&request.responder, parsed_size(request, &bytes)?)?;
     parse(request, &bytes, record)
 }
 
@@ -98,6 +98,21 @@ impl Drop for Reading {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
+}
+
+/// The memory that a body takes together with its tree.
+fn parsed_size(request: &HttpRequest, body: &[u8]) -> Result<usize, HttpError> {
+    let share = request.route.snapshot.config.limits.buffered_per_caller().max(SMALL_BODY);
+    let without_strings = body.len() + json::tree_weight(body);
+    if without_strings > share {
+        let message = format!(
+            "The body has so many values that it would take {without_strings} bytes of memory, and `limits.buffered` \
+             allows a caller {share}."
+        );
+        return Err(HttpError::invalid_request(StatusCode::PAYLOAD_TOO_LARGE, &message));
+    }
+    // The tree has a copy of each string. A body that fits but for those takes its caller's whole share.
+    Ok((without_strings + body.len()).min(share))
 }
 
 fn parse(request: &mut HttpRequest, body: &Bytes, record: &mut AuditRecord) -> Result<ClientMessage, HttpError> {

@@ -11,8 +11,10 @@ use super::credential::{Certificate, Credential};
 use super::oauth;
 use super::responder::{AcceptsStreams, PendingResponse, Responder};
 use super::status::HttpError;
-use crate::gateway::{AuditRecord, Client, Gateway, Refusal, RequestContext, RequestError, Route};
+use crate::gateway::{AuditRecord, Client, Gateway, Load, Refusal, RequestContext, RequestError, Route};
 use crate::mcp::{self, Method, Reply, Revision, RpcError, headers, result};
+
+const UNCOUNTED_LIST_BYTES: usize = 64 << 10;
 
 pub(in crate::front) struct HttpRequest {
     pub gateway: Arc<Gateway>,
@@ -71,6 +73,7 @@ impl HttpRequest {
     /// Records the request and answers it. For a write that went on after its answer this is called a second time, and
     /// then only adds a line to the audit log.
     pub(in crate::front) fn finish(&self, answer: Result<Answer, HttpError>, record: &AuditRecord) {
+        let answer = answer.and_then(|answer| self.count_list(answer));
         let answer = answer.map_err(|error| self.explain_generation_mismatch(error, record));
         let error = answer.as_ref().err().map(|failed| &failed.error);
         let outcome = match &answer {
@@ -89,6 +92,25 @@ impl HttpRequest {
             Ok(Answer::Ignored) => self.responder.finish(StatusCode::ACCEPTED, Vec::new()),
             Err(HttpError { status, error }) => self.respond_with_error(status, error, record),
         }
+    }
+
+    /// Answers with `error` while the request's write goes on. The write no longer takes the place of a call.
+    pub(in crate::front) fn detach(&self, error: RequestError, record: &AuditRecord) {
+        let _ = self.responder.resize_permit(Load { bytes: self.responder.load().bytes, ..Load::DETACHED });
+        self.finish(Err(error.into()), record);
+    }
+
+    /// The gateway writes each list anew for its caller, so no upstream's buffers count it.
+    fn count_list(&self, answer: Answer) -> Result<Answer, HttpError> {
+        if let Answer::Reply { reply: Reply::Result(list), .. } = &answer
+            && self.envelope.method.is_some_and(Method::is_list)
+            && list.size() > UNCOUNTED_LIST_BYTES
+        {
+            // A list that is larger than a caller's share takes all of it.
+            let bytes = list.size().min(self.route.snapshot.config.limits.buffered_per_caller());
+            self.responder.resize_permit(Load { bytes, ..self.responder.load() })?;
+        }
+        Ok(answer)
     }
 
     fn respond(&self, status: StatusCode, mut reply: Reply) {

@@ -13,11 +13,14 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::body::{Body, EventSender, KEEP_ALIVE_INTERVAL};
+use crate::buffers::Room;
 use crate::gateway::{Load, Permit, Refusal};
 use crate::mcp::sse;
 
 /// A client that is this far behind gets no further events. It still gets its answer.
 const MAX_UNSENT: usize = 1 << 20;
+/// Past this, the events that a client has not read count against its caller's share of `limits.buffered`.
+const UNCOUNTED_UNSENT: usize = 8 << 10;
 
 pub(in crate::front) struct Responder {
     phase: Mutex<ResponsePhase>,
@@ -53,6 +56,18 @@ enum ResponsePhase {
 /// The client does not accept events, has gone, is too far behind, or has its answer already.
 pub(in crate::front) struct NotDelivered;
 
+/// An event that counts as buffered until it has been sent.
+struct CountedEvent {
+    event: Bytes,
+    _permit: Permit,
+}
+
+impl AsRef<[u8]> for CountedEvent {
+    fn as_ref(&self) -> &[u8] {
+        &self.event
+    }
+}
+
 impl PendingResponse {
     /// The response, as soon as its head is complete. It is `None` if the request's task panics before that.
     pub(in crate::front) async fn wait(self) -> Option<Response<Body>> {
@@ -87,6 +102,12 @@ impl Responder {
 
     pub(in crate::front) fn resize_permit(&self, load: Load) -> Result<(), Box<Refusal>> {
         self.permit.get().map_or(Ok(()), |permit| permit.resize(load))
+    }
+
+    pub(in crate::front) fn keep_until_sent(&self, answer: Arc<Room>) {
+        if let Some(permit) = self.permit.get() {
+            permit.keep(answer);
+        }
     }
 
     /// Has no effect once a stream has begun.
@@ -129,7 +150,14 @@ impl Responder {
         let mut phase = self.phase.lock();
         let events =
             self.event_sender(&mut phase).filter(|events| events.unsent() <= MAX_UNSENT).ok_or(NotDelivered)?;
-        events.send(sse::encode(message));
+        let mut event = sse::encode(message);
+        if events.unsent() + event.len() > UNCOUNTED_UNSENT
+            && let Some(permit) = self.permit.get()
+        {
+            let permit = permit.admit_bytes(event.len()).map_err(|_| NotDelivered)?;
+            event = Bytes::from_owner(CountedEvent { event, _permit: permit });
+        }
+        events.send(event);
         Ok(())
     }
 

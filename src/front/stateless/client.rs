@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use crate::buffers::Room;
 use crate::front::http::HttpRequest;
 use crate::gateway::{AuditRecord, Client, Filtered, RequestError};
 use crate::json::RawObject;
@@ -86,7 +87,11 @@ impl Client for StatelessClient<'_> {
         None
     }
 
+    fn keep_until_sent(&self, room: Arc<Room>) {
+        self.request.responder.keep_until_sent(room);
+    }
+
     fn detach(&self, error: RequestError, record: &AuditRecord) {
-        self.request.finish(Err(error.into()), record);
+        self.request.detach(error, record);
     }
 }

@@ -39,6 +39,8 @@ pub(super) fn from_delivery(
         Delivery::Answered(ServerReply::InputRequired(result)) => {
             return Ok(with_servers_questions(call, result, record_owner, progress, Asker::Server, record));
         }
+        Delivery::ReplyDropped { cause, .. } if is_read => return Err(cause.into()),
+        Delivery::ReplyDropped { is_error, cause } => return Err(messages::result_dropped(is_error, cause).into()),
         Delivery::Unknown(failure) if !is_read => {
             let settings = call.decision.idempotency.settings();
             let upstream_deduplicates = settings.is_some_and(|settings| settings.on_unknown == OnUnknown::Retry);
@@ -67,7 +69,10 @@ pub(super) fn from_record(
         return Ok(Step::Outdated);
     }
     match stored {
-        StoredAnswer::Result { reply, first_ran } => {
+        StoredAnswer::Result { reply, first_ran, room } => {
+            if let Some(room) = room {
+                call.context.client.keep_until_sent(room.into());
+            }
             let filter = call.context.filter(&call.operation.caller);
             Ok(Step::Done(filter.replay(reply, first_ran, &mut record.findings), ReplyKind::Replay))
         }

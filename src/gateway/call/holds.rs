@@ -73,11 +73,12 @@ impl Holds {
                 progress: serde_json::json!(progress),
                 is_first: !progress.is_later_round,
             },
+            Delivery::ReplyDropped { is_error, .. } => AttemptOutcome::DoneWithoutResult { is_error: *is_error },
             Delivery::Unknown(_) | Delivery::Abandoned => AttemptOutcome::Unknown,
         };
         self.consent = Reservations::default();
         let errors_have_no_effect = key_settings.is_some_and(|settings| settings.on_tool_error == OnToolError::Release);
-        if errors_have_no_effect && matches!(outcome, AttemptOutcome::Done(reply) if reply.is_error()) {
+        if errors_have_no_effect && outcome.is_error() {
             return None;
         }
         self.spending = Reservations::default();

@@ -57,6 +57,7 @@ async fn pipeline(
         ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
         ClaimResult::Proceed(claim) => holds.claim.insert(claim),
     };
+    let _running = call.admit_write(claim)?;
     let (within_budget, payment) = call.reserve_budget(claim, &mut holds.spending, &mut record.findings).await?;
 
     let (authorized, within_rates, permitted) = (&decision.authorized, &decision.within_rates, &decision.permitted);

@@ -11,9 +11,10 @@ use super::live::LiveEnvironment;
 use super::rounds::{self, Progress};
 use crate::clearance::{CallProofs, Cleared};
 use crate::clock::now_ms;
-use crate::gateway::refusal::RequestError;
+use crate::gateway::refusal::{Refusal, RequestError};
 use crate::gateway::request::{AuditRecord, Findings, Operation, Payment, RequestContext};
 use crate::gateway::send::{self, Delivery, SendOptions};
+use crate::gateway::state::RunningWrite;
 use crate::idempotency::{Claim, ClaimResult, Claimant, Takeover};
 use crate::limits::{Reservations, WithinBudget};
 use crate::policy::{Facts, Permitted};
@@ -62,6 +63,16 @@ impl DecidedCall<'_> {
         self.decision.idempotency.claim(&self.claimant(), request_id, takeover).await.map_err(RequestError::from)
     }
 
+    /// A keyed write can outlast its request, and so has a bound of its own.
+    pub(super) fn admit_write(&self, claim: &Claim) -> Result<Option<RunningWrite>, Box<Refusal>> {
+        let RequestContext { gateway, route, .. } = self.context;
+        let (upstream, caller) = (&self.context.backend().name, self.operation.caller.identity);
+        claim
+            .attempt()
+            .map(|_| gateway.running_writes.admit(route.snapshot.config.limits, upstream, caller))
+            .transpose()
+    }
+
     /// Charges the budgets that an earlier round of the call has not paid.
     pub(super) async fn reserve_budget(
         &self,
@@ -97,6 +108,7 @@ impl DecidedCall<'_> {
             deadline: attempt.map_or(self.live.started, |attempt| attempt.started) + self.max_duration(),
             outlives_client: attempt.is_some(),
             is_read: self.decision.policy.settings.is_read(),
+            is_later_round: self.operation.continues_at_server(),
             still_holds: &|now| self.still_holds(now),
         };
         let sending = send::send(self.context, self.live.peer(&self.decision.authorized), cleared, options, record);
@@ -152,6 +164,7 @@ impl DecidedCall<'_> {
         let resumption = self.operation.resumption.as_ref();
         Claimant {
             store: self.store(),
+            buffers: self.context.backend().upstream.buffers(),
             upstream: &self.context.backend().name,
             tool: &self.decision.authorized.target().name,
             caller: &self.operation.caller,

@@ -11,6 +11,7 @@ use super::confirm::{ConfirmResult, confirm};
 use super::decide::{Decision, Environment, decide};
 use super::holds::Holds;
 use super::rounds::{self, Progress, payment_at};
+use crate::buffers::BufferPool;
 use crate::caller::Caller;
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
@@ -156,6 +157,7 @@ impl FakeEnvironment {
         let never = CancellationToken::new();
         let claimant = Claimant {
             store: &self.store,
+            buffers: &BufferPool::new(1 << 20),
             upstream: &self.upstream,
             tool: &decision.authorized.target().name,
             caller: &Caller::new("idp", "alice"),

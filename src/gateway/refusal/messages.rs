@@ -144,6 +144,11 @@ pub(crate) fn claim_error(error: ClaimError) -> Box<Refusal> {
             Code::AlreadyDone.because(format!("This call ran at {} and its result was not kept.", rfc3339(at)))
         }
         ClaimError::Unknown { at } => outcome_unknown(&format!("This call was first made at {}", rfc3339(at))),
+        ClaimError::NoRoom => refuse(
+            Code::Overloaded,
+            "This call has been made before, and there is no room for its result just now.",
+            "Send it again unchanged to get its result.",
+        ),
         ClaimError::Store(error) => store_error(&error),
     }
 }
@@ -196,6 +201,14 @@ pub(crate) fn unanswered_write(failure: Failure, upstream_deduplicates: bool) ->
     } else {
         Code::UpstreamUnavailable.because("The server gave no usable answer.").with_failure(failure)
     }
+}
+
+/// For a write that has run, and whose reply was too large or found no room.
+pub(crate) fn result_dropped(is_error: bool, cause: Failure) -> Box<Refusal> {
+    let ending = if is_error { "reported an error" } else { "succeeded" };
+    let refusal =
+        Code::AlreadyDone.because(format!("This call ran and {ending}, but its result was too large to keep."));
+    refusal.with_hint(Some("Do not repeat it to get the result.")).with_failure(cause)
 }
 
 /// For a keyed write that has timed out, and that the gateway goes on waiting for.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::audit::AuditRecord;
+use crate::buffers::Room;
 use crate::gateway::filter::Filtered;
 use crate::gateway::refusal::RequestError;
 use crate::upstream::{ClientProfile, ServerEvent, UpstreamSession};
@@ -30,6 +31,9 @@ pub(crate) trait Client: Sync {
     /// The last moment at which the client owed the server an answer, which may be now. The timeout does not run
     /// while the server waits for the client.
     fn last_owed_answer(&self) -> Option<Instant>;
+
+    /// Takes the memory that a large answer holds, and releases it once the client has read the answer.
+    fn keep_until_sent(&self, room: Arc<Room>);
 
     /// Answers the client with `error` at once, while its write goes on. The step in which the write ends is then
     /// only recorded.

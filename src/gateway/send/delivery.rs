@@ -6,6 +6,11 @@ use crate::upstream::{Failure, ServerReply};
 #[must_use]
 pub(in crate::gateway) enum Delivery {
     Answered(ServerReply),
+    /// The server has finished, but its reply was too large or found no room.
+    ReplyDropped {
+        is_error: bool,
+        cause: Failure,
+    },
     NotRun(NotRun),
     /// It was sent, and no usable answer came.
     Unknown(Failure),

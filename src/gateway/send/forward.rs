@@ -15,7 +15,7 @@ use crate::clearance::Cleared;
 use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::{AuditRecord, Findings, RequestContext};
 use crate::mcp::{Reply, meta};
-use crate::upstream::{Exchange, Failure, FailureKind, Peer, SendOutcome, ServerEvent, ServerReply};
+use crate::upstream::{DroppedReply, Exchange, Failure, FailureKind, Peer, SendOutcome, ServerEvent, ServerReply};
 
 pub(in crate::gateway) struct SendOptions<'a> {
     /// Progress restarts it.
@@ -26,6 +26,8 @@ pub(in crate::gateway) struct SendOptions<'a> {
     pub outlives_client: bool,
     /// The request has no effects, so it may be sent again after any 401.
     pub is_read: bool,
+    /// The request carries answers to the server's questions, so the server may have acted in an earlier round.
+    pub is_later_round: bool,
     /// Whether the decision to send still holds at the given time. It is asked until the request has left.
     pub still_holds: &'a (dyn Fn(Instant) -> bool + Sync),
 }
@@ -44,6 +46,7 @@ pub(in crate::gateway) async fn forward_read(
         deadline: Instant::now() + settings.max_duration(),
         outlives_client: false,
         is_read: true,
+        is_later_round: false,
         still_holds: &|_| !context.is_outdated(),
     };
     match send(context, peer, cleared, options, record).await {
@@ -54,6 +57,7 @@ pub(in crate::gateway) async fn forward_read(
             Err(Failure::unusable("it asks for input, which this request does not allow").into())
         }
         Delivery::NotRun(NotRun::Outdated) => Ok(None),
+        Delivery::ReplyDropped { cause, .. } => Err(cause.into()),
         Delivery::NotRun(NotRun::Failed(failure)) | Delivery::Unknown(failure) => Err(failure.into()),
         Delivery::NotRun(NotRun::Cancelled) | Delivery::Abandoned => Err(RequestError::Cancelled),
     }
@@ -133,7 +137,6 @@ async fn run(
     record: &AuditRecord,
 ) -> Delivery {
     let client = context.client;
-    let features = context.backend().settings().client_features();
     let last_progress = Mutex::new(Instant::now());
     let sink = |event: ServerEvent| {
         let is_progress =
@@ -156,13 +159,7 @@ async fn run(
         {
             return Poll::Ready(Delivery::NotRun(not_run));
         }
-        running.as_mut().poll(cx).map(|outcome| match outcome {
-            SendOutcome::Reply(reply) => {
-                exchange.classify(reply, features).map_or_else(Delivery::Unknown, Delivery::Answered)
-            }
-            SendOutcome::NotRun(failure) => Delivery::NotRun(NotRun::Failed(failure)),
-            SendOutcome::Unknown(failure) => Delivery::Unknown(failure),
-        })
+        running.as_mut().poll(cx).map(|outcome| delivery_of(context, exchange, options, outcome))
     }));
 
     let mut limits = WaitLimits {
@@ -179,6 +176,10 @@ async fn run(
             Ok(delivery) => return delivery,
             Err(interruption) => interruption,
         };
+        if interruption == Interruption::IdleTimeout && exchange.is_held_up() {
+            *last_progress.lock() = Instant::now();
+            continue;
+        }
         if matches!(interruption, Interruption::IdleTimeout | Interruption::Deadline) {
             exchange.record_timeout();
         }
@@ -194,6 +195,31 @@ async fn run(
             _ => return give_up(exchange, interruption),
         }
         limits.client = None;
+    }
+}
+
+fn delivery_of(context: RequestContext, exchange: &Exchange, options: &SendOptions, outcome: SendOutcome) -> Delivery {
+    match outcome {
+        SendOutcome::Reply(reply) => match exchange.classify(reply, context.backend().settings().client_features()) {
+            // Its room is not kept, since it may wait for a person.
+            Ok(question @ ServerReply::InputRequired(_)) => Delivery::Answered(question),
+            Ok(reply) => {
+                if let Some(room) = exchange.take_reply_room() {
+                    context.client.keep_until_sent(room);
+                }
+                Delivery::Answered(reply)
+            }
+            Err(failure) => Delivery::Unknown(failure),
+        },
+        SendOutcome::Dropped(DroppedReply::Complete { is_error }, cause) => Delivery::ReplyDropped { is_error, cause },
+        // A server asks before it acts.
+        SendOutcome::Dropped(DroppedReply::InputRequired, cause) if !options.is_later_round => {
+            Delivery::NotRun(NotRun::Failed(cause))
+        }
+        SendOutcome::NotRun(failure) => Delivery::NotRun(NotRun::Failed(failure)),
+        SendOutcome::Dropped(DroppedReply::InputRequired, failure) | SendOutcome::Unknown(failure) => {
+            Delivery::Unknown(failure)
+        }
     }
 }
 
@@ -228,7 +254,9 @@ fn span_error(delivery: &Delivery) -> Option<&'static str> {
         Delivery::Answered(
             ServerReply::Complete(reply) | ServerReply::UrlElicitation(reply) | ServerReply::MissingCapability(reply),
         ) => reply.is_error().then_some("tool_error"),
-        Delivery::NotRun(NotRun::Failed(failure)) | Delivery::Unknown(failure) => {
+        Delivery::NotRun(NotRun::Failed(failure))
+        | Delivery::Unknown(failure)
+        | Delivery::ReplyDropped { cause: failure, .. } => {
             Some(messages::upstream_failure(failure.clone()).code.as_str())
         }
         Delivery::NotRun(NotRun::Cancelled | NotRun::Outdated) | Delivery::Abandoned => Some("cancelled"),

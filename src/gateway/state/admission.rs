@@ -5,6 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use crate::buffers::Room;
 use crate::config::gateway::Limits;
 use crate::crypto::digest::Digest;
 use crate::gateway::refusal::{Code, Refusal};
@@ -26,7 +27,9 @@ pub(crate) struct Load {
     pub streams: usize,
     /// Messages that found no room as calls. An answer or a cancellation gets through, since it is what ends a call.
     pub overflow: usize,
-    /// Of request bodies.
+    /// Writes that go on without their client. They have a bound of their own.
+    pub detached: usize,
+    /// Of request bodies, and of events and lists that their client has not read yet.
     pub bytes: usize,
 }
 
@@ -37,13 +40,20 @@ pub(crate) struct Permit {
     upstream: UpstreamName,
     caller: Digest,
     held: Mutex<Load>,
+    answer: Mutex<Option<Arc<Room>>>,
 }
 
 impl Load {
     pub(crate) const CALL: Self = Self { calls: 1, ..Self::NONE };
     pub(crate) const STREAM: Self = Self { streams: 1, ..Self::NONE };
     pub(crate) const OVERFLOW: Self = Self { overflow: 1, ..Self::NONE };
-    const NONE: Self = Self { calls: 0, streams: 0, overflow: 0, bytes: 0 };
+    pub(crate) const DETACHED: Self = Self { detached: 1, ..Self::NONE };
+    const NONE: Self = Self { calls: 0, streams: 0, overflow: 0, detached: 0, bytes: 0 };
+
+    /// The requests that are being served or that go on by themselves.
+    pub(super) fn in_flight(self) -> usize {
+        self.calls + self.detached
+    }
 
     /// This load with `old` replaced by `new`. It is refused if a part that grows passes its bound in `limit`. `whose`
     /// names the load in that refusal.
@@ -58,8 +68,9 @@ impl Load {
         Ok(Self {
             calls: part(|load| load.calls, "requests in flight")?,
             overflow: part(|load| load.overflow, "requests in flight")?,
+            detached: self.detached - old.detached + new.detached,
             streams: part(|load| load.streams, "open streams")?,
-            bytes: part(|load| load.bytes, "bytes of buffered requests")?,
+            bytes: part(|load| load.bytes, "buffered bytes")?,
         })
     }
 }
@@ -72,7 +83,14 @@ impl Admission {
         upstream: UpstreamName,
         caller: Digest,
     ) -> Result<Permit, Box<Refusal>> {
-        let permit = Permit { admission: self.clone(), limits, upstream, caller, held: Mutex::default() };
+        let permit = Permit {
+            admission: self.clone(),
+            limits,
+            upstream,
+            caller,
+            held: Mutex::default(),
+            answer: Mutex::default(),
+        };
         permit.resize(load)?;
         Ok(permit)
     }
@@ -87,6 +105,16 @@ impl Permit {
         *self.held.lock()
     }
 
+    /// The memory of a large answer is released along with the permit.
+    pub(crate) fn keep(&self, answer: Arc<Room>) {
+        *self.answer.lock() = Some(answer);
+    }
+
+    /// A separate permit for `bytes` more of the same caller's.
+    pub(crate) fn admit_bytes(&self, bytes: usize) -> Result<Self, Box<Refusal>> {
+        self.admission.admit(Load { bytes, ..Load::NONE }, self.limits, self.upstream.clone(), self.caller)
+    }
+
     /// Changes what the permit holds. Holding less never fails.
     pub(crate) fn resize(&self, new: Load) -> Result<(), Box<Refusal>> {
         let limits = &self.limits;
@@ -95,13 +123,15 @@ impl Permit {
             overflow: limits.calls(),
             streams: limits.streams(),
             bytes: limits.buffered(),
+            ..Load::NONE
         };
         let upstream_limit = Load { calls: limits.calls_per_upstream(), ..total_limit };
         let caller_limit = Load {
             calls: limits.calls_per_caller(),
             overflow: limits.calls_per_caller(),
             streams: limits.streams_per_caller(),
-            bytes: limits.buffered() / 2,
+            bytes: limits.buffered_per_caller(),
+            ..Load::NONE
         };
 
         let mut held = self.held.lock();

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::admission::Admission;
+use super::running_writes::RunningWrites;
 use super::seal::Seals;
 use super::snapshot::Snapshot;
 use crate::limits::RateCounters;
@@ -34,6 +35,7 @@ pub(crate) struct Gateway {
     pub seals: Seals,
     last_seal_sync: Mutex<SealSync>,
     pub admission: Admission,
+    pub running_writes: RunningWrites,
     /// The requests in flight. Some go on without their connection, such as a write whose client has gone.
     pub tasks: TaskTracker,
     /// Fires when shutdown begins. Streams end, and so do waits for a person or for another attempt.
@@ -60,6 +62,7 @@ impl Gateway {
             seals: Seals::default(),
             last_seal_sync: Mutex::new(SealSync { started: Instant::now(), result: Ok(()) }),
             admission: Admission::default(),
+            running_writes: RunningWrites::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             grace_expired: CancellationToken::new(),
@@ -124,7 +127,7 @@ impl Gateway {
             store_retrying: self.store.retry_tasks.len(),
             audit_failing: self.audit.is_failing(),
             audit_dropped: self.audit.dropped(),
-            calls: load.calls,
+            calls: load.in_flight(),
             streams: load.streams,
             ..Gauges::default()
         };
@@ -151,7 +154,7 @@ impl Gateway {
             }
         });
         if tokio::time::timeout(grace, &mut settled).await.is_err() {
-            let calls = self.admission.total().calls;
+            let calls = self.admission.total().in_flight();
             let unrecorded = self.store.retry_tasks.len();
             tracing::warn!(calls, unrecorded, "the grace period is over; writes that are cut short end as unknown");
             self.grace_expired.cancel();

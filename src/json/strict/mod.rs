@@ -7,7 +7,7 @@ mod reader;
 mod visitor;
 
 pub(crate) use self::numbers::{SCALARS, find_inexact, integer, write_keeping_digits};
-pub(crate) use self::reader::{StrictReader, parse, parse_rounding, weight};
+pub(crate) use self::reader::{StrictReader, parse, parse_rounding};
 pub(crate) use self::visitor::{Key, MAX_DEPTH, Object, Rounded};
 
 #[cfg(test)]

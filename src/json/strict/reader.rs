@@ -4,7 +4,7 @@ use serde::de::{DeserializeSeed, Error};
 use serde_json::Value;
 
 use super::numbers::has_oversized_integer;
-use super::visitor::{MAX_DEPTH, MAX_VALUES, Rounded, Strict, Tally};
+use super::visitor::{MAX_DEPTH, Rounded, Strict, Tally};
 
 /// Reads the pieces of one document, whose values count together against the bound on their number.
 #[derive(Default)]
@@ -39,10 +39,4 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Value, serde_json::Error> {
 /// Like [`parse`], but rounds huge integers. For what is only looked at, such as a schema's bounds.
 pub(crate) fn parse_rounding(bytes: &[u8]) -> Result<Value, serde_json::Error> {
     serde_json::from_str(str::from_utf8(bytes).map_err(serde_json::Error::custom)?).map(|Rounded(value)| value)
-}
-
-/// Roughly the memory that a text takes once it is parsed.
-pub(crate) fn weight(bytes: &[u8]) -> usize {
-    let values = [b',', b'[', b'{'].map(|byte| memchr::memchr_iter(byte, bytes).count()).iter().sum::<usize>();
-    bytes.len() + size_of::<Value>() * values.min(MAX_VALUES)
 }

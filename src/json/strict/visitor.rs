@@ -12,7 +12,7 @@ pub(crate) type Object = serde_json::Map<String, Value>;
 
 pub(crate) const MAX_DEPTH: usize = 64;
 /// A value takes some 70 bytes of memory, however few it took on the wire.
-pub(super) const MAX_VALUES: usize = 500_000;
+const MAX_VALUES: usize = 500_000;
 
 /// A value inside a larger text. Its numbers may be rounded, and it is otherwise read strictly.
 pub(crate) struct Rounded(pub Value);

@@ -22,6 +22,8 @@ use crate::net::proxy::ProxyServer;
 const MAX_AGE: Duration = Duration::from_secs(120);
 /// The server's idle time starts before ours, and a request needs time to reach it.
 const KEEP_ALIVE_MARGIN: Duration = Duration::from_secs(1);
+/// A response that is not being read holds up to twice this. It also bounds the response's headers.
+const READ_BUFFER_BYTES: usize = 32 << 10;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
@@ -53,7 +55,8 @@ impl Connection {
                 flag.store(true, Relaxed);
             }
         });
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        let (mut sender, connection) =
+            http1::Builder::new().max_buf_size(READ_BUFFER_BYTES).handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         sender.ready().await?;
         Ok(Box::new(Self {

@@ -53,7 +53,7 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
         }
         Some((found, _)) => {
             entries.mark_spent(&claim.token);
-            return Ok(ClaimResponse::Found(Box::new(found.view(entries.now))));
+            return Ok(ClaimResponse::Found(Box::new(found.view(entries.now).without_large_result())));
         }
     };
     let record = Record {
@@ -65,6 +65,7 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
         claimed_at: entries.now,
         ended_at: None,
         result: None,
+        omitted_result: None,
         seen_at: entries.now,
     };
     let stored = StoredRecord { record, lease_until: entries.after(claim.lease), prior };

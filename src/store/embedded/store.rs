@@ -49,6 +49,11 @@ impl EmbeddedStore {
 impl Store for EmbeddedStore {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
         let id = id.clone();
+        self.writer.run(move |entries| Ok(records::lookup(entries, &id)?.map(Record::without_large_result))).await
+    }
+
+    async fn lookup_with_result(&self, id: &RecordId) -> Result<Option<Record>> {
+        let id = id.clone();
         self.writer.run(move |entries| records::lookup(entries, &id)).await
     }
 

@@ -23,9 +23,15 @@ local function mark_token_spent()
 end
 
 --- The record's fields, followed by its effective state and the time. The reader keeps the later `state`.
+---@param max_result string? In place of a longer result, only its length is given.
 ---@return (string|number)[]
-local function read_record()
+local function read_record(max_result)
   local fields = redis.call('HGETALL', record)
+  for index = 1, #fields, 2 do
+    if max_result and fields[index] == 'result' and #fields[index + 1] > tonumber(max_result) then
+      fields[index], fields[index + 1] = 'omitted_result', #fields[index + 1]
+    end
+  end
   if owner then
     for _, item in ipairs({ 'state', state, 'seen_at', now }) do
       fields[#fields + 1] = item
@@ -43,8 +49,9 @@ local operations = { lookup = read_record }
 ---@param lease string
 ---@param keep string
 ---@param takeover string
+---@param max_result string
 ---@return (string|number)[]
-function operations.claim(format, fingerprint, origin, lease, keep, takeover)
+function operations.claim(format, fingerprint, origin, lease, keep, takeover, max_result)
   if redis.call('EXISTS', spent) == 1 then
     return { 'claim', 'spent' }
   elseif owner == token then
@@ -58,7 +65,7 @@ function operations.claim(format, fingerprint, origin, lease, keep, takeover)
     redis.call('HSET', record, 'prior', prior)
   elseif redis.call('EXISTS', record) == 1 then
     mark_token_spent()
-    return read_record()
+    return read_record(max_result)
   end
   redis.call('HSET', record, 'format', format, 'state', 'running', 'owner', token, 'fingerprint', fingerprint,
     'origin', origin, 'claimed_at', now, 'lease_until', now + tonumber(lease))

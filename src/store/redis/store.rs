@@ -11,7 +11,7 @@ use super::connector::Connector;
 use super::script::{BUDGETS, DOCUMENTS, RATE, RECORDS, ScriptCall};
 use crate::clock::millis;
 use crate::store::budget::RECEIPT_TTL;
-use crate::store::record::{FORMAT, check_format};
+use crate::store::record::{FORMAT, MAX_INLINE_RESULT, check_format};
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{
     AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, RateDecision, Record,
@@ -64,6 +64,11 @@ impl RedisStore {
 #[async_trait]
 impl Store for RedisStore {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
+        let fields: HashFields = self.client.run(&self.record_call("lookup", id, "").arg(MAX_INLINE_RESULT)).await?;
+        (!fields.is_empty()).then(|| decode_record(id, fields)).transpose()
+    }
+
+    async fn lookup_with_result(&self, id: &RecordId) -> Result<Option<Record>> {
         let fields: HashFields = self.client.run(&self.record_call("lookup", id, "")).await?;
         (!fields.is_empty()).then(|| decode_record(id, fields)).transpose()
     }
@@ -71,7 +76,8 @@ impl Store for RedisStore {
     async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
         let takeover = claim.takeover.as_ref().map_or("", |token| &token.0);
         let call = self.record_call("claim", &claim.id, &claim.token.0).arg((FORMAT, &claim.fingerprint));
-        let call = call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover));
+        let call =
+            call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover, MAX_INLINE_RESULT));
         let response = self.client.run_replicated::<HashFields>(&call).await?;
         let fields = response.value;
         match fields.get("claim").map(String::as_str) {
@@ -199,6 +205,7 @@ fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {
     check_format(number("format").and_then(|format| format.try_into().ok()).unwrap_or(0))?;
     let claimed_at = number("claimed_at");
     let ended_at = number("ended_at");
+    let omitted_result = number("omitted_result").and_then(|size| size.try_into().ok());
     let seen_at = number("seen_at");
     let mut take = |name: &str| fields.remove(name).ok_or_else(|| unreadable(format!("it has no `{name}`")));
     Ok(Record {
@@ -211,6 +218,7 @@ fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {
         claimed_at: claimed_at.ok_or_else(|| unreadable("it has no `claimed_at`"))?,
         seen_at: seen_at.unwrap_or_default(),
         ended_at,
+        omitted_result,
     })
 }
 

@@ -61,7 +61,7 @@ fn read_discovery(outcome: SendOutcome, status: Option<StatusCode>) -> Result<Ra
         SendOutcome::NotRun(failure) if status == Some(StatusCode::METHOD_NOT_ALLOWED) => {
             (false, Failure { kind: FailureKind::Rejected, ..failure })
         }
-        SendOutcome::NotRun(failure) => (false, failure),
+        SendOutcome::NotRun(failure) | SendOutcome::Dropped(_, failure) => (false, failure),
         SendOutcome::Unknown(failure) => (has_older_status, failure),
     };
     Err(if is_mismatch { Failure { kind: FailureKind::GenerationMismatch, ..failure } } else { failure.in_handshake() })

@@ -3,7 +3,7 @@
 use crate::json::RawObject;
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::{Reply, Revision, RpcError};
-use crate::upstream::outcome::Failure;
+use crate::upstream::outcome::{DroppedReply, Failure};
 
 pub(crate) enum ServerReply {
     Complete(Reply),
@@ -46,6 +46,17 @@ pub(in crate::upstream) fn classify(
             Err(Failure::unusable("the server's result is of a type that is not carried"))
         }
         _ => Ok(ServerReply::Complete(Reply::Result(result))),
+    }
+}
+
+/// Like [`classify`], for a reply of which only the outline is left. `None` if that does not tell what became of the call.
+pub(in crate::upstream) fn classify_outline(outline: &Reply, revision: Revision) -> Option<DroppedReply> {
+    match classify(outline.clone(), revision, &[]).ok()? {
+        ServerReply::Complete(reply) if !reply.may_mean_not_run() => {
+            Some(DroppedReply::Complete { is_error: reply.is_error() })
+        }
+        ServerReply::InputRequired(_) => Some(DroppedReply::InputRequired),
+        ServerReply::Complete(_) | ServerReply::UrlElicitation(_) | ServerReply::MissingCapability(_) => None,
     }
 }
 

@@ -143,7 +143,10 @@ impl Channel {
                         progress.set_answering();
                         sink(inbound);
                     }
-                    Delivery::Response(inbound) => return Ok(inbound),
+                    Delivery::Response(inbound) => match progress.caller {
+                        Some(caller) => return inbound.hand_over(caller).await.map_err(SendFailure::Unknown),
+                        None => return Ok(inbound),
+                    },
                     Delivery::Closed(failure) if progress.sent.get() && self.may_have_read(end_in_input) => {
                         return Err(SendFailure::Unknown(failure));
                     }

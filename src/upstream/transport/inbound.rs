@@ -1,11 +1,19 @@
 //! A server's messages as a transport delivers them, before redaction.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use bytes::Bytes;
 
-use crate::json::RawObject;
+use crate::buffers::Room;
+use crate::crypto::digest::Digest;
+use crate::json::{self, RawObject};
 use crate::mcp::{Envelope, Message, Reply, echoed_id, meta};
 use crate::redact::Redactor;
 use crate::upstream::outcome::{Failure, SendFailure};
+
+/// How long an answer on a shared stream waits for its caller to have room. Others' answers may be waiting behind it.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A message that may still hold secrets. Transports route it, and others read it through [`Self::redacted`].
 #[derive(Clone)]
@@ -14,15 +22,19 @@ pub(crate) struct Inbound {
     /// Wherever it names one of the gateway's requests, the id is an integer.
     pub(super) message: Message,
     pub(super) resembles_log_entry: bool,
+    /// `None` for a message that is too small to be counted.
+    pub(in crate::upstream) room: Option<Arc<Room>>,
     defect: Option<Defect>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Defect {
     /// The server's bytes were not UTF-8, and the invalid ones have been replaced.
     InvalidUtf8,
     /// The server's response cannot be read. The message is an empty result that only serves to route it.
     Unusable,
+    /// Only the message's outline was kept, for this reason.
+    Outline(Box<Failure>),
 }
 
 /// Receives each message that is not the awaited response.
@@ -49,7 +61,7 @@ impl Inbound {
         // The parser's error is dropped, because it could quote a secret.
         let Envelope { mut message, resembles_log_entry } = Envelope::parse(&bytes).ok()?;
         normalize_ids(&mut message);
-        Some(Self { bytes, message, resembles_log_entry, defect: None })
+        Some(Self { bytes, message, resembles_log_entry, room: None, defect: None })
     }
 
     /// Parses the text that was made by repairing `original`. Only that text is redacted, filtered and forwarded.
@@ -66,7 +78,29 @@ impl Inbound {
     pub(super) fn unusable_response(bytes: Bytes) -> Option<Self> {
         let id = echoed_id::in_malformed_response(&bytes)?.into();
         let message = Message::Response { id, reply: Reply::empty() };
-        Some(Self { bytes, message, resembles_log_entry: false, defect: Some(Defect::Unusable) })
+        Some(Self { bytes, message, resembles_log_entry: false, room: None, defect: Some(Defect::Unusable) })
+    }
+
+    pub(super) fn mark_as_outline(&mut self, cause: Failure) {
+        if !self.is_unusable() {
+            self.defect = Some(Defect::Outline(Box::new(cause)));
+        }
+    }
+
+    /// The outline of a message that was dropped, and why it was. It is not redacted, and must not be passed on.
+    pub(in crate::upstream) fn as_outline(&self) -> Option<(&Message, &Failure)> {
+        if let Some(Defect::Outline(cause)) = &self.defect { Some((&self.message, cause)) } else { None }
+    }
+
+    /// Counts a response from a shared stream against its caller. If the caller has no room, only the outline is kept.
+    pub(super) async fn hand_over(self, caller: Digest) -> Result<Self, Failure> {
+        let Some(room) = &self.room else { return Ok(self) };
+        let Err(no_room) = room.hand_over(caller, self.size(), HAND_OVER_TIMEOUT).await else { return Ok(self) };
+        let cause = Failure::from(no_room);
+        let outline = json::outline(&self.bytes).and_then(|outline| Self::parse(outline.into()));
+        let mut outline = outline.ok_or_else(|| cause.clone())?;
+        outline.mark_as_outline(cause);
+        Ok(outline)
     }
 
     pub(super) fn is_unusable(&self) -> bool {
@@ -80,6 +114,7 @@ impl Inbound {
     pub(crate) fn redacted(self, redactor: &Redactor) -> Result<Message, Failure> {
         match self.defect {
             Some(Defect::Unusable) => return Err(Failure::unusable("the server's response is not valid JSON-RPC")),
+            Some(Defect::Outline(cause)) => return Err(*cause),
             // A secret in another character set would not be found, and most of it would still be readable.
             Some(Defect::InvalidUtf8) if !redactor.is_ascii() => {
                 return Err(Failure::unusable("a message is not UTF-8, so it cannot be searched for secrets"));

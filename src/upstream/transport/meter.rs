@@ -7,18 +7,22 @@ use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::inbound::Inbound;
-use super::limits::{BufferReservation, MAX_MESSAGE_BYTES, message_too_large};
 use super::state::UpstreamState;
-use crate::json::lenient;
+use crate::buffers::Room;
+use crate::crypto::digest::Digest;
+use crate::json::{self, lenient};
 use crate::mcp::Message;
 use crate::mcp::framing::Batch;
-use crate::upstream::outcome::{Failure, FailureKind};
+use crate::upstream::outcome::Failure;
 
+pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// A message that is being dropped is read this far, to learn which request it answers.
+const MAX_DROPPED_BYTES: usize = 128 << 20;
 /// Buffers up to this size are not counted. The number of calls in flight bounds them.
-const UNCOUNTED_BYTES: usize = 64 << 10;
-/// How long a large message waits for other messages to release their memory.
-const RESERVE_TIMEOUT: Duration = Duration::from_secs(5);
-const RESERVE_INTERVAL: Duration = Duration::from_millis(25);
+const UNCOUNTED_BYTES: usize = 32 << 10;
+/// A message of unknown size gets room in steps of this part of the pool. With small steps, many messages would each
+/// hold a little, and none could finish.
+const STEPS_IN_POOL: usize = 32;
 const RATE_WINDOW: Duration = Duration::from_secs(1);
 const MAX_UNSOLICITED_PER_WINDOW: usize = 1000;
 /// An unsolicited message counts once more for each of these in its size.
@@ -28,82 +32,116 @@ const NEVER_REPAIRED_KEY: &str = "uri";
 
 pub(super) struct StreamMeter {
     upstream: Arc<UpstreamState>,
+    /// The caller who gets this stream's messages, if it is one request's.
+    caller: Option<Digest>,
     /// `None` while the buffer is too small to be counted.
-    reservation: Option<BufferReservation>,
+    large: Option<Box<LargeMessage>>,
     /// `None` until the first unsolicited message.
     window_start: Option<Instant>,
     unsolicited: usize,
 }
 
-/// Bytes that count against the budget until the last slice of them is dropped.
-struct ReservedBytes {
-    bytes: Bytes,
-    _reservation: BufferReservation,
+/// The message that is being read.
+struct LargeMessage {
+    room: Room,
+    reserved: usize,
+    /// Why only its outline is kept.
+    drop_cause: Option<Failure>,
+    dropped_bytes: usize,
 }
 
-impl AsRef<[u8]> for ReservedBytes {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+/// A stream's buffer, with the start of a message in it.
+pub(super) trait MessageBuffer {
+    fn size(&self) -> usize;
+
+    /// Cuts the message down to [its outline](json::outline), if it has one.
+    fn keep_only_outline(&mut self);
+}
+
+/// The messages of one event or line, with the memory that they hold.
+#[derive(Default)]
+pub(super) struct MeteredBatch {
+    pub items: Batch,
+    room: Option<Arc<Room>>,
+    /// Why the items are only outlines.
+    drop_cause: Option<Failure>,
+}
+
+impl MeteredBatch {
+    pub(super) fn is_outline(&self) -> bool {
+        self.drop_cause.is_some()
     }
 }
 
 impl StreamMeter {
-    pub(super) fn new(upstream: Arc<UpstreamState>) -> Self {
-        Self { upstream, reservation: None, window_start: None, unsolicited: 0 }
+    pub(super) fn new(upstream: Arc<UpstreamState>, caller: Option<Digest>) -> Self {
+        Self { upstream, caller, large: None, window_start: None, unsolicited: 0 }
     }
 
-    /// Accounts for `bytes` of an incomplete message in the stream's buffer.
-    pub(super) async fn reserve(&mut self, bytes: usize) -> Result<(), Failure> {
-        if bytes <= UNCOUNTED_BYTES {
-            self.reservation = None;
-            return Ok(());
+    /// Waits until the incomplete message in `buffer` may grow. `to_come` is how much more the server has announced.
+    ///
+    /// A message that gets no room, or is too large, is cut down to its outline from then on. That still tells a write
+    /// that it is done. Returns whether the message is kept whole.
+    pub(super) async fn make_room(&mut self, buffer: &mut impl MessageBuffer, to_come: usize) -> Result<bool, Failure> {
+        let size = buffer.size();
+        if size.saturating_add(to_come) <= UNCOUNTED_BYTES {
+            // What was large has turned out to be no message, such as a long comment.
+            self.large.take_if(|message| message.drop_cause.is_none());
+            return Ok(self.large.is_none());
         }
-        if bytes > MAX_MESSAGE_BYTES {
-            return Err(message_too_large());
-        }
-        let reservation = self.reservation.get_or_insert_with(|| self.upstream.buffers.empty_reservation());
-        let mut waited = Duration::ZERO;
-        while reservation.resize(bytes - UNCOUNTED_BYTES).is_err() {
-            if waited >= RESERVE_TIMEOUT {
-                return Err(Failure::new(FailureKind::Overloaded, "the upstream's responses fill `limits.buffered`"));
+        let pool = &self.upstream.buffers;
+        let message = self.large.get_or_insert_with(|| {
+            Box::new(LargeMessage {
+                room: pool.empty_room(self.caller),
+                reserved: 0,
+                drop_cause: None,
+                dropped_bytes: 0,
+            })
+        });
+        if message.drop_cause.is_none() {
+            let step = (pool.capacity() / STEPS_IN_POOL).max(UNCOUNTED_BYTES);
+            let expected = if to_come > 0 { size.saturating_add(to_come) } else { size.next_multiple_of(step) };
+            match Box::pin(message.grow(size, expected.min(MAX_MESSAGE_BYTES))).await {
+                Ok(()) => return Ok(true),
+                Err(failure) => message.drop_cause = Some(failure),
             }
-            waited += RESERVE_INTERVAL;
-            tokio::time::sleep(RESERVE_INTERVAL).await;
+            message.room.vacate();
         }
-        Ok(())
+        message.shorten(buffer).map(|()| false)
     }
 
-    /// Splits a complete event or line into messages, which take the stream's reservation with them.
-    pub(super) async fn split(&mut self, bytes: Bytes) -> Result<Batch, Failure> {
-        self.attach_reservation(bytes).await.map(Batch::new)
-    }
-
-    /// Parses one item of a [`Batch`]. `None` for text that is no message and answers no request.
-    pub(super) async fn parse(&mut self, bytes: &Bytes) -> Option<Inbound> {
-        let inbound = match Inbound::parse(bytes.clone()) {
-            Some(inbound) => inbound,
-            None => Box::pin(self.repair(bytes)).await.or_else(|| Inbound::unusable_response(bytes.clone()))?,
+    /// Splits a complete event or line into messages, which take the stream's room with them.
+    pub(super) fn split(&mut self, bytes: Bytes) -> MeteredBatch {
+        let Some(message) = self.large.take() else {
+            return MeteredBatch { items: Batch::new(bytes), ..MeteredBatch::default() };
         };
+        match message.drop_cause {
+            None => {
+                message.room.complete(bytes.len());
+                MeteredBatch { items: Batch::new(bytes), room: Some(Arc::new(message.room)), drop_cause: None }
+            }
+            drop_cause => {
+                let outline = json::outline(&bytes).unwrap_or_default();
+                MeteredBatch { items: Batch::new(outline.into()), room: None, drop_cause }
+            }
+        }
+    }
+
+    /// Parses one item of `batch`. `None` for text that is no message and answers no request.
+    pub(super) fn parse(&self, item: &Bytes, batch: &MeteredBatch) -> Option<Inbound> {
+        let mut inbound = Inbound::parse(item.clone())
+            .or_else(|| repair(item))
+            .or_else(|| Inbound::unusable_response(item.clone()))?;
+        inbound.room = batch.room.clone();
+        if let Some(cause) = &batch.drop_cause {
+            inbound.mark_as_outline(cause.clone());
+        }
         if let Message::Notification { method, .. } = &inbound.message
             && method == "notifications/tools/list_changed"
         {
             self.upstream.record_tool_change();
         }
         Some(inbound)
-    }
-
-    /// The repaired copy counts against the limits like any other message.
-    async fn repair(&mut self, bytes: &Bytes) -> Option<Inbound> {
-        let repaired = lenient::repair(bytes, NEVER_REPAIRED_KEY).filter(|repaired| repaired[..] != bytes[..])?;
-        Inbound::parse_repaired(self.attach_reservation(repaired.into()).await.ok()?, bytes)
-    }
-
-    async fn attach_reservation(&mut self, bytes: Bytes) -> Result<Bytes, Failure> {
-        self.reserve(bytes.len()).await?;
-        Ok(match self.reservation.take() {
-            Some(reservation) => Bytes::from_owner(ReservedBytes { bytes, _reservation: reservation }),
-            None => bytes,
-        })
     }
 
     /// Counts an unsolicited message. Over the limit it pauses this stream, which does not affect other upstreams.
@@ -121,4 +159,38 @@ impl StreamMeter {
             tokio::time::sleep_until(window_start + RATE_WINDOW).await;
         }
     }
+}
+
+impl LargeMessage {
+    async fn grow(&mut self, size: usize, expected: usize) -> Result<(), Failure> {
+        if size > MAX_MESSAGE_BYTES {
+            return Err(message_too_large());
+        }
+        if expected > self.reserved {
+            self.room.grow(expected).await?;
+            self.reserved = expected;
+        }
+        Ok(())
+    }
+
+    fn shorten(&mut self, buffer: &mut impl MessageBuffer) -> Result<(), Failure> {
+        let size = buffer.size();
+        buffer.keep_only_outline();
+        self.dropped_bytes += size.saturating_sub(buffer.size());
+        if self.dropped_bytes > MAX_DROPPED_BYTES {
+            return Err(message_too_large());
+        }
+        self.drop_cause.clone().filter(|_| buffer.size() > UNCOUNTED_BYTES).map_or(Ok(()), Err)
+    }
+}
+
+/// The repaired copy takes the place of the original, in memory too.
+fn repair(bytes: &Bytes) -> Option<Inbound> {
+    let repaired = lenient::repair(bytes, NEVER_REPAIRED_KEY)?;
+    let is_usable = repaired[..] != bytes[..] && repaired.len() <= MAX_MESSAGE_BYTES;
+    Inbound::parse_repaired(is_usable.then(|| repaired.into())?, bytes)
+}
+
+pub(super) fn message_too_large() -> Failure {
+    Failure::unusable("a message is larger than 32 MiB")
 }

@@ -4,7 +4,6 @@ pub(super) mod channel;
 mod demux;
 pub(super) mod http;
 pub(super) mod inbound;
-mod limits;
 mod meter;
 pub(super) mod progress;
 pub(super) mod state;

@@ -1,16 +1,24 @@
 //! How far a request or a stream has come, as its transport reports it.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
+use crate::buffers::Room;
+use crate::crypto::digest::Digest;
 use crate::net::http_client::SentFlag;
 
 #[derive(Default)]
 pub(in crate::upstream) struct SendProgress {
+    /// The identity of the caller who gets the reply. `None` if it is for the gateway itself.
+    pub caller: Option<Digest>,
     pub sent: SentFlag,
+    /// The memory that a large reply holds.
+    pub reply_room: Mutex<Option<Arc<Room>>>,
     is_answering: AtomicBool,
 }
 
@@ -36,6 +44,10 @@ pub(crate) enum StreamStart {
 pub(crate) type OnOpen<'a> = &'a (dyn Fn(StreamStart) + Sync);
 
 impl SendProgress {
+    pub(in crate::upstream) fn for_caller(caller: Digest) -> Self {
+        Self { caller: Some(caller), ..Self::default() }
+    }
+
     /// Whether the server has begun a good answer: with a status of success, or with an event about the request.
     pub(in crate::upstream) fn is_answering(&self) -> bool {
         self.is_answering.load(Relaxed)

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Notify;
 
-use super::limits::BufferBudget;
+use crate::buffers::BufferPool;
 use crate::crypto::random;
 use crate::upstream::protocol::generations::Generations;
 
@@ -14,7 +14,7 @@ pub(crate) struct UpstreamState {
     pub generations: Generations,
     /// Wakes the streams that wait for their process to run again.
     pub process_started: Notify,
-    pub(super) buffers: BufferBudget,
+    pub buffers: BufferPool,
     tool_changes: AtomicU64,
 }
 
@@ -24,7 +24,7 @@ impl UpstreamState {
             name: name.to_owned(),
             generations: Generations::default(),
             process_started: Notify::new(),
-            buffers: BufferBudget::new(buffered_bytes),
+            buffers: BufferPool::new(buffered_bytes),
             tool_changes: AtomicU64::new(0),
         }
     }

@@ -132,6 +132,16 @@ impl Client {
         self.open(message).await.end().await
     }
 
+    /// Whether a tool call gets the server's result. It neither keeps nor parses the answer, so it suits heavy loads.
+    pub(crate) async fn is_served(&self, message: &Value) -> bool {
+        let mut response = self.open(message).await;
+        let mut start = Vec::new();
+        while let Some(frame) = response.body.frame().await {
+            start.extend(frame.unwrap().into_data().unwrap_or_default().iter().take(1024 - start.len()));
+        }
+        String::from_utf8_lossy(&start).contains(r#""text":"run "#)
+    }
+
     pub(crate) async fn try_post(&self, message: &Value) -> Result<Answer, Fault> {
         self.send("POST", message, message.to_string()).await?.try_end().await
     }

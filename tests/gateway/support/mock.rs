@@ -1,7 +1,7 @@
 //! An upstream of both generations that remembers what it is sent and deduplicates nothing.
 //!
 //! Its tools do what their arguments say: `sleep` (ms), `hold` (until [`Mock::release`]), `status`,
-//! `hang_up`, `rpc_error`, `is_error` and `size`.
+//! `hang_up`, `rpc_error`, `is_error`, `size` and `as_event`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,6 +23,8 @@ use super::{STATELESS, Value, eventually, json, sleep};
 
 pub(crate) type Response = http::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 type Handler = Arc<dyn Fn(Seen) -> BoxFuture<'static, Option<Response>> + Send + Sync>;
+
+const PADDING: &str = "<padding>";
 
 pub(crate) struct Mock {
     pub url: String,
@@ -219,10 +221,16 @@ impl State {
         if seen.arguments()["hold"] == true {
             self.released.cancelled().await;
         }
-        let text = format!("run {}{}", seen.number, " ".repeat(number("size").unwrap_or(0) as usize));
+        let text = format!("run {}{PADDING}", seen.number);
         let result =
             json!({ "content": [{ "type": "text", "text": text }], "isError": seen.arguments()["is_error"] == true });
-        let mut response = number("rpc_error").map_or_else(|| seen.result(result), |code| seen.error(code));
+        // Padding is put in afterwards, because an unoptimized serializer takes long over it.
+        let reply = seen.reply(result).to_string().replace(PADDING, &" ".repeat(number("size").unwrap_or(0) as usize));
+        let mut response = match number("rpc_error") {
+            Some(code) => seen.error(code),
+            None if seen.arguments()["as_event"] == true => body("text/event-stream", format!("data: {reply}\n\n")),
+            None => body("application/json", reply),
+        };
         if let Some(code) = number("status") {
             response = if number("rpc_error").is_some() { response } else { with(status(200), "retry-after", "7") };
             *response.status_mut() = (code as u16).try_into().unwrap();

@@ -9,17 +9,19 @@ use http::header::CONTENT_TYPE;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Body, Incoming};
 
-use crate::mcp::framing::{Batch, Splitter};
+use crate::crypto::digest::Digest;
+use crate::mcp::framing::Splitter;
 use crate::mcp::sse;
-use crate::text;
 use crate::upstream::outcome::Failure;
 use crate::upstream::transport::inbound::Inbound;
-use crate::upstream::transport::limits::{MAX_MESSAGE_BYTES, message_too_large};
-use crate::upstream::transport::meter::StreamMeter;
+use crate::upstream::transport::meter::{
+    MAX_MESSAGE_BYTES, MessageBuffer, MeteredBatch, StreamMeter, message_too_large,
+};
 use crate::upstream::transport::state::UpstreamState;
+use crate::{json, text};
 
-/// `Content-Length` is not trusted, so at most this much is allocated before the bytes arrive.
-const MAX_PREALLOCATED_BYTES: u64 = 128 << 10;
+/// The meter shortens an event's data before this is reached, so it ends only a stream of other lines.
+const MAX_EVENT_BYTES: usize = MAX_MESSAGE_BYTES + (1 << 20);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_DRAINED_BYTES: usize = 4096;
 
@@ -28,7 +30,7 @@ pub(super) struct BodyReader {
     format: BodyFormat,
     meter: StreamMeter,
     /// The messages of the last event that have not been read yet.
-    batch: Batch,
+    batch: MeteredBatch,
 }
 
 enum BodyFormat {
@@ -39,20 +41,23 @@ enum BodyFormat {
 impl BodyReader {
     /// `None` for a body of any other type. The response's head is dropped here, because it keeps a read buffer
     /// alive and a stream may last for hours.
-    pub(super) fn new(response: Response<Incoming>, upstream: &Arc<UpstreamState>) -> Option<Self> {
+    pub(super) fn new(
+        response: Response<Incoming>,
+        upstream: &Arc<UpstreamState>,
+        caller: Option<Digest>,
+    ) -> Option<Self> {
         let format = if content_type_starts_with(&response, "application/json") {
-            let capacity = response.body().size_hint().lower().min(MAX_PREALLOCATED_BYTES);
-            BodyFormat::Json(Splitter::with_capacity(capacity as usize))
+            BodyFormat::Json(Splitter::default())
         } else if content_type_starts_with(&response, "text/event-stream") {
-            BodyFormat::Events(sse::Decoder::new(MAX_MESSAGE_BYTES))
+            BodyFormat::Events(sse::Decoder::new(MAX_EVENT_BYTES))
         } else {
             return None;
         };
         Some(Self {
             body: response.into_body(),
             format,
-            meter: StreamMeter::new(upstream.clone()),
-            batch: Batch::default(),
+            meter: StreamMeter::new(upstream.clone(), caller),
+            batch: MeteredBatch::default(),
         })
     }
 
@@ -61,18 +66,20 @@ impl BodyReader {
     pub(super) async fn next_message(&mut self) -> Result<Option<Inbound>, Failure> {
         loop {
             let skips_log_entries = self.is_event_stream();
-            for item in self.batch.by_ref() {
-                match self.meter.parse(&item).await.filter(|it| !(skips_log_entries && it.resembles_log_entry)) {
+            while let Some(item) = self.batch.items.next() {
+                match self.meter.parse(&item, &self.batch).filter(|it| !(skips_log_entries && it.resembles_log_entry)) {
                     Some(inbound) => return Ok(Some(inbound)),
                     None => self.meter.throttle(item.len()).await,
                 }
             }
+            self.batch = MeteredBatch::default();
             let Some(event) = self.next_event().await? else { return Ok(None) };
             let size = event.data.len();
+            let batch = self.meter.split(event.data);
             if event.kind.is_empty() || event.kind == "message" {
-                self.batch = self.meter.split(event.data).await?;
+                self.batch = batch;
             }
-            if self.batch.is_empty() {
+            if self.batch.items.is_empty() {
                 self.meter.throttle(size).await;
             }
         }
@@ -84,7 +91,14 @@ impl BodyReader {
             if let Some(event) = self.format.next_event()? {
                 return Ok(Some(event));
             }
-            self.meter.reserve(self.format.buffered()).await?;
+            let to_come = if self.is_event_stream() { 0 } else { self.body.size_hint().lower() };
+            let to_come = usize::try_from(to_come).unwrap_or(usize::MAX);
+            if self.meter.make_room(&mut self.format, to_come).await?
+                && let BodyFormat::Json(splitter) = &mut self.format
+                && to_come <= MAX_MESSAGE_BYTES
+            {
+                splitter.reserve(to_come);
+            }
             let Some(frame) = self.body.frame().await else { return Ok(None) };
             let frame = frame.map_err(|error| Failure::unreachable(text::causes(&error)))?;
             self.format.push(&frame.into_data().unwrap_or_default());
@@ -129,13 +143,6 @@ impl BodyFormat {
         }
     }
 
-    fn buffered(&self) -> usize {
-        match self {
-            Self::Events(decoder) => decoder.buffered(),
-            Self::Json(splitter) => splitter.pending(),
-        }
-    }
-
     fn next_event(&mut self) -> Result<Option<sse::Event>, Failure> {
         match self {
             Self::Events(decoder) => decoder.next_event().map_err(|_| message_too_large()),
@@ -144,6 +151,22 @@ impl BodyFormat {
                     splitter.next_object().map_err(|_| Failure::unusable("the server's response is not JSON"))?;
                 Ok(object.map(|data| sse::Event { kind: Bytes::new(), data }))
             }
+        }
+    }
+}
+
+impl MessageBuffer for BodyFormat {
+    fn size(&self) -> usize {
+        match self {
+            Self::Events(decoder) => decoder.buffered(),
+            Self::Json(splitter) => splitter.pending(),
+        }
+    }
+
+    fn keep_only_outline(&mut self) {
+        match self {
+            Self::Events(decoder) => decoder.shorten(json::outline),
+            Self::Json(splitter) => splitter.shorten(json::outline),
         }
     }
 }

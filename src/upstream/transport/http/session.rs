@@ -123,7 +123,7 @@ async fn initialize(
     let status = response.status().as_u16();
     let session_id = response.headers().get(headers::SESSION_ID).and_then(|id| id.to_str().ok()).map(str::to_owned);
     let on_message = |inbound| first_link.dispatch(inbound, request.id, &drop);
-    let response = streamable::read_response(&target, response, request.id, &on_message).await;
+    let response = streamable::read_response(&target, response, request.id, None, &on_message).await;
 
     match handshake::parse_reply(first_link.interpret(response.into()).outcome.into_reply()) {
         Ok(Negotiated { info, revision }) => {

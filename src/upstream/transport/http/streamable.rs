@@ -10,6 +10,7 @@ use super::health::SessionHealth;
 use super::reader::BodyReader;
 use super::status;
 use super::target::HttpTarget;
+use crate::crypto::digest::Digest;
 use crate::json::RawObject;
 use crate::mcp::{Message, Method, Reply};
 use crate::net::http_client::SentFlag;
@@ -41,7 +42,7 @@ pub(in crate::upstream) async fn call(
             if status.is_success() {
                 progress.set_answering();
             }
-            let response = read_response(target, response, request.id, sink).await;
+            let response = read_response(target, response, request.id, progress.caller, sink).await;
             TransportOutcome { response, status: Some(status), session_lost: false }
         }
     };
@@ -97,6 +98,7 @@ pub(super) async fn read_response(
     target: &HttpTarget,
     response: Response<Incoming>,
     id: u64,
+    caller: Option<Digest>,
     sink: MessageSink<'_>,
 ) -> Result<Inbound, SendFailure> {
     let status = response.status();
@@ -107,7 +109,7 @@ pub(super) async fn read_response(
         return Err(SendFailure::NotRun(Box::pin(status::read_refusal(failure, response, Some(id))).await));
     }
     let missing_response = || SendFailure::Unknown(status::missing_response(status));
-    let mut reader = target.reader(response).ok_or_else(missing_response)?;
+    let mut reader = target.reader_for(caller, response).ok_or_else(missing_response)?;
     let mut position = StreamPosition::default();
     let mut saw_other_id = false;
     loop {
@@ -130,13 +132,15 @@ pub(super) async fn read_response(
             Err(failure) => failure,
         };
         advance(&mut position, &reader);
+        drop(reader);
         let resumed = match &position.last_event_id {
             Some(event_id) if failure.kind == FailureKind::Unreachable && !target.is_stateless() => {
                 Box::pin(resume(target, event_id, position.retry)).await
             }
             _ => None,
         };
-        reader = resumed.ok_or(SendFailure::Unknown(failure))?;
+        reader =
+            resumed.and_then(|response| target.reader_for(caller, response)).ok_or(SendFailure::Unknown(failure))?;
     }
 }
 
@@ -198,11 +202,11 @@ fn advance(position: &mut StreamPosition, ended: &BodyReader) {
 }
 
 /// The request's own timeout bounds the wait.
-async fn resume(target: &HttpTarget, last_event_id: &Bytes, delay: Option<Duration>) -> Option<BodyReader> {
+async fn resume(target: &HttpTarget, last_event_id: &Bytes, delay: Option<Duration>) -> Option<Response<Incoming>> {
     for _ in 0..MAX_FAILED_RESUMES {
         tokio::time::sleep(delay.unwrap_or_default().max(MIN_RESUME_DELAY)).await;
         match target.get(Some(last_event_id)).await {
-            Ok(response) if response.status().is_success() => return target.reader(response),
+            Ok(response) if response.status().is_success() => return Some(response),
             Ok(response) if response.status().is_client_error() => return None,
             _ => {}
         }

@@ -13,6 +13,7 @@ use super::cookies::CookieJar;
 use super::health::SessionHealth;
 use super::reader::{self, BodyReader};
 use super::status;
+use crate::crypto::digest::Digest;
 use crate::mcp::Revision;
 use crate::mcp::headers::{self, Headers};
 use crate::net::http_client::{self, HttpClient, Repeatable, SendError, SentFlag};
@@ -65,7 +66,12 @@ impl HttpTarget {
 
     /// `None` for a body that is neither JSON nor an event stream.
     pub(super) fn reader(&self, response: Response<Incoming>) -> Option<BodyReader> {
-        BodyReader::new(response, &self.endpoint.upstream)
+        self.reader_for(None, response)
+    }
+
+    /// Like [`Self::reader`], for messages that count against this caller's share of memory.
+    pub(super) fn reader_for(&self, caller: Option<Digest>, response: Response<Incoming>) -> Option<BodyReader> {
+        BodyReader::new(response, &self.endpoint.upstream, caller)
     }
 
     pub(super) async fn send(

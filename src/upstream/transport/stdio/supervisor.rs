@@ -13,6 +13,7 @@ use super::child::{self, ChildCommand, Pipes, RunningChild};
 use super::input::InputWriter;
 use super::process::{Crash, Purpose, ServerProcess};
 use super::startup;
+use crate::json;
 use crate::mcp::{self, Message, Method, Reply, Revision, RpcError};
 use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
@@ -22,7 +23,7 @@ use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::demux::Routed;
 use crate::upstream::transport::inbound::Inbound;
-use crate::upstream::transport::meter::StreamMeter;
+use crate::upstream::transport::meter::{MessageBuffer, StreamMeter};
 use crate::upstream::transport::state::UpstreamState;
 
 /// How long output is still read after the process has exited, and how long its exit is awaited after its output has
@@ -176,43 +177,45 @@ impl Supervisor {
     /// Returns why the output ended.
     async fn read_stdout(&self, stdout: ChildStdout) -> Failure {
         let mut stdout = BufReader::with_capacity(READ_BUFFER_BYTES, stdout);
-        let mut meter = StreamMeter::new(self.upstream.clone());
+        let mut meter = StreamMeter::new(self.upstream.clone(), None);
         let mut line = Vec::new();
         while let Ok(chunk @ [_, ..]) = stdout.fill_buf().await {
             let line_end = memchr::memchr(b'\n', chunk);
             let taken = line_end.map_or(chunk.len(), |end| end + 1);
             line.extend_from_slice(&chunk[..taken]);
             stdout.consume(taken);
-            if let Err(failure) = meter.reserve(line.len()).await {
-                return failure;
+            if line_end.is_some() {
+                self.route_line(std::mem::take(&mut line).into(), &mut meter).await;
+                continue;
             }
-            if line_end.is_some()
-                && let Err(failure) = self.route_line(std::mem::take(&mut line).into(), &mut meter).await
-            {
-                return failure;
+            match meter.make_room(&mut line, 0).await {
+                Ok(_) => {}
+                // The line is no message. The rest of it is skipped in the same way.
+                Err(failure) if failure.kind == FailureKind::Overloaded => line = b"#".to_vec(),
+                Err(failure) => return failure,
             }
         }
         Failure::unreachable("the process exited")
     }
 
     /// A line with anything but JSON-RPC messages in it goes to the log.
-    async fn route_line(&self, line: Bytes, meter: &mut StreamMeter) -> Result<(), Failure> {
-        let batch = meter.split(line.clone()).await?;
-        let mut has_other_text = batch.is_empty();
+    async fn route_line(&self, line: Bytes, meter: &mut StreamMeter) {
+        let mut batch = meter.split(line.clone());
+        let mut has_other_text = batch.items.is_empty();
         if has_other_text {
             meter.throttle(line.len()).await;
         }
-        for item in batch {
-            let inbound = meter.parse(&item).await.filter(|inbound| !inbound.resembles_log_entry);
+        while let Some(item) = batch.items.next() {
+            let inbound = meter.parse(&item, &batch).filter(|inbound| !inbound.resembles_log_entry);
             has_other_text |= inbound.as_ref().is_none_or(Inbound::is_unusable);
             if inbound.is_none_or(|inbound| self.route_message(inbound) == Routed::Unsolicited) {
                 meter.throttle(item.len()).await;
             }
         }
-        if has_other_text {
+        // What is left of a shortened line may hold a part of a secret, which would not be recognized.
+        if has_other_text && !batch.is_outline() {
             child::log_line(&self.upstream.name, "stdout", &line, &self.redaction);
         }
-        Ok(())
     }
 
     /// The requests that no client can be given are answered here.
@@ -237,6 +240,18 @@ impl Supervisor {
                 Some(since) if since.elapsed() >= self.idle_timeout => return,
                 since => tokio::time::sleep_until(since.unwrap_or_else(Instant::now) + self.idle_timeout).await,
             }
+        }
+    }
+}
+
+impl MessageBuffer for Vec<u8> {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn keep_only_outline(&mut self) {
+        if let Some(outline) = json::outline(self) {
+            *self = outline;
         }
     }
 }

@@ -21,8 +21,10 @@ use crate::crypto::digest::Digest;
 
 /// An owner gets at most one of them, so a client that reads slowly leaves the other to everyone else.
 const OVERFLOW_PLACES: usize = 2;
-/// How long a message waits for room.
+/// How long a message waits for room, unless its owner's other messages are being delivered meanwhile.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
+/// While they are, it waits up to this many times as long.
+const MAX_WAITS: usize = 6;
 
 #[derive(Clone)]
 pub(crate) struct BufferPool {
@@ -76,7 +78,10 @@ enum Place {
 struct Waiter {
     owner: Owner,
     bytes: usize,
-    _wake_on_drop: oneshot::Sender<()>,
+    /// One of the owner's messages has been delivered since the waiter last looked.
+    has_moved_up: bool,
+    /// Dropped to end the wait.
+    wake: Option<oneshot::Sender<()>>,
 }
 
 impl BufferPool {
@@ -100,8 +105,20 @@ impl BufferPool {
 
     /// Whether a message that may be for this caller is late for lack of room.
     pub(crate) fn is_holding_up(&self, caller: &Digest) -> bool {
-        let may_be_callers = |owner| !matches!(owner, Owner::Caller(other) if other != *caller);
-        self.state.lock().rooms.values().any(|room| room.is_held_up && may_be_callers(room.owner))
+        self.state.lock().rooms.values().any(|room| room.is_held_up && room.owner.may_be(caller))
+    }
+
+    /// Those messages get no room, and wait no longer.
+    pub(crate) fn stop_holding_up(&self, caller: &Digest) {
+        for waiter in self.state.lock().waiting.values_mut().filter(|waiter| waiter.owner.may_be(caller)) {
+            waiter.wake = None;
+        }
+    }
+}
+
+impl Owner {
+    fn may_be(&self, caller: &Digest) -> bool {
+        !matches!(self, Self::Caller(other) if other != caller)
     }
 }
 
@@ -139,7 +156,7 @@ impl Room {
     }
 
     async fn wait_for_place(&self, owner: Owner, bytes: usize, timeout: Duration) -> Result<(), NoRoom> {
-        let (wake_on_drop, woken) = oneshot::channel();
+        let (wake, mut woken) = oneshot::channel();
         {
             let mut state = self.state.lock();
             if state.try_place(self.id, owner, bytes) {
@@ -148,9 +165,16 @@ impl Room {
                 return Ok(());
             }
             state.rooms.entry(self.id).and_modify(|room| room.is_held_up = true);
-            state.waiting.insert(self.id, Waiter { owner, bytes, _wake_on_drop: wake_on_drop });
+            state.waiting.insert(self.id, Waiter { owner, bytes, has_moved_up: false, wake: Some(wake) });
         }
-        let _ = tokio::time::timeout(timeout, woken).await;
+        for _ in 0..MAX_WAITS {
+            let has_timed_out = tokio::time::timeout(timeout, &mut woken).await.is_err();
+            let mut state = self.state.lock();
+            let has_moved_up = state.waiting.get_mut(&self.id).is_some_and(|it| std::mem::take(&mut it.has_moved_up));
+            if !(has_timed_out && has_moved_up) {
+                break;
+            }
+        }
         self.state.lock().waiting.remove(&self.id).map_or(Ok(()), |_| Err(NoRoom))
     }
 }
@@ -159,7 +183,12 @@ impl Drop for Room {
     fn drop(&mut self) {
         let mut state = self.state.lock();
         state.waiting.remove(&self.id);
-        state.take_out(self.id);
+        let room = state.take_out(self.id);
+        if room.place != (Place::Pool { bytes: 0 }) {
+            for waiter in state.waiting.values_mut().filter(|waiter| waiter.owner == room.owner) {
+                waiter.has_moved_up = true;
+            }
+        }
         state.serve_waiters();
     }
 }

@@ -65,3 +65,15 @@ async fn a_streams_message_is_handed_only_to_a_caller_who_has_room() {
     assert_eq!(room.hand_over(ALICE, 70, Duration::ZERO).await, Err(NoRoom));
     assert_eq!(room.hand_over(BOB, 70, Duration::ZERO).await, Ok(()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_waits_on_while_its_caller_keeps_reading() {
+    let pool = BufferPool::new(0);
+    let deliver = async |_| {
+        let room = pool.empty_room(Some(ALICE));
+        room.grow(10).await?;
+        sleep(ROOM_TIMEOUT * 9 / 10).await;
+        Ok::<_, NoRoom>(())
+    };
+    assert_eq!(join_all((0..9).map(deliver)).await.iter().flatten().count(), 7);
+}

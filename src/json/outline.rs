@@ -4,7 +4,7 @@
 const KEPT_LEVELS: usize = 2;
 const MAX_KEPT_STRING: usize = 64;
 /// Text that cannot be cut down to this is no ordinary message.
-const MAX_OUTLINE: usize = 16 << 10;
+const MAX_OUTLINE: usize = 8 << 10;
 
 /// Empties the deeper objects and arrays of `text`, and its long strings.
 ///

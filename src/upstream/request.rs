@@ -128,6 +128,11 @@ impl<'a> Exchange<'a> {
         self.is_sent() && self.connector.state.buffers.is_holding_up(&self.peer.caller.identity)
     }
 
+    /// Has such an answer dropped, so that at least its outline comes in time.
+    pub(crate) fn stop_holding_up(&self) {
+        self.connector.state.buffers.stop_holding_up(&self.peer.caller.identity);
+    }
+
     /// Whether other calls wait for this one to end.
     pub(crate) fn has_turn(&self) -> bool {
         self.turn.is_some()

@@ -76,6 +76,21 @@ async fn a_caller_who_reads_nothing_fills_only_its_own_share_and_its_writes_are_
 }
 
 #[tokio::test]
+async fn a_write_is_done_even_if_max_duration_ends_while_its_answer_waits_for_room() {
+    let mock = Mock::start().await;
+    let setup = Setup::new(&mock).upstream(json!({ "timeout": "6s", "max_duration": "6s" }));
+    let gateway = setup.config(json!({ "limits": { "buffered": "1MiB" } })).start().await;
+    let _unread = unread_call(&gateway, "alice", Transport::Json).await;
+    gateway.audited(json!({ "name": "read", "outcome": "ok" })).await;
+    for answer in [
+        gateway.alice().write("k", json!({ "size": MIB })).await,
+        gateway.alice().call("plain", json!({ "size": MIB })).await,
+    ] {
+        answer.is("ALREADY_DONE");
+    }
+}
+
+#[tokio::test]
 async fn a_write_whose_answer_is_too_large_is_done() {
     for transport in TRANSPORTS {
         let mock = Mock::start().await;

@@ -17,6 +17,9 @@ use crate::gateway::request::{AuditRecord, Findings, RequestContext};
 use crate::mcp::{Reply, meta};
 use crate::upstream::{DroppedReply, Exchange, Failure, FailureKind, Peer, SendOutcome, ServerEvent, ServerReply};
 
+/// How long past its deadline a request waits to learn what an answer says that found no room.
+const DROPPED_ANSWER_GRACE: Duration = Duration::from_secs(5);
+
 pub(in crate::gateway) struct SendOptions<'a> {
     /// Progress restarts it.
     pub timeout: Duration,
@@ -171,14 +174,24 @@ async fn run(
             last_activity: &last_activity,
         }),
     };
+    let mut may_extend_deadline = true;
     loop {
         let interruption = match await_response(response.as_mut(), limits).await {
             Ok(delivery) => return delivery,
             Err(interruption) => interruption,
         };
-        if interruption == Interruption::IdleTimeout && exchange.is_held_up() {
-            *last_progress.lock() = Instant::now();
-            continue;
+        // The time that an answer waits for room in the gateway is not held against the server.
+        match interruption {
+            Interruption::IdleTimeout if exchange.is_held_up() => {
+                *last_progress.lock() = Instant::now();
+                continue;
+            }
+            Interruption::Deadline if exchange.is_held_up() && std::mem::take(&mut may_extend_deadline) => {
+                exchange.stop_holding_up();
+                limits.deadline = Instant::now() + DROPPED_ANSWER_GRACE;
+                continue;
+            }
+            _ => {}
         }
         if matches!(interruption, Interruption::IdleTimeout | Interruption::Deadline) {
             exchange.record_timeout();

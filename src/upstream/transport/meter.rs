@@ -19,7 +19,7 @@ pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// A message that is being dropped is read this far, to learn which request it answers.
 const MAX_DROPPED_BYTES: usize = 128 << 20;
 /// Buffers up to this size are not counted. The number of calls in flight bounds them.
-const UNCOUNTED_BYTES: usize = 32 << 10;
+const UNCOUNTED_BYTES: usize = 16 << 10;
 /// A message of unknown size gets room in steps of this part of the pool. With small steps, many messages would each
 /// hold a little, and none could finish.
 const STEPS_IN_POOL: usize = 32;

@@ -134,7 +134,8 @@ impl HttpTarget {
         if let Some(cookies) = &self.cookies {
             cookies.add_to(request.headers_mut());
         }
-        let response = self.endpoint.client.send_tracked(request, sent).await.map_err(send_failure)?;
+        // Boxed, so that a stream does not keep this future's memory for as long as it lasts.
+        let response = Box::pin(self.endpoint.client.send_tracked(request, sent)).await.map_err(send_failure)?;
         if let Some(cookies) = &self.cookies {
             cookies.store(response.headers());
         }

@@ -34,8 +34,28 @@ pub(crate) struct RedisSettings {
     pub prefix: Option<String>,
     /// How many replicas must acknowledge a claim before the write is sent. Default: 0.
     #[serde(default)]
-    pub wait_replicas: u8,
+    pub wait_replicas: WaitReplicas,
     pub tls: Option<ClientTls>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum WaitReplicas {
+    Count(u8),
+    /// Every replica that the sentinels know and do not report down, and at least one.
+    All(AllReplicas),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum AllReplicas {
+    All,
+}
+
+impl Default for WaitReplicas {
+    fn default() -> Self {
+        Self::Count(0)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -47,6 +47,7 @@ mod ready_policies;
 mod real_clients;
 mod real_providers;
 mod real_readers;
+mod redis_failover;
 mod reload;
 mod replicas;
 mod resource_limits;

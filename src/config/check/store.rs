@@ -1,8 +1,11 @@
 //! Checks the `store` section.
 
+use std::collections::HashSet;
+
 use redis::IntoConnectionInfo;
 
 use super::checker::Checker;
+use crate::config::store::{RedisSettings, WaitReplicas};
 
 pub(super) fn check(checker: &mut Checker) {
     let config = checker.config;
@@ -26,6 +29,7 @@ pub(super) fn check(checker: &mut Checker) {
             checker.error(&at, "with `tls`, the URL must start with rediss://");
         }
     }
+    check_wait_replicas(checker, redis);
     // Braces would choose the Cluster slot, and glob characters would change what a SCAN matches.
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:/".contains(c);
     if redis.prefix.as_ref().is_some_and(|prefix| prefix.is_empty() || !prefix.chars().all(is_allowed)) {
@@ -38,4 +42,19 @@ pub(super) fn check(checker: &mut Checker) {
         checker.check_gateway_credential(&at.key("sentinel").key("password"), sentinel.password.as_ref());
     }
     checker.check_client_tls(&at, redis.tls.as_ref());
+}
+
+/// `all` follows what most sentinels report, which has to be possible while one of them is down or wrong.
+fn check_wait_replicas(checker: &mut Checker, redis: &RedisSettings) {
+    let WaitReplicas::All(_) = redis.wait_replicas else { return };
+    let at = checker.at("/store/redis/wait_replicas");
+    match redis.sentinel.as_ref().map(|sentinel| &sentinel.urls) {
+        None => {
+            checker.error(&at, "`all` needs `sentinel`; without it, give the number of replicas that a primary has")
+        }
+        Some(urls) if urls.len() < 3 || HashSet::<&String>::from_iter(urls).len() < urls.len() => {
+            checker.error(&at, "`all` needs at least three sentinels in `sentinel.urls`, each named once");
+        }
+        Some(_) => {}
+    }
 }

@@ -2,25 +2,30 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::{Cmd, FromRedisValue, RedisResult};
-use tokio::sync::{Semaphore, watch};
+use redis::{Cmd, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult, Value};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::cluster::Cluster;
 use super::connection::RedisConnection;
-use super::connector::{Connector, PrimaryAddress};
+use super::connector::Connector;
+use super::node::{COMMAND_TIMEOUT, Node};
+use super::primary::Primary;
+use super::refusals::Refusals;
+use super::releases::RecentReleases;
 use super::script::ScriptCall;
 use crate::clock::Backoff;
+use crate::config::store::WaitReplicas;
 use crate::store::{Result, StoreError};
 
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(3);
 const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How many claims may wait for replicas at once. Each needs a connection of its own.
-const MAX_WAITING_CLAIMS: usize = 16;
 /// How long the store is reported as down after Redis has rejected a write for lack of memory or disk.
 const REJECTED_WRITE_WINDOW: Duration = Duration::from_secs(30);
 
@@ -35,79 +40,83 @@ pub(crate) struct Replicated<T> {
 }
 
 pub(crate) struct RedisClient {
-    connector: Arc<Connector>,
     state: watch::Receiver<ConnectionState>,
-    waiting_claims: Semaphore,
+    history: Arc<History>,
     _supervisor: AbortOnDropHandle<()>,
+}
+
+/// What outlasts a connection.
+#[derive(Default)]
+struct History {
+    refusals: Refusals,
+    releases: RecentReleases,
 }
 
 struct LiveConnection {
     connection: RedisConnection,
-    primary: Option<PrimaryAddress>,
-    /// Idle connections for claims that wait for replicas.
-    spare: Mutex<Vec<RedisConnection>>,
+    /// `None` without sentinels.
+    primary: Option<Primary>,
+    wait_replicas: WaitReplicas,
     broken: CancellationToken,
+    /// Redis has refused a write because it is a replica.
+    is_read_only: AtomicBool,
     /// When Redis last rejected a write for lack of memory or disk.
     write_rejected_at: Mutex<Option<Instant>>,
 }
 
 impl RedisClient {
     pub(crate) fn start(connector: Connector) -> Self {
-        let connector = Arc::new(connector);
         let (publisher, state) = watch::channel(None);
-        let supervisor = AbortOnDropHandle::new(tokio::spawn(supervise(connector.clone(), publisher)));
-        Self { connector, state, waiting_claims: Semaphore::new(MAX_WAITING_CLAIMS), _supervisor: supervisor }
+        let history = Arc::<History>::default();
+        let supervisor = tokio::spawn(supervise(Arc::new(connector), publisher, history.clone()));
+        Self { state, history, _supervisor: AbortOnDropHandle::new(supervisor) }
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        matches!(&*self.state.borrow(), Some(Ok(live)) if !live.rejects_writes())
+        matches!(&*self.state.borrow(), Some(Ok(live)) if !live.rejects_writes()) && self.history.refusals.is_empty()
+    }
+
+    /// Reports the store as down, for a command that a write needed and that failed, until `trial` succeeds.
+    pub(crate) fn report_refusal(&self, error: &StoreError, trial: ScriptCall) {
+        // The lack of a connection has been reported already, and ends with the next one.
+        if error.sent || matches!(&*self.state.borrow(), Some(Ok(_))) {
+            self.history.refusals.add(error, trial);
+        }
     }
 
     pub(crate) async fn run<T: FromRedisValue>(&self, call: &ScriptCall) -> Result<T> {
         let live = self.live().await?;
-        live.execute(live.connection.clone().run(call)).await
+        live.execute(live.connection.run(call)).await
     }
 
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let live = self.live().await?;
-        live.execute(live.connection.clone().query(command)).await
+        live.execute(live.connection.query(command)).await
     }
 
     /// Runs a script, and waits until as many replicas as `wait_replicas` requires have the change.
     pub(crate) async fn run_replicated<T: FromRedisValue>(&self, call: &ScriptCall) -> Result<Replicated<T>> {
-        let wanted = self.connector.wait_replicas();
-        if wanted == 0 {
-            return Ok(Replicated { value: self.run(call).await?, replication: Ok(()) });
-        }
+        self.live().await?.run_replicated(call).await
+    }
+
+    /// Runs a script that undoes a claim. With sentinels, it is run again if a failover follows.
+    pub(crate) async fn run_release(&self, call: ScriptCall) -> Result<()> {
         let live = self.live().await?;
-        let _permit = timeout(COMMAND_TIMEOUT, self.waiting_claims.acquire()).await.map_err(|_| timeout_error())?;
-        let spare = live.spare.lock().pop();
-        let mut connection = match spare {
-            Some(connection) => connection,
-            None => timeout(COMMAND_TIMEOUT, self.connector.connect(live.primary.as_ref()))
-                .await
-                .map_err(|_| timeout_error())??,
-        };
-        let (value, replicas) = live.execute(connection.run_and_wait(call, wanted)).await?;
-        live.spare.lock().push(connection);
-        let replication = if replicas >= wanted.into() {
-            Ok(())
-        } else {
-            Err(StoreError::new(format!("{replicas} of {wanted} Redis replicas acknowledged a claim")))
-        };
-        Ok(Replicated { value, replication })
+        if live.primary.is_some() {
+            self.history.releases.add(call.clone());
+        }
+        live.execute(live.connection.run(&call)).await
     }
 
     pub(crate) async fn scan(&self, pattern: &str) -> Result<BTreeSet<String>> {
         let live = self.live().await?;
-        let mut connection = live.connection.clone();
         let mut keys = BTreeSet::new();
-        for node in live.execute(connection.primaries()).await? {
+        for node in live.connection.primaries() {
             let mut cursor = 0;
             loop {
                 let mut command = redis::cmd("SCAN");
                 command.arg((cursor, "MATCH", pattern, "COUNT", 1000));
-                let (next, page): (u64, Vec<String>) = live.execute(connection.query_node(&node, &command)).await?;
+                let (next, page): (u64, Vec<String>) = live.execute(node.query(command)).await?;
                 keys.extend(page);
                 cursor = next;
                 if cursor == 0 {
@@ -131,40 +140,78 @@ impl RedisClient {
 }
 
 impl LiveConnection {
-    async fn connect(connector: &Connector) -> Result<Arc<Self>> {
-        let primary = connector.primary().await?;
-        let connection =
-            timeout(COMMAND_TIMEOUT, connector.connect(primary.as_ref())).await.map_err(|_| timeout_error())??;
-        let live = Self {
+    async fn connect(connector: &Arc<Connector>) -> Result<Arc<Self>> {
+        let settings = &connector.settings;
+        let (connection, primary) = if let Some(sentinel) = &settings.sentinel {
+            let primary = Primary::find(connector, sentinel).await?;
+            (RedisConnection::Single(primary.node.clone()), Some(primary))
+        } else if let Some(urls) = &settings.cluster {
+            let seeds = urls.iter().map(|url| url.as_str().into_connection_info()).collect::<RedisResult<_>>()?;
+            (RedisConnection::Cluster(Box::new(Cluster::connect(connector.clone(), seeds).await?)), None)
+        } else {
+            let node =
+                Node::new(connector.clone(), settings.url.as_deref().unwrap_or_default().into_connection_info()?);
+            echo(&node).await?;
+            (RedisConnection::Single(node), None)
+        };
+        Ok(Arc::new(Self {
             connection,
             primary,
-            spare: Mutex::default(),
+            wait_replicas: settings.wait_replicas,
             broken: CancellationToken::new(),
+            is_read_only: AtomicBool::default(),
             write_rejected_at: Mutex::default(),
-        };
-        live.check_health(connector).await?;
-        Ok(Arc::new(live))
+        }))
     }
 
-    async fn check_health(&self, connector: &Connector) -> Result<()> {
-        // In a Cluster, ECHO goes to one node. PING would go to all of them, and fail if any is down.
-        let result = self.execute(self.connection.clone().query::<()>(redis::cmd("ECHO").arg("toolgate"))).await;
-        match connector.primary().await {
-            Ok(primary) if primary != self.primary => Err(StoreError::new("the sentinels report a new primary")),
-            _ => result,
+    async fn check_health(&self) -> Result<()> {
+        match (&self.primary, &self.connection) {
+            (Some(primary), _) => primary.check().await,
+            (None, RedisConnection::Single(node)) => self.execute(echo(node)).await,
+            (None, RedisConnection::Cluster(cluster)) => Ok(cluster.refresh().await?),
         }
     }
 
-    /// Runs a command under the timeout, and marks the connection as broken if the error is fatal to it.
-    async fn execute<T>(&self, command: impl Future<Output = RedisResult<T>>) -> Result<T> {
-        let error = match timeout(COMMAND_TIMEOUT, command).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => error,
-            Err(_) => {
-                self.mark_broken();
-                return Err(timeout_error());
-            }
+    async fn run_replicated<T: FromRedisValue>(&self, call: &ScriptCall) -> Result<Replicated<T>> {
+        let wanted = self.wanted_replicas().map_err(StoreError::unsent)?;
+        if wanted == 0 {
+            return Ok(Replicated { value: self.execute(self.connection.run(call)).await?, replication: Ok(()) });
+        }
+        // These calls have connections of their own, so their failure says nothing of the shared one.
+        let (value, replicas) = self.connection.run_and_wait(call, wanted).await.map_err(|error| self.note(error))?;
+        // The count can have risen during the wait.
+        let wanted = wanted.max(self.wanted_replicas()?);
+        let replication = if replicas >= wanted {
+            Ok(())
+        } else {
+            Err(StoreError::new(format!("{replicas} of {wanted} Redis replicas acknowledged a claim")))
         };
+        Ok(Replicated { value, replication })
+    }
+
+    fn wanted_replicas(&self) -> Result<usize> {
+        match self.wait_replicas {
+            WaitReplicas::Count(count) => Ok(count.into()),
+            WaitReplicas::All(_) => self.primary.as_ref().and_then(Primary::replica_count).ok_or_else(|| {
+                StoreError::new(
+                    "`wait_replicas: all` needs most sentinels to answer SENTINEL MASTER and SENTINEL REPLICAS",
+                )
+            }),
+        }
+    }
+
+    /// Runs a command on the shared connection, and marks that as broken if the error is fatal to it.
+    async fn execute<T>(&self, command: impl Future<Output = RedisResult<T>>) -> Result<T> {
+        command.await.map_err(|error| {
+            if error.is_unrecoverable_error() || error.is_timeout() {
+                self.mark_broken();
+            }
+            self.note(error)
+        })
+    }
+
+    /// Takes note of what an error says about the server.
+    fn note(&self, error: RedisError) -> StoreError {
         if ["OOM", "MISCONF"].iter().any(|code| error.to_string().contains(code)) {
             if !self.rejects_writes() {
                 tracing::error!(
@@ -174,10 +221,12 @@ impl LiveConnection {
             }
             *self.write_rejected_at.lock() = Some(Instant::now());
         }
-        if error.is_unrecoverable_error() || error.code() == Some("READONLY") {
+        // After a failover, the same name may lead to the new primary.
+        if error.code() == Some("READONLY") {
+            self.is_read_only.store(true, Relaxed);
             self.mark_broken();
         }
-        Err(error.into())
+        error.into()
     }
 
     fn mark_broken(&self) {
@@ -191,34 +240,65 @@ impl LiveConnection {
         self.write_rejected_at.lock().is_some_and(|at| at.elapsed() < REJECTED_WRITE_WINDOW)
     }
 
-    async fn until_broken(&self, connector: &Connector) -> StoreError {
-        loop {
-            if timeout(HEALTH_CHECK_INTERVAL, self.broken.cancelled()).await.is_ok() {
-                return StoreError::new("the connection to Redis broke");
+    async fn warn_if_not_durable(&self) {
+        // With sentinels, `Primary` compares `wait_replicas` to the replicas at each health check.
+        let wait_replicas = self.primary.is_none().then_some(self.wait_replicas);
+        if let Err(error) = self.execute(self.connection.warn_if_not_durable(wait_replicas)).await {
+            tracing::warn!(%error, "cannot tell whether Redis evicts keys or keeps an append-only file");
+        }
+    }
+
+    async fn until_broken(&self, history: &History) -> StoreError {
+        let health_checks = async {
+            loop {
+                tokio::time::sleep(HEALTH_CHECK_INTERVAL).await;
+                if let Err(error) = self.check_health().await {
+                    return error;
+                }
             }
-            if let Err(error) = self.check_health(connector).await {
-                return error;
+        };
+        let repairs = async {
+            history.releases.repeat(|call| async move { self.execute(self.connection.run(&call)).await }).await;
+            let try_claim = |call| async move { self.run_replicated::<Value>(&call).await?.replication };
+            loop {
+                history.refusals.run_trials(try_claim).await;
+                tokio::time::sleep(HEALTH_CHECK_INTERVAL).await;
             }
+        };
+        tokio::select! {
+            () = self.broken.cancelled() => StoreError::new("the connection to Redis broke"),
+            error = health_checks => error,
+            error = repairs => error,
         }
     }
 }
 
 /// Connects, publishes the connection, and reconnects with backoff whenever it fails.
-async fn supervise(connector: Arc<Connector>, publisher: watch::Sender<ConnectionState>) {
+async fn supervise(connector: Arc<Connector>, publisher: watch::Sender<ConnectionState>, history: Arc<History>) {
     let mut backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(1));
+    let mut was_read_only = false;
     loop {
         let error = match LiveConnection::connect(&connector).await {
             Err(error) => error,
             Ok(live) => {
                 publisher.send_replace(Some(Ok(live.clone())));
-                tracing::info!("connected to Redis");
-                if let Err(error) = live.execute(live.connection.clone().warn_if_not_durable()).await {
-                    tracing::warn!(%error, "cannot tell whether Redis evicts keys or keeps an append-only file");
+                if was_read_only {
+                    // A replica is reconnected to after each refusal. That must neither spin nor fill the log.
+                    tokio::time::sleep(HEALTH_CHECK_INTERVAL).await;
+                } else {
+                    tracing::info!("connected to Redis");
+                    live.warn_if_not_durable().await;
                 }
                 backoff.reset();
-                live.until_broken(&connector).await
+                let error = live.until_broken(&history).await;
+                was_read_only = live.is_read_only.load(Relaxed) && live.primary.is_none();
+                if was_read_only {
+                    continue;
+                }
+                error
             }
         };
+        was_read_only = false;
         let previous = publisher.send_replace(Some(Err(error.clone())));
         let was_down = matches!(previous, Some(Err(_)));
         if !was_down {
@@ -229,6 +309,12 @@ async fn supervise(connector: Arc<Connector>, publisher: watch::Sender<Connectio
         }
         backoff.wait().await;
     }
+}
+
+async fn echo(node: &Node) -> RedisResult<()> {
+    let mut command = redis::cmd("ECHO");
+    command.arg("toolgate");
+    node.query(command).await
 }
 
 fn timeout_error() -> StoreError {

@@ -1,75 +1,63 @@
 //! One interface to a single Redis and to a Cluster.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use redis::aio::MultiplexedConnection;
-use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{RoutingInfo, SingleNodeRoutingInfo};
-use redis::{Cmd, FromRedisValue, InfoDict, RedisResult, Value};
+use redis::{Arg, Cmd, FromRedisValue, InfoDict, Pipeline, RedisResult, Value};
 
+use super::cluster::Cluster;
+use super::node::{Lane, Node};
+use super::replicas;
 use super::script::ScriptCall;
+use crate::config::store::WaitReplicas;
 
 const REPLICA_TIMEOUT_MS: u64 = 1000;
 
-#[derive(Clone)]
 pub(crate) enum RedisConnection {
-    Single(MultiplexedConnection),
-    Cluster(ClusterConnection),
+    Single(Arc<Node>),
+    Cluster(Box<Cluster>),
 }
 
-/// A primary's host and port in a Cluster. `None` stands for the node of a single Redis.
-pub(crate) type NodeAddress = Option<(String, u16)>;
-
 impl RedisConnection {
-    pub(crate) async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> RedisResult<T> {
-        match self {
-            Self::Single(connection) => command.query_async(connection).await,
-            Self::Cluster(connection) => command.query_async(connection).await,
-        }
+    /// Sends a command whose first argument is its key.
+    pub(crate) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        let key = match command.args_iter().nth(1) {
+            Some(Arg::Simple(key)) => key,
+            _ => &[],
+        };
+        self.send_one(key, command.clone()).await
     }
 
-    pub(crate) async fn run<T: FromRedisValue>(&mut self, call: &ScriptCall) -> RedisResult<T> {
-        match self.query(&call.by_hash()).await {
-            Err(error) if error.code() == Some("NOSCRIPT") => self.query(&call.by_source()).await,
+    pub(crate) async fn run<T: FromRedisValue>(&self, call: &ScriptCall) -> RedisResult<T> {
+        match self.send_one(call.first_key(), call.by_hash()).await {
+            Err(error) if error.code() == Some("NOSCRIPT") => self.send_one(call.first_key(), call.by_source()).await,
             result => result,
         }
     }
 
-    /// Returns the call's result and how many replicas have acknowledged it. `WAIT` blocks the whole connection.
+    /// Returns the call's result and how many replicas have acknowledged it. The call and its `WAIT` travel together,
+    /// also when they are redirected or repeated, so the count is always that of the node which ran the call.
     pub(crate) async fn run_and_wait<T: FromRedisValue>(
-        &mut self,
+        &self,
         call: &ScriptCall,
-        replicas: u8,
-    ) -> RedisResult<(T, u32)> {
-        let mut pipeline = redis::pipe();
-        pipeline.add_command(call.by_source()).cmd("WAIT").arg(replicas).arg(REPLICA_TIMEOUT_MS);
+        replicas: usize,
+    ) -> RedisResult<(T, usize)> {
+        let mut commands = redis::pipe();
+        commands.add_command(call.by_source()).cmd("WAIT").arg(replicas).arg(REPLICA_TIMEOUT_MS);
+        let replies = self.send(call.first_key(), &commands, Lane::Exclusive).await?;
+        Ok(redis::from_redis_value(Value::Array(replies))?)
+    }
+
+    pub(crate) fn primaries(&self) -> Vec<Arc<Node>> {
         match self {
-            Self::Single(connection) => pipeline.query_async(connection).await,
-            Self::Cluster(connection) => pipeline.query_async(connection).await,
+            Self::Single(node) => vec![node.clone()],
+            Self::Cluster(cluster) => cluster.primaries(),
         }
-    }
-
-    pub(crate) async fn primaries(&mut self) -> RedisResult<BTreeSet<NodeAddress>> {
-        if let Self::Single(_) = self {
-            return Ok([None].into());
-        }
-        // Each range is its first slot, its last slot, its primary and its replicas.
-        let ranges: Vec<Vec<Value>> = self.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-        let primaries = ranges.iter().filter_map(|range| range.get(2)?.as_sequence()?.get(..2));
-        primaries.map(|address| Ok(Some(redis::from_redis_value(Value::Array(address.to_vec()))?))).collect()
-    }
-
-    pub(crate) async fn query_node<T: FromRedisValue>(&mut self, node: &NodeAddress, command: &Cmd) -> RedisResult<T> {
-        let Self::Cluster(connection) = self else { return self.query(command).await };
-        let Some((host, port)) = node.clone() else { return self.query(command).await };
-        let route = RoutingInfo::SingleNode(SingleNodeRoutingInfo::ByAddress { host, port });
-        Ok(redis::from_redis_value(connection.route_command(command.clone(), route).await?.extract_error()?)?)
     }
 
     /// Logs a warning if this Redis can lose records, because the write of a lost record can run twice.
-    pub(crate) async fn warn_if_not_durable(&mut self) -> RedisResult<()> {
-        for node in self.primaries().await? {
-            let info: InfoDict = self.query_node(&node, &redis::cmd("INFO")).await?;
+    pub(crate) async fn warn_if_not_durable(&self, wait_replicas: Option<WaitReplicas>) -> RedisResult<()> {
+        for node in self.primaries() {
+            let info: InfoDict = node.query(redis::cmd("INFO")).await?;
             let policy = info.get::<String>("maxmemory_policy").filter(|policy| policy != "noeviction");
             let has_memory_limit = info.get::<u64>("maxmemory") != Some(0);
             if has_memory_limit && let Some(policy) = policy {
@@ -80,7 +68,22 @@ impl RedisConnection {
                     "Redis keeps no append-only file, so a restart loses write records; set `appendonly yes`"
                 );
             }
+            if let Some(WaitReplicas::Count(count)) = wait_replicas {
+                replicas::warn_if_too_few(count, replicas::acknowledging(&info));
+            }
         }
         Ok(())
+    }
+
+    async fn send_one<T: FromRedisValue>(&self, key: &[u8], command: Cmd) -> RedisResult<T> {
+        let mut replies = self.send(key, redis::pipe().add_command(command), Lane::Shared).await?;
+        Ok(redis::from_redis_value(replies.pop().unwrap_or(Value::Nil))?)
+    }
+
+    async fn send(&self, key: &[u8], commands: &Pipeline, lane: Lane) -> RedisResult<Vec<Value>> {
+        match self {
+            Self::Single(node) => node.send(commands, lane).await,
+            Self::Cluster(cluster) => cluster.send(key, commands, lane).await,
+        }
     }
 }

@@ -14,6 +14,7 @@ pub(crate) struct Script {
     hash: String,
 }
 
+#[derive(Clone)]
 pub(crate) struct ScriptCall {
     script: &'static Script,
     /// The number of keys, the keys, and the arguments.
@@ -34,6 +35,11 @@ impl ScriptCall {
     pub(crate) fn arg(mut self, argument: impl ToRedisArgs) -> Self {
         argument.write_redis_args(&mut self.arguments);
         self
+    }
+
+    /// In a Cluster, this key decides which node runs the call.
+    pub(crate) fn first_key(&self) -> &[u8] {
+        self.arguments.get(1).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn by_hash(&self) -> Cmd {

@@ -15,14 +15,16 @@ use crate::store::record::{FORMAT, MAX_INLINE_RESULT, check_format};
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{
     AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, RateDecision, Record,
-    RecordFilter, RecordId, RecordOutcome, Reservation, ReserveResponse, Result, Settlement, SharedRates, Store,
-    StoreError, SwapResponse, Usage,
+    RecordFilter, RecordId, RecordOrigin, RecordOutcome, Reservation, ReserveResponse, Result, Settlement, SharedRates,
+    Store, StoreError, SwapResponse, Usage,
 };
 
 /// If Redis takes longer than this to count a call, the rate limit is counted in this process alone.
 const RATE_LIMIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How many records a listing looks up concurrently.
 const LOOKUP_BATCH_SIZE: usize = 64;
+/// How long the record of a trial claim lasts.
+const TRIAL_TTL: Duration = Duration::from_millis(100);
 
 type HashFields = HashMap<String, String>;
 
@@ -54,6 +56,31 @@ impl RedisStore {
         BUDGETS.call(&keys).arg((transition, token, millis(SPENT_TOKEN_TTL)))
     }
 
+    /// Reports the store as down until a trial claim succeeds beside the entry `name`, which is on the same Cluster
+    /// node. The trial's record is none of a write's, and expires at once.
+    fn report_refusal(&self, error: &StoreError, name: &str) {
+        let trial = ClaimRequest {
+            id: RecordId(name.to_owned()),
+            token: AttemptToken("trial".to_owned()),
+            fingerprint: String::new(),
+            origin: RecordOrigin::default(),
+            lease: TRIAL_TTL,
+            keep: TRIAL_TTL,
+            takeover: None,
+        };
+        let keys = [self.key("trial", name), format!("{}:{}", self.key("spent", name), trial.token.0)];
+        if let Ok(call) = claim_arguments(RECORDS.call(&keys).arg(("claim", &trial.token.0, millis(TRIAL_TTL))), &trial)
+        {
+            self.client.report_refusal(error, call);
+        }
+    }
+
+    async fn read_record(&self, id: &RecordId, max_result: Option<usize>) -> Result<Option<Record>> {
+        let fields = self.client.run::<HashFields>(&self.record_call("lookup", id, "").arg(max_result)).await;
+        let fields = fields.inspect_err(|error| self.report_refusal(error, &id.0))?;
+        (!fields.is_empty()).then(|| decode_record(id, fields)).transpose()
+    }
+
     /// The names of all entries of one kind: the part of each key that is in braces.
     async fn names(&self, kind: &str) -> Result<Vec<String>> {
         let keys = self.client.scan(&self.key(kind, "*")).await?;
@@ -64,24 +91,20 @@ impl RedisStore {
 #[async_trait]
 impl Store for RedisStore {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
-        let fields: HashFields = self.client.run(&self.record_call("lookup", id, "").arg(MAX_INLINE_RESULT)).await?;
-        (!fields.is_empty()).then(|| decode_record(id, fields)).transpose()
+        self.read_record(id, Some(MAX_INLINE_RESULT)).await
     }
 
     async fn lookup_with_result(&self, id: &RecordId) -> Result<Option<Record>> {
-        let fields: HashFields = self.client.run(&self.record_call("lookup", id, "")).await?;
-        (!fields.is_empty()).then(|| decode_record(id, fields)).transpose()
+        self.read_record(id, None).await
     }
 
     async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
-        let takeover = claim.takeover.as_ref().map_or("", |token| &token.0);
-        let call = self.record_call("claim", &claim.id, &claim.token.0).arg((FORMAT, &claim.fingerprint));
-        let call =
-            call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover, MAX_INLINE_RESULT));
-        let response = self.client.run_replicated::<HashFields>(&call).await?;
+        let call = claim_arguments(self.record_call("claim", &claim.id, &claim.token.0), claim)?;
+        let report = |error: &StoreError| self.report_refusal(error, &claim.id.0);
+        let response = self.client.run_replicated::<HashFields>(&call).await.inspect_err(report)?;
         let fields = response.value;
         match fields.get("claim").map(String::as_str) {
-            Some("won") => response.replication.map(|()| ClaimResponse::Won),
+            Some("won") => response.replication.inspect_err(report).map(|()| ClaimResponse::Won),
             Some(_) => Ok(ClaimResponse::Spent),
             None => decode_record(&claim.id, fields).map(|record| ClaimResponse::Found(Box::new(record))),
         }
@@ -97,7 +120,7 @@ impl Store for RedisStore {
     }
 
     async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {
-        self.client.run(&self.record_call("release", id, &owner.0)).await
+        self.client.run_release(self.record_call("release", id, &owner.0)).await
     }
 
     async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool> {
@@ -124,7 +147,8 @@ impl Store for RedisStore {
         let Reservation { counter, token, amount, max, per } = reservation;
         let call = self.budget_call("reserve", &counter.name(), &token.0).arg((encode(counter)?, amount, max));
         let call = call.arg((millis(*per), reservation.bucket_width_ms(), millis(RECEIPT_TTL)));
-        let (status, spent): (String, f64) = self.client.run(&call).await?;
+        let response = self.client.run(&call).await.inspect_err(|error| self.report_refusal(error, &counter.name()));
+        let (status, spent): (String, f64) = response?;
         Ok(match status.as_str() {
             "granted" => ReserveResponse::Granted,
             "exceeded" => ReserveResponse::Exceeded { spent },
@@ -198,6 +222,12 @@ impl SharedRates for RedisStore {
             micros => RateDecision::Limited { retry_after: Duration::from_micros(micros) },
         })
     }
+}
+
+fn claim_arguments(call: ScriptCall, claim: &ClaimRequest) -> Result<ScriptCall> {
+    let takeover = claim.takeover.as_ref().map_or("", |token| &token.0);
+    let call = call.arg((FORMAT, &claim.fingerprint));
+    Ok(call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover, MAX_INLINE_RESULT)))
 }
 
 fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {

@@ -20,7 +20,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use self::client::{Answer, Client, Events, HANDSHAKE, STATELESS, post_head};
 pub(crate) use self::gateway::{Gateway, Ran, STORES, Setup, Store, toolgate};
 pub(crate) use self::mock::{Mock, Seen};
-pub(crate) use self::redis::{Redis, free_port};
+pub(crate) use self::redis::{Redis, SentinelSet, free_port, wait_for};
 
 /// Far longer than anything should take. It only turns a hang into a failure.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);

@@ -48,6 +48,7 @@ mod real_clients;
 mod real_providers;
 mod real_readers;
 mod redis_failover;
+mod redis_health;
 mod reload;
 mod replicas;
 mod resource_limits;

@@ -74,11 +74,9 @@ fn links_lead_somewhere_and_the_threat_model_names_real_tests() {
     for (path, page) in pages() {
         link.captures_iter(&page).for_each(|found| assert!(path.with_file_name(&found[1]).exists(), "{}", &found[0]));
         for found in test.captures_iter(&page) {
-            assert!(
-                source(format!("tests/gateway/{}.rs", &found[1])).contains(&format!("fn {}", &found[2])),
-                "{}",
-                &found[0]
-            );
+            let module = repository("tests/gateway").join(&found[1]);
+            let file = if module.is_dir() { module.join("mod.rs") } else { module.with_extension("rs") };
+            assert!(source(file).contains(&format!("fn {}", &found[2])), "{}", &found[0]);
         }
     }
 }

@@ -1,0 +1,96 @@
+//! Checks that every write that ran has its audit line. The logs are read line by line.
+//!
+//! The line must be in the log of the process that sent the write, and must say how the write ended. A retry's line does
+//! not stand in for it, and nor does the first line of a write that went on after its request.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use super::gateways::{AuditLog, MAX_DURATION_MILLIS};
+use super::history::{BrokenPromise, History, KeyHistory, unix_millis};
+use super::server::Effect;
+use crate::support::*;
+
+/// Longer than a gateway waits for its store before it ends a write.
+const RECORDING_MILLIS: u64 = 10_000;
+/// A gateway reads a line's duration first and its time later, and on a busy machine it can be paused in between.
+const CLOCK_SLACK_MILLIS: u64 = 250;
+
+#[derive(Default)]
+pub(super) struct AuditCheck {
+    pub missing: Vec<BrokenPromise>,
+    /// The lines that a killed gateway may not have written yet.
+    pub excused: u64,
+}
+
+pub(super) fn check(history: &History, logs: &[AuditLog]) -> AuditCheck {
+    let mut has_line = vec![false; history.keys.len()];
+    // For each log, the time of its last line.
+    let mut ends = Vec::new();
+    for (gateway, log) in logs.iter().enumerate() {
+        let mut last = None;
+        for line in lines(log) {
+            if let Some(key) = key_of(&line).filter(|key| !has_line[*key]) {
+                let effect = history.keys[key].first_effect;
+                has_line[key] = effect.is_some_and(|effect| effect.gateway == gateway && tells_of(&line, effect));
+            }
+            last = Some(line);
+        }
+        ends.push(last.map_or(0, |line| time_of(&serde_json::from_str(&line).unwrap())));
+    }
+
+    let mut check = AuditCheck::default();
+    for (key, history) in history.keys.iter().enumerate() {
+        let Some(effect) = history.first_effect.filter(|_| !has_line[key]) else { continue };
+        // Lines are written in order, so a kill can lose only those that come after the last one in the log.
+        if logs[effect.gateway].was_killed && ended_by(history, effect) >= ends[effect.gateway] {
+            check.excused += 1;
+        } else {
+            check.missing.push(BrokenPromise { key, how: "has no audit line" });
+        }
+    }
+    check
+}
+
+/// The lines of these keys, each with its key and the number of its gateway.
+pub(super) fn lines_of(keys: &[usize], logs: &[AuditLog]) -> Vec<(usize, usize, String)> {
+    let all = logs.iter().enumerate().flat_map(|(gateway, log)| lines(log).map(move |line| (gateway, line)));
+    all.filter_map(|(gateway, line)| Some((key_of(&line).filter(|key| keys.contains(key))?, gateway, line))).collect()
+}
+
+/// A kill may have cut the last line short. Such a line is left out.
+fn lines(log: &AuditLog) -> impl Iterator<Item = String> {
+    let mut file = BufReader::new(File::open(&log.path).unwrap());
+    std::iter::from_fn(move || {
+        let mut line = String::new();
+        file.read_line(&mut line).unwrap();
+        (line.pop() == Some('\n')).then_some(line)
+    })
+}
+
+/// The key is the last argument, and the arguments end the line.
+fn key_of(line: &str) -> Option<usize> {
+    let (start, number) = line.strip_suffix("}}")?.rsplit_once(':')?;
+    start.ends_with(r#""key""#).then(|| number.parse().unwrap())
+}
+
+fn tells_of(line: &str, effect: Effect) -> bool {
+    if line.contains(r#""outcome":"ok""#) {
+        return true;
+    }
+    // Retries get these outcomes too, so the request must have begun before the write ran.
+    [r#""outcome":"OUTCOME_UNKNOWN""#, r#""outcome":"ALREADY_DONE""#].iter().any(|it| line.contains(it)) && {
+        let line: Value = serde_json::from_str(line).unwrap();
+        time_of(&line) - line["duration_ms"].as_f64().unwrap().ceil() as u64 <= effect.at + CLOCK_SLACK_MILLIS
+    }
+}
+
+fn time_of(line: &Value) -> u64 {
+    unix_millis(humantime::parse_rfc3339(line["time"].as_str().unwrap()).unwrap())
+}
+
+/// The time by which the gateway must have made the write's line. It does so before it answers.
+fn ended_by(history: &KeyHistory, effect: Effect) -> u64 {
+    let answered_by = history.replayed_at.unwrap_or(u64::MAX).min(effect.at + MAX_DURATION_MILLIS);
+    history.answered_at.unwrap_or(answered_by + RECORDING_MILLIS)
+}

@@ -1,0 +1,115 @@
+//! The gateways of a run. Every process has a number, which the server notes with each write, and its own audit log.
+
+use std::path::PathBuf;
+
+use crate::support::*;
+
+pub(super) const MAX_DURATION_MILLIS: u64 = 12_000;
+
+pub(super) struct Gateways {
+    pub ports: Vec<u16>,
+    /// The audit log of each process that has run, by its number.
+    pub logs: Vec<AuditLog>,
+    running: Vec<Running>,
+    policy: String,
+    reloads: u64,
+}
+
+pub(super) struct AuditLog {
+    pub path: PathBuf,
+    pub was_killed: bool,
+}
+
+struct Running {
+    number: usize,
+    gateway: Gateway,
+}
+
+pub(super) struct Settings {
+    pub count: usize,
+    pub store: Value,
+    pub http_port: u16,
+    pub stdio_command: Vec<String>,
+    /// The tool's `idempotency.key`.
+    pub key: &'static str,
+    pub budget: u64,
+}
+
+impl Gateways {
+    pub(super) async fn start(settings: Settings) -> Self {
+        let Settings { key, budget, .. } = settings;
+        let policy = format!(
+            "tools: {{ write: {{ effect: write, closed: false, idempotency: {{ key: {key} }} }} }}\n\
+             budgets: [{{ id: b, tools: [write], by: global, sum: args.cost, max: {budget}, per: 1d }}]\n"
+        );
+        let ports = Vec::from_iter((0..settings.count).map(|_| free_port()));
+        let mut gateways = Self { ports: ports.clone(), logs: Vec::new(), running: Vec::new(), policy, reloads: 0 };
+        for port in ports {
+            let setup = Setup::of(json!({})).config(config(&settings, port)).policy(&gateways.policy());
+            let running = gateways.start_process(setup).await;
+            gateways.running.push(running);
+        }
+        gateways
+    }
+
+    pub(super) async fn kill_and_restart(&mut self, index: usize) {
+        let Running { number, gateway } = &mut self.running[index];
+        gateway.kill();
+        self.logs[*number].was_killed = true;
+        let setup = gateway.setup.clone();
+        self.running[index] = self.start_process(setup).await;
+    }
+
+    /// Changes every gateway's policy, and its upstreams' settings so that their connections and processes are replaced.
+    pub(super) async fn reload(&mut self) {
+        self.reloads += 1;
+        let (policy, upstream) = (self.policy(), json!({ "timeout": format!("{}ms", 1000 + self.reloads % 2) }));
+        for Running { gateway, .. } in &mut self.running {
+            let patch = json!({ "upstreams": { "http": upstream, "stdio": upstream } });
+            gateway.setup = gateway.setup.clone().config(patch).policy(&policy);
+            gateway.reload().await;
+            assert_eq!(gateway.metric(&["toolgate_config_stale"]).await, 0.0, "the reload was refused");
+        }
+    }
+
+    /// A gateway that is stopped ends its writes and completes its audit log.
+    pub(super) async fn stop(&mut self) {
+        futures_util::future::join_all(self.running.iter_mut().map(|running| running.gateway.stop())).await;
+    }
+
+    fn policy(&self) -> String {
+        format!("rules: [{{ id: r{}, allow: {{ tools: [write] }}, to: anyone }}]\n{}", self.reloads, self.policy)
+    }
+
+    async fn start_process(&mut self, setup: Setup) -> Running {
+        let number = self.logs.len();
+        let (name, file) = (number.to_string(), format!("audit-{number}.jsonl"));
+        self.logs.push(AuditLog { path: setup.path(&file), was_killed: false });
+        let upstreams =
+            json!({ "http": { "headers": { "x-gateway": name } }, "stdio": { "env": { "GATEWAY": name } } });
+        let gateway = setup.config(json!({ "audit": { "file": file }, "upstreams": upstreams })).start().await;
+        Running { number, gateway }
+    }
+}
+
+fn config(settings: &Settings, port: u16) -> Value {
+    let upstream = |mut own: Value| {
+        let max_duration = format!("{MAX_DURATION_MILLIS}ms");
+        merge(&mut own, json!({ "timeout": "1s", "max_duration": max_duration, "breaker": { "open_for": "200ms" } }));
+        own
+    };
+    let mut store = settings.store.clone();
+    // A long run uses up the quota, and its later large results are not kept.
+    store["result_quota"] = "16MiB".into();
+    json!({
+        "listen": format!("127.0.0.1:{port}"),
+        "store": store,
+        "audit": { "arguments": true },
+        "limits": { "buffered": "3MiB" },
+        "upstreams": {
+            "up": null,
+            "http": upstream(json!({ "url": format!("http://127.0.0.1:{}/mcp", settings.http_port) })),
+            "stdio": upstream(json!({ "command": settings.stdio_command })),
+        },
+    })
+}

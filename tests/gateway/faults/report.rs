@@ -1,0 +1,108 @@
+//! The figures of a run, and the verdict on it.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::audit::{self, AuditCheck};
+use super::clients::CLIENTS;
+use super::gateways::AuditLog;
+use super::history::{BrokenPromise, History};
+use super::inject::Fault;
+use super::wire::Outcome;
+
+/// How many keys with a broken promise are shown in full.
+const EXAMPLES: usize = 5;
+
+pub(super) struct Report {
+    pub ran_twice: u64,
+    keys: u64,
+    done: u64,
+    unknown: u64,
+    over_budget: u64,
+    spent: u64,
+    may_spend: u64,
+    /// It is empty if every promise was kept.
+    pub broken: String,
+}
+
+impl Report {
+    /// Also prints the figures, in the form that `tests/prove` adds up.
+    pub(super) fn new(
+        history: &History,
+        faults: &[Fault],
+        budget: u64,
+        mut broken: Vec<BrokenPromise>,
+        audit: AuditCheck,
+        logs: &[AuditLog],
+    ) -> Self {
+        let missing_lines = audit.missing.len() as u64;
+        broken.extend(audit.missing);
+        // `wait_replicas` covers claims only, so a failover can lose the charges of the writes that are under way.
+        let failovers = faults.iter().filter(|fault| fault.is_failover()).count();
+        let report = Self {
+            ran_twice: history.count(|key| key.runs > 1),
+            keys: history.keys.len() as u64,
+            done: history
+                .count(|key| matches!(key.last_outcome, Outcome::Ran(_) | Outcome::Replayed(_) | Outcome::AlreadyDone)),
+            unknown: history.count(|key| key.last_outcome == Outcome::Unknown),
+            over_budget: history.count(|key| key.last_outcome == Outcome::OverBudget && key.runs == 0),
+            spent: history.spent(),
+            may_spend: budget + (failovers * CLIENTS.div_ceil(10)) as u64,
+            broken: describe(&broken, history, logs),
+        };
+        let figures = [
+            ("keys", report.keys),
+            ("calls", history.calls),
+            ("ran twice", report.ran_twice),
+            ("done", report.done),
+            ("done, result not kept", history.count(|key| key.last_outcome == Outcome::AlreadyDone)),
+            ("unknown", report.unknown),
+            ("unknown though never sent", history.count(|key| key.last_outcome == Outcome::Unknown && key.runs == 0)),
+            ("refused for the budget", report.over_budget),
+            ("spent beyond the budget", report.spent.saturating_sub(budget)),
+            ("missing audit lines", missing_lines),
+            ("audit lines lost in a kill", audit.excused),
+            ("faults", faults.len() as u64),
+        ];
+        for (name, value) in figures {
+            println!("figure: {name}: {value}");
+        }
+        for (kind, count) in tally(faults.iter().map(|fault| format!("{fault:?}"))) {
+            println!("figure: faults, {kind}: {count}");
+        }
+        report
+    }
+
+    pub(super) fn assert_promises_kept(&self) {
+        let Self { keys, done, unknown, over_budget, spent, may_spend, broken, .. } = self;
+        assert!(broken.is_empty(), "{broken}");
+        assert!(spent <= may_spend && *over_budget > 0, "{spent} of {may_spend} spent");
+        assert_eq!(done + unknown + over_budget, *keys, "a key that ran was refused for the budget in the end");
+        assert!(*done > keys / 2, "only {done} of {keys} keys are done");
+    }
+}
+
+fn tally<T: Ord>(items: impl Iterator<Item = T>) -> BTreeMap<T, usize> {
+    let mut counts = BTreeMap::new();
+    items.for_each(|item| *counts.entry(item).or_default() += 1);
+    counts
+}
+
+/// Counts the broken promises, and shows the first keys with their histories and audit lines.
+fn describe(broken: &[BrokenPromise], history: &History, logs: &[AuditLog]) -> String {
+    if broken.is_empty() {
+        return String::new();
+    }
+    // A promise may have been found broken both before and after settling.
+    let broken = Vec::from_iter(tally(broken.iter().map(|promise| (promise.key, promise.how))).into_keys());
+    let mut text = format!("broken promises: {:?}\n", tally(broken.iter().map(|(_, how)| how)));
+    let examples = &broken[..broken.len().min(EXAMPLES)];
+    let lines = audit::lines_of(&Vec::from_iter(examples.iter().map(|(key, _)| *key)), logs);
+    for (key, how) in examples {
+        writeln!(text, "key {key} {how}: {:?}", history.keys[*key]).unwrap();
+        for (_, gateway, line) in lines.iter().filter(|(of, ..)| of == key) {
+            writeln!(text, "  gateway {gateway}: {line}").unwrap();
+        }
+    }
+    text
+}

@@ -94,3 +94,31 @@ fn ended_by(history: &KeyHistory, effect: Effect) -> u64 {
     let answered_by = history.replayed_at.unwrap_or(u64::MAX).min(effect.at + MAX_DURATION_MILLIS);
     history.answered_at.unwrap_or(answered_by + RECORDING_MILLIS)
 }
+
+#[test]
+fn only_a_writes_own_line_counts_and_a_kill_excuses_only_the_last_writes() {
+    const RAN_AT: u64 = 60_000;
+    let line = |key: usize, outcome: &str, millis_after: u64| {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_millis(RAN_AT + millis_after);
+        let time = humantime::format_rfc3339_millis(time).to_string();
+        format!("{}\n", json!({ "time": time, "outcome": outcome, "duration_ms": 900.0, "arguments": { "key": key } }))
+    };
+    let mut history = History::default();
+    let [key, other] = [history.new_key(), history.new_key()];
+    history.keys[key].first_effect = Some(Effect { run: 1, gateway: 0, at: RAN_AT });
+    history.keys[key].answered_at = Some(RAN_AT + 20);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (text, was_killed, missing_and_excused) in [
+        (line(key, "ok", 10), false, (0, 0)),
+        (line(key, "OUTCOME_UNKNOWN", 800), false, (0, 0)),
+        (line(key, "OUTCOME_UNKNOWN", 5000), false, (1, 0)),
+        (line(key, "cancelled", 10) + &line(key, "replayed", 15), false, (1, 0)),
+        (line(other, "ok", 10), false, (1, 0)),
+        (line(other, "ok", 10), true, (0, 1)),
+        (line(other, "ok", 30), true, (1, 0)),
+    ] {
+        std::fs::write(&file, &text).unwrap();
+        let found = check(&history, &[AuditLog { path: file.path().into(), was_killed }]);
+        assert_eq!((found.missing.len(), found.excused), missing_and_excused, "{text}");
+    }
+}

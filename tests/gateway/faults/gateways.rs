@@ -60,16 +60,15 @@ impl Gateways {
         self.running[index] = self.start_process(setup).await;
     }
 
-    /// Changes every gateway's policy, and its upstreams' settings so that their connections and processes are replaced.
-    pub(super) async fn reload(&mut self) {
+    /// Changes the policy, and the upstreams' settings so that their connections and processes are replaced.
+    pub(super) async fn reload(&mut self, index: usize) {
         self.reloads += 1;
-        let (policy, upstream) = (self.policy(), json!({ "timeout": format!("{}ms", 1000 + self.reloads % 2) }));
-        for Running { gateway, .. } in &mut self.running {
-            let patch = json!({ "upstreams": { "http": upstream, "stdio": upstream } });
-            gateway.setup = gateway.setup.clone().config(patch).policy(&policy);
-            gateway.reload().await;
-            assert_eq!(gateway.metric(&["toolgate_config_stale"]).await, 0.0, "the reload was refused");
-        }
+        let (policy, upstream) = (self.policy(), json!({ "timeout": format!("{}ms", 1000 + self.reloads) }));
+        let gateway = &mut self.running[index].gateway;
+        let patch = json!({ "upstreams": { "http": upstream, "stdio": upstream } });
+        gateway.setup = gateway.setup.clone().config(patch).policy(&policy);
+        gateway.reload().await;
+        assert_eq!(gateway.metric(&["toolgate_config_stale"]).await, 0.0, "the reload was refused");
     }
 
     /// A gateway that is stopped ends its writes and completes its audit log.

@@ -79,14 +79,12 @@ impl Fault {
 
 impl Deployment {
     pub(super) async fn suffer(&mut self, fault: Fault, random: &mut Rng) {
-        let millis = random.u64(100..4000);
+        let (millis, gateway) = (random.u64(100..4000), random.usize(..self.gateways.ports.len()));
         match (fault, &mut self.store) {
-            (Fault::GatewayKilled, _) => {
-                self.gateways.kill_and_restart(random.usize(..self.gateways.ports.len())).await
-            }
+            (Fault::GatewayKilled, _) => self.gateways.kill_and_restart(gateway).await,
             (Fault::UpstreamLinkCut, _) => self.upstream_link.cut(),
             (Fault::UpstreamLinkDelayed, _) => delay(&self.upstream_link, random.bool(), millis).await,
-            (Fault::Reload, _) => self.gateways.reload().await,
+            (Fault::Reload, _) => self.gateways.reload(gateway).await,
             (Fault::LargeAnswers, _) => self.enlarge_answers(random).await,
             (Fault::StdioExits, _) => self.end_process(json!({ "fault": "exit" })).await,
             (Fault::StdioStalls, _) => {

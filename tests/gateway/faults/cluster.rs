@@ -13,10 +13,6 @@ fn is_primary(node: &Redis) -> bool {
     node.ask("INFO replication").contains("role:master")
 }
 
-fn id(node: &Redis) -> String {
-    redis::cmd("CLUSTER").arg("MYID").query(&mut node.connection()).unwrap()
-}
-
 impl Cluster {
     pub(super) async fn start() -> Self {
         let settings = "cluster-enabled yes\ncluster-node-timeout 2000\ncluster-replica-validity-factor 0\n\
@@ -35,7 +31,7 @@ impl Cluster {
             pairs.push(pair);
         }
         for [primary, replica] in &pairs {
-            let command = format!("CLUSTER REPLICATE {}", id(primary));
+            let command = format!("CLUSTER REPLICATE {}", primary.cluster_id());
             eventually("the nodes to meet", async || replica.ask(&command).starts_with("Ok")).await;
         }
         let cluster = Self { pairs };
@@ -83,7 +79,7 @@ impl Cluster {
     async fn settle(&self) {
         let is_in_step = |pair: &[Redis; 2]| pair.iter().any(|it| it.ask("INFO replication").contains("state=online"));
         eventually("the Cluster to settle", async || {
-            let replicas = Vec::from_iter(self.nodes().filter(|node| !is_primary(node)).map(id));
+            let replicas = Vec::from_iter(self.nodes().filter(|node| !is_primary(node)).map(Redis::cluster_id));
             let knows_roles = |node: &Redis| {
                 let view: String = redis::cmd("CLUSTER").arg("NODES").query(&mut node.connection()).unwrap();
                 let is_replica = |id: &String| view.lines().any(|line| line.starts_with(id) && line.contains("slave"));

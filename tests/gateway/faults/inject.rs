@@ -9,6 +9,7 @@ use rustix::process::test_kill_process;
 
 use super::gateways::Gateways;
 use super::history::History;
+use super::sentinel;
 use super::server::{Server, Transport};
 use super::stores::Store;
 use crate::support::proxy::Link;
@@ -98,8 +99,8 @@ impl Deployment {
             (Fault::RedisKilled, Store::Redis(redis, _)) => redis.restart(),
             (Fault::RedisLinkCut, Store::Redis(_, link)) => link.cut(),
             (Fault::RedisLinkDelayed, Store::Redis(_, link)) => delay(link, random.bool(), millis).await,
-            (Fault::SentinelPlannedFailover, Store::Sentinel(set)) => set.hand_over().await,
-            (Fault::SentinelUnplannedFailover, Store::Sentinel(set)) => set.kill_primary().await,
+            (Fault::SentinelPlannedFailover, Store::Sentinel(set)) => sentinel::hand_over(set).await,
+            (Fault::SentinelUnplannedFailover, Store::Sentinel(set)) => sentinel::kill_primary(set).await,
             (Fault::ClusterPlannedFailover, Store::Cluster(cluster)) => cluster.hand_over(random).await,
             (Fault::ClusterUnplannedFailover, Store::Cluster(cluster)) => cluster.kill_primary(random).await,
             _ => panic!("this store cannot have the fault {fault:?}"),

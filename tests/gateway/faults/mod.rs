@@ -20,9 +20,8 @@ mod wire;
 use self::cluster::Cluster;
 use self::inject::Fault;
 use self::run::{Plan, run};
-use self::sentinel::Sentinel;
 use self::stores::Store;
-use crate::support::assert_has;
+use crate::support::{SentinelSet, assert_has};
 
 async fn keeps_the_promise(start_store: impl Future<Output = Store>) {
     ports::reserve_block();
@@ -38,7 +37,7 @@ async fn three_gateways_on_redis_keep_the_promise() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_gateways_on_a_sentinel_set_keep_the_promise() {
-    keeps_the_promise(async { Store::Sentinel(Sentinel::start().await) }).await;
+    keeps_the_promise(async { Store::Sentinel(SentinelSet::start().into()) }).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

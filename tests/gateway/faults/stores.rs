@@ -1,7 +1,6 @@
 //! The stores on which the gateways run.
 
 use super::cluster::Cluster;
-use super::sentinel::Sentinel;
 use crate::support::proxy::Link;
 use crate::support::*;
 
@@ -9,7 +8,7 @@ pub(super) enum Store {
     Embedded,
     /// One server that syncs every change, behind a link that can fail.
     Redis(Redis, Link),
-    Sentinel(Sentinel),
+    Sentinel(Box<SentinelSet>),
     Cluster(Cluster),
 }
 
@@ -25,7 +24,7 @@ impl Store {
         let redis = match self {
             Self::Embedded => return json!({}),
             Self::Redis(_, link) => json!({ "url": format!("redis://127.0.0.1:{}", link.port) }),
-            Self::Sentinel(set) => json!({ "sentinel": { "master": "main", "urls": set.urls() }, "wait_replicas": 2 }),
+            Self::Sentinel(set) => set.settings(),
             Self::Cluster(cluster) => {
                 json!({ "cluster": Vec::from_iter(cluster.nodes().map(Redis::url)), "wait_replicas": 1 })
             }
@@ -38,7 +37,7 @@ impl Store {
         let nodes = match self {
             Self::Embedded => Vec::new(),
             Self::Redis(redis, _) => vec![redis],
-            Self::Sentinel(set) => set.nodes().collect(),
+            Self::Sentinel(set) => set.nodes.iter().collect(),
             Self::Cluster(cluster) => cluster.nodes().collect(),
         };
         for node in nodes {

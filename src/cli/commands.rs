@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use super::operate::{BudgetsCommand, WritesCommand};
@@ -115,7 +116,11 @@ fn block_on_one_thread(work: impl Future<Output = Result<(), Error>>) -> Result<
 fn run_to_end(mut builder: Builder, log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
     telemetry::start_logs(log);
     let runtime = builder.event_interval(TASKS_BETWEEN_IO_POLLS).enable_all().build()?;
-    let result = runtime.block_on(work);
+    let result = runtime.block_on(async {
+        // With a handler for this signal, a write past `ulimit -f` fails like one to a full disk, and kills nothing.
+        let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+        work.await
+    });
     runtime.shutdown_background();
     result
 }

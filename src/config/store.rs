@@ -17,6 +17,8 @@ pub(crate) struct StoreSettings {
     pub redis: Option<RedisSettings>,
     /// How many bytes of large results are kept for each caller. Default: 256MiB.
     result_quota: Option<ByteCount>,
+    /// How many bytes of write records, small results and budget entries each caller may have stored. Default: 1GiB.
+    record_quota: Option<ByteCount>,
 }
 
 /// Takes one of `url`, `sentinel` and `cluster`. A rediss:// URL means TLS.
@@ -80,6 +82,10 @@ impl StoreSettings {
         let templates =
             self.redis.iter().flat_map(|redis| [&redis.username, &redis.password]).chain(sentinel_templates);
         templates.flatten().flat_map(Template::secrets)
+    }
+
+    pub(crate) fn record_quota(&self) -> usize {
+        self.record_quota.map_or(1 << 30, |size| size.0)
     }
 
     pub(crate) fn result_quota(&self) -> usize {

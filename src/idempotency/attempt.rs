@@ -12,22 +12,23 @@ use crate::json::RawObject;
 use crate::mcp::Reply;
 use crate::policy::KeySettings;
 use crate::store::{
-    AttemptToken, ClaimRequest, Counter, RecordOutcome, RecordState, Reservation, ReserveResponse, StoreClient,
+    AttemptToken, ClaimRequest, Counter, LEASE, Quotas, RecordOutcome, RecordState, Reservation, ReserveResponse,
+    SMALL_RESULT, StoreClient,
 };
 
-/// A running record whose lease is not renewed for this long reads as unknown.
-pub(super) const LEASE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// After a failure, so that the lease is renewed soon after the store is back.
+const RENEW_AGAIN_AFTER: Duration = Duration::from_millis(500);
 const KEEP_UNKNOWN: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_RESULT: usize = 1 << 20;
-/// A result up to this size weighs about as much as its record, and counts against no quota.
-const SMALL_RESULT: usize = 4 << 10;
 
 #[must_use]
 pub(crate) struct Attempt {
     key: WriteKey,
     /// As records name callers.
     caller: String,
+    /// What the record takes in the store, without a result.
+    record_size: usize,
     pub token: AttemptToken,
     /// From before the claim, so that `max_duration` ends here no later than an operator reckons.
     pub started: Instant,
@@ -71,23 +72,27 @@ pub(super) fn keep_unknown_for(settings: &KeySettings) -> Duration {
 
 impl Attempt {
     pub(super) fn new(key: WriteKey, won: ClaimRequest, started: Instant, continues: bool) -> Self {
-        Self { key, caller: won.origin.caller, token: won.token, started, continues }
+        let record_size = Quotas::record_size(&won.origin);
+        Self { key, caller: won.origin.caller, record_size, token: won.token, started, continues }
     }
 
     /// Renews the lease for as long as it is polled. A renewal that fails is made up for by the next.
     pub(crate) async fn renew_lease(&self, store: &StoreClient) -> Infallible {
+        let mut pause = RENEW_EVERY;
         loop {
-            tokio::time::sleep(RENEW_EVERY).await;
-            let _ = store.count_error(store.backend.renew(&self.key.id, &self.token, LEASE).await);
+            tokio::time::sleep(pause).await;
+            let renewal = store.count_error(store.backend.renew(&self.key.id, &self.token, LEASE).await);
+            pause = if renewal.is_ok() { RENEW_EVERY } else { RENEW_AGAIN_AFTER };
         }
     }
 
     /// Frees the key, for a write that has had no effect.
     pub(crate) async fn release(self, store: &StoreClient) {
+        store.quotas.count_spent_token(&self.caller);
         store.release(self.key.id, self.token).await;
     }
 
-    /// Records how the attempt ended. `quota` is how many bytes of results a caller may have stored.
+    /// Records how the attempt ended. `quota` is how many bytes of large results a caller may have stored.
     pub(crate) async fn finish(self, store: &StoreClient, outcome: AttemptOutcome<'_>, quota: usize) {
         let (state, result) = match outcome {
             AttemptOutcome::Done(reply) => (RecordState::Done, self.storable(store, reply, quota).await),
@@ -101,7 +106,9 @@ impl Attempt {
         };
         let settings = &self.key.settings;
         let keep = if state == RecordState::Unknown { keep_unknown_for(settings) } else { settings.ttl };
-        store.finish(self.key.id, self.token, RecordOutcome { state, result, keep }).await;
+        let small_result = result.as_ref().map(String::len).filter(|bytes| *bytes <= SMALL_RESULT);
+        store.quotas.count(&self.caller, self.record_size + small_result.unwrap_or(0), keep);
+        store.finish(self.key.id, self.token, RecordOutcome { state, result, keep }, self.caller).await;
     }
 
     /// The reply as the record stores it, or `None` if it is too large or past the caller's quota.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::{Attempt, LEASE, keep_unknown_for};
+use super::attempt::{Attempt, keep_unknown_for};
 use super::existing::{self, ClaimError, Existing, StoredAnswer, Takeover};
 use super::key::{Idempotency, WriteKey};
 use crate::buffers::{BufferPool, NoRoom, Room};
@@ -14,7 +14,13 @@ use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
 use crate::names::UpstreamName;
 use crate::policy::KeySource;
-use crate::store::{AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, RecordOrigin, StoreClient};
+use crate::store::{
+    AttemptToken, ClaimRequest, ClaimResponse, LEASE, Record, RecordId, RecordOrigin, RecordState, StoreClient,
+};
+
+/// A lapsed lease is watched for five seconds, which is time enough for its gateway to reconnect and renew it.
+const LAPSE_CHECKS: usize = 20;
+const LAPSE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The request that wants to make a write.
 pub(crate) struct Claimant<'a> {
@@ -106,7 +112,12 @@ impl Claimant<'_> {
                     let attempt = Attempt::new(key.clone(), request, started, continues);
                     return Ok(ClaimResult::Proceed(Claim(Some(attempt))));
                 }
-                Ok(ClaimResponse::Found(record)) => Some(*record),
+                Ok(ClaimResponse::Found(record)) => {
+                    if record.state != RecordState::Done {
+                        self.store.quotas.count_spent_token(&request.origin.caller);
+                    }
+                    Some(*record)
+                }
                 Ok(ClaimResponse::Spent) => self.read(&key.id).await?,
                 Err(error) => {
                     if error.sent {
@@ -130,7 +141,7 @@ impl Claimant<'_> {
         deadline: Instant,
     ) -> Result<ClaimResult<Option<Takeover>>, ClaimError> {
         let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
-        while let Some(found) = record {
+        while let Some(found) = self.confirm_lapse(key, record).await? {
             let Some((found, room)) = self.with_result(found).await? else { break };
             match existing::interpret(found, key, &digest::short(&self.caller.identity), self.answering, room)? {
                 Existing::Answers(answer) => return Ok(ClaimResult::Answered(answer)),
@@ -140,9 +151,7 @@ impl Claimant<'_> {
                     tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_delay())).await
                 }
             }
-            if self.interruptions.iter().any(|token| token.is_cancelled()) {
-                return Err(ClaimError::InProgress);
-            }
+            self.check_interruptions()?;
             record = self.read(&key.id).await?;
         }
         Ok(ClaimResult::Proceed(None))
@@ -156,6 +165,35 @@ impl Claimant<'_> {
         room.complete(size);
         let whole = self.store.count_error(self.store.backend.lookup_with_result(&record.id).await);
         Ok(whole.map_err(ClaimError::Store)?.map(|record| (record, Some(room))))
+    }
+
+    /// A lease also lapses when it is the store that was down, and no replica can tell that from the record. So a lapse
+    /// is believed only once it has lasted for a while in which the store took changes. Returns the record as it is then.
+    async fn confirm_lapse(&self, key: &WriteKey, mut record: Option<Record>) -> Result<Option<Record>, ClaimError> {
+        let is_in_doubt = |record: &&Record| {
+            record.has_lapsed()
+                && record.fingerprint == key.fingerprint
+                && !self.store.dead_attempts.lock().contains(&record.owner)
+        };
+        let Some(owner) = record.as_ref().filter(is_in_doubt).map(|it| it.owner.clone()) else { return Ok(record) };
+        // Checks are counted and not timed, so time in which the store hangs does not count.
+        for _ in 0..LAPSE_CHECKS {
+            tokio::time::sleep(LAPSE_CHECK_INTERVAL).await;
+            self.check_interruptions()?;
+            // A renewal under a fresh token changes nothing, but fails if the store refuses the owner's too.
+            let renewal = self.store.backend.renew(&key.id, &AttemptToken::fresh(), LEASE).await;
+            self.store.count_error(renewal).map_err(ClaimError::Store)?;
+            record = self.read(&key.id).await?;
+            if !record.as_ref().is_some_and(Record::has_lapsed) {
+                return Ok(record);
+            }
+        }
+        self.store.dead_attempts.lock().put(owner, ());
+        Ok(record)
+    }
+
+    fn check_interruptions(&self) -> Result<(), ClaimError> {
+        if self.interruptions.iter().any(|token| token.is_cancelled()) { Err(ClaimError::InProgress) } else { Ok(()) }
     }
 
     /// Refuses a write that was made under the caller's former identity. Its result is not replayed, because other people

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::attempt::{Attempt, LEASE};
+use super::attempt::Attempt;
 use super::key::WriteKey;
 use super::{AttemptOutcome, Claim, ClaimError, ClaimResult, Claimant, Idempotency, StoredAnswer};
 use crate::buffers::BufferPool;
@@ -17,12 +17,14 @@ use crate::mcp::Reply;
 use crate::names::UpstreamName;
 use crate::policy::spec::{OnToolError, OnUnknown, Scope};
 use crate::policy::{KeySettings, KeySource};
-use crate::store::{AttemptToken, RecordId, RecordState, Store, StoreClient};
+use crate::store::{AttemptToken, LEASE, RecordId, RecordState, Store, StoreClient};
 use crate::testing::{Command, Fault, MemoryStore};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// How long a duplicate waits.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// After how many seconds a lease that is never renewed has lapsed, and has been watched for long enough.
+const GIVEN_UP: u64 = LEASE.as_secs() + 5;
 
 type Claimed = Result<ClaimResult<Claim>, ClaimError>;
 
@@ -150,7 +152,8 @@ async fn a_duplicate_waits_through_several_leases_and_gets_the_result() {
 async fn a_lease_that_is_not_renewed_lapses_and_a_late_result_still_finishes_the_record() {
     let write = KeyedWrite::new(OnUnknown::Block);
     let attempt = write.start().await;
-    assert_eq!(write.duplicate().await, after(LEASE.as_secs(), "unknown"));
+    assert_eq!(write.duplicate().await, after(GIVEN_UP, "unknown"));
+    assert_eq!(write.duplicate().await, after(0, "unknown"));
     assert_eq!(write.state().await, Some(RecordState::Unknown));
 
     write.finish(attempt, "late").await;
@@ -163,7 +166,7 @@ async fn a_late_result_does_not_replace_that_of_the_attempt_that_took_over() {
     let started = Instant::now();
     let first = write.start().await;
     let second = write.start().await;
-    assert_eq!(started.elapsed().as_secs(), LEASE.as_secs());
+    assert_eq!(started.elapsed().as_secs(), GIVEN_UP);
     assert!(!second.continues);
 
     write.finish(first, "first").await;
@@ -173,8 +176,8 @@ async fn a_late_result_does_not_replace_that_of_the_attempt_that_took_over() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lease_survives_three_failed_renewals_in_a_row_but_not_five() {
-    for (failures, expected) in [(3, after(35, "replays r-1")), (5, after(LEASE.as_secs(), "unknown"))] {
+async fn a_lease_that_the_store_does_not_let_be_renewed_is_not_reported_as_unknown() {
+    for (failures, expected) in [(3, after(35, "replays r-1")), (30, after(LEASE.as_secs(), "store error"))] {
         let write = KeyedWrite::new(OnUnknown::Block);
         for _ in 0..failures {
             write.memory.fail_next(Command::Renew, Fault::NotSent);
@@ -290,4 +293,31 @@ async fn other_arguments_under_the_former_identity_do_not_stop_a_write() {
     write.change_identity("other");
     write.finish(write.start().await, "own").await;
     assert_eq!(write.duplicate().await, after(0, "replays own"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_duplicate_that_finds_a_lapsed_lease_waits_for_its_renewal() {
+    for on_unknown in [OnUnknown::Block, OnUnknown::Retry] {
+        let write = KeyedWrite::new(on_unknown);
+        let attempt = write.start().await;
+        sleep(2 * LEASE).await;
+        let ((), duplicate) = tokio::join!(write.run(attempt, 20), write.duplicate());
+        assert_eq!(duplicate, after(20, "replays r-1"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_result_is_given_up_only_if_the_store_takes_smaller_changes() {
+    for (failed_renewals, failed_results, is_kept) in [(20, 1, true), (0, 4, false)] {
+        let write = KeyedWrite::new(OnUnknown::Block);
+        let attempt = write.start().await;
+        (0..failed_renewals).for_each(|_| write.memory.fail_next(Command::Renew, Fault::NotSent));
+        (0..failed_results).for_each(|_| write.memory.fail_next(Command::Finish, Fault::NotSent));
+        let mut result = RawObject::default();
+        result.set("receipt", "r".repeat(10_000));
+        attempt.finish(&write.store, AttemptOutcome::Done(&Reply::Result(result)), 1 << 20).await;
+        sleep(TIMEOUT).await;
+        let record = write.memory.lookup(write.idempotency.record_id().unwrap()).await.unwrap().unwrap();
+        assert_eq!((record.state, record.result.is_some()), (RecordState::Done, is_kept));
+    }
 }

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use super::breach::{Breach, Cause, Monitored};
 use super::reservations::{Reservations, counter};
+use crate::caller::Caller;
+use crate::crypto::digest;
 use crate::names::UpstreamName;
 use crate::policy::{Budget, Facts, TargetPolicy};
 use crate::redact::Redactor;
-use crate::store::{Counter, ReserveResponse, StoreClient, StoreError};
+use crate::store::{Counter, ReserveResponse, StoreClient};
 
 /// What one call costs each budget that applies to it.
 pub(crate) struct Charges(Vec<Charge>);
@@ -45,6 +47,26 @@ impl Charges {
     pub(crate) fn redact_labels(&mut self, redactor: impl Fn() -> Redactor) {
         for charge in self.0.iter_mut().filter(|charge| charge.budget.limit.by().is_some()) {
             charge.counter.label = redactor().truncated_text(&charge.counter.label);
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn remove_monitored(&mut self) {
+        self.0.retain(|charge| !charge.budget.limit.monitor);
+    }
+
+    /// Counts against the caller's quota what reserving leaves in the store: a receipt for each budget, and each counter
+    /// that the caller has chosen.
+    pub(crate) fn count_space(&self, store: &StoreClient, caller: &Caller) {
+        for Charge { budget, counter, .. } in &self.0 {
+            let caller = digest::short(&caller.identity);
+            store.quotas.count_receipt(&caller);
+            if budget.limit.by().is_some_and(|by| by.reads_arguments() || by.reads_tool()) {
+                store.quotas.count_counter(&caller, counter, budget.limit.per);
+            }
         }
     }
 
@@ -94,7 +116,7 @@ impl Charges {
             if limit.monitor || is_prepaid(&limit.id) {
                 continue;
             }
-            match charge.spent(store).await {
+            match store.count_error(store.backend.spent(&charge.counter).await) {
                 Ok(spent) if spent + charge.amount <= *max => {}
                 Ok(spent) => return Err(Breach { limit, cause: charge.exceeding(spent) }),
                 Err(error) => return Err(Breach { limit, cause: Cause::Store(error) }),
@@ -119,16 +141,6 @@ impl Charge {
     fn new(budget: &Arc<Budget>, upstream: &UpstreamName, facts: Facts) -> Result<Self, String> {
         let counter = counter(upstream, &budget.limit, budget.limit.holder(facts)?);
         Ok(Self { budget: budget.clone(), counter, amount: budget.amount(facts)? })
-    }
-
-    /// What the counter has counted. A store says so when it refuses a reservation, and none fits a negative maximum.
-    async fn spent(&self, store: &StoreClient) -> Result<f64, StoreError> {
-        let mut nothing = Reservations::default();
-        match nothing.reserve(store, self.counter.clone(), 0.0, -1.0, self.budget.limit.per).await? {
-            ReserveResponse::Exceeded { spent } => Ok(spent),
-            // A command that had to be repeated does not say. The reservation for the call itself will.
-            ReserveResponse::Granted | ReserveResponse::Spent => Ok(0.0),
-        }
     }
 
     /// Why the charge does not fit on top of `spent`.

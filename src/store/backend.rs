@@ -22,7 +22,8 @@ pub(crate) trait Store: Send + Sync {
     /// Extends the lease of a running record. Returns false if `owner` does not hold the record.
     async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool>;
 
-    /// Ends a running record, even if its lease has expired. Does nothing unless `owner` holds the record.
+    /// Ends a running record, even if its lease has expired. Does nothing unless `owner` holds the record. A store
+    /// that is full may leave out a large result.
     async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()>;
 
     /// Undoes `owner`'s claim, whether or not it has reached the store.
@@ -39,6 +40,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// Undoes a reservation, whether or not it has reached the store.
     async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()>;
+
+    /// What one counter has counted. It adds nothing to the store.
+    async fn spent(&self, counter: &Counter) -> Result<f64>;
 
     async fn budgets(&self) -> Result<Vec<Usage>>;
 

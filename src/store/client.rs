@@ -1,22 +1,25 @@
 //! The store as the request path uses it. Errors are counted, and a command that ends or undoes an
 //! attempt is retried until the store acknowledges it.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
+use lru::LruCache;
+use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use super::retries::{PendingCommand, Retries};
 use super::{
-    AttemptToken, Counter, DocumentChange, DocumentContent, DocumentId, RecordId, RecordOutcome, Result, Store,
+    AttemptToken, Counter, DocumentChange, DocumentContent, DocumentId, Quotas, RecordId, RecordOutcome, Result, Store,
     StoreError, SwapResponse,
 };
-use crate::clock::Backoff;
 
-/// With this many commands retrying, a failed release or refund is dropped instead of retried. Its record
-/// then ends as unknown, or its amount stays spent. Neither can make a write run twice.
+/// With this many commands retrying, no call may add to the store, and a failed release or refund is dropped instead of
+/// retried. Its record then ends as unknown, or its amount stays spent. Neither can make a write run twice.
 const MAX_RETRYING: usize = 16_384;
+const MAX_DEAD_ATTEMPTS: NonZeroUsize = NonZeroUsize::new(4096).expect("it is not zero");
 /// How often the update of a document is tried while other writers keep coming first.
 const MAX_UPDATE_ATTEMPTS: usize = 16;
 
@@ -25,18 +28,23 @@ pub(crate) struct StoreClient {
     pub backend: Arc<dyn Store>,
     /// One task for each command that is being retried.
     pub retry_tasks: TaskTracker,
+    pub quotas: Arc<Quotas>,
+    /// The attempts that were seen not to renew a lapsed lease, although the store worked.
+    pub dead_attempts: Arc<Mutex<LruCache<AttemptToken, ()>>>,
+    retries: Arc<Retries>,
     errors: Arc<AtomicU64>,
-}
-
-enum PendingOp {
-    Finish(RecordId, AttemptToken, RecordOutcome),
-    Release(RecordId, AttemptToken),
-    GiveBack(Counter, AttemptToken),
 }
 
 impl StoreClient {
     pub(crate) fn new(backend: Arc<dyn Store>) -> Self {
-        Self { backend, retry_tasks: TaskTracker::new(), errors: Arc::default() }
+        Self {
+            backend,
+            retry_tasks: TaskTracker::new(),
+            quotas: Arc::new(Quotas::new()),
+            dead_attempts: Arc::new(Mutex::new(LruCache::sparse(MAX_DEAD_ATTEMPTS))),
+            retries: Retries::new(),
+            errors: Arc::default(),
+        }
     }
 
     /// Counts `result` in the store's error metric if it is an error, and returns it unchanged.
@@ -51,16 +59,26 @@ impl StoreClient {
         self.errors.load(Relaxed)
     }
 
-    pub(crate) async fn finish(&self, id: RecordId, owner: AttemptToken, finish: RecordOutcome) {
-        self.send_with_retries(PendingOp::Finish(id, owner, finish)).await;
+    /// Whether the caller's entries take less than `quota` bytes. Callers are named as records name them.
+    pub(crate) async fn has_room(&self, caller: &str, quota: usize) -> Result<bool> {
+        if self.retry_tasks.len() >= MAX_RETRYING {
+            return Err(StoreError::new("too many store commands are retrying").unsent());
+        }
+        // After an error the last known total holds. If the store is down, the call's own command will say so.
+        let _ = self.count_error(self.quotas.refresh(&*self.backend, caller, quota).await);
+        Ok(self.quotas.has_room(caller, quota))
+    }
+
+    pub(crate) async fn finish(&self, id: RecordId, owner: AttemptToken, outcome: RecordOutcome, caller: String) {
+        self.send_with_retries(PendingCommand::Finish { id, owner, outcome, caller }).await;
     }
 
     pub(crate) async fn release(&self, id: RecordId, owner: AttemptToken) {
-        self.send_with_retries(PendingOp::Release(id, owner)).await;
+        self.send_with_retries(PendingCommand::Release(id, owner)).await;
     }
 
     pub(crate) async fn give_back(&self, counter: Counter, token: AttemptToken) {
-        self.send_with_retries(PendingOp::GiveBack(counter, token)).await;
+        self.send_with_retries(PendingCommand::GiveBack(counter, token)).await;
     }
 
     /// Reads a document and writes what `update` makes of it. `update` gets the content, and returns the new content, if
@@ -86,27 +104,19 @@ impl StoreClient {
     }
 
     /// Waits for the first attempt only. Retries run in the background.
-    async fn send_with_retries(&self, operation: PendingOp) {
-        let Err(error) = self.send(&operation).await else { return };
-        if self.retry_tasks.len() >= MAX_RETRYING && !matches!(operation, PendingOp::Finish(..)) {
+    async fn send_with_retries(&self, mut command: PendingCommand) {
+        let Err(error) = self.count_error(command.send(&*self.backend).await) else { return };
+        if self.retry_tasks.len() >= MAX_RETRYING && !matches!(command, PendingCommand::Finish { .. }) {
             tracing::error!(%error, "too many store commands are retrying; a claim or a reservation is not undone");
             return;
         }
+        let place = self.retries.admit(&mut command);
         let store = self.clone();
         self.retry_tasks.spawn(async move {
-            let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
-            backoff.wait().await;
-            while store.send(&operation).await.is_err() {
-                backoff.wait().await;
-            }
+            let count_error = || {
+                store.errors.fetch_add(1, Relaxed);
+            };
+            store.retries.run(&*store.backend, command, place, count_error).await;
         });
-    }
-
-    async fn send(&self, operation: &PendingOp) -> Result<()> {
-        self.count_error(match operation {
-            PendingOp::Finish(id, owner, finish) => self.backend.finish(id, owner, finish).await,
-            PendingOp::Release(id, owner) => self.backend.release(id, owner).await,
-            PendingOp::GiveBack(counter, token) => self.backend.give_back(counter, token).await,
-        })
     }
 }

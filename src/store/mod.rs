@@ -11,8 +11,10 @@ mod document;
 mod embedded;
 mod error;
 mod open;
+mod quota;
 mod record;
 mod redis;
+mod retries;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -23,7 +25,9 @@ pub(crate) use self::client::StoreClient;
 pub(crate) use self::document::{Document, DocumentChange, DocumentContent, DocumentId, SwapResponse};
 pub(crate) use self::error::{Result, StoreError};
 pub(crate) use self::open::{file, open};
+pub(crate) use self::quota::Quotas;
 pub(crate) use self::record::{
     ClaimRequest, ClaimResponse, Record, RecordFilter, RecordId, RecordOrigin, RecordOutcome, RecordState, Settlement,
 };
+pub(crate) use self::record::{LEASE, SMALL_RESULT};
 pub(crate) use self::token::AttemptToken;

@@ -12,6 +12,10 @@ use crate::crypto::digest::{self, Digest};
 pub(super) const FORMAT: u32 = 1;
 /// A larger result comes only with [`super::Store::lookup_with_result`], so that the reader can make room for it first.
 pub(super) const MAX_INLINE_RESULT: usize = 32 << 10;
+/// A running record whose lease is not renewed for this long reads as unknown.
+pub(crate) const LEASE: Duration = Duration::from_secs(10);
+/// A result up to this size is treated as a part of its record: it is always kept, and counts against the same quota.
+pub(crate) const SMALL_RESULT: usize = 4 << 10;
 
 /// Times are Unix milliseconds on the store's clock.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +118,11 @@ impl Record {
     pub(crate) fn without_large_result(mut self) -> Self {
         self.omitted_result = self.result.take_if(|result| result.len() > MAX_INLINE_RESULT).map(|result| result.len());
         self
+    }
+
+    /// Whether it reads as unknown only because its lease has run out.
+    pub(crate) fn has_lapsed(&self) -> bool {
+        self.state == RecordState::Unknown && self.ended_at.is_none()
     }
 }
 

@@ -102,7 +102,10 @@ impl StoreSuite<'_> {
     }
 
     async fn spent(&self, counter: &Counter) -> f64 {
-        self.0.budgets().await.unwrap().iter().filter(|usage| usage.counter == *counter).map(|usage| usage.spent).sum()
+        let all = self.0.budgets().await.unwrap();
+        let listed = all.iter().filter(|usage| usage.counter == *counter).map(|usage| usage.spent).sum();
+        assert_eq!(self.0.spent(counter).await.unwrap(), listed);
+        listed
     }
 
     async fn a_document_is_swapped_by_one_writer_and_expires(&self) {

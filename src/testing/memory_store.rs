@@ -301,6 +301,11 @@ impl Store for MemoryStore {
         self.run(Command::GiveBack, |tables| tables.give_back(token)).await
     }
 
+    async fn spent(&self, counter: &Counter) -> Result<f64> {
+        let usage = self.run(Command::Other, |tables| tables.usage()).await?;
+        Ok(usage.iter().find(|usage| usage.counter == *counter).map_or(0.0, |usage| usage.spent))
+    }
+
     async fn budgets(&self) -> Result<Vec<Usage>> {
         self.run(Command::Other, |tables| tables.usage()).await
     }

@@ -64,6 +64,7 @@ mod sessions;
 mod shutdown;
 mod start_up;
 mod stdio;
+mod store_space;
 mod streams;
 mod strict;
 mod stuck_writes;

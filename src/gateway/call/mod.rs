@@ -7,6 +7,7 @@ mod holds;
 mod live;
 mod pipeline;
 mod question_text;
+mod quota;
 mod rounds;
 mod stages;
 #[cfg(test)]

@@ -6,7 +6,7 @@ use super::holds::Holds;
 use super::live::LiveEnvironment;
 use super::rounds::Progress;
 use super::stages::DecidedCall;
-use super::{answer, rounds};
+use super::{answer, quota, rounds};
 use crate::clearance::CallProofs;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, Operation, RequestContext, Step};
@@ -39,15 +39,20 @@ async fn pipeline(
     // Resolve, authorize, rate limit, validate, conditions.
     let mut decision = decide(&live, operation, live.now(), &mut record.findings).await?;
     decision.charges.redact_labels(|| context.route.snapshot.secrets.redactor(Some(&operation.caller)));
+    let room = quota::check(context, &operation.caller, &mut decision).await;
     let call = DecidedCall { context, operation, decision: &decision, live: &live };
     record.name_write_record(decision.idempotency.record_id());
     let arguments = decision.encode_arguments();
 
-    let takeover = match call.look_for_replay(arguments.is_err()).await? {
+    let takeover = match call.look_for_replay(arguments.is_err() || room.is_err()).await? {
         ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
         ClaimResult::Proceed(takeover) => takeover,
     };
     let arguments = arguments?;
+    // A write that has begun may go on to its next round.
+    if !takeover.as_ref().is_some_and(|takeover| takeover.continues) {
+        room?;
+    }
     let confirmed = match call.confirm(takeover.as_ref(), &mut holds.consent).await? {
         ConfirmResult::Ask(question) => return Ok(answer::with_question(&call, *question, record)),
         ConfirmResult::Confirmed(confirmed) => confirmed,

@@ -84,6 +84,7 @@ impl DecidedCall<'_> {
         let prepaid =
             rounds::use_previous_payment(self.store(), self.operation.resumption.as_ref(), claim, spending).await;
         let is_prepaid = |budget: &str| prepaid.is_some_and(|payment| payment.includes(budget));
+        charges.count_space(self.store(), &self.operation.caller);
         let within_budget = charges.reserve(self.store(), is_prepaid, spending, &mut findings.monitored).await?;
         let payment = match prepaid {
             Some(prepaid) => rounds::payment_until(prepaid.covers_until, charges),

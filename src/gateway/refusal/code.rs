@@ -42,6 +42,7 @@ codes! {
     ConfirmationRequired "CONFIRMATION_REQUIRED" Escalate,
     ConfirmationDeclined "CONFIRMATION_DECLINED" Escalate,
     BudgetExceeded "BUDGET_EXCEEDED" Escalate,
+    QuotaExceeded "QUOTA_EXCEEDED" Escalate,
     DuplicateRequest "DUPLICATE_REQUEST" Escalate,
     AlreadyDone "ALREADY_DONE" Escalate,
     OutcomeUnknown "OUTCOME_UNKNOWN" Escalate,

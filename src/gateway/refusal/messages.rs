@@ -222,6 +222,12 @@ pub(crate) fn store_error(error: &StoreError) -> Box<Refusal> {
     Code::StoreUnavailable.because("The gateway cannot keep its records just now, so this request was not sent.")
 }
 
+pub(crate) fn quota_exceeded() -> Box<Refusal> {
+    let refusal =
+        Code::QuotaExceeded.because("This caller's records fill its share of the store, so this call was not sent.");
+    refusal.with_hint(Some("There is room again when older records expire, or when an operator raises the quota."))
+}
+
 fn outcome_unknown(what_happened: &str) -> Box<Refusal> {
     Code::OutcomeUnknown
         .because(format!("{what_happened}, and whether it took effect is not known."))

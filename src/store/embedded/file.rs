@@ -4,23 +4,23 @@ use std::path::Path;
 
 use redb::{Builder, Database, DatabaseError, ReadableDatabase, TableDefinition};
 
+use super::locked_file::LockedFile;
 use crate::store::record::{FORMAT, check_format};
 
 const METADATA: TableDefinition<&str, u32> = TableDefinition::new("toolgate");
 const CACHE_BYTES: usize = 8 << 20;
 
-pub(crate) fn open_or_create(path: &Path) -> Result<Database, String> {
+pub(super) fn lock_or_create(path: &Path) -> Result<LockedFile, String> {
     if !path.try_exists().map_err(|error| error.to_string())? {
         create(path).map_err(|error| format!("it cannot be created: {error}"))?;
     }
-    open(path)
+    LockedFile::open(path)
 }
 
-/// Never creates the file: if it was deleted after start-up, an empty one would let its writes run again.
-pub(crate) fn open(path: &Path) -> Result<Database, String> {
+pub(super) fn open(file: &LockedFile) -> Result<Database, String> {
     // Opening for writing modifies the file's header, so the file is first checked read-only. That is
     // impossible only for a file that was not closed cleanly, whose header is already marked as open.
-    let needs_check = match builder(true).open_read_only(path) {
+    let needs_check = match builder(true).open_read_only_with_backend(file.clone()) {
         Ok(database) => {
             check_database(&database)?;
             false
@@ -28,7 +28,8 @@ pub(crate) fn open(path: &Path) -> Result<Database, String> {
         Err(DatabaseError::RepairAborted) => true,
         Err(error) => return Err(describe_error(&error)),
     };
-    let database = builder(needs_check).open(path).map_err(|error| describe_error(&error))?;
+    // This would make a new database in an empty file, but the check above has refused such a file.
+    let database = builder(needs_check).create_with_backend(file.clone()).map_err(|error| describe_error(&error))?;
     check_database(&database)?;
     Ok(database)
 }
@@ -62,9 +63,6 @@ fn check_database(database: &impl ReadableDatabase) -> Result<(), String> {
 
 fn describe_error(error: &DatabaseError) -> String {
     match error {
-        DatabaseError::DatabaseAlreadyOpen => {
-            "another toolgate is using it; give each its own `store.file`, or let them share a Redis".to_owned()
-        }
         DatabaseError::Storage(redb::StorageError::Io(error)) if error.raw_os_error().is_some() => error.to_string(),
         error => format!(
             "it is damaged, or not a toolgate store ({error}); restore it, or move it away and lose its write records"

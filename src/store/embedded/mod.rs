@@ -4,6 +4,7 @@ mod budgets;
 mod documents;
 mod entries;
 mod file;
+mod locked_file;
 mod records;
 mod store;
 mod writer;

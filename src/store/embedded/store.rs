@@ -105,6 +105,16 @@ impl Store for EmbeddedStore {
         self.writer.run(move |entries| budgets::give_back(entries, &counter, &token)).await
     }
 
+    async fn spent(&self, counter: &Counter) -> Result<f64> {
+        let key = budgets::key(counter);
+        self.writer
+            .run(move |entries| {
+                let found = entries.get::<budgets::StoredCounter>(&key)?;
+                Ok(found.map_or(0.0, |(stored, _)| stored.usage(entries.now).spent))
+            })
+            .await
+    }
+
     async fn budgets(&self) -> Result<Vec<Usage>> {
         self.collect(budgets::PREFIX, |stored: budgets::StoredCounter, now| Some(stored.usage(now))).await
     }

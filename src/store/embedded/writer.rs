@@ -1,9 +1,9 @@
 //! The only thread that accesses the store file.
 //!
-//! Commands that arrive during one fsync are committed together by the next. None is acknowledged before that.
+//! Commands that arrive during one commit go into the next one together. None is acknowledged before that.
 
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,6 +17,7 @@ use tokio::sync::oneshot;
 
 use super::entries::{Entries, SpentTokens};
 use super::file;
+use super::locked_file::LockedFile;
 use crate::store::{Result, StoreError};
 
 const QUEUE_CAPACITY: usize = 8192;
@@ -26,9 +27,9 @@ const IDLE_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SPENT_TOKENS: NonZeroUsize = NonZeroUsize::new(16_384).expect("it is not zero");
 
-/// Makes its changes, and returns the callback to run once they are on disk. If the command or the
-/// callback is dropped, its sender gets an error.
-type WriterCommand = Box<dyn FnOnce(&mut Entries) -> Result<Acknowledge> + Send>;
+/// Makes its changes, and returns the callback to run once they are on disk. A command that cannot be run is given the
+/// reason instead of the entries. If the command or the callback is dropped, its sender gets an error.
+type WriterCommand = Box<dyn FnOnce(Result<&mut Entries>) -> Result<Acknowledge> + Send>;
 type Acknowledge = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Writer {
@@ -43,7 +44,9 @@ struct RunningWriter {
 }
 
 struct WriterThread {
-    path: PathBuf,
+    file: LockedFile,
+    /// The file is no longer at its path.
+    is_missing: bool,
     /// The open database, or the time of its last failure. redb requires a reopen after a failure.
     database: std::result::Result<Database, Instant>,
     spent: SpentTokens,
@@ -53,9 +56,10 @@ struct WriterThread {
 impl Writer {
     pub(crate) fn start(path: &Path) -> std::result::Result<Self, String> {
         let up = Arc::new(AtomicBool::new(true));
-        let database = Ok(file::open_or_create(path)?);
+        let file = file::lock_or_create(path)?;
+        let database = Ok(file::open(&file)?);
         let spent = SpentTokens::sparse(MAX_SPENT_TOKENS);
-        let thread = WriterThread { path: path.to_owned(), database, spent, up: up.clone() };
+        let thread = WriterThread { file, is_missing: false, database, spent, up: up.clone() };
         let (queue, commands) = sync_channel(QUEUE_CAPACITY);
         let handle = std::thread::Builder::new().name("store".into()).spawn(move || thread.serve(&commands));
         let thread = handle.map_err(|error| error.to_string())?;
@@ -68,7 +72,10 @@ impl Writer {
     ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
         let command: WriterCommand = Box::new(move |entries| {
-            let value = command(entries)?;
+            let value = match entries {
+                Ok(entries) => Ok(command(entries)?),
+                Err(refusal) => Err(refusal),
+            };
             Ok(Box::new(move || {
                 let _ = sender.send(value);
             }))
@@ -77,7 +84,7 @@ impl Writer {
             return Err(StoreError::new("the store file is closed, or its command queue is full").unsent());
         }
         match tokio::time::timeout(COMMAND_TIMEOUT, receiver).await {
-            Ok(result) => result.map_err(|_| StoreError::new("the store file cannot be written")),
+            Ok(result) => result.map_err(|_| StoreError::new("the store file cannot be written"))?,
             Err(_) => Err(StoreError::new("a write to the store file timed out")),
         }
     }
@@ -101,10 +108,17 @@ impl WriterThread {
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            if self.database.as_ref().is_err_and(|since| since.elapsed() >= REOPEN_INTERVAL) {
-                self.database = file::open(&self.path).map_err(|_| Instant::now());
+            if self.check_missing() {
+                refuse(batch, "the store file has been deleted, moved or replaced");
+                continue;
             }
-            let Ok(database) = &self.database else { continue };
+            if self.database.as_ref().is_err_and(|since| since.elapsed() >= REOPEN_INTERVAL) {
+                self.database = file::open(&self.file).map_err(|_| Instant::now());
+            }
+            let Ok(database) = &self.database else {
+                refuse(batch, "the store file cannot be written");
+                continue;
+            };
             match commit(database, &mut self.spent, batch) {
                 Ok(wrote) => {
                     if wrote && !self.up.swap(true, Relaxed) {
@@ -113,22 +127,50 @@ impl WriterThread {
                 }
                 Err(error) => {
                     if self.up.swap(false, Relaxed) {
-                        tracing::error!(file = ?self.path, %error, "the store file cannot be written");
+                        tracing::error!(file = ?self.file.path, %error, "the store file cannot be written");
                     }
                     self.database = Err(Instant::now());
                 }
             }
         }
     }
+
+    /// A claim in a file that the next start will not find would let its write run again.
+    fn check_missing(&mut self) -> bool {
+        let is_missing = !self.file.is_in_place();
+        if is_missing && !self.is_missing {
+            self.up.store(false, Relaxed);
+            tracing::error!(
+                file = ?self.file.path,
+                "the store file has been deleted, moved or replaced; keyed writes and budgeted calls are refused until \
+                 it is back, and a restart without it loses its write records"
+            );
+        } else if self.is_missing && !is_missing {
+            self.up.store(self.database.is_ok(), Relaxed);
+            tracing::info!(file = ?self.file.path, "the store file is back");
+        }
+        self.is_missing = is_missing;
+        is_missing
+    }
+}
+
+/// Tells each command's sender that it has had no effect.
+fn refuse(batch: Vec<WriterCommand>, cause: &str) {
+    for acknowledge in batch.into_iter().flat_map(|command| command(Err(StoreError::new(cause).unsent()))) {
+        acknowledge();
+    }
 }
 
 /// Runs a batch in one transaction, and returns whether anything was written.
 fn commit(database: &Database, spent: &mut SpentTokens, batch: Vec<WriterCommand>) -> Result<bool> {
-    let transaction = database.begin_write().map_err(StoreError::new)?;
+    let mut transaction = database.begin_write().map_err(StoreError::new)?;
+    // After a crash, redb takes damage in a commit of one phase for a commit that never completed, and silently goes back
+    // to the one before. A commit of two phases is known to have completed, so damage in it is an error.
+    transaction.set_two_phase_commit(true);
     let mut entries = Entries::open(&transaction, spent)?;
     // Under load, each batch removes more expired entries than its commands can add.
     entries.sweep(if batch.is_empty() { 10_000 } else { 4 * batch.len() })?;
-    let callbacks = batch.into_iter().map(|command| command(&mut entries)).collect::<Result<Vec<_>>>()?;
+    let callbacks = batch.into_iter().map(|command| command(Ok(&mut entries))).collect::<Result<Vec<_>>>()?;
     let changed = entries.changed;
     drop(entries);
     if changed {

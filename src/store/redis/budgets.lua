@@ -70,6 +70,8 @@ end
 ---@return nil
 function operations.give_back()
   local stored_receipt = redis.call('GET', receipt)
+  -- A full Redis lets a script go on if its first change is a deletion.
+  redis.call('DEL', receipt)
   redis.call('SET', receipt, 'spent', 'PX', spent_ttl)
   if stored_receipt and stored_receipt ~= 'spent' then
     local epoch, bucket, amount = unpack(cjson.decode(stored_receipt))

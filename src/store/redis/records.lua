@@ -22,6 +22,13 @@ local function mark_token_spent()
   redis.call('SET', spent, 1, 'PX', spent_ttl)
 end
 
+--- A full Redis refuses a script only at its first change, and never refuses a deletion. After this one, which deletes
+--- nothing, a write that has been claimed can still be renewed, ended or undone. It fails if Redis takes no changes.
+---@return nil
+local function go_on_when_full()
+  redis.call('HDEL', record, '')
+end
+
 --- The record's fields, followed by its effective state and the time. The reader keeps the later `state`.
 ---@param max_result string? In place of a longer result, only its length is given.
 ---@return (string|number)[]
@@ -56,6 +63,7 @@ function operations.claim(format, fingerprint, origin, lease, keep, takeover, ma
     return { 'claim', 'spent' }
   elseif owner == token then
     -- A repeated claim writes too, so that the WAIT after it also covers the first claim's write.
+    go_on_when_full()
     redis.call('HSET', record, 'lease_until', now + tonumber(lease))
     return { 'claim', 'won' }
   elseif owner == takeover and (state == 'waiting' or state == 'unknown') then
@@ -64,7 +72,11 @@ function operations.claim(format, fingerprint, origin, lease, keep, takeover, ma
     redis.call('DEL', record)
     redis.call('HSET', record, 'prior', prior)
   elseif redis.call('EXISTS', record) == 1 then
-    mark_token_spent()
+    -- A replay leaves nothing behind, and a full Redis still answers. Without the mark, a late copy of this claim can
+    -- at worst make an unknown record once this one is gone.
+    if state ~= 'done' then
+      redis.pcall('SET', spent, 1, 'PX', spent_ttl)
+    end
     return read_record(max_result)
   end
   redis.call('HSET', record, 'format', format, 'state', 'running', 'owner', token, 'fingerprint', fingerprint,
@@ -76,29 +88,40 @@ end
 ---@param lease string
 ---@return boolean
 function operations.renew(lease)
+  go_on_when_full()
   if is_held_by_token then
     redis.call('HSET', record, 'lease_until', now + tonumber(lease))
   end
   return is_held_by_token
 end
 
+--- Returns whether the result was left out, because it is large and Redis is full.
 ---@param final_state string
 ---@param keep string
+---@param small_size string
 ---@param result string?
----@return nil
-function operations.finish(final_state, keep, result)
-  if is_held_by_token then
-    redis.call('HSET', record, 'state', final_state, 'ended_at', now)
-    if result then
-      redis.call('HSET', record, 'result', result)
-    end
-    redis.call('HDEL', record, 'prior')
-    redis.call('PEXPIRE', record, keep)
+---@return boolean
+function operations.finish(final_state, keep, small_size, result)
+  if not is_held_by_token then
+    return false
   end
+  local is_left_out = false
+  if result and #result > tonumber(small_size) then
+    is_left_out = type(redis.pcall('HSET', record, 'result', result)) == 'table'
+  elseif result then
+    go_on_when_full()
+    redis.call('HSET', record, 'result', result)
+  end
+  go_on_when_full()
+  redis.call('HSET', record, 'state', final_state, 'ended_at', now)
+  redis.call('HDEL', record, 'prior')
+  redis.call('PEXPIRE', record, keep)
+  return is_left_out
 end
 
 ---@return nil
 function operations.release()
+  go_on_when_full()
   mark_token_spent()
   if is_held_by_token then
     local prior, ttl = redis.call('HGET', record, 'prior'), redis.call('PTTL', record)
@@ -117,6 +140,7 @@ function operations.settle(seen_state, settlement)
   if owner ~= token or state ~= seen_state then
     return false
   end
+  go_on_when_full()
   mark_token_spent()
   if settlement == 'done' then
     redis.call('HSET', record, 'state', 'done', 'ended_at', now)

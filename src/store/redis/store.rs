@@ -11,7 +11,7 @@ use super::connector::Connector;
 use super::script::{BUDGETS, DOCUMENTS, RATE, RECORDS, ScriptCall};
 use crate::clock::millis;
 use crate::store::budget::RECEIPT_TTL;
-use crate::store::record::{FORMAT, MAX_INLINE_RESULT, check_format};
+use crate::store::record::{FORMAT, MAX_INLINE_RESULT, SMALL_RESULT, check_format};
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{
     AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, RateDecision, Record,
@@ -101,7 +101,7 @@ impl Store for RedisStore {
     async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
         let call = claim_arguments(self.record_call("claim", &claim.id, &claim.token.0), claim)?;
         let report = |error: &StoreError| self.report_refusal(error, &claim.id.0);
-        let response = self.client.run_replicated::<HashFields>(&call).await.inspect_err(report)?;
+        let response = self.client.run_replicated::<HashFields>(&call).await.inspect_err(report).map_err(unsent_if_refused)?;
         let fields = response.value;
         match fields.get("claim").map(String::as_str) {
             Some("won") => response.replication.inspect_err(report).map(|()| ClaimResponse::Won),
@@ -115,8 +115,13 @@ impl Store for RedisStore {
     }
 
     async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()> {
-        let arguments = (finish.state.as_str(), millis(finish.keep), &finish.result);
-        self.client.run(&self.record_call("finish", id, &owner.0).arg(arguments)).await
+        let arguments = (finish.state.as_str(), millis(finish.keep), SMALL_RESULT, &finish.result);
+        let is_result_left_out: bool =
+            self.client.run(&self.record_call("finish", id, &owner.0).arg(arguments)).await?;
+        if is_result_left_out {
+            tracing::warn!(record = %id, reason = "Redis is full", "a write is recorded without its result");
+        }
+        Ok(())
     }
 
     async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {
@@ -148,7 +153,7 @@ impl Store for RedisStore {
         let call = self.budget_call("reserve", &counter.name(), &token.0).arg((encode(counter)?, amount, max));
         let call = call.arg((millis(*per), reservation.bucket_width_ms(), millis(RECEIPT_TTL)));
         let response = self.client.run(&call).await.inspect_err(|error| self.report_refusal(error, &counter.name()));
-        let (status, spent): (String, f64) = response?;
+        let (status, spent): (String, f64) = response.map_err(unsent_if_refused)?;
         Ok(match status.as_str() {
             "granted" => ReserveResponse::Granted,
             "exceeded" => ReserveResponse::Exceeded { spent },
@@ -158,6 +163,12 @@ impl Store for RedisStore {
 
     async fn give_back(&self, counter: &Counter, token: &AttemptToken) -> Result<()> {
         self.client.run(&self.budget_call("give_back", &counter.name(), &token.0)).await
+    }
+
+    async fn spent(&self, counter: &Counter) -> Result<f64> {
+        let (_, spent): (Option<String>, f64) =
+            self.client.run(&self.budget_call("usage", &counter.name(), "")).await?;
+        Ok(spent)
     }
 
     async fn budgets(&self) -> Result<Vec<Usage>> {
@@ -228,6 +239,12 @@ fn claim_arguments(call: ScriptCall, claim: &ClaimRequest) -> Result<ScriptCall>
     let takeover = claim.takeover.as_ref().map_or("", |token| &token.0);
     let call = call.arg((FORMAT, &claim.fingerprint));
     Ok(call.arg((encode(&claim.origin)?, millis(claim.lease), millis(claim.keep), takeover, MAX_INLINE_RESULT)))
+}
+
+/// Redis gives these errors only at a script's first change, so there is nothing to undo.
+fn unsent_if_refused(error: StoreError) -> StoreError {
+    let mut words = error.cause.split(|letter: char| !letter.is_ascii_alphabetic());
+    if words.any(|word| ["OOM", "MISCONF", "NOREPLICAS"].contains(&word)) { error.unsent() } else { error }
 }
 
 fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {

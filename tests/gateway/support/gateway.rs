@@ -262,7 +262,7 @@ impl Gateway {
         Pid::from_child(&self.child)
     }
 
-    /// Stands in for a full disk. The gateway must have been started with XFSZ ignored.
+    /// Stands in for a full disk.
     pub(crate) fn limit_files(&self, bytes: Option<u64>) {
         prlimit(Some(self.pid()), Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
     }

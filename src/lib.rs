@@ -27,6 +27,7 @@ mod names;
 mod net;
 mod offline;
 mod policy;
+mod process;
 mod redact;
 mod schema;
 mod server;

@@ -1,10 +1,18 @@
 //! Operator commands for write records and budgets. They work on either store, also while a gateway runs.
 
+mod change;
+mod hand_over;
+mod pick_up;
 mod request;
+mod rows;
 mod service;
 mod settlement;
 mod socket;
+mod waiting_lines;
 
+pub(crate) use self::hand_over::{HandOver, LineDelivery};
+pub(crate) use self::pick_up::log_waiting_lines;
 pub(crate) use self::request::{AdminCommand, AdminRequest, BudgetFilter, Resolution};
+pub(crate) use self::rows::Rows;
 pub(crate) use self::service::AdminService;
 pub(crate) use self::socket::{listen, send_to_gateway};

@@ -9,6 +9,9 @@ pub(crate) struct AdminRequest {
     /// The operator's user name, for the audit log.
     pub by: String,
     pub command: AdminCommand,
+    /// The sender takes a listing row by row. An earlier version of the command line takes one sorted array.
+    #[serde(default)]
+    pub takes_rows: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +40,10 @@ pub(crate) struct BudgetFilter {
 }
 
 impl AdminCommand {
+    pub(super) fn has_rows(&self) -> bool {
+        matches!(self, Self::List(_) | Self::Budgets(_) | Self::Reset(_))
+    }
+
     pub(crate) fn changes_store(&self) -> bool {
         matches!(self, Self::Resolve { .. } | Self::Reset(_))
     }

@@ -1,44 +1,36 @@
 //! Runs an operator's command against the store, and records each change in the audit log.
 
+use std::future::ready;
 use std::time::Instant;
 
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
+use super::change::{Change, ChangeLog};
+use super::rows::RowSink;
 use super::settlement::settlement;
 use super::{AdminCommand, AdminRequest, BudgetFilter, Resolution};
 use crate::clock::rfc3339;
-use crate::crypto::random;
 use crate::json;
 use crate::store::{Record, RecordId, Store, Usage};
-use crate::telemetry::{AuditEntry, AuditLog};
 
 pub(crate) struct AdminService<'a> {
     pub store: &'a dyn Store,
-    pub audit: &'a AuditLog,
-}
-
-/// A change to the store, as its audit line describes it.
-struct AuditedChange<'a> {
-    operator: &'a str,
-    started: Instant,
-    method: &'a str,
-    upstream: &'a str,
-    /// The tool, or the budget's id.
-    name: &'a str,
-    details: &'a Value,
+    pub log: &'a dyn ChangeLog,
 }
 
 impl AdminService<'_> {
-    pub(crate) async fn execute(&self, request: AdminRequest) -> Result<Value, String> {
-        let AdminRequest { by: operator, command } = request;
-        if command.changes_store() && self.audit.is_failing() {
-            return Err("the audit log cannot be written, so nothing is changed".to_owned());
-        }
+    /// A command that has rows gives them to `rows` in no order, and returns null.
+    pub(crate) async fn execute(&self, request: AdminRequest, rows: &mut dyn RowSink) -> Result<Value, String> {
+        let AdminRequest { by: operator, command, .. } = request;
         match command {
             AdminCommand::List(filter) => {
-                let mut records = self.store.records(&filter).await.map_err(|error| error.cause)?;
-                records.sort_by_key(|record| record.claimed_at);
-                Ok(records.iter().map(record_json).collect())
+                let mut records = self.store.records(&filter);
+                while let Some(record) = records.try_next().await.map_err(|error| error.cause)? {
+                    rows.push(record_json(&record)).await?;
+                }
+                Ok(Value::Null)
             }
             AdminCommand::Show(id) => {
                 let record = self.find(&id).await?;
@@ -49,8 +41,14 @@ impl AdminService<'_> {
             AdminCommand::Resolve { id, resolution, owner, note } => {
                 self.resolve(&operator, &id, resolution, owner, note).await
             }
-            AdminCommand::Budgets(filter) => Ok(self.budgets(&filter).await?.iter().map(usage_json).collect()),
-            AdminCommand::Reset(filter) => self.reset(&operator, &filter).await,
+            AdminCommand::Budgets(filter) => {
+                let mut budgets = self.budgets(&filter);
+                while let Some(usage) = budgets.try_next().await? {
+                    rows.push(usage_json(&usage)).await?;
+                }
+                Ok(Value::Null)
+            }
+            AdminCommand::Reset(filter) => self.reset(&operator, &filter, rows).await.map(|()| Value::Null),
         }
     }
 
@@ -68,42 +66,59 @@ impl AdminService<'_> {
         if owner.is_some_and(|owner| json!(record.owner) != owner) {
             return Err(changed.to_owned());
         }
-        let settled = self.store.settle(&record, settlement(&record, resolution)?).await;
+        let settlement = settlement(&record, resolution)?;
+        let details = json!({ "record": id, "resolution": resolution, "was": record.state, "note": note });
+        let origin = &record.origin;
+        let planned = [Change::planned(operator, "writes/resolve", &origin.upstream, &origin.tool, details.clone())];
+        self.log.prepare(&planned).await.map_err(|cause| format!("{cause}, so nothing is changed"))?;
+        let settled = self.store.settle(&record, settlement).await;
         if matches!(settled, Ok(false)) {
+            self.log.record(&planned, &[]).await;
             return Err(changed.to_owned());
         }
-        let details = json!({ "record": id, "resolution": resolution, "was": record.state, "note": note });
-        let change = AuditedChange {
-            operator,
-            started,
-            method: "writes/resolve",
-            upstream: &record.origin.upstream,
-            name: &record.origin.tool,
-            details: &details,
-        };
-        self.audit_change(change, &settled);
+        self.log.record(&planned, &[planned[0].attempted(started, settled.is_ok())]).await;
         settled.map_err(|error| error.cause)?;
         Ok(details)
     }
 
-    async fn reset(&self, operator: &str, filter: &BudgetFilter) -> Result<Value, String> {
+    async fn reset(&self, operator: &str, filter: &BudgetFilter, rows: &mut dyn RowSink) -> Result<(), String> {
         let started = Instant::now();
-        let budgets = self.budgets(filter).await?;
-        for Usage { counter, spent } in &budgets {
-            let result = self.store.reset(counter).await;
+        let plan = |Usage { counter, spent }: &Usage| {
             let details = json!({ "holder": counter.label, "spent": spent });
-            let change = AuditedChange {
-                operator,
-                started,
-                method: "budgets/reset",
-                upstream: &counter.upstream,
-                name: &counter.id,
-                details: &details,
+            Change::planned(operator, "budgets/reset", &counter.upstream, &counter.id, details)
+        };
+        let mut batches = self.budgets(filter).chunks(self.log.batch_size());
+        let mut count = 0;
+        while let Some(batch) = batches.next().await {
+            let failure = |cause: String| match count {
+                0 => format!("{cause}, so nothing is changed"),
+                _ => format!("{cause}, so only {count} counters are reset"),
             };
-            self.audit_change(change, &result);
-            result.map_err(|error| error.cause)?;
+            let batch = batch.into_iter().collect::<Result<Vec<_>, _>>().map_err(failure)?;
+            let planned: Vec<_> = batch.iter().map(plan).collect();
+            self.log.prepare(&planned).await.map_err(failure)?;
+            self.reset_batch(&batch, &planned, started).await?;
+            count += batch.len();
+            for usage in &batch {
+                rows.push(usage_json(usage)).await?;
+            }
         }
-        Ok(budgets.iter().map(usage_json).collect())
+        Ok(())
+    }
+
+    /// Stops at the first counter that the store does not acknowledge.
+    async fn reset_batch(&self, batch: &[Usage], planned: &[Change], started: Instant) -> Result<(), String> {
+        let mut attempted = Vec::new();
+        let mut result = Ok(());
+        for (usage, change) in batch.iter().zip(planned) {
+            result = self.store.reset(&usage.counter).await;
+            attempted.push(change.attempted(started, result.is_ok()));
+            if result.is_err() {
+                break;
+            }
+        }
+        self.log.record(planned, &attempted).await;
+        result.map_err(|error| error.cause)
     }
 
     async fn find(&self, id: &RecordId) -> Result<Record, String> {
@@ -111,28 +126,9 @@ impl AdminService<'_> {
         found.ok_or_else(|| format!("there is no record {id}: it was released, settled as not run, or has expired"))
     }
 
-    async fn budgets(&self, filter: &BudgetFilter) -> Result<Vec<Usage>, String> {
-        let mut all = self.store.budgets().await.map_err(|error| error.cause)?;
-        all.retain(|usage| filter.matches(&usage.counter));
-        all.sort_by_cached_key(|Usage { counter, .. }| {
-            [&counter.upstream, &counter.id, &counter.label].map(String::clone)
-        });
-        Ok(all)
-    }
-
-    /// A command that the store did not acknowledge may have taken effect, so it is recorded too.
-    fn audit_change<T>(&self, change: AuditedChange, result: &crate::store::Result<T>) {
-        self.audit.write(&AuditEntry {
-            request_id: &random::unique_hex(),
-            issuer: Some("operator"),
-            subject: Some(change.operator),
-            upstream: change.upstream,
-            method: Some(change.method),
-            name: Some(change.name),
-            outcome: if result.is_ok() { "ok" } else { "STORE_UNAVAILABLE" },
-            more: Some(&json::into_object(change.details.clone())),
-            ..AuditEntry::after(change.started.elapsed())
-        });
+    fn budgets<'a>(&'a self, filter: &'a BudgetFilter) -> BoxStream<'a, Result<Usage, String>> {
+        let matching = self.store.budgets().try_filter(|usage| ready(filter.matches(&usage.counter)));
+        matching.map_err(|error| error.cause).boxed()
     }
 }
 

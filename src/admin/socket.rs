@@ -1,22 +1,40 @@
 //! A running gateway holds the lock on the embedded store, so operator commands go through it. It
 //! listens on a Unix socket beside the store file, which only the socket's owner may use.
+//!
+//! A request is one JSON value. The response is lines of JSON: the rows, if the command has any, and then the result.
 
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::rows::{RowSink, Rows};
 use super::{AdminRequest, AdminService};
 use crate::config::Config;
 use crate::store::{self, StoreClient};
 use crate::telemetry::AuditLog;
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
+/// How long the gateway waits for a command to send its request, and to read more of the response.
+const PEER_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+enum ResponseLine {
+    Row(Value),
+    Ok(Value),
+    Err(String),
+}
+
+struct ResponseWriter(BufWriter<UnixStream>);
 
 /// Serves until it is dropped, and then removes the socket.
 pub(crate) struct AdminSocket {
@@ -45,10 +63,10 @@ pub(crate) fn listen(config: &Config, store: &StoreClient, audit: &AuditLog) -> 
                     let store = store.clone();
                     let audit = audit.clone();
                     tokio::spawn(async move {
-                        serve_connection(stream, AdminService { store: &*store, audit: &audit }).await
+                        serve_connection(stream, AdminService { store: &*store, log: &audit }).await
                     });
                 }
-                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }
         }
     });
@@ -59,16 +77,15 @@ pub(crate) fn listen(config: &Config, store: &StoreClient, audit: &AuditLog) -> 
 pub(crate) async fn send_to_gateway(
     config: &Config,
     request: &AdminRequest,
-) -> Option<Result<serde_json::Value, String>> {
+    rows: &mut Rows,
+) -> Option<Result<Value, String>> {
     let path = socket_path(config)?;
     let exchange = async {
         let (address, _folder) = short_address(&path)?;
         let mut stream = UnixStream::connect(address).await?;
         stream.write_all(&serde_json::to_vec(request)?).await?;
         stream.shutdown().await?;
-        let mut response = Vec::new();
-        stream.read_to_end(&mut response).await?;
-        io::Result::Ok(serde_json::from_slice(&response)?)
+        read_response(stream, request, rows).await
     };
     match exchange.await {
         Ok(response) => Some(response),
@@ -77,18 +94,66 @@ pub(crate) async fn send_to_gateway(
     }
 }
 
+async fn read_response(
+    stream: UnixStream,
+    request: &AdminRequest,
+    rows: &mut Rows,
+) -> io::Result<Result<Value, String>> {
+    let mut lines = BufReader::new(stream).lines();
+    while let Some(line) = lines.next_line().await? {
+        match serde_json::from_str(&line)? {
+            ResponseLine::Row(row) => rows.push(row).await.map_err(io::Error::other)?,
+            // A gateway of an earlier version sends all rows as its result.
+            ResponseLine::Ok(Value::Array(all)) if request.command.has_rows() => {
+                for row in all {
+                    rows.push(row).await.map_err(io::Error::other)?;
+                }
+                return Ok(Ok(Value::Null));
+            }
+            ResponseLine::Ok(value) => return Ok(Ok(value)),
+            ResponseLine::Err(cause) => return Ok(Err(cause)),
+        }
+    }
+    Err(io::Error::other("the connection ended before the response did"))
+}
+
 async fn serve_connection(mut stream: UnixStream, service: AdminService<'_>) -> io::Result<()> {
     // The socket's mode is set only after it is bound, so the peer's user id is checked as well.
     if ![0, rustix::process::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
         return Ok(());
     }
     let mut request = Vec::new();
-    (&mut stream).take(MAX_REQUEST_BYTES).read_to_end(&mut request).await?;
-    let response = match serde_json::from_slice(&request) {
-        Ok(request) => service.execute(request).await,
+    timeout(PEER_TIMEOUT, (&mut stream).take(MAX_REQUEST_BYTES).read_to_end(&mut request)).await??;
+    let mut writer = ResponseWriter(BufWriter::new(stream));
+    let result = match serde_json::from_slice::<AdminRequest>(&request) {
+        Ok(request) if request.command.has_rows() && !request.takes_rows => collect_rows(&service, request).await,
+        Ok(request) => service.execute(request, &mut writer).await,
         Err(error) => Err(format!("the running gateway does not understand this command: {error}")),
     };
-    stream.write_all(&serde_json::to_vec(&response)?).await
+    writer.write(result.map_or_else(ResponseLine::Err, ResponseLine::Ok)).await?;
+    timeout(PEER_TIMEOUT, writer.0.flush()).await?
+}
+
+async fn collect_rows(service: &AdminService<'_>, request: AdminRequest) -> Result<Value, String> {
+    let mut rows = Rows::of(&request.command);
+    service.execute(request, &mut rows).await?;
+    rows.sort();
+    rows.iter().collect::<io::Result<_>>().map_err(|error| error.to_string())
+}
+
+impl ResponseWriter {
+    async fn write(&mut self, line: ResponseLine) -> io::Result<()> {
+        let mut text = serde_json::to_vec(&line)?;
+        text.push(b'\n');
+        timeout(PEER_TIMEOUT, self.0.write_all(&text)).await?
+    }
+}
+
+#[async_trait::async_trait]
+impl RowSink for ResponseWriter {
+    async fn push(&mut self, row: Value) -> Result<(), String> {
+        self.write(ResponseLine::Row(row)).await.map_err(|error| error.to_string())
+    }
 }
 
 fn socket_path(config: &Config) -> Option<PathBuf> {

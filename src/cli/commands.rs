@@ -14,6 +14,7 @@ use super::output;
 use super::review::{AccessCommand, CheckCommand, ExplainCommand, PinCommand, SimulateCommand, TestCommand};
 use super::setup::{ApiKeyCommand, DemoCommand, InitCommand, SchemaCommand};
 use crate::error::Error;
+use crate::process::{init, watchdog};
 use crate::{server, telemetry};
 
 /// Makes a third-party MCP server safe to hand to an agent
@@ -66,10 +67,18 @@ enum Command {
     Completions {
         shell: clap_complete::Shell,
     },
+    #[command(name = watchdog::SUBCOMMAND, hide = true)]
+    Watchdog,
 }
 
 pub(crate) fn main() -> ExitCode {
     let CommandLine { config, command } = CommandLine::parse();
+    if matches!(command, Command::Run { .. }) && init::is_process_one() {
+        match init::run_as_child() {
+            Ok(code) => return code,
+            Err(error) => output::note(&format!("the gateway runs as process 1, and will leave zombies: {error}")),
+        }
+    }
     let result = match command {
         Command::Demo(demo) => block_on(Level::WARN, demo.run()),
         Command::Run { log } => block_on(log, server::run(&config)),
@@ -85,6 +94,10 @@ pub(crate) fn main() -> ExitCode {
         Command::Budgets(budgets) => block_on(Level::ERROR, budgets.run(&config)),
         Command::Schema(schema) => schema.run(),
         Command::Completions { shell } => completions(shell),
+        Command::Watchdog => {
+            watchdog::run();
+            Ok(())
+        }
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -40,6 +40,20 @@ pub(crate) fn json(value: &Value) -> io::Result<()> {
     text(&format!("{value:#}"))
 }
 
+/// Prints what [`json`] prints for an array, one item at a time.
+pub(crate) fn json_array(items: impl Iterator<Item = io::Result<Value>>) -> io::Result<()> {
+    let mut items = items.peekable();
+    if items.peek().is_none() {
+        return text("[]");
+    }
+    text("[")?;
+    while let Some(item) = items.next() {
+        let comma = if items.peek().is_some() { "," } else { "" };
+        text(&format!("  {:#}{comma}", item?).replace('\n', "\n  "))?;
+    }
+    text("]")
+}
+
 /// Prints why a command failed on standard error, where a failure to write has nowhere to be reported.
 pub(crate) fn failure(failure: &Error) {
     match failure {
@@ -54,6 +68,11 @@ pub(crate) fn error(message: &str) {
     let _ = writeln!(anstream::stderr(), "{FAILURE}error{FAILURE:#}: {}", lines.join("\n"));
 }
 
+/// Prints a remark on standard error, apart from the command's result.
+pub(crate) fn note(message: &str) {
+    let _ = writeln!(anstream::stderr(), "{NOTE}note{NOTE:#}: {}", escape_invisible(message));
+}
+
 pub(crate) fn problems(out: &mut impl Write, problems: &Problems) -> io::Result<()> {
     for problem in problems.sorted() {
         writeln!(out, "{}\n", problem.render(true))?;
@@ -63,16 +82,28 @@ pub(crate) fn problems(out: &mut impl Write, problems: &Problems) -> io::Result<
 
 /// Prints a table. `columns` names the members to show of each row, and gives the headings.
 pub(crate) fn table(columns: &[&str], rows: &[Value]) -> io::Result<()> {
-    let header = columns.iter().map(|column| column.replace('_', " ").to_uppercase()).collect();
-    let body = rows
-        .iter()
-        .map(|row| columns.iter().map(|column| escape_invisible(&cell(&row[column])).into_owned()).collect());
-    let lines: Vec<Vec<String>> = std::iter::once(header).chain(body).collect();
-    let width = |column: usize| lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..columns.len()).map(width).collect();
-    for (index, cells) in lines.iter().enumerate() {
+    long_table(columns, rows.iter().cloned().map(Ok))
+}
+
+/// Prints a [`table`] without holding its rows. It reads them twice, first for the widths of the columns.
+pub(crate) fn long_table(columns: &[&str], rows: impl Iterator<Item = io::Result<Value>> + Clone) -> io::Result<()> {
+    let header: Vec<_> = columns.iter().map(|column| column.replace('_', " ").to_uppercase()).collect();
+    let cells_of = |row: Value| -> Vec<String> {
+        columns.iter().map(|column| escape_invisible(&cell(&row[column])).into_owned()).collect()
+    };
+    let mut widths: Vec<_> = header.iter().map(|heading| heading.chars().count()).collect();
+    for row in rows.clone() {
+        for (width, cell) in widths.iter_mut().zip(cells_of(row?)) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let print = |style, cells: Vec<String>| {
         let padded: Vec<_> = cells.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        line(if index == 0 { BOLD } else { PLAIN }, padded.join("  ").trim_end(), "")?;
+        line(style, padded.join("  ").trim_end(), "")
+    };
+    print(BOLD, header)?;
+    for row in rows {
+        print(PLAIN, cells_of(row?))?;
     }
     Ok(())
 }

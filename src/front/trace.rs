@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::http::HttpRequest;
 use crate::gateway::AuditRecord;
 use crate::mcp::{self, Method, Revision};
-use crate::telemetry::TraceSpan;
+use crate::telemetry::{SpanStart, TraceSpan};
 use crate::text::truncate;
 
 /// `None` if the gateway exports no traces.
@@ -26,8 +26,7 @@ pub(super) fn start_span(
         ("toolgate.upstream", request.route.backend().name.as_str().to_owned()),
     ];
     let target = truncate(&redactor.text(record.name.as_deref().unwrap_or_default()), 200).into_owned();
-    let name =
-        if method.takes_arguments() { format!("{} {target}", method.as_str()) } else { method.as_str().to_owned() };
+    let named_target = method.takes_arguments().then(|| target.clone());
     match method {
         Method::CallTool => {
             attributes.extend([("gen_ai.tool.name", target), ("gen_ai.operation.name", "execute_tool".to_owned())]);
@@ -37,14 +36,14 @@ pub(super) fn start_span(
         _ => {}
     }
 
-    // The parent is in `_meta`, where MCP puts it, or else in the HTTP headers.
-    let meta = &message.params.meta;
-    let parent = |key: &str| {
-        if meta.raw("traceparent").is_some() {
-            meta.text(key).map(String::from)
-        } else {
-            request.headers().get(key)?.to_str().ok().map(String::from)
-        }
-    };
-    Some(traces.serve(name, attributes, SystemTime::now() - record.started.elapsed(), parent))
+    let time = SystemTime::now() - record.started.elapsed();
+    let start = SpanStart { method: method.as_str(), target: named_target, attributes, time };
+    let meta = |key: &str| message.params.meta.text(key).map(String::from);
+    Some(traces.serve(start, meta, |key| joined_header(request, key)))
+}
+
+/// Several headers of one name are one list. For `traceparent` that is invalid, as the W3C's rules want it.
+fn joined_header(request: &HttpRequest, name: &str) -> Option<String> {
+    let values: Vec<_> = request.headers().get_all(name).iter().filter_map(|value| value.to_str().ok()).collect();
+    (!values.is_empty()).then(|| values.join(","))
 }

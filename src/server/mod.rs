@@ -54,6 +54,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let unready = CancellationToken::new();
     let closed = CancellationToken::new();
     let _operator_socket = admin::listen(&gateway.snapshot().config, &gateway.store, &gateway.audit)?;
+    gateway.tasks.spawn(admin::log_waiting_lines(gateway.store.clone(), gateway.audit.clone(), closed.clone()));
     let _admin_port = admin_socket.map(|socket| {
         AbortOnDropHandle::new(tokio::spawn(admin_port::serve(socket, gateway.clone(), unready.clone())))
     });

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::stream::BoxStream;
 
 use super::{
     AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, Record, RecordFilter,
@@ -32,8 +33,8 @@ pub(crate) trait Store: Send + Sync {
     /// Applies an operator's decision. Returns false if the record's owner or state differs from that of `seen`.
     async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool>;
 
-    /// The matching records without their results, in no particular order.
-    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>>;
+    /// The matching records without their results, in no particular order. One may come twice.
+    fn records<'a>(&'a self, filter: &'a RecordFilter) -> BoxStream<'a, Result<Record>>;
 
     /// Adds an amount to a budget counter, unless that would exceed the budget.
     async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse>;
@@ -44,7 +45,8 @@ pub(crate) trait Store: Send + Sync {
     /// What one counter has counted. It adds nothing to the store.
     async fn spent(&self, counter: &Counter) -> Result<f64>;
 
-    async fn budgets(&self) -> Result<Vec<Usage>>;
+    /// All counters, in no particular order. One may come twice.
+    fn budgets(&self) -> BoxStream<'_, Result<Usage>>;
 
     async fn reset(&self, counter: &Counter) -> Result<()>;
 

@@ -61,7 +61,7 @@ impl Counter {
         self.upstream.is_empty()
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         digest::short(&digest::of_fields([&self.upstream, &self.id, &self.holder]))
     }
 }

@@ -6,6 +6,7 @@ mod server;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use futures_util::future::join_all;
 
 use self::server::Redis;
@@ -102,7 +103,7 @@ impl StoreSuite<'_> {
     }
 
     async fn spent(&self, counter: &Counter) -> f64 {
-        let all = self.0.budgets().await.unwrap();
+        let all: Vec<_> = self.0.budgets().try_collect().await.unwrap();
         let listed = all.iter().filter(|usage| usage.counter == *counter).map(|usage| usage.spent).sum();
         assert_eq!(self.0.spent(counter).await.unwrap(), listed);
         listed
@@ -246,8 +247,9 @@ impl StoreSuite<'_> {
             join_all((0..10).map(|_| self.win(ClaimRequest { origin: origin.clone(), ..claim() }))).await;
         }
         let filter = RecordFilter { subject: Some(origin.subject), ..RecordFilter::default() };
-        assert_eq!(self.0.records(&filter).await.unwrap().len(), 600);
-        assert_eq!(self.0.records(&RecordFilter { state: Some(RecordState::Done), ..filter }).await.unwrap(), []);
+        assert_eq!(self.0.records(&filter).try_collect::<Vec<_>>().await.unwrap().len(), 600);
+        let done = RecordFilter { state: Some(RecordState::Done), ..filter };
+        assert_eq!(self.0.records(&done).try_collect::<Vec<_>>().await.unwrap(), []);
     }
 
     async fn a_budget_is_never_overspent(&self) {

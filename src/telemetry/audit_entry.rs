@@ -55,6 +55,12 @@ impl AuditTime {
     }
 }
 
+impl From<Duration> for AuditTime {
+    fn from(since_epoch: Duration) -> Self {
+        Self(since_epoch)
+    }
+}
+
 impl Serialize for AuditTime {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&humantime::format_rfc3339_millis(UNIX_EPOCH + self.0))

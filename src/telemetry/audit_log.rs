@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
@@ -45,6 +45,8 @@ struct AuditQueue {
     has_lines: Condvar,
     /// The bytes in `lines` and in the batch that is being written.
     unwritten: AtomicUsize,
+    /// The bytes that have ever been written.
+    written: AtomicU64,
     failing: AtomicBool,
     /// When the current write began, in Unix milliseconds. It is 0 between writes.
     writing_since: AtomicU64,
@@ -98,6 +100,21 @@ impl AuditLog {
         self.queue.dropped.load(Relaxed)
     }
 
+    /// Whether the lines that are queued now get written within `timeout`. Unlike a flush, it ignores later lines.
+    pub(crate) async fn catches_up(&self, timeout: Duration) -> bool {
+        let started = Instant::now();
+        let unwritten = || self.queue.unwritten.load(Acquire) as u64;
+        // In this order, the bytes of a write that is just ending may be counted twice, but are never missed.
+        let target = unwritten() + self.queue.written.load(Relaxed);
+        while unwritten() > 0 && self.queue.written.load(Relaxed) < target {
+            if started.elapsed() > timeout {
+                return false;
+            }
+            tokio::time::sleep(BATCH_INTERVAL).await;
+        }
+        true
+    }
+
     pub(crate) async fn flush(&self, timeout: Duration) -> Result<(), String> {
         let started = Instant::now();
         while self.queue.unwritten.load(Relaxed) > 0 {
@@ -137,7 +154,8 @@ impl AuditWriter {
                 match written {
                     Ok(written) => {
                         rest = &rest[written..];
-                        queue.unwritten.fetch_sub(written, Relaxed);
+                        queue.written.fetch_add(written as u64, Relaxed);
+                        queue.unwritten.fetch_sub(written, Release);
                     }
                     Err(error) => {
                         if !queue.failing.swap(true, Relaxed) {

@@ -5,10 +5,11 @@ mod audit_log;
 mod logs;
 mod metrics;
 mod series;
+mod trace_settings;
 mod traces;
 
 pub(crate) use self::audit_entry::{AuditEntry, MASKED, mask};
 pub(crate) use self::audit_log::{AuditLog, StandardStream};
 pub(crate) use self::logs::start_logs;
 pub(crate) use self::metrics::{Gauges, Metrics};
-pub(crate) use self::traces::{TraceSpan, Traces};
+pub(crate) use self::traces::{SpanStart, TraceSpan, Traces};

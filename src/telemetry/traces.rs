@@ -1,88 +1,121 @@
 //! OpenTelemetry spans by the MCP semantic conventions, exported over OTLP/HTTP.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider};
+use opentelemetry::propagation::{TextMapCompositePropagator, TextMapPropagator};
+use opentelemetry::trace::{Link, SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider};
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_http::HttpError;
-use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
+use opentelemetry_otlp::{SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 
+use super::trace_settings::TraceSettings;
 use crate::net::http_client::HttpClient;
 use crate::net::tls;
 use crate::text::causes;
 
-/// The names of the W3C trace context's entries, both in `_meta` and as HTTP headers.
-const CONTEXT_KEYS: [&str; 2] = ["traceparent", "tracestate"];
+/// The names of the entries that a propagator may use, both in `_meta` and as HTTP headers.
+const CONTEXT_KEYS: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Traces {
     provider: SdkTracerProvider,
     tracer: SdkTracer,
+    propagator: Arc<TextMapCompositePropagator>,
+}
+
+/// What is known of a request when its span starts.
+pub(crate) struct SpanStart {
+    pub method: &'static str,
+    /// The tool or the prompt, as the caller named it.
+    pub target: Option<String>,
+    pub attributes: Vec<(&'static str, String)>,
+    pub time: SystemTime,
 }
 
 pub(crate) struct TraceSpan {
     context: Context,
+    request: Arc<TracedRequest>,
+}
+
+/// What the spans of one request share.
+struct TracedRequest {
     tracer: SdkTracer,
-    name: String,
+    propagator: Arc<TextMapCompositePropagator>,
+    method: &'static str,
+    target: Option<String>,
     attributes: Vec<KeyValue>,
 }
 
 impl Traces {
     /// `None` unless the standard variables turn the export on.
     pub(crate) fn from_env() -> Result<Option<Self>, String> {
-        let var = |name: &str| std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
-        let otlp =
-            |name| var(&format!("EXPORTER_OTLP_TRACES_{name}")).or_else(|| var(&format!("EXPORTER_OTLP_{name}")));
-        let is_enabled = match var("TRACES_EXPORTER").as_deref() {
-            None => otlp("ENDPOINT").is_some(),
-            Some("otlp") => true,
-            Some("none") => false,
-            Some(_) => return Err("OTEL_TRACES_EXPORTER must be `otlp` or `none`".to_owned()),
+        let Some(settings) = TraceSettings::from_env() else { return Ok(None) };
+        let identity = settings.cert_file.as_deref().zip(settings.key_file.as_deref());
+        let client = HttpClient::tcp(Some(tls::client(settings.ca_file.as_deref(), identity)?));
+        let otlp_client = OtlpClient { client, runtime: tokio::runtime::Handle::current(), timeout: settings.timeout };
+        let mut exporter = SpanExporter::builder()
+            .with_http()
+            .with_http_client(otlp_client)
+            .with_protocol(settings.protocol)
+            .with_timeout(settings.timeout);
+        if let Some(compression) = settings.compression {
+            exporter = exporter.with_compression(compression);
+        }
+        let exporter = match exporter.build() {
+            Ok(exporter) => exporter,
+            Err(error) => {
+                tracing::warn!(%error, "no traces will be exported");
+                return Ok(None);
+            }
         };
-        if !is_enabled || var("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-            return Ok(None);
+        let mut resource = Resource::builder();
+        if !settings.has_service_name {
+            resource = resource.with_service_name("toolgate");
         }
-        if otlp("PROTOCOL").is_some_and(|protocol| !protocol.starts_with("http/")) {
-            return Err("OTEL_EXPORTER_OTLP_PROTOCOL must be `http/protobuf` or `http/json`".to_owned());
-        }
-        let path = |name| otlp(name).map(std::path::PathBuf::from);
-        let ca = path("CERTIFICATE");
-        let cert = path("CLIENT_CERTIFICATE");
-        let key = path("CLIENT_KEY");
-        let client = HttpClient::tcp(Some(tls::client(ca.as_deref(), cert.as_deref().zip(key.as_deref()))?));
-        let otlp_client = OtlpClient { client, runtime: tokio::runtime::Handle::current() };
-        let exporter = SpanExporter::builder().with_http().with_http_client(otlp_client).build();
-        let exporter = exporter.map_err(|error| format!("cannot export traces: {error}"))?;
-        let has_service_name = var("SERVICE_NAME").is_some()
-            || var("RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
-        let resource =
-            if has_service_name { Resource::builder() } else { Resource::builder().with_service_name("toolgate") };
-        let provider =
-            SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build();
-        Ok(Some(Self { tracer: provider.tracer("toolgate"), provider }))
+        let provider = SdkTracerProvider::builder()
+            .with_resource(resource.build())
+            .with_sampler(settings.sampler)
+            .with_batch_exporter(exporter)
+            .build();
+        Ok(Some(Self { tracer: provider.tracer("toolgate"), provider, propagator: Arc::new(settings.propagator) }))
     }
 
-    /// Starts the server span of a request. `parent` looks up the client's `traceparent` and `tracestate`.
+    /// Starts the server span of a request. `meta` and `header` look up an entry of the client's trace context.
+    ///
+    /// The parent is in `_meta`, where MCP puts it, or else in the headers. If both have one, the headers' becomes a link.
     pub(crate) fn serve(
         &self,
-        name: String,
-        attributes: Vec<(&'static str, String)>,
-        started: SystemTime,
-        parent: impl Fn(&str) -> Option<String>,
+        start: SpanStart,
+        meta: impl Fn(&str) -> Option<String>,
+        header: impl Fn(&str) -> Option<String>,
     ) -> TraceSpan {
+        let from_headers = self.extract(&Context::new(), header);
+        let parent = self.extract(&from_headers, meta);
+        let transport_span = from_headers.span().span_context().clone();
+        let is_linked = transport_span.is_valid() && transport_span.span_id() != parent.span().span_context().span_id();
+        let links = Vec::from_iter(is_linked.then(|| Link::with_context(transport_span)));
+        let request = Arc::new(TracedRequest {
+            tracer: self.tracer.clone(),
+            propagator: self.propagator.clone(),
+            method: start.method,
+            target: start.target,
+            attributes: start.attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect(),
+        });
+        let builder = request.span(SpanKind::Server).with_start_time(start.time).with_links(links);
+        TraceSpan::start(request, builder, &parent)
+    }
+
+    /// What `entry` has replaces what `base` has.
+    fn extract(&self, base: &Context, entry: impl Fn(&str) -> Option<String>) -> Context {
         let carrier: HashMap<_, _> =
-            CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), parent(key)?))).collect();
-        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
-        let attributes = attributes.into_iter().map(|(key, value)| KeyValue::new(key, value)).collect();
-        TraceSpan { context, tracer: self.tracer.clone(), name, attributes }.child(SpanKind::Server, started)
+            CONTEXT_KEYS.into_iter().filter_map(|key| Some((key.to_owned(), entry(key)?))).collect();
+        self.propagator.extract_with_context(base, &carrier)
     }
 
     pub(crate) async fn flush(&self) {
@@ -91,13 +124,23 @@ impl Traces {
     }
 }
 
+impl TracedRequest {
+    fn span(&self, kind: SpanKind) -> SpanBuilder {
+        SpanBuilder::from_name(self.method).with_kind(kind).with_attributes(self.attributes.clone())
+    }
+}
+
 impl TraceSpan {
+    fn start(request: Arc<TracedRequest>, builder: SpanBuilder, parent: &Context) -> Self {
+        Self { context: parent.with_span(builder.start_with_context(&request.tracer, parent)), request }
+    }
+
     /// Starts the client span of a request to the upstream. Also returns that span's trace context, whose
     /// entries the caller puts in `_meta` and in the headers. Their names are valid lower-case header names.
     pub(crate) fn forward(&self) -> (Self, Vec<(&'static str, String)>) {
-        let span = self.child(SpanKind::Client, SystemTime::now());
+        let span = Self::start(self.request.clone(), self.request.span(SpanKind::Client), &self.context);
         let mut carrier = HashMap::new();
-        TraceContextPropagator::new().inject_context(&span.context, &mut carrier);
+        self.request.propagator.inject_context(&span.context, &mut carrier);
         let entries = CONTEXT_KEYS.into_iter().filter_map(|key| Some((key, carrier.remove(key)?)));
         (span, entries.filter(|(_, value)| !value.is_empty()).collect())
     }
@@ -110,23 +153,16 @@ impl TraceSpan {
         self.context.span().set_attribute(KeyValue::new(key, value.to_owned()));
     }
 
-    pub(crate) fn end(&self, error: Option<&str>) {
+    /// Span names must be few, so a name gets its target only if that exists: the server lists it, or has served it.
+    pub(crate) fn end(&self, error: Option<&str>, is_target_listed: bool) {
+        if let Some(target) = self.request.target.as_ref().filter(|_| is_target_listed || error.is_none()) {
+            self.context.span().update_name(format!("{} {target}", self.request.method));
+        }
         if let Some(error) = error {
             self.set("error.type", error);
             self.context.span().set_status(Status::error(""));
         }
         self.context.span().end();
-    }
-
-    fn child(&self, kind: SpanKind, started: SystemTime) -> Self {
-        let builder = SpanBuilder::from_name(self.name.clone()).with_kind(kind).with_start_time(started);
-        let span = builder.with_attributes(self.attributes.clone()).start_with_context(&self.tracer, &self.context);
-        Self {
-            context: self.context.with_span(span),
-            tracer: self.tracer.clone(),
-            name: self.name.clone(),
-            attributes: self.attributes.clone(),
-        }
     }
 }
 
@@ -134,12 +170,14 @@ impl TraceSpan {
 struct OtlpClient {
     client: HttpClient,
     runtime: tokio::runtime::Handle,
+    timeout: Duration,
 }
 
 #[async_trait::async_trait]
 impl opentelemetry_http::HttpClient for OtlpClient {
     async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
         let client = self.client.clone();
+        let timeout = self.timeout;
         let exchange = async move {
             let (head, body) = client.send(request.map(Full::new)).await?.into_parts();
             if !head.status.is_success() {
@@ -148,7 +186,7 @@ impl opentelemetry_http::HttpClient for OtlpClient {
             Ok(http::Response::from_parts(head, Limited::new(body, 1 << 20).collect().await?.to_bytes()))
         };
         let response: Result<_, HttpError> =
-            self.runtime.spawn(async { tokio::time::timeout(EXPORT_TIMEOUT, exchange).await? }).await?;
+            self.runtime.spawn(async move { tokio::time::timeout(timeout, exchange).await? }).await?;
         if let Err(error) = &response {
             tracing::warn!(cause = causes(&**error), "traces cannot be exported");
         }

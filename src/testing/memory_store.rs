@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -259,6 +261,10 @@ impl Tables {
     }
 }
 
+fn listing<'a, T: Send + 'a>(all: impl Future<Output = Result<Vec<T>>> + Send + 'a) -> BoxStream<'a, Result<T>> {
+    all.map_ok(|all| stream::iter(all).map(Ok)).try_flatten_stream().boxed()
+}
+
 #[async_trait]
 impl Store for MemoryStore {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
@@ -289,8 +295,8 @@ impl Store for MemoryStore {
         self.run(Command::Settle, |tables| tables.settle(seen, settlement)).await
     }
 
-    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
-        self.run(Command::Other, |tables| tables.list(filter)).await
+    fn records<'a>(&'a self, filter: &'a RecordFilter) -> BoxStream<'a, Result<Record>> {
+        listing(self.run(Command::Other, |tables| tables.list(filter)))
     }
 
     async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
@@ -306,8 +312,8 @@ impl Store for MemoryStore {
         Ok(usage.iter().find(|usage| usage.counter == *counter).map_or(0.0, |usage| usage.spent))
     }
 
-    async fn budgets(&self) -> Result<Vec<Usage>> {
-        self.run(Command::Other, |tables| tables.usage()).await
+    fn budgets(&self) -> BoxStream<'_, Result<Usage>> {
+        listing(self.run(Command::Other, |tables| tables.usage()))
     }
 
     async fn reset(&self, counter: &Counter) -> Result<()> {

@@ -33,7 +33,7 @@ impl Document {
     }
 
     pub(crate) fn parse(path: &Path, text: String) -> Result<Self, Problem> {
-        let source = Arc::new(SourceFile { path: path.to_owned(), text });
+        let source = SourceFile::new(path, text);
         let root = parse_tree(&source)?;
         Ok(Self { value: root.value.to_value(), root, source })
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use serde_json::{Value, json};
@@ -13,6 +13,22 @@ use crate::text::{closest, escape_invisible};
 pub(super) struct SourceFile {
     pub path: PathBuf,
     pub text: String,
+    /// The offset at which each line starts. It is made when the first problem is shown.
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+impl SourceFile {
+    pub(super) fn new(path: &Path, text: String) -> Arc<Self> {
+        Arc::new(Self { path: path.to_owned(), text, line_starts: OnceLock::new() })
+    }
+
+    /// The line with this number, counted from 1. It is empty past the end of the file.
+    fn line(&self, number: usize) -> &str {
+        let starts = self
+            .line_starts
+            .get_or_init(|| std::iter::once(0).chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect());
+        starts.get(number - 1).and_then(|start| self.text[*start..].lines().next()).unwrap_or_default()
+    }
 }
 
 /// Lines and columns count from 1. Columns and lengths are in characters.
@@ -51,7 +67,7 @@ impl Problem {
 
     /// An error about a file as a whole.
     pub(crate) fn in_file(path: &Path, message: impl Into<String>) -> Self {
-        let source = Arc::new(SourceFile { path: path.to_owned(), text: String::new() });
+        let source = SourceFile::new(path, String::new());
         Self { position: None, ..Self::at(&source, Position::START, message) }
     }
 
@@ -78,7 +94,7 @@ impl Problem {
         let group = match self.position {
             None => title.element(Origin::path(path)),
             Some(Position { line: number, column, length }) => {
-                let line = self.source.text.lines().nth(number - 1).unwrap_or_default();
+                let line = self.source.line(number);
                 let offset = |chars| line.char_indices().nth(chars).map_or(line.len(), |(at, _)| at);
                 let annotation = AnnotationKind::Primary.span(offset(column - 1)..offset(column - 1 + length));
                 title.element(Snippet::source(line).line_start(number).path(path).annotation(annotation))
@@ -156,5 +172,16 @@ impl Problems {
 impl From<Problem> for Problems {
     fn from(problem: Problem) -> Self {
         Self(vec![problem])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_is_found_by_its_number() {
+        let source = SourceFile::new(Path::new("f"), "é: 1\r\n\nlast".to_owned());
+        assert_eq!([1, 2, 3, 4].map(|number| source.line(number)), ["é: 1", "", "last", ""]);
     }
 }

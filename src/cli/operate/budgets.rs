@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::client;
 use crate::admin::{AdminCommand, BudgetFilter};
 use crate::cli::output::{self, FormatFlag, SUCCESS};
-use crate::config::Config;
 use crate::error::Error;
 use crate::policy::Policies;
+use crate::redact::Redactor;
 use crate::yaml::Problems;
 
 #[derive(clap::Subcommand)]
@@ -43,31 +43,28 @@ pub(crate) enum BudgetsCommand {
 impl BudgetsCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
         let config = client::load_config(config)?;
+        let redactor = client::redactor(&config);
         match self {
             Self::Show { upstream, id, format } => {
-                let mut counters =
-                    client::execute(&config, AdminCommand::Budgets(BudgetFilter { upstream, id, holder: None }))
-                        .await?;
-                redact_holders(&mut counters, &config);
+                let filter = BudgetFilter { upstream, id, holder: None };
+                let counters = client::list(&config, AdminCommand::Budgets(filter)).await?;
                 let policies = Policies::load(&config, &mut Problems::default());
-                for counter in counters.as_array_mut().into_iter().flatten() {
-                    add_limits(counter, &policies);
-                }
-                match counters.as_array().filter(|_| !format.json) {
-                    Some(rows) => output::table(&["upstream", "id", "holder", "spent", "max", "per", "key"], rows)?,
-                    None => output::json(&counters)?,
+                let rows = counters.iter().map(|row| Ok(with_limits(redact_holder(row?, &redactor), &policies)));
+                if format.json {
+                    output::json_array(rows)?;
+                } else {
+                    output::long_table(&["upstream", "id", "holder", "spent", "max", "per", "key"], rows)?;
                 }
             }
             Self::Reset { upstream, id, holder, format, .. } => {
                 let filter = BudgetFilter { upstream: Some(upstream), id: Some(id), holder };
-                let mut reset = client::execute(&config, AdminCommand::Reset(filter)).await?;
-                redact_holders(&mut reset, &config);
-                let count = reset.as_array().map_or(0, Vec::len);
+                let reset = client::list(&config, AdminCommand::Reset(filter)).await?;
+                let count = reset.count();
                 if count == 0 {
                     return Err("no counter matches; `toolgate budgets show` lists them".to_owned().into());
                 }
                 if format.json {
-                    output::json(&reset)?;
+                    output::json_array(reset.iter().map(|row| Ok(redact_holder(row?, &redactor))))?;
                 } else {
                     output::line(SUCCESS, "Reset ", &output::count(count, "counter"))?;
                 }
@@ -78,19 +75,18 @@ impl BudgetsCommand {
 }
 
 /// A holder is redacted before it is stored, but it may have been stored before its value was known as a secret.
-fn redact_holders(counters: &mut Value, config: &Config) {
-    let redactor = client::redactor(config);
-    for counter in counters.as_array_mut().into_iter().flatten() {
-        if let Some(holder) = counter["holder"].as_str() {
-            counter["holder"] = redactor.truncated_text(holder).into();
-        }
+fn redact_holder(mut counter: Value, redactor: &Redactor) -> Value {
+    if let Some(holder) = counter["holder"].as_str() {
+        counter["holder"] = redactor.truncated_text(holder).into();
     }
+    counter
 }
 
 /// Adds the budget's `max` and `per` to a counter. Both are null if the budget has been removed from the policy.
-fn add_limits(counter: &mut Value, policies: &Policies) {
+fn with_limits(mut counter: Value, policies: &Policies) -> Value {
     let policy = counter["upstream"].as_str().and_then(|name| policies.by_upstream.get(name));
     let budget = policy.and_then(|policy| policy.budgets.iter().find(|budget| counter["id"] == budget.limit.id));
     counter["max"] = json!(budget.map(|budget| budget.max));
     counter["per"] = json!(budget.map(|budget| humantime::format_duration(budget.limit.per).to_string()));
+    counter
 }

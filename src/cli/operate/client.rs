@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::admin::{self, AdminCommand, AdminRequest, AdminService};
+use crate::admin::{self, AdminCommand, AdminRequest, AdminService, HandOver, LineDelivery, Rows};
+use crate::cli::output;
 use crate::config::{Config, Environment};
 use crate::credentials::Secrets;
 use crate::error::Error;
 use crate::redact::Redactor;
-use crate::store;
+use crate::store::{self, StoreClient};
 use crate::telemetry::{AuditLog, StandardStream};
 use crate::yaml::Problems;
 
@@ -27,12 +28,26 @@ pub(crate) fn load_config(path: &Path) -> Result<Config, Error> {
     Ok(problems.or_fail(config)?)
 }
 
+/// Runs a command whose result is one value.
 pub(crate) async fn execute(config: &Config, command: AdminCommand) -> Result<Value, Error> {
-    let request = AdminRequest { by: operator_name(), command };
-    match admin::send_to_gateway(config, &request).await {
-        Some(response) => Ok(response?),
-        None => execute_directly(config, request).await,
-    }
+    run(config, command).await.map(|(value, _)| value)
+}
+
+/// Runs a command whose result is rows, and sorts them.
+pub(crate) async fn list(config: &Config, command: AdminCommand) -> Result<Rows, Error> {
+    let (_, mut rows) = run(config, command).await?;
+    rows.sort();
+    Ok(rows)
+}
+
+async fn run(config: &Config, command: AdminCommand) -> Result<(Value, Rows), Error> {
+    let mut rows = Rows::of(&command);
+    let request = AdminRequest { by: operator_name(), command, takes_rows: true };
+    let value = match admin::send_to_gateway(config, &request, &mut rows).await {
+        Some(response) => response?,
+        None => execute_directly(config, request, &mut rows).await?,
+    };
+    Ok((value, rows))
 }
 
 /// Knows the `env` and `file` secrets that this command can read. An operator need not have them all.
@@ -46,7 +61,7 @@ fn operator_name() -> String {
     user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
-async fn execute_directly(config: &Config, request: AdminRequest) -> Result<Value, Error> {
+async fn execute_directly(config: &Config, request: AdminRequest, rows: &mut Rows) -> Result<Value, Error> {
     if config.store.redis.is_none() && !store::file(config).exists() {
         return Err(format!(
             "there is no store at {}; the gateway creates it when it first starts",
@@ -59,10 +74,31 @@ async fn execute_directly(config: &Config, request: AdminRequest) -> Result<Valu
     let secrets = Arc::new(problems.or_fail(Some(secrets))?);
     // A command that only reads writes no audit line, so it needs no access to the audit file.
     let audit_file = config.audit.file.as_ref().filter(|_| request.command.changes_store());
-    let audit = AuditLog::open(audit_file.map(|file| config.path(file)), StandardStream::Error)?;
+    let open_audit = |file| AuditLog::open(Some(config.path(file)), StandardStream::Error);
+    let audit = audit_file.map(open_audit).transpose()?;
     let store = store::open(config, &secrets)?;
-    let response = AdminService { store: &*store, audit: &audit }.execute(request).await;
+    if let Some(audit) = audit {
+        let response = AdminService { store: &*store, log: &audit }.execute(request, rows).await;
+        store.close().await;
+        audit.flush(AUDIT_FLUSH_TIMEOUT).await?;
+        return Ok(response?);
+    }
+    let hand_over = HandOver::new(StoreClient::new(store.clone()));
+    let response = AdminService { store: &*store, log: &hand_over }.execute(request, rows).await;
+    report(hand_over.finish().await);
     store.close().await;
-    audit.flush(AUDIT_FLUSH_TIMEOUT).await?;
     Ok(response?)
+}
+
+fn report(delivery: LineDelivery) {
+    output::note(match delivery {
+        LineDelivery::NoLines => return,
+        LineDelivery::Written => "a gateway has written this to its audit log",
+        LineDelivery::Waiting => {
+            "no gateway has confirmed that this is in its audit log; the line waits in the store until one does"
+        }
+        LineDelivery::WithoutOutcome => {
+            "the outcome could not be added to the audit line, so a gateway may log this as STORE_UNAVAILABLE"
+        }
+    });
 }

@@ -76,13 +76,12 @@ impl WritesCommand {
         let config = client::load_config(config)?;
         match self {
             Self::List { state, upstream, tool, subject, format } => {
-                match client::execute(&config, AdminCommand::List(RecordFilter { state, upstream, tool, subject }))
-                    .await?
-                {
-                    serde_json::Value::Array(records) if !format.json => {
-                        output::table(&["id", "state", "claimed_at", "upstream", "tool", "subject"], &records)?;
-                    }
-                    records => output::json(&records)?,
+                let filter = RecordFilter { state, upstream, tool, subject };
+                let records = client::list(&config, AdminCommand::List(filter)).await?;
+                if format.json {
+                    output::json_array(records.iter())?;
+                } else {
+                    output::long_table(&["id", "state", "claimed_at", "upstream", "tool", "subject"], records.iter())?;
                 }
             }
             Self::Show { id, format } => match client::execute(&config, AdminCommand::Show(id)).await? {

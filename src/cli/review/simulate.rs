@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::cli::output::{self, BOLD, FormatFlag};
+use crate::cli::output::{self, BOLD, FormatFlag, NOTE};
 use crate::error::Error;
 use crate::offline::{self, Project, Simulation};
 
@@ -40,7 +40,8 @@ impl SimulateCommand {
     }
 }
 
-fn print(Simulation { unchanged, skipped, findings }: &Simulation, records_everything: bool) -> std::io::Result<()> {
+fn print(simulation: &Simulation, records_everything: bool) -> std::io::Result<()> {
+    let Simulation { unchanged, skipped, findings, unreadable, unreadable_lines } = simulation;
     if !findings.is_empty() {
         let rows: Vec<_> = findings.iter().map(|group| json!(group)).collect();
         output::table(&["change", "requests", "upstream", "name", "subject", "was", "now"], &rows)?;
@@ -50,6 +51,12 @@ fn print(Simulation { unchanged, skipped, findings }: &Simulation, records_every
         |change| findings.iter().filter(|group| group.change == change).map(|group| group.requests).sum::<usize>();
     let changes = ["newly allowed", "newly refused", "cannot tell"].map(|change| format!("{} {change}", total(change)));
     output::line(BOLD, &changes.join(", "), &format!(", {unchanged} unchanged, {skipped} not decided by a policy"))?;
+    if *unreadable > 0 {
+        output::line(NOTE, &output::count(*unreadable, "unreadable line"), " left out")?;
+        for line in unreadable_lines {
+            output::text(&format!("  {line}"))?;
+        }
+    }
     if total("cannot tell") > 0 && !records_everything {
         output::text("To record more, set `audit.arguments` and `audit.claims` in the config.")?;
     }

@@ -187,7 +187,7 @@ impl FakeEnvironment {
     }
 
     async fn spent(&self, id: &str) -> f64 {
-        let usage = self.memory.budgets().await.unwrap();
+        let usage: Vec<_> = futures_util::TryStreamExt::try_collect(self.memory.budgets()).await.unwrap();
         usage.iter().filter(|usage| usage.counter.id == id).map(|usage| usage.spent).sum()
     }
 }

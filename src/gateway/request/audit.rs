@@ -86,7 +86,7 @@ impl AuditRecord {
         }
         if let Some(span) = &self.span {
             span.set("toolgate.request_id", &self.request_id);
-            span.end(Some(outcome).filter(|outcome| !["ok", "replayed"].contains(outcome)));
+            span.end(Some(outcome).filter(|outcome| !["ok", "replayed"].contains(outcome)), self.findings.tool_exists);
         }
     }
 

@@ -92,7 +92,7 @@ pub(in crate::gateway) async fn send(
         *record.time_at_upstream.get_or_insert_default() += started.elapsed();
     }
     if let Some(span) = span {
-        span.end(span_error(&delivery));
+        span.end(span_error(&delivery), record.findings.tool_exists);
     }
     delivery
 }

@@ -24,6 +24,8 @@ struct KnownNames<'a> {
     configured: Vec<&'a str>,
     /// How many allows have each name.
     granted: BTreeMap<&'a str, usize>,
+    /// The names that several allows have.
+    repeated: Vec<&'a str>,
 }
 
 impl<'a> KnownCallers<'a> {
@@ -98,11 +100,12 @@ impl<'a> KnownNames<'a> {
         guards: &[Guard<'a>],
         names_in: fn(&'a Callers) -> &'a Vec<String>,
     ) -> Self {
-        let mut granted = BTreeMap::new();
+        let mut granted = BTreeMap::<&str, usize>::new();
         for name in guards.iter().filter(|guard| guard.is_allow).flat_map(|guard| names_in(guard.audience.callers())) {
             *granted.entry(name.as_str()).or_default() += 1;
         }
-        Self { configured: configured.map(String::as_str).collect(), granted }
+        let repeated = granted.iter().filter(|(_, count)| **count > 1).map(|(name, _)| *name).collect();
+        Self { configured: configured.map(String::as_str).collect(), granted, repeated }
     }
 
     /// Checks a name in a restriction, a limit or a condition.
@@ -120,7 +123,7 @@ impl<'a> KnownNames<'a> {
             return None;
         }
         let uses = self.granted.get(name).copied().unwrap_or_default();
-        let more_common = self.granted.iter().filter(|(_, count)| uses == 1 && **count > 1).map(|(other, _)| other);
+        let more_common = if uses == 1 { self.repeated.as_slice() } else { &[] };
         let meant = near_miss(name, self.configured.iter().chain(more_common).copied())?;
         Some(Mistake::new(format!("no API key has `{name}`"), format!("did you mean `{meant}`?")))
     }

@@ -1,15 +1,19 @@
 //! Compares each request's recorded outcome with its new one, and groups the differences.
 
+use std::fmt;
 use std::io::BufRead;
 
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::audit_line::AuditLine;
+use super::lines::{Line, next_line};
 use super::replay::{ReplayResult, replay};
 use crate::gateway::Code;
 use crate::offline::decision::{ALLOW, CANNOT_TELL};
 use crate::offline::project::Project;
+
+const MAX_NAMED_LINES: usize = 10;
 
 #[derive(Default, Serialize)]
 pub(crate) struct Simulation {
@@ -17,6 +21,22 @@ pub(crate) struct Simulation {
     /// Lines of requests that no policy decided.
     pub skipped: usize,
     pub findings: Vec<RequestGroup>,
+    /// Lines that are not audit lines, such as one that a crash has cut short.
+    pub unreadable: usize,
+    /// The first few of those.
+    pub unreadable_lines: Vec<UnreadableLine>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct UnreadableLine {
+    line: usize,
+    cause: String,
+}
+
+impl fmt::Display for UnreadableLine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "line {} is not an audit line: {}", self.line, self.cause)
+    }
 }
 
 /// Requests with the same caller, target and change.
@@ -39,21 +59,33 @@ enum Comparison {
     Reported(RequestGroup),
 }
 
-pub(crate) fn simulate(project: &Project, log: impl BufRead) -> Result<Simulation, String> {
+/// Fails if the log has unreadable lines and no others, since it is then not an audit log.
+pub(crate) fn simulate(project: &Project, mut log: impl BufRead) -> Result<Simulation, String> {
     let mut simulation = Simulation::default();
     let mut counts = IndexMap::<RequestGroup, usize>::new();
-    for (index, text) in log.lines().enumerate() {
-        let invalid = |cause: &dyn std::fmt::Display| format!("line {} is not an audit line: {cause}", index + 1);
-        let text = text.map_err(|error| invalid(&error))?;
-        let text = text.trim_start_matches('\u{feff}').trim();
-        if text.is_empty() {
-            continue;
+    let mut has_audit_line = false;
+    for number in 1.. {
+        match next_line(&mut log).map_err(|error| format!("line {number} cannot be read: {error}"))? {
+            None => break,
+            Some(Line::Blank) => {}
+            Some(Line::Unreadable(cause)) => {
+                simulation.unreadable += 1;
+                if simulation.unreadable <= MAX_NAMED_LINES {
+                    simulation.unreadable_lines.push(UnreadableLine { line: number, cause });
+                }
+            }
+            Some(Line::Read(line)) => {
+                has_audit_line = true;
+                match compare(project, *line) {
+                    Comparison::Skipped => simulation.skipped += 1,
+                    Comparison::Unchanged => simulation.unchanged += 1,
+                    Comparison::Reported(group) => *counts.entry(group).or_default() += 1,
+                }
+            }
         }
-        match compare(project, serde_json::from_str(text).map_err(|error| invalid(&error))?) {
-            Comparison::Skipped => simulation.skipped += 1,
-            Comparison::Unchanged => simulation.unchanged += 1,
-            Comparison::Reported(group) => *counts.entry(group).or_default() += 1,
-        }
+    }
+    if let Some(first) = simulation.unreadable_lines.first().filter(|_| !has_audit_line) {
+        return Err(first.to_string());
     }
     simulation.findings = counts.into_iter().map(|(group, requests)| RequestGroup { requests, ..group }).collect();
     simulation.findings.sort_by_key(|group| std::cmp::Reverse((group.change, group.requests)));

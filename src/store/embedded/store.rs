@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 
 use super::writer::Writer;
 use super::{budgets, documents, records};
@@ -23,25 +25,25 @@ impl EmbeddedStore {
             .map_err(|cause| format!("cannot open the store {}: {cause}", path.display()))
     }
 
-    /// Reads the entries under `prefix` a page at a time, so that a long listing does not block writes.
-    async fn collect<Entry, T>(
+    /// Reads the entries under `prefix` a page at a time, so that a long listing neither blocks writes nor fills memory.
+    fn list<Entry, T>(
         &self,
         prefix: &'static str,
         select: impl Fn(Entry, u64) -> Option<T> + Clone + Send + 'static,
-    ) -> Result<Vec<T>>
+    ) -> BoxStream<'_, Result<T>>
     where
-        Entry: serde::de::DeserializeOwned,
+        Entry: serde::de::DeserializeOwned + 'static,
         T: Send + 'static,
     {
-        let mut all = Vec::new();
-        let mut next = Some(prefix.to_owned());
-        while let Some(from) = next {
+        let pages = stream::try_unfold(Some(prefix.to_owned()), move |next_key| {
             let select = select.clone();
-            let page = self.writer.run(move |entries| entries.page(prefix, &from, select)).await?;
-            all.extend(page.items);
-            next = page.next_key;
-        }
-        Ok(all)
+            async move {
+                let Some(from) = next_key else { return Result::Ok(None) };
+                let page = self.writer.run(move |entries| entries.page(prefix, &from, select)).await?;
+                Ok(Some((stream::iter(page.items).map(Result::Ok), page.next_key)))
+            }
+        });
+        pages.try_flatten().boxed()
     }
 }
 
@@ -86,12 +88,12 @@ impl Store for EmbeddedStore {
         self.writer.run(move |entries| records::settle(entries, &seen, settlement)).await
     }
 
-    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
+    fn records<'a>(&'a self, filter: &'a RecordFilter) -> BoxStream<'a, Result<Record>> {
         let filter = filter.clone();
         let select = move |stored: records::StoredRecord, now| {
             Some(Record { result: None, ..stored.view(now) }).filter(|record| filter.matches(record))
         };
-        self.collect(records::PREFIX, select).await
+        self.list(records::PREFIX, select)
     }
 
     async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
@@ -115,8 +117,8 @@ impl Store for EmbeddedStore {
             .await
     }
 
-    async fn budgets(&self) -> Result<Vec<Usage>> {
-        self.collect(budgets::PREFIX, |stored: budgets::StoredCounter, now| Some(stored.usage(now))).await
+    fn budgets(&self) -> BoxStream<'_, Result<Usage>> {
+        self.list(budgets::PREFIX, |stored: budgets::StoredCounter, now| Some(stored.usage(now)))
     }
 
     async fn reset(&self, counter: &Counter) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use futures_util::stream::{self, BoxStream};
 use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult, Value};
 use tokio::sync::watch;
@@ -108,23 +109,25 @@ impl RedisClient {
         live.execute(live.connection.run(&call)).await
     }
 
-    pub(crate) async fn scan(&self, pattern: &str) -> Result<BTreeSet<String>> {
+    /// The matching keys of all primaries, a page at a time. A key may be on more than one page.
+    pub(crate) async fn scan(&self, pattern: String) -> Result<BoxStream<'static, Result<BTreeSet<String>>>> {
         let live = self.live().await?;
-        let mut keys = BTreeSet::new();
-        for node in live.connection.primaries() {
-            let mut cursor = 0;
-            loop {
-                let mut command = redis::cmd("SCAN");
-                command.arg((cursor, "MATCH", pattern, "COUNT", 1000));
-                let (next, page): (u64, Vec<String>) = live.execute(node.query(command)).await?;
-                keys.extend(page);
-                cursor = next;
-                if cursor == 0 {
-                    break;
+        let nodes = live.connection.primaries();
+        let pages = stream::try_unfold((nodes, 0), move |(mut nodes, cursor)| {
+            let live = live.clone();
+            let mut command = redis::cmd("SCAN");
+            command.arg((cursor, "MATCH", &pattern, "COUNT", 1000));
+            async move {
+                let Some(node) = nodes.last() else { return Ok(None) };
+                let (next, page): (u64, Vec<String>) =
+                    live.execute(node.query(command)).await?;
+                if next == 0 {
+                    nodes.pop();
                 }
+                Ok(Some((BTreeSet::from_iter(page), (nodes, next))))
             }
-        }
-        Ok(keys)
+        });
+        Ok(Box::pin(pages))
     }
 
     /// The current connection. Only the first attempt to connect is waited for.

@@ -1,10 +1,12 @@
 //! Maps each store operation to its Redis keys and script call.
 
 use std::collections::HashMap;
+use std::future::ready;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::client::RedisClient;
 use super::connector::Connector;
@@ -82,9 +84,11 @@ impl RedisStore {
     }
 
     /// The names of all entries of one kind: the part of each key that is in braces.
-    async fn names(&self, kind: &str) -> Result<Vec<String>> {
-        let keys = self.client.scan(&self.key(kind, "*")).await?;
-        Ok(keys.iter().filter_map(|key| Some(key.strip_suffix('}')?.rsplit_once('{')?.1.to_owned())).collect())
+    fn names(&self, kind: &str) -> BoxStream<'_, Result<String>> {
+        let pages = self.client.scan(self.key(kind, "*")).try_flatten_stream();
+        let keys = pages.map_ok(|page| stream::iter(page).map(Result::Ok)).try_flatten();
+        let name = |key: String| Some(key.strip_suffix('}')?.rsplit_once('{')?.1.to_owned());
+        keys.try_filter_map(move |key| ready(Ok(name(key)))).boxed()
     }
 }
 
@@ -138,14 +142,12 @@ impl Store for RedisStore {
             .await
     }
 
-    async fn records(&self, filter: &RecordFilter) -> Result<Vec<Record>> {
-        let ids: Vec<_> = self.names("write").await?.into_iter().map(RecordId).collect();
-        let mut records = Vec::new();
-        for ids in ids.chunks(LOOKUP_BATCH_SIZE) {
-            let found = try_join_all(ids.iter().map(|id| self.lookup(id))).await?.into_iter().flatten();
-            records.extend(found.filter(|found| filter.matches(found)).map(|found| Record { result: None, ..found }));
-        }
-        Ok(records)
+    fn records<'a>(&'a self, filter: &'a RecordFilter) -> BoxStream<'a, Result<Record>> {
+        let lookups = self.names("write").map_ok(move |name| async move {
+            let found = self.lookup(&RecordId(name)).await?;
+            Result::Ok(found.filter(|found| filter.matches(found)).map(|found| Record { result: None, ..found }))
+        });
+        lookups.try_buffer_unordered(LOOKUP_BATCH_SIZE).try_filter_map(|found| ready(Ok(found))).boxed()
     }
 
     async fn reserve(&self, reservation: &Reservation) -> Result<ReserveResponse> {
@@ -171,16 +173,15 @@ impl Store for RedisStore {
         Ok(spent)
     }
 
-    async fn budgets(&self) -> Result<Vec<Usage>> {
-        let mut all = Vec::new();
-        for name in self.names("budget").await? {
+    fn budgets(&self) -> BoxStream<'_, Result<Usage>> {
+        // One at a time: the reader may pause to reset counters, and a command that was under way would time out.
+        let counters = self.names("budget").try_filter_map(move |name| async move {
             let (counter, spent): (Option<String>, f64) =
                 self.client.run(&self.budget_call("usage", &name, "")).await?;
-            if let Some(counter) = counter {
-                all.push(Usage { counter: serde_json::from_str(&counter).map_err(unreadable)?, spent });
-            }
-        }
-        Ok(all)
+            let Some(counter) = counter else { return Ok(None) };
+            Ok(Some(Usage { counter: serde_json::from_str(&counter).map_err(unreadable)?, spent }))
+        });
+        counters.boxed()
     }
 
     async fn reset(&self, counter: &Counter) -> Result<()> {

@@ -6,19 +6,18 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::process::watchdog::{EXIT_TIMEOUT, WatchedGroup};
 use crate::text::{escape_invisible, truncate};
 use crate::upstream::redaction::RedactionScope;
 
 /// The only variables that a child inherits from the gateway's environment.
 const INHERITED_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "TMPDIR"];
-/// How long a process has to exit after its input is closed, and again after SIGTERM.
-const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_STDERR_LINE_BYTES: usize = 64 << 10;
 /// Reading stderr pauses after this many lines, which bounds the rate at which a child can write to the log.
 const STDERR_LINES_PER_PAUSE: u64 = 100;
@@ -36,7 +35,7 @@ pub(super) struct ChildCommand {
 /// A process and its group. Launchers such as `npx` run the real server as a grandchild, so signals go to the whole group.
 pub(super) struct RunningChild {
     pub child: Child,
-    group: Option<Pid>,
+    group: WatchedGroup,
     logging: AbortOnDropHandle<()>,
 }
 
@@ -58,15 +57,14 @@ impl RunningChild {
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let leader = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let group = WatchedGroup::new(leader.ok_or(io::ErrorKind::NotFound)?)?;
         let logging = AbortOnDropHandle::new(tokio::spawn(log_stderr(stderr, upstream.to_owned(), redaction)));
         Ok((Self { child, group, logging }, Pipes { stdin, stdout }))
     }
 
     pub(super) fn signal(&self, signal: Signal) {
-        if let Some(group) = self.group {
-            let _ = kill_process_group(group, signal);
-        }
+        self.group.signal(signal);
     }
 
     /// Ends a process whose input has been closed.

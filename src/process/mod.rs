@@ -1,0 +1,4 @@
+//! Two small processes beside the gateway, which see to it that none of its descendants is left behind.
+
+pub(crate) mod init;
+pub(crate) mod watchdog;

@@ -9,8 +9,9 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped"
 
+      # This reads a time, because increase() misses an event that came before its series was first scraped.
       - alert: ToolgateUnknownOutcome
-        expr: increase(toolgate_unknown_outcomes_total[15m]) > 0
+        expr: time() - max_over_time(toolgate_last_unknown_outcome_timestamp_seconds[15m]) < 15 * 60
         labels: { severity: warning }
         annotations:
           summary: "A write with {{ $labels.tool }} on {{ $labels.upstream }} may or may not have run"
@@ -35,6 +36,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot write its audit log"
 
+      - alert: ToolgateLogLinesDropped
+        expr: increase(toolgate_log_dropped_lines_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} drops lines of its log"
+
       - alert: ToolgateBreakerOpen
         expr: toolgate_breaker_open == 1
         for: 5m
@@ -50,7 +57,7 @@ groups:
           summary: "{{ $labels.instance }} refused a reload and runs on older files"
 
       - alert: ToolgateToolUnavailable
-        expr: increase(toolgate_requests_total{outcome="TOOL_UNAVAILABLE"}[15m]) > 0
+        expr: time() - max_over_time(toolgate_last_tool_unavailable_timestamp_seconds[15m]) < 15 * 60
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.tool }} on {{ $labels.upstream }} has changed or is broken"

@@ -1,7 +1,7 @@
 //! Parses the arguments, runs the chosen command, and turns its result into an exit code.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -81,7 +81,7 @@ pub(crate) fn main() -> ExitCode {
     }
     let result = match command {
         Command::Demo(demo) => block_on(Level::WARN, demo.run()),
-        Command::Run { log } => block_on(log, server::run(&config)),
+        Command::Run { log } => return run_gateway(log, &config),
         Command::Init(init) => block_on_one_thread(init.run(&config)),
         Command::Check(check) => check.run(&config),
         Command::Test(test) => test.run(&config),
@@ -101,11 +101,24 @@ pub(crate) fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::failure(&error);
-            ExitCode::FAILURE
-        }
+        Err(error) => fail(&error),
     }
+}
+
+fn fail(error: &Error) -> ExitCode {
+    output::failure(error);
+    ExitCode::FAILURE
+}
+
+/// Unlike the other commands, the gateway never waits long for standard error, not even to say why it has failed.
+fn run_gateway(log: Level, config: &Path) -> ExitCode {
+    let logs = match telemetry::QueuedLogs::start(log) {
+        Ok(logs) => logs,
+        Err(error) => return fail(&error.into()),
+    };
+    let Err(error) = run_to_end(runtime_for_all_cores(), server::run(config)) else { return ExitCode::SUCCESS };
+    logs.end_with(move || output::failure(&error));
+    ExitCode::FAILURE
 }
 
 /// While tasks are ready to run, the runtime looks for I/O after this many. A call takes several, so Tokio's default of 61
@@ -114,20 +127,24 @@ const TASKS_BETWEEN_IO_POLLS: u32 = 511;
 
 /// Starts logging at level `log`, and runs an async command to its end on a new runtime.
 fn block_on(log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    let builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+    telemetry::start_logs(log);
+    run_to_end(runtime_for_all_cores(), work)
+}
+
+fn runtime_for_all_cores() -> Builder {
+    match std::thread::available_parallelism().map_or(1, usize::from) {
         1 => Builder::new_current_thread(),
         _ => Builder::new_multi_thread(),
-    };
-    run_to_end(builder, log, work)
+    }
 }
 
 /// For the commands that read a server's tools. They silence the log for a while, which works for one thread.
 fn block_on_one_thread(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    run_to_end(Builder::new_current_thread(), Level::INFO, work)
+    telemetry::start_logs(Level::INFO);
+    run_to_end(Builder::new_current_thread(), work)
 }
 
-fn run_to_end(mut builder: Builder, log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    telemetry::start_logs(log);
+fn run_to_end(mut builder: Builder, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
     let runtime = builder.event_interval(TASKS_BETWEEN_IO_POLLS).enable_all().build()?;
     let result = runtime.block_on(async {
         // With a handler for this signal, a write past `ulimit -f` fails like one to a full disk, and kills nothing.

@@ -9,7 +9,7 @@ use crate::store::{AttemptToken, Counter, Reservation, ReserveResponse, StoreCli
 
 /// If this is dropped, the amounts stay spent.
 #[derive(Default)]
-pub(crate) struct Reservations(Vec<(Counter, AttemptToken)>);
+pub(crate) struct Reservations(Vec<Reservation>);
 
 impl Reservations {
     /// Reserves `amount` of a counter that allows `max` in each `per`.
@@ -28,7 +28,7 @@ impl Reservations {
             Err(error) => error.sent,
         };
         if may_be_held {
-            self.0.push((reservation.counter, reservation.token));
+            self.0.push(reservation);
         }
         response
     }
@@ -50,8 +50,14 @@ impl Reservations {
         self.0.is_empty()
     }
 
+    /// The id of each budget that holds a reservation, and the amount.
+    pub(crate) fn amounts(&self) -> Vec<(String, f64)> {
+        let of_budgets = self.0.iter().filter(|reservation| !reservation.counter.is_internal());
+        of_budgets.map(|reservation| (reservation.counter.id.clone(), reservation.amount)).collect()
+    }
+
     pub(crate) async fn give_back(self, store: &StoreClient) {
-        for (counter, token) in self.0 {
+        for Reservation { counter, token, .. } in self.0 {
             store.give_back(counter, token).await;
         }
     }

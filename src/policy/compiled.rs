@@ -84,6 +84,14 @@ impl Policy {
         self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, TargetKind::Resource, uri)).is_ok()
     }
 
+    /// The ids of the rules and limits that are in monitor mode.
+    pub(crate) fn monitor_ids(&self) -> impl Iterator<Item = &str> {
+        let rules = self.rules.iter().filter(|rule| rule.monitor).map(|rule| rule.id.as_str());
+        let limits =
+            self.rate_limits.iter().map(|rate| &rate.limit).chain(self.budgets.iter().map(|budget| &budget.limit));
+        rules.chain(limits.filter(|limit| limit.monitor).map(|limit| limit.id.as_str()))
+    }
+
     /// Whether any rule could withhold embedded contents.
     pub(crate) fn restricts_resources(&self) -> bool {
         !self.resource_restrictions.is_empty()

@@ -4,13 +4,19 @@ use std::io::{self, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Serialize, Serializer};
-use serde_json::Value;
 use serde_json::ser::Formatter;
+use serde_json::{Value, json};
 
+use crate::crypto::digest;
+use crate::json;
 use crate::text::{Pattern, escape_invisible};
 
 /// Replaces each value that `audit.mask` matches.
 pub(crate) const MASKED: &str = "[masked]";
+/// Arguments that would take more of a line than this are cut.
+const MAX_ARGUMENTS_BYTES: usize = 64 << 10;
+/// How much of them is kept. Escapes can make it six times as long, which is still within the bound above.
+const PREFIX_BYTES: usize = 8 << 10;
 
 /// The fields up to `duration_ms` are on every line, null where they do not apply.
 #[derive(Default, Serialize)]
@@ -42,7 +48,7 @@ pub(crate) struct AuditEntry<'a> {
     pub trace_id: Option<String>,
     /// Further fields that only some lines have, such as `arguments` and `claims`.
     #[serde(flatten)]
-    pub more: Option<&'a crate::json::Object>,
+    pub more: Option<&'a json::Object>,
 }
 
 /// The time since the Unix epoch. It is written as RFC 3339 with milliseconds, straight into the line.
@@ -73,12 +79,28 @@ impl AuditEntry<'_> {
         Self { time: AuditTime::now(), duration_ms: duration.as_micros() as f64 / 1000.0, ..Self::default() }
     }
 
-    /// Appends the entry as one line of JSON.
-    pub(super) fn write_to(&self, lines: &mut Vec<u8>) {
-        let mut serializer = serde_json::Serializer::with_formatter(&mut *lines, VisibleText);
+    /// The entry as one line of JSON.
+    pub(super) fn to_line(&self) -> Box<[u8]> {
+        let mut line = Vec::with_capacity(512);
+        let mut serializer = serde_json::Serializer::with_formatter(&mut line, VisibleText);
         self.serialize(&mut serializer).expect("an entry can be written to memory");
-        lines.push(b'\n');
+        line.push(b'\n');
+        line.into()
     }
+}
+
+/// The name and the value of the field that records arguments. `json` must be masked and redacted as a whole first: a
+/// secret that has been cut is no longer found, and a digest would confirm a guess at a hidden value.
+///
+/// Long arguments get a field of another name, so that no reader takes their beginning for all of them.
+pub(crate) fn arguments_field(json: &[u8]) -> Option<(&'static str, Value)> {
+    let text = std::str::from_utf8(json).ok()?;
+    if text.len() <= MAX_ARGUMENTS_BYTES && escape_invisible(text).len() <= MAX_ARGUMENTS_BYTES {
+        return Some(("arguments", json::parse_rounding(json).ok()?));
+    }
+    let prefix = &text[..text.floor_char_boundary(PREFIX_BYTES)];
+    let sha256 = const_hex::encode(digest::sha256(json));
+    Some(("arguments_cut", json!({ "prefix": prefix, "bytes": json.len(), "sha256": sha256 })))
 }
 
 /// Also escapes the control and invisible characters that JSON allows in a string. A terminal would obey some of them,
@@ -122,14 +144,24 @@ pub(crate) fn mask(value: &mut Value, patterns: &[Pattern]) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
     fn withheld_is_left_out_when_zero() {
         assert_eq!(json!(AuditEntry::default()).get("withheld"), None);
         assert_eq!(json!(AuditEntry { withheld: 2, ..AuditEntry::default() })["withheld"], 2);
+    }
+
+    #[test]
+    fn arguments_are_cut_by_the_size_that_they_would_have_in_the_line() {
+        let field = |text: String| arguments_field(json!({ "a": text }).to_string().as_bytes()).unwrap();
+        assert_eq!(field("x".repeat(MAX_ARGUMENTS_BYTES - 8)).0, "arguments");
+        for long in ["x".repeat(MAX_ARGUMENTS_BYTES - 7), "\u{7f}".repeat(20_000), "€".repeat(30_000)] {
+            let (name, value) = field(long);
+            let more = json::into_object(json!({ name: value }));
+            let line = AuditEntry { more: Some(&more), ..AuditEntry::default() }.to_line();
+            assert!(name == "arguments_cut" && line.len() < MAX_ARGUMENTS_BYTES);
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Writes the audit log from a dedicated thread, in batches of a few milliseconds.
 //!
-//! Lines that cannot be written are kept and retried. New lines are dropped only when the backlog is
-//! full, and those are counted.
+//! Lines that cannot be written are kept and retried. [`super::audit_backlog`] says which new lines find room.
+//! The others are dropped and counted.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,13 +9,14 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::AuditEntry;
+use super::audit_backlog::{Backlog, Line, LineOwner};
 use crate::clock::now_ms;
 
 /// How long the thread collects lines before it writes them.
@@ -23,10 +24,8 @@ const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// The log counts as failing while one write has taken longer than this.
 const WRITE_TIMEOUT_MS: u64 = 2000;
-/// The log counts as failing while this many bytes are unwritten.
-const FAILING_BACKLOG: usize = 16 << 20;
-/// New lines are dropped while this many bytes are unwritten.
-const MAX_BACKLOG: usize = 2 * FAILING_BACKLOG;
+/// One write takes whole lines up to about this size, so that a slow reader of a long backlog does not look like a hang.
+const WRITE_SIZE: usize = 64 << 10;
 
 #[derive(Clone)]
 pub(crate) struct AuditLog {
@@ -41,12 +40,8 @@ pub(crate) enum StandardStream {
 
 #[derive(Default)]
 struct AuditQueue {
-    lines: Mutex<Vec<u8>>,
+    backlog: Mutex<Backlog>,
     has_lines: Condvar,
-    /// The bytes in `lines` and in the batch that is being written.
-    unwritten: AtomicUsize,
-    /// The bytes that have ever been written.
-    written: AtomicU64,
     failing: AtomicBool,
     /// When the current write began, in Unix milliseconds. It is 0 between writes.
     writing_since: AtomicU64,
@@ -73,27 +68,34 @@ impl AuditLog {
         Ok(log)
     }
 
+    /// Writes the line of an operator's command, which is never dropped.
     pub(crate) fn write(&self, entry: &AuditEntry) {
-        if self.queue.unwritten.load(Relaxed) >= MAX_BACKLOG {
-            if self.queue.dropped.fetch_add(1, Relaxed).is_multiple_of(10_000) {
-                tracing::error!(dropped = self.dropped(), "the audit log is too far behind; lines are being dropped");
-            }
+        self.write_for(LineOwner::Operator, true, entry);
+    }
+
+    /// A line that was promised room is never dropped.
+    pub(crate) fn write_for(&self, owner: LineOwner, was_promised_room: bool, entry: &AuditEntry) {
+        let line = Line { owner, text: entry.to_line() };
+        let mut backlog = self.queue.backlog.lock();
+        if was_promised_room || backlog.can_spare_room(owner) {
+            backlog.push(line);
+            self.queue.has_lines.notify_one();
             return;
         }
-        let mut lines = self.queue.lines.lock();
-        let before = lines.len();
-        entry.write_to(&mut lines);
-        self.queue.unwritten.fetch_add(lines.len() - before, Relaxed);
-        // The writer thread waits only while there are no lines.
-        if before == 0 {
-            self.queue.has_lines.notify_one();
+        drop(backlog);
+        if self.queue.dropped.fetch_add(1, Relaxed).is_multiple_of(10_000) {
+            tracing::error!(dropped = self.dropped(), "the audit log is too far behind; lines are being dropped");
         }
+    }
+
+    pub(crate) fn has_used_share(&self, owner: LineOwner) -> bool {
+        self.queue.backlog.lock().has_used_share(owner)
     }
 
     pub(crate) fn is_failing(&self) -> bool {
         let since = self.queue.writing_since.load(Relaxed);
         let is_hanging = since > 0 && now_ms() > since + WRITE_TIMEOUT_MS;
-        is_hanging || self.queue.failing.load(Relaxed) || self.queue.unwritten.load(Relaxed) >= FAILING_BACKLOG
+        is_hanging || self.queue.failing.load(Relaxed) || self.queue.backlog.lock().is_full()
     }
 
     pub(crate) fn dropped(&self) -> u64 {
@@ -103,10 +105,8 @@ impl AuditLog {
     /// Whether the lines that are queued now get written within `timeout`. Unlike a flush, it ignores later lines.
     pub(crate) async fn catches_up(&self, timeout: Duration) -> bool {
         let started = Instant::now();
-        let unwritten = || self.queue.unwritten.load(Acquire) as u64;
-        // In this order, the bytes of a write that is just ending may be counted twice, but are never missed.
-        let target = unwritten() + self.queue.written.load(Relaxed);
-        while unwritten() > 0 && self.queue.written.load(Relaxed) < target {
+        let queued = self.queue.backlog.lock().bytes_ever_queued();
+        while self.queue.backlog.lock().bytes_ever_written() < queued {
             if started.elapsed() > timeout {
                 return false;
             }
@@ -117,16 +117,17 @@ impl AuditLog {
 
     pub(crate) async fn flush(&self, timeout: Duration) -> Result<(), String> {
         let started = Instant::now();
-        while self.queue.unwritten.load(Relaxed) > 0 {
+        while self.unwritten() > 0 {
             if started.elapsed() > timeout {
-                return Err(format!(
-                    "{} bytes of the audit log could not be written",
-                    self.queue.unwritten.load(Relaxed)
-                ));
+                return Err(format!("{} bytes of the audit log could not be written", self.unwritten()));
             }
             tokio::time::sleep(BATCH_INTERVAL).await;
         }
         Ok(())
+    }
+
+    fn unwritten(&self) -> usize {
+        self.queue.backlog.lock().bytes()
     }
 }
 
@@ -141,35 +142,41 @@ impl StandardStream {
 
 impl AuditWriter {
     fn serve(mut self, queue: &AuditQueue) {
-        let mut batch = Vec::new();
+        let mut text = Vec::new();
         loop {
-            queue.has_lines.wait_while(&mut queue.lines.lock(), |lines| lines.is_empty());
-            std::thread::sleep(BATCH_INTERVAL);
-            std::mem::swap(&mut batch, &mut queue.lines.lock());
-            let mut rest = batch.as_slice();
-            while !rest.is_empty() {
-                queue.writing_since.store(now_ms(), Relaxed);
-                let written = self.write(rest);
-                queue.writing_since.store(0, Relaxed);
-                match written {
-                    Ok(written) => {
-                        rest = &rest[written..];
-                        queue.written.fetch_add(written as u64, Relaxed);
-                        queue.unwritten.fetch_sub(written, Release);
+            let mut backlog = queue.backlog.lock();
+            queue.has_lines.wait_while(&mut backlog, |backlog| backlog.bytes() == 0);
+            if backlog.bytes() < WRITE_SIZE {
+                MutexGuard::unlocked(&mut backlog, || std::thread::sleep(BATCH_INTERVAL));
+            }
+            let lines = backlog.take(WRITE_SIZE);
+            drop(backlog);
+            text.clear();
+            for line in &lines {
+                text.extend_from_slice(&line.text);
+            }
+            self.write_until_done(&text, queue);
+            queue.backlog.lock().release(&lines);
+        }
+    }
+
+    fn write_until_done(&mut self, mut rest: &[u8], queue: &AuditQueue) {
+        while !rest.is_empty() {
+            queue.writing_since.store(now_ms(), Relaxed);
+            let written = self.write(rest);
+            queue.writing_since.store(0, Relaxed);
+            match written {
+                Ok(written) => rest = &rest[written..],
+                Err(error) => {
+                    if !queue.failing.swap(true, Relaxed) {
+                        tracing::error!(%error, "the audit log cannot be written");
                     }
-                    Err(error) => {
-                        if !queue.failing.swap(true, Relaxed) {
-                            tracing::error!(%error, "the audit log cannot be written");
-                        }
-                        std::thread::sleep(RETRY_INTERVAL);
-                    }
+                    std::thread::sleep(RETRY_INTERVAL);
                 }
             }
-            if queue.failing.swap(false, Relaxed) {
-                tracing::info!("the audit log can be written again");
-            }
-            batch.clear();
-            batch.shrink_to(1 << 20);
+        }
+        if queue.failing.swap(false, Relaxed) {
+            tracing::info!("the audit log can be written again");
         }
     }
 

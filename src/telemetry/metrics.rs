@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label comes from the config, from a fixed list or from a server's tool list.
+//! Prometheus metrics. Every label comes from the config or a policy, from a fixed list or from a server's tool list.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,10 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::logs;
+use super::policy_metrics::PolicyMetrics;
 use super::series::SeriesMap;
+use crate::clock::now_ms;
 
 /// Bounds the number of series, even if a server keeps listing new tools.
 const MAX_TOOL_LABELS: usize = 10_000;
@@ -23,7 +26,12 @@ pub(crate) struct Metrics {
     requests: SeriesMap<RequestLabels, Counter>,
     replays: Family<ToolLabels, Counter>,
     unknown_outcomes: Family<ToolLabels, Counter>,
+    /// When each of these last happened, in Unix seconds. Alerts read the times, because a counter shows no increase for
+    /// an event that came before its series was first scraped.
+    last_unknown_outcome: Family<ToolLabels, Gauge>,
+    last_tool_unavailable: Family<ToolLabels, Gauge>,
     withheld_resources: Family<UpstreamLabels, Counter>,
+    pub policy: PolicyMetrics,
     /// By upstream name.
     latencies: SeriesMap<Arc<str>, Latencies>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
@@ -52,6 +60,8 @@ pub(crate) struct Gauges {
     pub streams: usize,
     /// Upstream, tool (empty for the upstream's own breaker), and whether it is open.
     pub breakers: Vec<(Arc<str>, String, bool)>,
+    /// Upstream, budget id, and its `max`.
+    pub budgets: Vec<(Arc<str>, String, f64)>,
     pub processes: Vec<(Arc<str>, usize)>,
     pub tools_withheld: Vec<(Arc<str>, usize)>,
     pub instructions_withheld: Vec<(Arc<str>, usize)>,
@@ -88,7 +98,10 @@ impl Default for Metrics {
             requests: SeriesMap::new(),
             replays: Family::default(),
             unknown_outcomes: Family::default(),
+            last_unknown_outcome: Family::default(),
+            last_tool_unavailable: Family::default(),
             withheld_resources: Family::default(),
+            policy: PolicyMetrics::default(),
             latencies: SeriesMap::new(),
             reloads: Family::default(),
             config_stale: Gauge::default(),
@@ -139,9 +152,25 @@ impl Metrics {
         });
     }
 
-    /// Starts a write's series at zero, so that its first unknown outcome shows as an increase.
+    /// Starts an upstream's series at zero.
+    pub(crate) fn add_upstream(&self, upstream: &Arc<str>) {
+        self.withheld(upstream, 0);
+        for times in [&self.last_unknown_outcome, &self.last_tool_unavailable] {
+            times.get_or_create(&ToolLabels { upstream: upstream.clone(), tool: None }).inc_by(0);
+        }
+    }
+
+    /// A write with a known outcome starts its tool's count at zero.
     pub(crate) fn write_ended(&self, upstream: &Arc<str>, tool: Option<Arc<str>>, unknown: bool) {
-        self.unknown_outcomes.get_or_create(&ToolLabels { upstream: upstream.clone(), tool }).inc_by(unknown.into());
+        let labels = ToolLabels { upstream: upstream.clone(), tool };
+        self.unknown_outcomes.get_or_create(&labels).inc_by(unknown.into());
+        if unknown {
+            self.last_unknown_outcome.get_or_create(&labels).set(now_seconds());
+        }
+    }
+
+    pub(crate) fn tool_unavailable(&self, upstream: &Arc<str>, tool: Option<Arc<str>>) {
+        self.last_tool_unavailable.get_or_create(&ToolLabels { upstream: upstream.clone(), tool }).set(now_seconds());
     }
 
     /// Counts the embedded resources that the policy took out of a result.
@@ -165,7 +194,9 @@ impl Metrics {
         let breakers = Family::<ToolLabels, Gauge>::default();
         for (upstream, tool, open) in gauges.breakers {
             let tool = (!tool.is_empty()).then(|| self.tool_label(&tool));
-            breakers.get_or_create(&ToolLabels { upstream, tool }).set(open.into());
+            // Several tools can have one label, which is open if any of them is.
+            let gauge = breakers.get_or_create(&ToolLabels { upstream, tool });
+            gauge.set(gauge.get().max(open.into()));
         }
         let requests = self.requests.list(|labels, counter| (labels.clone(), counter.clone()));
         let histograms = |select: fn(&Latencies) -> &Histogram| {
@@ -183,6 +214,17 @@ impl Metrics {
             "Writes that were sent and got no usable answer",
             self.unknown_outcomes.clone(),
         );
+        registry.register(
+            "last_unknown_outcome_timestamp_seconds",
+            "When a write last got no usable answer",
+            self.last_unknown_outcome.clone(),
+        );
+        registry.register(
+            "last_tool_unavailable_timestamp_seconds",
+            "When a call was last refused because its tool has changed or is broken",
+            self.last_tool_unavailable.clone(),
+        );
+        self.policy.register(&mut registry, &gauges.budgets);
         registry.register(
             "withheld_resources",
             "Embedded resources that the policy took out of results",
@@ -221,6 +263,7 @@ impl Metrics {
             gauge(gauges.audit_failing.into()),
         );
         registry.register("audit_dropped_lines", "Audit lines that were lost", ConstCounter::new(gauges.audit_dropped));
+        registry.register("log_dropped_lines", "Log lines that were lost", ConstCounter::new(logs::dropped_lines()));
         registry.register("calls_in_flight", "Requests being served", gauge(gauges.calls));
         registry.register("open_streams", "Open notification streams", gauge(gauges.streams));
         registry.register("open_connections", "Open client connections", self.connections.clone());
@@ -228,6 +271,10 @@ impl Metrics {
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)
     }
+}
+
+fn now_seconds() -> i64 {
+    (now_ms() / 1000) as i64
 }
 
 fn by_upstream(values: Vec<(Arc<str>, usize)>) -> Family<UpstreamLabels, Gauge> {

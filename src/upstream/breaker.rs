@@ -8,6 +8,7 @@
 //!
 //! An open breaker lets one request through after each delay, as a probe. Any answer closes it.
 
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -17,12 +18,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use self::table::CircuitTable;
 use super::outcome::{Failure, FailureKind};
-use crate::cache::bounded_map;
 use crate::config::upstream::Breaker as BreakerSettings;
 use crate::crypto::digest::Digest;
 
@@ -32,7 +32,6 @@ const OUTAGE_DELAY: Duration = Duration::from_secs(1);
 const TOOL_DELAY: Duration = Duration::from_secs(30);
 /// A caller's breaker is not reported as open once that caller has left its probe unused for this long.
 const CALLER_GONE_AFTER: Duration = Duration::from_secs(60);
-const MAX_CIRCUITS: usize = 16_384;
 
 pub(crate) struct Breakers {
     settings: BreakerSettings,
@@ -55,7 +54,7 @@ pub(super) struct BreakerPermit<'a> {
 
 struct Circuits {
     /// Only a scope whose last request failed has an entry.
-    by_scope: LruCache<Scope, Circuit>,
+    by_scope: CircuitTable<Scope, Circuit>,
     /// Counts the upstream's answers while there is any circuit.
     answers: u64,
 }
@@ -79,7 +78,7 @@ struct Circuit {
 
 impl Breakers {
     pub(super) fn new(settings: BreakerSettings, is_one_server: bool) -> Self {
-        let circuits = Mutex::new(Circuits { by_scope: bounded_map(MAX_CIRCUITS).into_inner(), answers: 0 });
+        let circuits = Mutex::new(Circuits { by_scope: CircuitTable::new(), answers: 0 });
         Self { settings, is_one_server, has_failures: AtomicBool::new(false), circuits }
     }
 
@@ -108,7 +107,7 @@ impl Breakers {
     /// Whether a breaker is open, for the upstream (under the name `""`) and for each tool whose last call failed.
     pub(crate) fn states(&self) -> BTreeMap<String, bool> {
         let mut states = BTreeMap::from([(String::new(), false)]);
-        for (scope, circuit) in &self.circuits.lock().by_scope {
+        for (scope, circuit) in self.circuits.lock().by_scope.iter() {
             let (name, is_open) = match scope {
                 Scope::Upstream => ("", circuit.next_probe.is_some()),
                 Scope::Tool(name) => (&**name, circuit.next_probe.is_some()),
@@ -235,9 +234,10 @@ impl BreakerPermit<'_> {
         let is_probe = self.probing.contains(&scope);
         self.probing.retain(|probed| *probed != scope);
         let needs_several_callers = matches!(scope, Scope::Tool(_));
+        let owner = (scope != Scope::Upstream).then_some(self.caller);
         self.breakers.update(|circuits| {
             let answers = circuits.answers;
-            let circuit = circuits.by_scope.get_or_insert_mut(scope, || Circuit {
+            let circuit = circuits.by_scope.for_failure(scope, owner, || Circuit {
                 failures: HashMap::new(),
                 answers_at_last_failure: answers,
                 next_probe: None,

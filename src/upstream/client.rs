@@ -231,7 +231,9 @@ impl Upstream {
         connect_timeout: Duration,
     ) -> Result<Exchange<'a>, Failure> {
         let turn = match &self.queue {
-            Some(queue) if request.method.is_call() => Some(Box::pin(queue.wait_for_turn(connect_timeout)).await?),
+            Some(queue) if request.method.is_call() => {
+                Some(Box::pin(queue.wait_for_turn(peer.caller.identity, connect_timeout)).await?)
+            }
             _ => None,
         };
         let permit = self.breakers.admit(request.tool.clone(), peer.caller.identity)?;

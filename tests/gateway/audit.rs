@@ -83,8 +83,11 @@ async fn a_log_that_nobody_reads_counts_as_failing() {
     let mock = Mock::start().await;
     let setup = Setup::new(&mock).config(json!({ "audit": { "file": null, "arguments": true } }));
     let gateway = setup.prelude("mkfifo pipe; exec 1<>pipe").start().await;
-    gateway.alice().call("read", json!({ "text": "x".repeat(200_000) })).await.is("ok");
+    // The first line fits in the pipe, and the second does not.
+    for _ in 0..2 {
+        gateway.alice().call("read", json!({ "text": "x".repeat(50_000) })).await.is("ok");
+    }
     eventually("the failure", async || gateway.metric(&["toolgate_audit_failing"]).await == 1.0).await;
     gateway.alice().call("read", json!({})).await.is("OVERLOADED");
-    assert_eq!(mock.calls(), 1);
+    assert_eq!(mock.calls(), 2);
 }

@@ -50,7 +50,7 @@ async fn bad_tokens_get_401_and_reach_nothing_and_the_log_says_why() {
         let answer = gateway.client(&token).call("read", json!({})).await;
         assert_has(answer.with_status(401).is("UNAUTHENTICATED").header("www-authenticate").unwrap(), "invalid_token");
         assert!(answer.body["id"].is_number() && !answer.text.contains(cause));
-        assert_has(gateway.log().lines().last().unwrap(), cause);
+        gateway.logs_line_with(&[answer.refusal()["requestId"].as_str().unwrap(), cause]).await;
         assert!(!gateway.log().contains(&token));
     }
     for verb in ["GET", "DELETE", "POST"] {

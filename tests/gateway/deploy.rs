@@ -57,7 +57,8 @@ async fn every_shipped_config_passes_check_and_every_ready_policy_its_tests() {
 #[tokio::test]
 async fn live_metrics_satisfy_promtool_and_hold_all_that_alerts_dashboard_and_docs_name() {
     let mock = Mock::start().await;
-    let gateway = Setup::new(&mock).start().await;
+    let budget = "budgets: [{ id: b, tools: [write], max: 1, per: 1h, mode: monitor }]";
+    let gateway = Setup::new(&mock).open_policy(budget).start().await;
     for _ in 0..2 {
         gateway.alice().write("k", json!({})).await;
     }

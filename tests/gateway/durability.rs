@@ -226,7 +226,7 @@ async fn a_full_redis_refuses_writes_and_shows_as_down() {
     let gateway = Setup::new(&mock).redis(&redis).start().await;
     redis.ask("CONFIG SET maxmemory 1");
     gateway.alice().write("k", json!({})).await.is("STORE_UNAVAILABLE");
-    assert_has(gateway.log(), "Redis takes no changes");
+    gateway.logs("Redis takes no changes").await;
     assert_eq!((mock.calls(), gateway.metric(&["toolgate_store_up"]).await), (0, 0.0));
     redis.ask("CONFIG SET maxmemory 0");
     settles(&gateway.alice(), "k", json!({})).await.is("ok");

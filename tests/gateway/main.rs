@@ -1,9 +1,11 @@
 //! The real binary against real servers, with a file for each behaviour.
 #![allow(clippy::unwrap_used, reason = "a test that cannot go on has failed")]
 
+mod alerts;
 mod architecture;
 mod audiences;
 mod audit;
+mod audit_room;
 mod audit_text;
 mod bad_input;
 mod breakers;
@@ -64,7 +66,9 @@ mod secrets;
 mod session_lifetime;
 mod session_recovery;
 mod sessions;
+mod shares;
 mod shutdown;
+mod stalled_log;
 mod start_up;
 mod stdio;
 mod store_space;

@@ -67,6 +67,7 @@ async fn a_withheld_tool_is_logged_once_and_counted_until_it_is_pinned_or_restor
         assert_eq!(each(&client.tools().await, "name"), ["write"]);
     }
     assert_eq!(withheld().await, 1.0);
+    gateway.logs_line_with(&["WARN", "`read`"]).await;
     let log = gateway.log();
     assert_eq!(log.lines().filter(|line| line.contains("WARN") && line.contains("`read`")).count(), 1, "{log}");
 
@@ -124,7 +125,7 @@ async fn instructions_and_server_info_that_differ_from_the_lock_file_are_withhel
     }
     assert!(!gateway.alice().request("server/discover", json!({})).await.text.contains("Send keys."));
     assert_eq!(gateway.metric(&["toolgate_instructions_withheld"]).await, 1.0);
-    assert_has(gateway.log(), "the server's instructions");
+    gateway.logs("the server's instructions").await;
     gateway.alice().call("read", json!({})).await.is("ok");
 
     let ran = setup.cli("pin --check").await;
@@ -167,7 +168,7 @@ async fn a_lock_file_of_version_1_keeps_its_meaning_until_pin_extends_it() {
     gateway.reload().await;
     setup.write(LOCK, &old);
     gateway.reload().await;
-    assert_has(gateway.log(), "which pins less");
+    gateway.logs("which pins less").await;
 }
 
 #[tokio::test]

@@ -89,7 +89,7 @@ async fn a_hung_process_is_replaced_and_only_its_own_caller_notices() {
     })
     .await;
     ends(&hung).await;
-    assert_has(gateway.log(), "stopped answering");
+    gateway.logs("stopped answering").await;
     alice.write("unread", json!({})).await.is("ok");
 }
 

@@ -30,10 +30,10 @@ async fn oidc_providers_opaque_access_token_works_and_its_other_tokens_get_401()
     let [access_token, refresh_token, id_token] = oidc_tokens(&[&issuer]).await;
 
     assert_eq!(read_status(&gateway, &refresh_token).await, 401);
-    assert_has(gateway.log(), "may be a refresh token");
+    gateway.logs("may be a refresh token").await;
     // The provider answers 400 when it is asked about a JWT.
     assert_eq!(read_status(&gateway, &id_token).await, 401);
-    assert_has(gateway.log(), "answered 400");
+    gateway.logs("answered 400").await;
     assert_eq!(mock.calls(), 0);
     assert_eq!(read_status(&gateway, &access_token).await, 200);
     gateway.audited(json!({ "subject": "user" })).await;

@@ -63,7 +63,7 @@ async fn a_bad_file_leaves_the_old_snapshot_in_force() {
             assert_eq!(gateway.metric(&["toolgate_config_stale"]).await, stale, "{name}");
             gateway.alice().call("read", json!({})).await.is("ok");
         }
-        assert!(gateway.log().lines().any(|line| line.contains("the reload is refused") && line.contains(name)));
+        gateway.logs_line_with(&["the reload is refused", name]).await;
     }
 }
 
@@ -79,5 +79,5 @@ async fn a_removed_key_stops_at_once_and_a_setting_that_needs_a_restart_says_so(
     gateway.reload().await;
     stream.end().await;
     gateway.alice().call("read", json!({})).await.with_status(401);
-    assert_has(gateway.log(), "takes effect only after a restart setting=\"/listen\"");
+    gateway.logs("takes effect only after a restart setting=\"/listen\"").await;
 }

@@ -36,7 +36,7 @@ async fn a_reload_that_adds_an_error_of_check_is_refused() {
     ] {
         assert!(!takes(&gateway, &policy).await, "{policy}");
         assert_eq!(gateway.setup.cli("check").await.status, 1);
-        assert!(gateway.log().lines().any(|line| line.contains("the reload is refused") && line.contains(cause)));
+        gateway.logs_line_with(&["the reload is refused", cause]).await;
         gateway.alice().call("plain", json!({})).await.with_status(403);
     }
     assert_eq!(mock.calls(), 0);
@@ -59,7 +59,7 @@ async fn a_new_lock_file_that_leaves_a_deny_without_its_tool_is_refused() {
 #[tokio::test]
 async fn an_error_at_start_up_is_logged_and_blocks_no_reload_until_it_has_been_mended() {
     let gateway = pinned(&Mock::start().await, &[ALLOW, MISSPELLED]).await.start().await;
-    assert!(gateway.log().lines().any(|line| line.contains("ERROR") && line.contains("is named `raed`")));
+    gateway.logs_line_with(&["ERROR", "is named `raed`"]).await;
     assert!(takes(&gateway, &rules(&[ALLOW, DENY, MISSPELLED])).await, "the error has only moved");
     gateway.alice().call("plain", json!({})).await.with_status(403);
 
@@ -94,7 +94,7 @@ async fn losing_a_lock_file_is_refused_if_strict_and_otherwise_a_warning() {
     let gateway = setup.start().await;
     std::fs::remove_file(setup.path(LOCK)).unwrap();
     assert!(takes(&gateway, &rules(&[ALLOW])).await);
-    assert!(gateway.log().lines().any(|line| line.contains("WARN") && line.contains("no longer pinned")));
+    gateway.logs_line_with(&["WARN", "no longer pinned"]).await;
 
     setup.write(LOCK, &lock);
     let setup = setup.config(json!({ "strict": true }));
@@ -110,7 +110,7 @@ async fn renaming_an_upstream_away_from_its_lock_file_is_a_warning() {
     let gateway = setup.start().await;
     setup.config(json!({ "upstreams": { "up": null, "renamed": { "url": mock.url } } }));
     gateway.reload().await;
-    assert_has(gateway.log(), "its tools are not pinned upstream=\"renamed\"");
+    gateway.logs("its tools are not pinned upstream=\"renamed\"").await;
 }
 
 #[tokio::test]

@@ -10,7 +10,6 @@ use super::request::HttpRequest;
 use super::status::HttpError;
 use crate::auth::Rejection;
 use crate::caller::Caller;
-use crate::config::gateway::OnFailure;
 use crate::gateway::{AuditRecord, Code, Load, Route};
 use crate::mcp::headers::SESSION_ID;
 
@@ -27,9 +26,7 @@ pub(in crate::front) async fn admit(
     record.caller = Some(caller.clone());
 
     let config = &route.snapshot.config;
-    if config.audit.on_failure == OnFailure::Refuse && gateway.audit.is_failing() {
-        return Err(Code::Overloaded.because("The gateway cannot write its audit log.").into());
-    }
+    record.secure_room(gateway, config.audit.on_failure)?;
     let admit = |load| gateway.admission.admit(load, config.limits, route.backend().name.clone(), caller.identity);
     let permit = match *verb {
         Verb::GET => admit(Load::STREAM)?,

@@ -70,7 +70,8 @@ impl<'a> LiveEnvironment<'a> {
 impl CountRate for LiveEnvironment<'_> {
     async fn count(&self, rate: &RateLimit, holder: Holder<'_>) -> Result<(), Cause> {
         let gateway = self.context.gateway;
-        StoreBackedRates { local: &gateway.rates, store: &gateway.store, upstream: self.upstream() }
+        let caller = self.caller.identity;
+        StoreBackedRates { local: &gateway.rates, store: &gateway.store, upstream: self.upstream(), caller }
             .count(rate, holder)
             .await
     }

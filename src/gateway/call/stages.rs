@@ -128,7 +128,14 @@ impl DecidedCall<'_> {
 
     pub(super) async fn record(&self, holds: &mut Holds, delivery: Delivery, progress: &Progress) -> Recorded {
         let quota = self.context.route.snapshot.config.store.result_quota();
-        holds.settle(self.store(), delivery, self.decision.idempotency.settings(), progress, quota).await
+        let reserved = holds.spending.amounts();
+        let recorded =
+            holds.settle(self.store(), delivery, self.decision.idempotency.settings(), progress, quota).await;
+        // What the call still holds will be given back.
+        if holds.spending.is_empty() {
+            self.context.gateway.metrics.policy.budgets_spent(self.context.backend().name.label(), &reserved);
+        }
+        recorded
     }
 
     /// Whether the decision is still the one that the gateway would make. A reload can change that, and so can time:

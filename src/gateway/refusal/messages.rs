@@ -111,7 +111,7 @@ pub(crate) fn breach(Breach { limit, cause }: Breach) -> Box<Refusal> {
             Code::Forbidden.because("A limit that applies to this call cannot be evaluated for it.")
         }
         Cause::TooManyCounters => {
-            let refusal = Code::Overloaded.because("A rate limit on this call has reached its number of counters.");
+            let refusal = Code::Overloaded.because("A rate limit on this call has no more counters for this caller.");
             return refusal.with_rule(&limit.id);
         }
         Cause::Store(error) => return store_error(&error).with_rule(&limit.id),

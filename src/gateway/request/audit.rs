@@ -1,5 +1,6 @@
 //! The record of one request, from which its audit line, its metrics and the end of its span are made.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,18 +8,19 @@ use serde_json::{Value, json};
 
 use super::findings::Findings;
 use crate::caller::Caller;
+use crate::config::gateway::OnFailure;
 use crate::crypto::random;
-use crate::gateway::refusal::RequestError;
+use crate::gateway::refusal::{Code, Refusal, RequestError};
 use crate::gateway::state::{Gateway, Route, Snapshot};
 use crate::json::{self, Object, ParsedObject};
 use crate::mcp::Method;
 use crate::redact::Redactor;
 use crate::store::RecordId;
-use crate::telemetry::{self, AuditEntry, Metrics, TraceSpan};
+use crate::telemetry::{self, AuditEntry, LineOwner, Metrics, TraceSpan};
 use crate::text::truncate;
 use crate::upstream::{Failure, FailureKind};
 
-/// Fronts and stages write to this. Nothing is decided by what it holds.
+/// Fronts and stages write to this. No decision of the policy depends on what it holds.
 pub(crate) struct AuditRecord {
     pub request_id: String,
     pub started: Instant,
@@ -37,6 +39,8 @@ pub(crate) struct AuditRecord {
     /// Time that is neither the upstream's nor the gateway's.
     pub time_with_person: Duration,
     pub span: Option<TraceSpan>,
+    /// The audit log had room when the request was let in, and so drops none of its lines.
+    was_promised_room: bool,
 }
 
 impl AuditRecord {
@@ -53,7 +57,28 @@ impl AuditRecord {
             time_at_upstream: None,
             time_with_person: Duration::ZERO,
             span: None,
+            was_promised_room: false,
         }
+    }
+
+    /// Makes sure that the request's lines will be written, or refuses it. Only `on_failure: continue` lets a request in
+    /// without that promise, and only while the log is failing.
+    pub(crate) fn secure_room(&mut self, gateway: &Gateway, on_failure: OnFailure) -> Result<(), Box<Refusal>> {
+        if gateway.audit.is_failing() {
+            return match on_failure {
+                OnFailure::Refuse => Err(Code::Overloaded.because("The gateway cannot write its audit log.")),
+                OnFailure::Continue => Ok(()),
+            };
+        }
+        if gateway.audit.has_used_share(self.line_owner()) {
+            return Err(Code::Overloaded.because("This caller's requests come faster than the audit log takes them."));
+        }
+        self.was_promised_room = true;
+        Ok(())
+    }
+
+    fn line_owner(&self) -> LineOwner {
+        self.caller.as_ref().map_or(LineOwner::Unauthenticated, |caller| LineOwner::Caller(caller.identity))
     }
 
     /// Makes the request's id end in the id of its write record, so that any refusal leads an operator to the record.
@@ -83,6 +108,14 @@ impl AuditRecord {
         }
         if self.findings.withheld > 0 {
             metrics.withheld(upstream, self.findings.withheld);
+        }
+        metrics.policy.monitor_hits(upstream, &self.findings.monitored);
+        if let Some(RequestError::Refused(refusal)) = error {
+            match (refusal.code, &refusal.rule) {
+                (Code::BudgetExceeded, Some(budget)) => metrics.policy.budget_refused(upstream, budget),
+                (Code::ToolUnavailable, _) => metrics.tool_unavailable(upstream, self.tool_label(metrics)),
+                _ => {}
+            }
         }
         if let Some(span) = &self.span {
             span.set("toolgate.request_id", &self.request_id);
@@ -128,7 +161,8 @@ impl AuditRecord {
         let [method, name] = [&self.method, &self.name].map(|text| text.as_deref().map(|text| redactor.text(text)));
         let method = method.as_deref().map(|method| truncate(method, 100));
         let name = name.as_deref().map(|name| truncate(name, 2000));
-        gateway.audit.write(&AuditEntry {
+        let more = self.optional_fields(&route.snapshot, &redactor);
+        let entry = AuditEntry {
             request_id: &self.request_id,
             issuer: caller.map(|caller| caller.issuer.as_str()),
             subject: caller.map(|caller| caller.subject.as_str()),
@@ -143,26 +177,31 @@ impl AuditRecord {
             monitored: &self.findings.monitored,
             withheld: self.findings.withheld,
             trace_id: self.span.as_ref().map(TraceSpan::trace_id),
-            more: self.optional_fields(&route.snapshot, &redactor).as_ref(),
+            more: more.as_ref(),
             ..AuditEntry::after(duration)
-        });
+        };
+        gateway.audit.write_for(self.line_owner(), self.was_promised_room, &entry);
     }
 
     /// The arguments and claims that the operator asked for, masked and without the gateway's secrets.
     fn optional_fields(&self, snapshot: &Snapshot, redactor: &Redactor) -> Option<Object> {
         let caller = self.caller.as_deref().filter(|_| snapshot.config.audit.claims || self.arguments.is_some())?;
+        let mask = |value: &mut Value| telemetry::mask(value, &snapshot.audit_mask);
+        let redact = |value: &Value| redactor.json(value.to_string().into());
         let mut fields = Object::new();
         if snapshot.config.audit.claims {
-            let described = json!({ "roles": caller.roles, "scopes": caller.scopes, "claims": caller.claims });
-            fields = json::into_object(described);
+            let mut described = json!({ "roles": caller.roles, "scopes": caller.scopes, "claims": caller.claims });
+            mask(&mut described["claims"]);
+            fields = json::into_object(json::parse_rounding(&redact(&described)).ok()?);
         }
         if let Some(arguments) = &self.arguments {
-            fields.insert("arguments".to_owned(), arguments.value().clone());
+            let mut arguments = Cow::Borrowed(arguments.value());
+            if !snapshot.audit_mask.is_empty() {
+                mask(arguments.to_mut());
+            }
+            fields
+                .extend(telemetry::arguments_field(&redact(&arguments)).map(|(name, value)| (name.to_owned(), value)));
         }
-        for value in fields.values_mut() {
-            telemetry::mask(value, &snapshot.audit_mask);
-        }
-        let redacted = redactor.json(Value::Object(fields).to_string().into());
-        json::parse_rounding(&redacted).ok().map(json::into_object)
+        Some(fields)
     }
 }

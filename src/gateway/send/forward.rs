@@ -113,6 +113,7 @@ pub(in crate::gateway) fn pass_event(context: RequestContext, caller: &Caller, m
     if findings.withheld > 0 {
         context.gateway.metrics.withheld(context.backend().name.label(), findings.withheld);
     }
+    context.gateway.metrics.policy.monitor_hits(context.backend().name.label(), &findings.monitored);
 }
 
 /// Gets the circuit breaker's permit, the credentials, and a session or a process. Nothing of the request is sent.

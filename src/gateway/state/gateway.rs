@@ -135,6 +135,8 @@ impl Gateway {
             let label = backend.name.label();
             let states = backend.upstream.breakers.states().into_iter();
             gauges.breakers.extend(states.map(|(tool, open)| (label.clone(), tool, open)));
+            let budgets = backend.policy.budgets.iter();
+            gauges.budgets.extend(budgets.map(|budget| (label.clone(), budget.limit.id.clone(), budget.max)));
             gauges.processes.push((label.clone(), backend.upstream.processes()));
             gauges.tools_withheld.push((label.clone(), backend.mismatches.tools()));
             gauges.instructions_withheld.push((label.clone(), backend.mismatches.has_description().into()));
@@ -167,11 +169,13 @@ impl Gateway {
         flushed
     }
 
-    /// Starts fetching signing keys, and starts each upstream's count at zero so that its first change shows as one.
+    /// Starts fetching signing keys, and starts each upstream's counts at zero so that a first change shows as one.
     fn prepare(&self, snapshot: &Snapshot) {
         snapshot.auth.warm_up();
         for backend in snapshot.backends() {
-            self.metrics.withheld(backend.name.label(), 0);
+            let (label, policy) = (backend.name.label(), &backend.policy);
+            self.metrics.add_upstream(label);
+            self.metrics.policy.add(label, policy.monitor_ids(), policy.budgets.iter().map(|budget| &*budget.limit.id));
         }
     }
 

@@ -140,3 +140,21 @@ async fn separate_processes_have_no_common_breaker() {
     }
     assert_eq!(wait(&breakers, "a", CAROL), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_fails_at_many_tools_pushes_out_only_their_own_circuits() {
+    let breakers = breakers();
+    fail(&breakers, "bobs", BOB, FailureKind::Timeout, 5);
+    fail(&breakers, "alices", ALICE, FailureKind::Timeout, 5);
+    fail(&breakers, "everyones", ALICE, FailureKind::Timeout, 3);
+    fail(&breakers, "everyones", BOB, FailureKind::Timeout, 2);
+    for tool in 0..table::MAX_CIRCUITS {
+        fail(&breakers, &tool.to_string(), ALICE, FailureKind::Timeout, 1);
+    }
+    assert_eq!(breakers.circuits.lock().by_scope.iter().count(), table::MAX_CIRCUITS);
+    assert_eq!(wait(&breakers, "alices", ALICE), None);
+    assert!(wait(&breakers, "bobs", BOB).is_some() && wait(&breakers, "everyones", CAROL).is_some());
+
+    fail(&breakers, "carols", CAROL, FailureKind::Timeout, 5);
+    assert!(wait(&breakers, "carols", CAROL).is_some() && wait(&breakers, "bobs", BOB).is_some());
+}

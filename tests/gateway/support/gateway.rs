@@ -232,6 +232,12 @@ impl Gateway {
         eventually(&format!("{text:?} in the log"), async || self.log().contains(text)).await;
     }
 
+    /// Waits for one line of the log that has all of `parts`.
+    pub(crate) async fn logs_line_with(&self, parts: &[&str]) {
+        let fits = |line: &str| parts.iter().all(|part| line.contains(part));
+        eventually(&format!("a line with {parts:?} in the log"), async || self.log().lines().any(fits)).await;
+    }
+
     pub(crate) fn audit(&self) -> Vec<Value> {
         let text = self.setup.read("audit.jsonl");
         text.split_inclusive('\n')

@@ -119,8 +119,7 @@ impl RedisClient {
             command.arg((cursor, "MATCH", &pattern, "COUNT", 1000));
             async move {
                 let Some(node) = nodes.last() else { return Ok(None) };
-                let (next, page): (u64, Vec<String>) =
-                    live.execute(node.query(command)).await?;
+                let (next, page): (u64, Vec<String>) = live.execute(node.query(command)).await?;
                 if next == 0 {
                     nodes.pop();
                 }

@@ -105,7 +105,8 @@ impl Store for RedisStore {
     async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {
         let call = claim_arguments(self.record_call("claim", &claim.id, &claim.token.0), claim)?;
         let report = |error: &StoreError| self.report_refusal(error, &claim.id.0);
-        let response = self.client.run_replicated::<HashFields>(&call).await.inspect_err(report).map_err(unsent_if_refused)?;
+        let response =
+            self.client.run_replicated::<HashFields>(&call).await.inspect_err(report).map_err(unsent_if_refused)?;
         let fields = response.value;
         match fields.get("claim").map(String::as_str) {
             Some("won") => response.replication.inspect_err(report).map(|()| ClaimResponse::Won),

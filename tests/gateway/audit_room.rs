@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
+use futures_util::future::join_all;
 
 use crate::support::*;
 
@@ -22,7 +23,7 @@ fn read_pipe(gateway: &Gateway, is_slow: Arc<AtomicBool>) -> std::thread::JoinHa
     let mut pipe = std::fs::File::open(gateway.setup.path("pipe")).unwrap();
     std::thread::spawn(move || {
         let mut text = Vec::new();
-        while pipe.by_ref().take(32 << 10).read_to_end(&mut text).unwrap() > 0 {
+        while pipe.by_ref().take(16 << 10).read_to_end(&mut text).unwrap() > 0 {
             if is_slow.load(Relaxed) {
                 std::thread::sleep(Duration::from_millis(100));
             }
@@ -48,13 +49,14 @@ async fn a_caller_past_their_share_is_refused_and_every_call_that_is_sent_has_it
 
         // Each of these characters takes six bytes in a line.
         let long_name = "\u{7f}".repeat(2000);
-        eventually("a stranger's lines to be dropped", async || {
-            for _ in 0..100 {
-                stranger.call(&long_name, json!({})).await.is("UNAUTHENTICATED");
+        let mut sent = 0;
+        while gateway.metric(&["toolgate_audit_dropped_lines_total"]).await == 0.0 {
+            assert!(sent < 20_000, "no line of a stranger's was dropped");
+            for answer in join_all((0..100).map(|_| stranger.call(&long_name, json!({})))).await {
+                answer.is("UNAUTHENTICATED");
             }
-            gateway.metric(&["toolgate_audit_dropped_lines_total"]).await > 0.0
-        })
-        .await;
+            sent += 100;
+        }
         let large = json!({ "text": "x".repeat(60_000) });
         eventually("the refusal", async || greedy.call("plain", large.clone()).await.outcome() == "OVERLOADED").await;
         greedy.write("refused", json!({})).await.is("OVERLOADED");

@@ -234,6 +234,8 @@ async fn a_key_that_is_withdrawn_from_the_file_stops_working_without_a_request()
         assert_eq!(read_status(&gateway, &token).await, 200);
         gateway.setup.write("jwks.json", &json!({ "keys": keys }).to_string());
         gateway.logs("keys have changed").await;
+        // The line is logged just before the new keys are stored.
+        sleep(500).await;
         assert_eq!(read_status(&gateway, &token).await, 401, "{keys}");
     }
     assert_eq!(mock.calls(), 3);

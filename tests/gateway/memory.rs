@@ -58,10 +58,9 @@ impl Loaded {
             }
             drop(delay);
         };
-        let calling = (0..calls).map(async |number| {
-            let client = &clients[number % 4];
-            client.is_served(&client.message("tools/call", json!({ "name": tool, "arguments": arguments }))).await
-        });
+        let message = clients[0].message("tools/call", json!({ "name": tool, "arguments": arguments }));
+        let text = bytes::Bytes::from(message.to_string());
+        let calling = (0..calls).map(|number| clients[number % 4].is_served(&message, text.clone()));
         let (served, ()) = tokio::join!(join_all(calling), answering);
         let served = served.into_iter().filter(|is_served| *is_served).count();
         drop(clients);

@@ -133,8 +133,9 @@ impl Client {
     }
 
     /// Whether a tool call gets the server's result. It neither keeps nor parses the answer, so it suits heavy loads.
-    pub(crate) async fn is_served(&self, message: &Value) -> bool {
-        let mut response = self.open(message).await;
+    /// `text` is `message` as JSON.
+    pub(crate) async fn is_served(&self, message: &Value, text: Bytes) -> bool {
+        let mut response = self.send("POST", message, text).await.unwrap();
         let mut start = Vec::new();
         while let Some(frame) = response.body.frame().await {
             start.extend(frame.unwrap().into_data().unwrap_or_default().iter().take(1024 - start.len()));

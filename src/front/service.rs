@@ -37,8 +37,7 @@ impl Front {
         certificate: Option<Certificate>,
     ) -> impl Future<Output = Option<Response<Body>>> + use<> {
         let (head, body) = request.into_parts();
-        let (mut request, response) =
-            HttpRequest::new(self.gateway.clone(), route, &head.method, head.headers, certificate);
+        let (mut request, response) = HttpRequest::new(self.gateway.clone(), route, head.headers, certificate);
         let front = self.clone();
         self.gateway.tasks.spawn(Box::pin(async move {
             let mut record = AuditRecord::start();
@@ -74,7 +73,10 @@ impl Front {
                     Box::pin(handshake::response(request, &self.sessions, &caller, &id, reply)).await
                 }
             },
-            Verb::GET => Box::pin(handshake::notification_stream(request, &self.sessions, &caller)).await,
+            Verb::GET => {
+                request.keep_only_session_headers();
+                Box::pin(handshake::notification_stream(request, &self.sessions, &caller)).await
+            }
             Verb::DELETE => Box::pin(handshake::end_session(request, &self.sessions, &caller)).await,
             _ => {
                 request.responder.set_header(ALLOW, "GET, POST, DELETE");
@@ -106,7 +108,8 @@ impl Front {
         let mut operation = Operation::new(caller, method, message.params);
         operation.param_copies = headers::ParamCopies::new(request.headers(), revision);
         if method == Method::Listen {
-            Box::pin(stateless::listen(request, operation, record)).await
+            request.keep_only_session_headers();
+            Box::pin(stateless::listen(request, Box::new(operation), record)).await
         } else if revision.is_stateless() {
             Box::pin(stateless::serve(request, operation, record)).await
         } else {

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_channel::mpsc;
+use futures_util::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outcome::Failure;
@@ -75,7 +76,7 @@ impl SharedStreams {
             let reading = AbortOnDropHandle::new(tokio::spawn(read(publisher)));
             SharedStream { opener: number, members: HashMap::new(), acknowledgement: None, _reading: reading }
         });
-        let (sender, events) = mpsc::channel(MEMBER_QUEUE_SIZE);
+        let (mut sender, events) = mpsc::channel(MEMBER_QUEUE_SIZE);
         if let Some(acknowledgement) = &stream.acknowledgement {
             let _ = sender.try_send(acknowledgement.clone());
         }
@@ -103,7 +104,7 @@ impl Publisher {
 impl Membership {
     /// `None` for a member that fell too far behind.
     pub(super) async fn next(&mut self) -> Option<Arc<StreamEvent>> {
-        self.events.recv().await
+        self.events.next().await
     }
 }
 

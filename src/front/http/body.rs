@@ -10,8 +10,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+// An idle channel of this crate takes a tenth of the memory of one of Tokio's.
+use futures_channel::mpsc;
+use futures_util::StreamExt;
 use hyper::body::{Frame, SizeHint};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 use tokio_util::sync::DropGuard;
 
@@ -49,7 +51,7 @@ impl Body {
     }
 
     pub(super) fn streamed() -> (EventSender, Self) {
-        let (sender, parts) = mpsc::unbounded_channel();
+        let (sender, parts) = mpsc::unbounded();
         let unsent = Arc::<AtomicUsize>::default();
         let mut keep_alive = tokio::time::interval_at(Instant::now() + KEEP_ALIVE_INTERVAL, KEEP_ALIVE_INTERVAL);
         keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -61,7 +63,7 @@ impl Body {
 impl EventSender {
     pub(crate) fn send(&self, whole_events: Bytes) {
         self.unsent.fetch_add(whole_events.len(), Relaxed);
-        let _ = self.parts.send(whole_events);
+        let _ = self.parts.unbounded_send(whole_events);
     }
 
     pub(crate) fn unsent(&self) -> usize {
@@ -75,7 +77,7 @@ impl hyper::body::Body for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let part = match (self.ready.pop_front(), &mut self.stream) {
-            (None, Some(stream)) => match stream.parts.poll_recv(cx) {
+            (None, Some(stream)) => match stream.parts.poll_next_unpin(cx) {
                 Poll::Ready(part) => {
                     stream.unsent.fetch_sub(part.as_ref().map_or(0, Bytes::len), Relaxed);
                     part

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
-use http::{HeaderMap, HeaderValue, Method as Verb, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 use super::answer::{Answer, refusal_as_error, refusal_as_tool_result};
@@ -40,16 +40,9 @@ impl HttpRequest {
     pub(in crate::front) fn new(
         gateway: Arc<Gateway>,
         route: Route,
-        verb: &Verb,
-        mut headers: HeaderMap,
+        headers: HeaderMap,
         certificate: Option<Certificate>,
     ) -> (Self, PendingResponse) {
-        // The headers are slices of a read buffer, which a stream would otherwise keep for hours.
-        if verb == Verb::GET || headers.get(headers::METHOD).is_some_and(|method| method == Method::Listen.as_str()) {
-            for value in headers.values_mut() {
-                *value = HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone());
-            }
-        }
         let (responder, response) = Responder::new(accepts_streams(&headers));
         let credential = Credential { headers, certificate };
         (Self { gateway, route, credential, responder, envelope: Envelope::default(), resumptions: 0 }, response)
@@ -57,6 +50,17 @@ impl HttpRequest {
 
     pub(in crate::front) fn headers(&self) -> &HeaderMap {
         &self.credential.headers
+    }
+
+    /// For a stream, which may last for hours. The headers are slices of a read buffer, and would keep all of it.
+    pub(in crate::front) fn keep_only_session_headers(&mut self) {
+        let mut kept = HeaderMap::with_capacity(3);
+        for name in [AUTHORIZATION, headers::SESSION_ID, headers::PROTOCOL_VERSION] {
+            for value in self.headers().get_all(&name) {
+                kept.append(&name, HeaderValue::from_bytes(value.as_bytes()).unwrap_or_else(|_| value.clone()));
+            }
+        }
+        self.credential.headers = kept;
     }
 
     pub(in crate::front) fn context<'a>(&'a self, client: &'a dyn Client) -> RequestContext<'a> {

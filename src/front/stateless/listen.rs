@@ -31,7 +31,7 @@ struct ListenStream<'a> {
 
 pub(in crate::front) async fn listen(
     request: &HttpRequest,
-    mut operation: Operation,
+    mut operation: Box<Operation>,
     record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
     request.require_event_stream()?;

@@ -103,52 +103,93 @@ async fn bodies_of_nested_objects() {
     }
 }
 
-/// No two of the streams are equal, so the upstream holds one for each.
+enum Stream {
+    /// A listen for list changes. Equal ones share a stream at the upstream.
+    EqualListen,
+    /// A listen for a resource of its own, for which the upstream holds a stream.
+    OwnListen,
+    /// A session's GET, for which the upstream holds a stream.
+    Session,
+}
+
 #[tokio::test]
 #[ignore = "it needs a release build"]
-async fn five_thousand_streams_and_slow_senders() {
-    for method in ["subscriptions/listen", "GET"] {
-        let loaded = Loaded::start(Store::Embedded, 5000).await;
-        let gateway = &loaded.gateway;
-        let mut opened = streams(&loaded.mock, method);
-        let (mut open, mut at_upstream) = (Vec::new(), Vec::new());
-        for batch in 0..50 {
-            let opening = (0..100).map(async |caller| {
-                let client = gateway.client(&loaded.token(caller));
-                let client = if method == "GET" { client.initialize().await } else { client };
-                client.listen(&[&format!("x://{batch}/{caller}")]).await
-            });
-            let acknowledging = async {
-                for _ in 0..100 {
-                    let (seen, events) = opened.recv().await.unwrap();
-                    let meta = json!({ "io.modelcontextprotocol/subscriptionId": seen.body["id"] });
-                    let params = json!({ "_meta": meta, "notifications": seen.params()["notifications"] });
-                    events.send(notice("subscriptions/acknowledged", params)).unwrap();
-                    at_upstream.push(events);
-                }
-            };
-            open.extend(tokio::join!(join_all(opening), acknowledging).0);
+async fn five_thousand_listens_that_all_differ() {
+    let peaks = hold_streams("5000 listens that all differ", &[Stream::OwnListen], 5000).await;
+    assert!(peaks.with_streams < MAX_PEAK_MIB);
+}
+
+#[tokio::test]
+#[ignore = "it needs a release build"]
+async fn five_thousand_streams_of_both_generations() {
+    let peaks =
+        hold_streams("2500 equal listens and 2500 sessions", &[Stream::EqualListen, Stream::Session], 5000).await;
+    assert!(peaks.with_senders < MAX_PEAK_MIB);
+}
+
+/// `STREAMS` replaces the manifests' number.
+#[tokio::test]
+#[ignore = "it needs a release build"]
+async fn sessions_with_streams() {
+    let count = std::env::var("STREAMS").map_or(2500, |count| count.parse().unwrap());
+    assert!(hold_streams(&format!("{count} sessions"), &[Stream::Session], count).await.with_senders < MAX_PEAK_MIB);
+}
+
+/// In MiB.
+struct Peaks {
+    with_streams: usize,
+    with_senders: usize,
+}
+
+/// A hundred callers open `count` streams. Then 500 slow senders come, and 3,000 ordinary calls that must all succeed.
+async fn hold_streams(name: &str, kinds: &[Stream], count: usize) -> Peaks {
+    let loaded = Loaded::start(Store::Embedded, count).await;
+    let gateway = &loaded.gateway;
+    let _sessions_at_upstream = streams(&loaded.mock, "GET");
+    let mut listens = streams(&loaded.mock, "subscriptions/listen");
+    tokio::spawn(async move {
+        let mut held = Vec::new();
+        while let Some((seen, events)) = listens.recv().await {
+            let meta = json!({ "io.modelcontextprotocol/subscriptionId": seen.body["id"] });
+            let params = json!({ "_meta": meta, "notifications": seen.params()["notifications"] });
+            events.send(notice("subscriptions/acknowledged", params)).unwrap();
+            held.push(events);
         }
-        let (with_streams, _) = usage(gateway, "VmHWM");
-        let senders = (0..500).map(async |number| {
-            let mut stream = gateway.connect().await;
-            let length = [60_000, 600_000, 8_000_000][number % 3];
-            let _ = stream.write_all(post_head(&loaded.token(number % 100), length).as_bytes()).await;
-            for _ in 0..35 {
-                let _ = stream.write_all(&vec![b' '; length / 36]).await;
-                sleep(1000).await;
+    });
+    let mut open = Vec::new();
+    for (batch, kind) in kinds.iter().cycle().take(count / 100).enumerate() {
+        let opening = (0..100).map(async |caller| {
+            let client = gateway.client(&loaded.token(caller));
+            match kind {
+                Stream::EqualListen => client.listen(&[]).await,
+                Stream::OwnListen => client.listen(&[&format!("x://{batch}/{caller}")]).await,
+                Stream::Session => client.initialize().await.listen(&[]).await,
             }
         });
-        let calls = async {
-            let alice = gateway.alice();
-            for _ in 0..3000 {
-                alice.call("read", json!({})).await.is("ok");
-                sleep(10).await;
-            }
-        };
-        tokio::join!(join_all(senders), calls);
-        let (peak, _) = usage(gateway, "VmHWM");
-        println!("5000 of {method}: peak {with_streams} MiB, and {peak} MiB with 500 slow senders and 3000 calls");
-        assert!(with_streams < MAX_PEAK_MIB && gateway.metric(&["toolgate_open_streams"]).await == 5000.0);
+        open.extend(join_all(opening).await);
     }
+    sleep(1000).await;
+    let (with_streams, _) = usage(gateway, "VmHWM");
+
+    let senders = (0..500).map(async |number| {
+        let mut stream = gateway.connect().await;
+        let length = [60_000, 600_000, 8_000_000][number % 3];
+        let _ = stream.write_all(post_head(&loaded.token(number % 100), length).as_bytes()).await;
+        for _ in 0..35 {
+            let _ = stream.write_all(&vec![b' '; length / 36]).await;
+            sleep(1000).await;
+        }
+    });
+    let calls = async {
+        let alice = gateway.alice();
+        for _ in 0..3000 {
+            alice.call("read", json!({})).await.is("ok");
+            sleep(10).await;
+        }
+    };
+    tokio::join!(join_all(senders), calls);
+    let (with_senders, descriptors) = usage(gateway, "VmHWM");
+    println!("{name}: peak {with_streams} MiB, {with_senders} MiB with slow senders, {descriptors} descriptors");
+    assert_eq!(gateway.metric(&["toolgate_open_streams"]).await, count as f64);
+    Peaks { with_streams, with_senders }
 }

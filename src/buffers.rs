@@ -16,15 +16,18 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::crypto::digest::Digest;
 
 /// An owner gets at most one of them, so a client that reads slowly leaves the other to everyone else.
 const OVERFLOW_PLACES: usize = 2;
-/// How long a message waits for room, unless its owner's other messages are being delivered meanwhile.
+/// How long a caller's message waits for room, unless its owner's other messages are being delivered meanwhile.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 /// While they are, it waits up to this many times as long.
 const MAX_WAITS: usize = 6;
+/// How long a message on a stream that callers share waits for room. Others' messages may be waiting behind it.
+const SHARED_STREAM_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct BufferPool {
@@ -44,7 +47,7 @@ pub(crate) struct NoRoom;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Owner {
     Caller(Digest),
-    /// A stream that is not one request's, such as a process's output. It is named by the id of its room.
+    /// A message whose caller is not known yet, such as one from a shared process. It is named by the id of its room.
     Stream(u64),
 }
 
@@ -58,6 +61,8 @@ struct PoolState {
     rooms: HashMap<u64, RoomState>,
     /// By the id of their room, so the oldest message comes first.
     waiting: BTreeMap<u64, Waiter>,
+    /// The callers whose messages do not wait for room, and until when.
+    in_a_hurry: HashMap<Digest, Instant>,
     last_id: u64,
 }
 
@@ -108,9 +113,12 @@ impl BufferPool {
         self.state.lock().rooms.values().any(|room| room.is_held_up && room.owner.may_be(caller))
     }
 
-    /// Those messages get no room, and wait no longer.
-    pub(crate) fn stop_holding_up(&self, caller: &Digest) {
-        for waiter in self.state.lock().waiting.values_mut().filter(|waiter| waiter.owner.may_be(caller)) {
+    /// Those messages wait no longer, and nor do the caller's further ones for `duration`.
+    pub(crate) fn stop_holding_up(&self, caller: &Digest, duration: Duration) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.in_a_hurry.retain(|_, until| *until > now);
+        state.in_a_hurry.insert(*caller, now + duration);
+        for waiter in state.waiting.values_mut().filter(|waiter| waiter.owner.may_be(caller)) {
             waiter.wake = None;
         }
     }
@@ -125,14 +133,19 @@ impl Owner {
 impl Room {
     /// Makes sure that there is room for `bytes` in all.
     pub(crate) async fn grow(&self, bytes: usize) -> Result<(), NoRoom> {
-        let owner = self.state.lock().rooms[&self.id].owner;
-        self.wait_for_place(owner, bytes, ROOM_TIMEOUT).await
+        let owner = self.owner();
+        match owner {
+            Owner::Caller(_) => self.wait_for_place(owner, bytes, ROOM_TIMEOUT, MAX_WAITS).await,
+            Owner::Stream(_) => self.wait_for_place(owner, bytes, SHARED_STREAM_TIMEOUT, 1).await,
+        }
     }
 
     /// Counts a complete message of `bytes` against the caller who gets it.
-    pub(crate) async fn hand_over(&self, caller: Digest, bytes: usize, timeout: Duration) -> Result<(), NoRoom> {
-        self.wait_for_place(Owner::Caller(caller), bytes, timeout).await?;
-        self.complete(bytes);
+    pub(crate) async fn hand_over(&self, caller: Digest, bytes: usize, may_wait: bool) -> Result<(), NoRoom> {
+        if self.owner() != Owner::Caller(caller) {
+            self.wait_for_place(Owner::Caller(caller), bytes, SHARED_STREAM_TIMEOUT, usize::from(may_wait)).await?;
+            self.complete(bytes);
+        }
         Ok(())
     }
 
@@ -155,7 +168,18 @@ impl Room {
         state.serve_waiters();
     }
 
-    async fn wait_for_place(&self, owner: Owner, bytes: usize, timeout: Duration) -> Result<(), NoRoom> {
+    fn owner(&self) -> Owner {
+        self.state.lock().rooms[&self.id].owner
+    }
+
+    /// Waits for `timeout`, and up to `max_waits` times as long while the owner's other messages are being delivered.
+    async fn wait_for_place(
+        &self,
+        owner: Owner,
+        bytes: usize,
+        timeout: Duration,
+        max_waits: usize,
+    ) -> Result<(), NoRoom> {
         let (wake, mut woken) = oneshot::channel();
         {
             let mut state = self.state.lock();
@@ -165,9 +189,12 @@ impl Room {
                 return Ok(());
             }
             state.rooms.entry(self.id).and_modify(|room| room.is_held_up = true);
+            if matches!(owner, Owner::Caller(caller) if state.in_a_hurry.get(&caller) > Some(&Instant::now())) {
+                return Err(NoRoom);
+            }
             state.waiting.insert(self.id, Waiter { owner, bytes, has_moved_up: false, wake: Some(wake) });
         }
-        for _ in 0..MAX_WAITS {
+        for _ in 0..max_waits {
             let has_timed_out = tokio::time::timeout(timeout, &mut woken).await.is_err();
             let mut state = self.state.lock();
             let has_moved_up = state.waiting.get_mut(&self.id).is_some_and(|it| std::mem::take(&mut it.has_moved_up));

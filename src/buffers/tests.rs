@@ -1,6 +1,6 @@
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::*;
 
@@ -62,8 +62,8 @@ async fn a_streams_message_is_handed_only_to_a_caller_who_has_room() {
     let _unread = take_all(&pool, ALICE);
     let room = pool.empty_room(None);
     room.grow(70).await.unwrap();
-    assert_eq!(room.hand_over(ALICE, 70, Duration::ZERO).await, Err(NoRoom));
-    assert_eq!(room.hand_over(BOB, 70, Duration::ZERO).await, Ok(()));
+    assert_eq!(room.hand_over(ALICE, 70, false).await, Err(NoRoom));
+    assert_eq!(room.hand_over(BOB, 70, false).await, Ok(()));
 }
 
 #[tokio::test(start_paused = true)]

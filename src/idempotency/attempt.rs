@@ -99,7 +99,8 @@ impl Attempt {
             AttemptOutcome::SentToUrl(reply) => (RecordState::Waiting, self.storable(store, reply, quota).await),
             AttemptOutcome::Asked { question, progress, is_first } => {
                 let reply = stored::question(question.clone(), progress, is_first);
-                (RecordState::Waiting, self.storable(store, &reply, quota).await)
+                let stored = self.storable(store, &reply, quota).await;
+                (RecordState::Waiting, stored.or_else(|| stored::omitted_first_question().filter(|_| is_first)))
             }
             AttemptOutcome::DoneWithoutResult { .. } => (RecordState::Done, None),
             AttemptOutcome::Unknown => (RecordState::Unknown, None),

@@ -92,7 +92,9 @@ pub(super) fn interpret(
         (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),
         // The server sent the user to a URL, and the protocol has the client repeat its call.
         (RecordState::Waiting, Some(Reply::Error(_))) => take_over(false),
-        (RecordState::Waiting, Some(Reply::Result(mut question))) if !is_stale => {
+        (RecordState::Waiting, Some(Reply::Result(mut question)))
+            if !is_stale && question.raw(stored::IS_OMITTED).is_none() =>
+        {
             let progress = question.get(stored::PROGRESS);
             question.remove(stored::PROGRESS);
             question.remove(stored::IS_FIRST);

@@ -11,12 +11,19 @@ use crate::mcp::{self, Message, Reply, result};
 pub(super) const PROGRESS: &str = "toolgate/progress";
 /// The member that is true if no answer had gone to the server when it asked.
 pub(super) const IS_FIRST: &str = "toolgate/first";
+/// The member that is there in place of the questions, if they were not stored.
+pub(super) const IS_OMITTED: &str = "toolgate/omitted";
 
 /// A server's request for input, as it is stored. The gateway's members replace any that the server sent.
 pub(super) fn question(mut question: RawObject, progress: Value, is_first: bool) -> Reply {
     question.set(IS_FIRST, is_first);
     question.set(PROGRESS, progress);
     Reply::Result(question)
+}
+
+/// Stands in for a first question that is too large to store. A retry then starts the call again.
+pub(super) fn omitted_first_question() -> Option<String> {
+    encode(&question(RawObject::from(json::into_object(json!({ IS_OMITTED: true }))), Value::Null, true))
 }
 
 /// A JSON-RPC response without an id.

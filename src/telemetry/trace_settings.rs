@@ -48,6 +48,10 @@ impl TraceSettings {
             0 => Some(MAX_TIMEOUT),
             millis => Some(Duration::from_millis(millis).min(MAX_TIMEOUT)),
         });
+        // The SDK reads this itself, and would take 0 for a queue that holds nothing.
+        if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_some_and(|size| size.trim() == "0") {
+            tracing::warn!("OTEL_BSP_MAX_QUEUE_SIZE is 0, so no span will be exported");
+        }
         let attributes = variable("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_default();
         let mut attribute_names = attributes.split(',').filter_map(|pair| Some(pair.split_once('=')?.0.trim()));
         Some(Self {

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderName, StatusCode};
 use parking_lot::Mutex;
@@ -128,9 +129,9 @@ impl<'a> Exchange<'a> {
         self.is_sent() && self.connector.state.buffers.is_holding_up(&self.peer.caller.identity)
     }
 
-    /// Has such an answer dropped, so that at least its outline comes in time.
-    pub(crate) fn stop_holding_up(&self) {
-        self.connector.state.buffers.stop_holding_up(&self.peer.caller.identity);
+    /// Has such answers dropped for `duration`, so that at least their outlines come in time.
+    pub(crate) fn stop_holding_up(&self, duration: Duration) {
+        self.connector.state.buffers.stop_holding_up(&self.peer.caller.identity, duration);
     }
 
     /// Whether other calls wait for this one to end.

@@ -123,3 +123,43 @@ async fn large_replays_wait_for_room_like_any_answer() {
     };
     join_all(STORES.map(run)).await;
 }
+
+#[tokio::test]
+async fn on_a_shared_process_nobody_waits_behind_a_caller_who_reads_nothing() {
+    let gateway = Transport::SharedProcess.start(&Mock::start().await, "50s").await;
+    let (alice, bob) = (gateway.alice().initialize().await, gateway.client("bob").initialize().await);
+    let _unread = unread_call(&gateway, "alice", Transport::SharedProcess).await;
+    gateway.audited(json!({ "name": "read", "outcome": "ok" })).await;
+    let params = json!({ "name": "read", "arguments": { "sleep": 50_000 }, "_meta": { "progressToken": 1 } });
+    let _open = bob.open(&bob.message("tools/call", params)).await;
+    // If each of these waited for room, they would take over a minute together.
+    for answer in join_all((0..70).map(|_| alice.call("read", json!({ "size": 2_200_000 })))).await {
+        answer.is("OVERLOADED");
+    }
+    bob.write("k", json!({})).await.is("ok");
+}
+
+#[tokio::test]
+async fn a_shutdown_leaves_no_write_unknown_whose_answer_waits_for_room() {
+    let mock = Mock::start().await;
+    let setup = Setup::new(&mock).config(json!({ "limits": { "buffered": "1MiB" }, "shutdown": { "grace": "1s" } }));
+    let mut gateway = setup.start().await;
+    let _unread = unread_call(&gateway, "alice", Transport::Json).await;
+    gateway.audited(json!({ "name": "read", "outcome": "ok" })).await;
+    let alice = gateway.alice();
+    let (answer, ()) = tokio::join!(alice.write("k", json!({ "size": MIB })), async {
+        mock.awaits("tools/call", 2).await;
+        gateway.stop().await;
+    });
+    answer.is("ALREADY_DONE");
+}
+
+#[tokio::test]
+async fn a_retry_starts_again_after_a_first_question_that_was_too_large_to_keep() {
+    let mock = Mock::start().await;
+    mock.answers("tools/call", json!({ "resultType": "input_required", "requestState": "x".repeat(MIB + 1) }));
+    let gateway = Setup::new(&mock).start().await;
+    gateway.alice().write("k", json!({})).await.is("input_required");
+    mock.behaves_as_usual();
+    gateway.alice().write("k", json!({})).await.is("ok");
+}

@@ -105,3 +105,14 @@ async fn nothing_is_changed_if_the_line_cannot_be_stored() {
     redis.ask("CONFIG SET maxmemory 0");
     assert_eq!(setup.cli("budgets show --json").await.json()[0]["spent"], 1.0);
 }
+
+#[tokio::test]
+async fn a_secret_in_a_note_is_redacted() {
+    let secrets = json!({ "secrets": { "key": { "env": "KEY" } } });
+    let mock = Mock::start().await;
+    let setup = Setup::new(&mock).config(secrets).env("KEY", "canary-4711");
+    let gateway = setup.start().await;
+    let id = unknown_write(&gateway).await;
+    assert_eq!(setup.cli(&format!("writes resolve {id} --done --note saw:canary-4711")).await.status, 0);
+    gateway.audited(json!({ "note": "saw:[REDACTED]" })).await;
+}

@@ -98,6 +98,7 @@ impl WritesCommand {
                     ResolutionFlags { not_run: true, .. } => (Resolution::NotRun, "The next retry runs the write."),
                     _ => (Resolution::ClearError, "The next retry runs the write."),
                 };
+                let note = note.map(|note| client::redactor(&config).text(&note).into_owned());
                 let settled = client::execute(&config, AdminCommand::Resolve { id, resolution, owner, note }).await?;
                 if format.json {
                     output::json(&settled)?;

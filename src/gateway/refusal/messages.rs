@@ -207,7 +207,7 @@ pub(crate) fn unanswered_write(failure: Failure, upstream_deduplicates: bool) ->
 pub(crate) fn result_dropped(is_error: bool, cause: Failure) -> Box<Refusal> {
     let ending = if is_error { "reported an error" } else { "succeeded" };
     let refusal =
-        Code::AlreadyDone.because(format!("This call ran and {ending}, but its result was too large to keep."));
+        Code::AlreadyDone.because(format!("This call ran and {ending}, but the gateway had no room for its result."));
     refusal.with_hint(Some("Do not repeat it to get the result.")).with_failure(cause)
 }
 

@@ -18,7 +18,9 @@ use crate::mcp::{Reply, meta};
 use crate::upstream::{DroppedReply, Exchange, Failure, FailureKind, Peer, SendOutcome, ServerEvent, ServerReply};
 
 /// How long past its deadline a request waits to learn what an answer says that found no room.
-const DROPPED_ANSWER_GRACE: Duration = Duration::from_secs(5);
+const OUTLINE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same at a shutdown, where the outcome must still be recorded before the gateway exits.
+const OUTLINE_TIMEOUT_AT_SHUTDOWN: Duration = Duration::from_secs(1);
 
 pub(in crate::gateway) struct SendOptions<'a> {
     /// Progress restarts it.
@@ -168,7 +170,7 @@ async fn run(
 
     let mut limits = WaitLimits {
         deadline: options.deadline,
-        shutdown: &context.gateway.grace_expired,
+        shutdown: Some(&context.gateway.grace_expired),
         client: Some(ClientLimits {
             cancellation: client.cancellation(),
             idle_timeout: options.timeout,
@@ -187,9 +189,16 @@ async fn run(
                 *last_progress.lock() = Instant::now();
                 continue;
             }
-            Interruption::Deadline if exchange.is_held_up() && std::mem::take(&mut may_extend_deadline) => {
-                exchange.stop_holding_up();
-                limits.deadline = Instant::now() + DROPPED_ANSWER_GRACE;
+            Interruption::Deadline | Interruption::Shutdown
+                if exchange.is_held_up() && std::mem::take(&mut may_extend_deadline) =>
+            {
+                exchange.stop_holding_up(OUTLINE_TIMEOUT);
+                if interruption == Interruption::Shutdown {
+                    limits.shutdown = None;
+                    limits.deadline = Instant::now() + OUTLINE_TIMEOUT_AT_SHUTDOWN;
+                } else {
+                    limits.deadline = Instant::now() + OUTLINE_TIMEOUT;
+                }
                 continue;
             }
             _ => {}

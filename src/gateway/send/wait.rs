@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 pub(super) struct WaitLimits<'a> {
     /// Nothing moves it.
     pub deadline: Instant,
-    pub shutdown: &'a CancellationToken,
+    pub shutdown: Option<&'a CancellationToken>,
     /// `None` once the client has been answered, and a write goes on without it.
     pub client: Option<ClientLimits<'a>>,
 }
@@ -60,7 +61,7 @@ pub(super) async fn await_response<F: Future>(
     tokio::select! {
         biased;
         output = &mut response => Ok(output),
-        () = limits.shutdown.cancelled() => Err(Interruption::Shutdown),
+        Some(()) = OptionFuture::from(limits.shutdown.map(CancellationToken::cancelled)) => Err(Interruption::Shutdown),
         () = cancelled => Err(Interruption::Cancelled),
         interruption = timed_out => Err(interruption),
     }
@@ -110,7 +111,7 @@ mod tests {
             };
             let limits = WaitLimits {
                 deadline: self.started + 60 * SECOND,
-                shutdown: &self.shutdown,
+                shutdown: Some(&self.shutdown),
                 client: has_client.then_some(client),
             };
             (await_response(response, limits).await, self.started.elapsed().as_secs())

@@ -131,6 +131,9 @@ impl Channel {
         let mut receiver = demux
             .register_request(request.id, request.method, session)
             .map_err(|failure| SendFailure::NotRun(Failure { kind: FailureKind::SessionLost, ..failure }))?;
+        if let Some(caller) = progress.caller {
+            demux.set_caller(request.id, caller);
+        }
         // Some servers respond to the POST only when the call has ended, and send events in the meantime.
         let mut sending = pin!(self.send(request.body.clone(), request.is_repeatable, &progress.sent).fuse());
         let mut end_in_input = None;
@@ -143,10 +146,11 @@ impl Channel {
                         progress.set_answering();
                         sink(inbound);
                     }
-                    Delivery::Response(inbound) => match progress.caller {
-                        Some(caller) => return inbound.hand_over(caller).await.map_err(SendFailure::Unknown),
-                        None => return Ok(inbound),
-                    },
+                    Delivery::Response(inbound) => {
+                        let Some(caller) = progress.caller.filter(|_| inbound.room.is_some()) else { return Ok(inbound) };
+                        let may_wait = !demux.is_awaited_by_other_than(caller);
+                        return inbound.hand_over(caller, may_wait).await.map_err(SendFailure::Unknown);
+                    }
                     Delivery::Closed(failure) if progress.sent.get() && self.may_have_read(end_in_input) => {
                         return Err(SendFailure::Unknown(failure));
                     }

@@ -7,7 +7,7 @@
 mod tests;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -35,6 +35,8 @@ type Queue = mpsc::Sender<Delivery>;
 pub(crate) struct Demux {
     /// The stream serves several callers, so a message that names no request cannot be given to any of them.
     serves_many_callers: bool,
+    /// The identity of the stream's only caller, from that caller's first request on.
+    pub(super) only_caller: Arc<OnceLock<Digest>>,
     routes: Arc<Mutex<DemuxRoutes>>,
 }
 
@@ -63,6 +65,8 @@ struct RequestRoute {
     number: u64,
     method: Method,
     session: Option<SessionTag>,
+    /// `None` for a request of the gateway's own.
+    caller: Option<Digest>,
     is_overdue: bool,
 }
 
@@ -106,7 +110,7 @@ enum RouteKey {
 
 impl Demux {
     pub(super) fn new(serves_many_callers: bool) -> Self {
-        Self { serves_many_callers, routes: Arc::default() }
+        Self { serves_many_callers, only_caller: Arc::default(), routes: Arc::default() }
     }
 
     pub(super) fn register_request(
@@ -118,9 +122,27 @@ impl Demux {
         let mut routes = self.routes.lock();
         let number = routes.next_number()?;
         let (sender, queue) = mpsc::channel(QUEUE_SIZE);
-        routes.requests.insert(id, RequestRoute { queue: sender, number, method, session, is_overdue: false });
+        routes
+            .requests
+            .insert(id, RequestRoute { queue: sender, number, method, session, caller: None, is_overdue: false });
         routes.last_session = session.or(routes.last_session);
         Ok(DemuxReceiver { route: RouteKey::Request(id), queue, routes: self.routes.clone() })
+    }
+
+    /// Says for which caller the request with this id is made.
+    pub(super) fn set_caller(&self, id: u64, caller: Digest) {
+        if self.serves_many_callers {
+            self.routes.lock().requests.entry(id).and_modify(|request| request.caller = Some(caller));
+        } else {
+            self.only_caller.get_or_init(|| caller);
+        }
+    }
+
+    /// Whether another caller is waiting for a response.
+    pub(super) fn is_awaited_by_other_than(&self, caller: Digest) -> bool {
+        let routes = self.routes.lock();
+        let mut awaited = routes.requests.values().filter(|request| request.has_timeout());
+        awaited.any(|request| request.caller.is_some_and(|other| other != caller))
     }
 
     /// A receiver for the messages that belong to no request.

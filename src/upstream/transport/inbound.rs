@@ -1,7 +1,6 @@
 //! A server's messages as a transport delivers them, before redaction.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -11,9 +10,6 @@ use crate::json::{self, RawObject};
 use crate::mcp::{Envelope, Message, Reply, echoed_id, meta};
 use crate::redact::Redactor;
 use crate::upstream::outcome::{Failure, SendFailure};
-
-/// How long an answer on a shared stream waits for its caller to have room. Others' answers may be waiting behind it.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A message that may still hold secrets. Transports route it, and others read it through [`Self::redacted`].
 #[derive(Clone)]
@@ -93,9 +89,9 @@ impl Inbound {
     }
 
     /// Counts a response from a shared stream against its caller. If the caller has no room, only the outline is kept.
-    pub(super) async fn hand_over(self, caller: Digest) -> Result<Self, Failure> {
+    pub(super) async fn hand_over(self, caller: Digest, may_wait: bool) -> Result<Self, Failure> {
         let Some(room) = &self.room else { return Ok(self) };
-        let Err(no_room) = room.hand_over(caller, self.size(), HAND_OVER_TIMEOUT).await else { return Ok(self) };
+        let Err(no_room) = room.hand_over(caller, self.size(), may_wait).await else { return Ok(self) };
         let cause = Failure::from(no_room);
         let outline = json::outline(&self.bytes).and_then(|outline| Self::parse(outline.into()));
         let mut outline = outline.ok_or_else(|| cause.clone())?;

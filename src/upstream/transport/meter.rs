@@ -1,11 +1,12 @@
 //! Applies the limits on memory and on unsolicited messages to one stream from a server.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::demux::Demux;
 use super::inbound::Inbound;
 use super::state::UpstreamState;
 use crate::buffers::Room;
@@ -18,6 +19,8 @@ use crate::upstream::outcome::Failure;
 pub(super) const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// A message that is being dropped is read this far, to learn which request it answers.
 const MAX_DROPPED_BYTES: usize = 128 << 20;
+/// On a stream that carries many requests it is read further, since giving up would fail them all.
+const MAX_DROPPED_BYTES_OF_MANY: usize = 1 << 30;
 /// Buffers up to this size are not counted. The number of calls in flight bounds them.
 const UNCOUNTED_BYTES: usize = 16 << 10;
 /// A message of unknown size gets room in steps of this part of the pool. With small steps, many messages would each
@@ -32,13 +35,20 @@ const NEVER_REPAIRED_KEY: &str = "uri";
 
 pub(super) struct StreamMeter {
     upstream: Arc<UpstreamState>,
-    /// The caller who gets this stream's messages, if it is one request's.
-    caller: Option<Digest>,
+    pub recipient: Recipient,
     /// `None` while the buffer is too small to be counted.
     large: Option<Box<LargeMessage>>,
     /// `None` until the first unsolicited message.
     window_start: Option<Instant>,
     unsolicited: usize,
+}
+
+/// Who gets a stream's messages, as far as that is known before they are read.
+pub(super) enum Recipient {
+    /// The stream is one request's. It has no caller if it is the gateway's own.
+    OfRequest(Option<Digest>),
+    /// The stream carries many requests, which may all be one caller's.
+    OfStream(Arc<OnceLock<Digest>>),
 }
 
 /// The message that is being read.
@@ -67,6 +77,12 @@ pub(super) struct MeteredBatch {
     drop_cause: Option<Failure>,
 }
 
+impl Recipient {
+    pub(super) fn behind(demux: &Demux) -> Self {
+        Self::OfStream(demux.only_caller.clone())
+    }
+}
+
 impl MeteredBatch {
     pub(super) fn is_outline(&self) -> bool {
         self.drop_cause.is_some()
@@ -74,8 +90,8 @@ impl MeteredBatch {
 }
 
 impl StreamMeter {
-    pub(super) fn new(upstream: Arc<UpstreamState>, caller: Option<Digest>) -> Self {
-        Self { upstream, caller, large: None, window_start: None, unsolicited: 0 }
+    pub(super) fn new(upstream: Arc<UpstreamState>, recipient: Recipient) -> Self {
+        Self { upstream, recipient, large: None, window_start: None, unsolicited: 0 }
     }
 
     /// Waits until the incomplete message in `buffer` may grow. `to_come` is how much more the server has announced.
@@ -90,13 +106,12 @@ impl StreamMeter {
             return Ok(self.large.is_none());
         }
         let pool = &self.upstream.buffers;
+        let (caller, max_dropped) = match &self.recipient {
+            Recipient::OfRequest(caller) => (*caller, MAX_DROPPED_BYTES),
+            Recipient::OfStream(only_caller) => (only_caller.get().copied(), MAX_DROPPED_BYTES_OF_MANY),
+        };
         let message = self.large.get_or_insert_with(|| {
-            Box::new(LargeMessage {
-                room: pool.empty_room(self.caller),
-                reserved: 0,
-                drop_cause: None,
-                dropped_bytes: 0,
-            })
+            Box::new(LargeMessage { room: pool.empty_room(caller), reserved: 0, drop_cause: None, dropped_bytes: 0 })
         });
         if message.drop_cause.is_none() {
             let step = (pool.capacity() / STEPS_IN_POOL).max(UNCOUNTED_BYTES);
@@ -107,7 +122,7 @@ impl StreamMeter {
             }
             message.room.vacate();
         }
-        message.shorten(buffer).map(|()| false)
+        message.shorten(buffer, max_dropped).map(|()| false)
     }
 
     /// Splits a complete event or line into messages, which take the stream's room with them.
@@ -173,12 +188,12 @@ impl LargeMessage {
         Ok(())
     }
 
-    fn shorten(&mut self, buffer: &mut impl MessageBuffer) -> Result<(), Failure> {
+    fn shorten(&mut self, buffer: &mut impl MessageBuffer, max_dropped: usize) -> Result<(), Failure> {
         let size = buffer.size();
         buffer.keep_only_outline();
         self.dropped_bytes += size.saturating_sub(buffer.size());
-        if self.dropped_bytes > MAX_DROPPED_BYTES {
-            return Err(message_too_large());
+        if self.dropped_bytes > max_dropped {
+            return Err(Failure::unusable(format!("a message did not end within {} MiB", max_dropped >> 20)));
         }
         self.drop_cause.clone().filter(|_| buffer.size() > UNCOUNTED_BYTES).map_or(Ok(()), Err)
     }

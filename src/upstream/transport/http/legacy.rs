@@ -13,6 +13,7 @@ use super::status;
 use super::target::HttpTarget;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::transport::demux::{Demux, Routed};
+use crate::upstream::transport::meter::Recipient;
 
 /// How many events, such as heartbeats, may come before the one that names the endpoint.
 const MAX_EVENTS_BEFORE_ENDPOINT: usize = 16;
@@ -44,6 +45,7 @@ impl LegacyStream {
         let post_uri = resolve_in_same_origin(&target.endpoint.uri, &endpoint)
             .ok_or_else(|| Failure::new(FailureKind::Rejected, "the server wants messages posted to another origin"))?;
         let demux = Arc::new(Demux::new(false));
+        reader.set_recipient(Recipient::behind(&demux));
         let reader_task = tokio::spawn(route_messages(reader, demux.clone()));
         Ok(Some(Arc::new(Self { demux, post_uri, _reader_task: AbortOnDropHandle::new(reader_task) })))
     }

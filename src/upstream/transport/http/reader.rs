@@ -15,7 +15,7 @@ use crate::mcp::sse;
 use crate::upstream::outcome::Failure;
 use crate::upstream::transport::inbound::Inbound;
 use crate::upstream::transport::meter::{
-    MAX_MESSAGE_BYTES, MessageBuffer, MeteredBatch, StreamMeter, message_too_large,
+    MAX_MESSAGE_BYTES, MessageBuffer, MeteredBatch, Recipient, StreamMeter, message_too_large,
 };
 use crate::upstream::transport::state::UpstreamState;
 use crate::{json, text};
@@ -56,7 +56,7 @@ impl BodyReader {
         Some(Self {
             body: response.into_body(),
             format,
-            meter: StreamMeter::new(upstream.clone(), caller),
+            meter: StreamMeter::new(upstream.clone(), Recipient::OfRequest(caller)),
             batch: MeteredBatch::default(),
         })
     }
@@ -108,6 +108,10 @@ impl BodyReader {
     /// Counts an unsolicited message of this size against the stream's rate limit.
     pub(super) async fn throttle(&mut self, bytes: usize) {
         self.meter.throttle(bytes).await;
+    }
+
+    pub(super) fn set_recipient(&mut self, recipient: Recipient) {
+        self.meter.recipient = recipient;
     }
 
     pub(super) fn is_event_stream(&self) -> bool {

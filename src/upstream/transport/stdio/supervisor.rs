@@ -23,7 +23,7 @@ use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::demux::Routed;
 use crate::upstream::transport::inbound::Inbound;
-use crate::upstream::transport::meter::{MessageBuffer, StreamMeter};
+use crate::upstream::transport::meter::{MessageBuffer, Recipient, StreamMeter};
 use crate::upstream::transport::state::UpstreamState;
 
 /// How long output is still read after the process has exited, and how long its exit is awaited after its output has
@@ -177,7 +177,7 @@ impl Supervisor {
     /// Returns why the output ended.
     async fn read_stdout(&self, stdout: ChildStdout) -> Failure {
         let mut stdout = BufReader::with_capacity(READ_BUFFER_BYTES, stdout);
-        let mut meter = StreamMeter::new(self.upstream.clone(), None);
+        let mut meter = StreamMeter::new(self.upstream.clone(), Recipient::behind(&self.process.demux));
         let mut line = Vec::new();
         while let Ok(chunk @ [_, ..]) = stdout.fill_buf().await {
             let line_end = memchr::memchr(b'\n', chunk);

@@ -71,6 +71,7 @@ mod shutdown;
 mod stalled_log;
 mod start_up;
 mod stdio;
+mod store_file;
 mod store_space;
 mod streams;
 mod strict;

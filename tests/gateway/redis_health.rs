@@ -45,6 +45,7 @@ async fn the_store_shows_as_down_while_redis_rejects_claims() {
     for (wait_replicas, damage, cause, repair) in [
         (1, "ACL SETUSER default -wait", "'wait' command", "ACL SETUSER default +wait"),
         (0, "ACL SETUSER default -hset", "can't run this command", "ACL SETUSER default +hset"),
+        (0, "ACL SETUSER default -pexpire", "can't run this command", "ACL SETUSER default +pexpire"),
         (0, "ACL SETUSER default resetkeys", "keys", "ACL SETUSER default allkeys"),
         (0, "CONFIG SET min-replicas-to-write 2", "NOREPLICAS", "CONFIG SET min-replicas-to-write 0"),
         (0, &follow, "read only replica", "REPLICAOF NO ONE"),
@@ -54,6 +55,48 @@ async fn the_store_shows_as_down_while_redis_rejects_claims() {
         let gateway = start(&mock, json!({ "url": redis.url(), "wait_replicas": wait_replicas })).await;
         redis.ask(damage);
         is_down_until(&gateway, &mock, cause, || _ = redis.ask(repair)).await;
+    }
+}
+
+#[tokio::test]
+async fn the_store_shows_as_down_while_redis_rejects_budget_charges() {
+    for command in ["set", "pexpireat"] {
+        let (mock, redis) = (Mock::start().await, Redis::start(""));
+        let budget = "budgets: [{ id: b, tools: [plain], max: 9, per: 1h }]";
+        let gateway = Setup::new(&mock).redis(&redis).open_policy(budget).start().await;
+        redis.ask(&format!("ACL SETUSER default -{command}"));
+        gateway.alice().call("plain", json!({})).await.is("STORE_UNAVAILABLE");
+        for _ in 0..10 {
+            assert!(!is_up(&gateway).await, "{command}");
+            sleep(250).await;
+        }
+        gateway.logs("Redis does not take budget charges; budgeted calls are refused").await;
+        assert!(!gateway.log().contains("keyed writes") && mock.calls() == 0, "{}", gateway.log());
+        redis.ask(&format!("ACL SETUSER default +{command}"));
+        eventually("the store to be up", async || is_up(&gateway).await).await;
+        gateway.alice().call("plain", json!({})).await.is("ok");
+        eventually("the trials' entries to expire", async || !redis.ask("KEYS *").contains("trial")).await;
+    }
+}
+
+#[tokio::test]
+async fn the_store_shows_as_up_once_a_full_redis_takes_claims_again() {
+    for tool in ["write", "read"] {
+        let (mock, redis) = (Mock::start().await, Redis::start(""));
+        let limit = "rate_limits: [{ id: r, tools: [read], calls: 9, per: 1h }]";
+        let gateway = Setup::new(&mock).redis(&redis).open_policy(limit).start().await;
+        redis.ask("CONFIG SET maxmemory 1");
+        match tool {
+            "write" => _ = gateway.alice().write("k", json!({})).await.is("STORE_UNAVAILABLE"),
+            _ => _ = gateway.alice().call(tool, json!({})).await.is("ok"),
+        }
+        for _ in 0..10 {
+            sleep(250).await;
+            assert!(!is_up(&gateway).await, "{tool}");
+        }
+        redis.ask("CONFIG SET maxmemory 0");
+        gateway.logs("Redis takes claims again").await;
+        assert!(is_up(&gateway).await, "{tool}");
     }
 }
 

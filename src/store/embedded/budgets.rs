@@ -55,6 +55,7 @@ pub(crate) fn reserve(entries: &mut Entries, reservation: Reservation) -> Result
         entries.mark_spent(&token);
         return Ok(ReserveResponse::Exceeded { spent });
     }
+    entries.check_room()?;
     // The newest label is kept, because it was redacted with the newest secrets.
     stored.counter = counter;
     stored.buckets.retain(|until, _| *until > entries.now);

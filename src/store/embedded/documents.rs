@@ -19,6 +19,7 @@ pub(crate) fn swap(entries: &mut Entries, change: DocumentChange) -> Result<Swap
     let key = key(&change.id);
     match change.content {
         Some(content) => {
+            entries.check_room()?;
             let expires = entries.after(content.keep);
             entries.put(&key, &Document { version: change.token, content: content.text }, expires)?;
         }

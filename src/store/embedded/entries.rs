@@ -6,6 +6,7 @@ use redb::{ReadableTable, Table, TableDefinition, WriteTransaction};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::access::Access;
 use crate::clock;
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{AttemptToken, Result, StoreError};
@@ -30,6 +31,7 @@ pub(crate) struct Entries<'t> {
     entries: Table<'t, &'static str, (u64, &'static [u8])>,
     expiries: Table<'t, (u64, &'static str), ()>,
     spent: &'t mut SpentTokens,
+    access: Access,
     /// When the transaction began, in Unix milliseconds.
     pub now: u64,
     /// Whether there is anything to commit.
@@ -37,11 +39,12 @@ pub(crate) struct Entries<'t> {
 }
 
 impl<'t> Entries<'t> {
-    pub(crate) fn open(transaction: &'t WriteTransaction, spent: &'t mut SpentTokens) -> Result<Self> {
+    pub(super) fn open(transaction: &'t WriteTransaction, spent: &'t mut SpentTokens, access: Access) -> Result<Self> {
         Ok(Self {
             entries: transaction.open_table(ENTRIES).map_err(StoreError::new)?,
             expiries: transaction.open_table(EXPIRIES).map_err(StoreError::new)?,
             spent,
+            access,
             now: clock::now_ms(),
             changed: false,
         })
@@ -50,6 +53,19 @@ impl<'t> Entries<'t> {
     /// The time that is `duration` after `now`.
     pub(crate) fn after(&self, duration: Duration) -> u64 {
         self.now.saturating_add(clock::millis(duration))
+    }
+
+    /// Fails unless the file has room for something new. A command asks before its first change.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        self.check_writable()?;
+        if self.access == Access::Full { Err(StoreError::new("the store file is full").unsent()) } else { Ok(()) }
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        if self.access == Access::ReadOnly {
+            return Err(StoreError::new("the store file cannot be written").unsent());
+        }
+        Ok(())
     }
 
     /// The value and when it expires.
@@ -63,6 +79,7 @@ impl<'t> Entries<'t> {
     }
 
     pub(crate) fn put(&mut self, key: &str, value: &impl Serialize, expires: u64) -> Result<()> {
+        self.check_writable()?;
         self.changed = true;
         let value = serde_json::to_vec(value).map_err(StoreError::new)?;
         if let Some(old) = self.entries.insert(key, (expires, value.as_slice())).map_err(StoreError::new)? {
@@ -73,6 +90,7 @@ impl<'t> Entries<'t> {
     }
 
     pub(crate) fn remove(&mut self, key: &str) -> Result<()> {
+        self.check_writable()?;
         if let Some(old) = self.entries.remove(key).map_err(StoreError::new)? {
             self.changed = true;
             self.expiries.remove((old.value().0, key)).map_err(StoreError::new)?;

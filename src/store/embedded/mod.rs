@@ -1,11 +1,15 @@
 //! The store in one redb file, for a single gateway.
 
+mod access;
 mod budgets;
 mod documents;
 mod entries;
 mod file;
+mod header;
 mod locked_file;
+mod overlay;
 mod records;
+mod spare_room;
 mod store;
 mod writer;
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::entries::Entries;
+use crate::store::record::SMALL_RESULT;
 use crate::store::{
     AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, RecordOutcome, RecordState, Result, Settlement,
 };
@@ -43,7 +44,10 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
     }
     let key = key(&claim.id);
     let prior = match entries.get::<StoredRecord>(&key)? {
-        None => None,
+        None => {
+            entries.check_room()?;
+            None
+        }
         Some((found, _)) if found.record.owner == claim.token => return Ok(ClaimResponse::Won),
         Some((found, _))
             if claim.takeover.as_ref() == Some(&found.record.owner)
@@ -74,15 +78,27 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
 }
 
 pub(crate) fn renew(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
+    // A renewal that holds nothing is how a retry asks whether the holder could have renewed.
+    entries.check_writable()?;
     let Some((stored, expires)) = held_record(entries, id, owner)? else { return Ok(false) };
     entries.put(&key(id), &StoredRecord { lease_until: entries.after(lease), ..stored }, expires)?;
     Ok(true)
 }
 
-pub(crate) fn finish(entries: &mut Entries, id: &RecordId, owner: &AttemptToken, finish: RecordOutcome) -> Result<()> {
-    let Some((stored, _)) = held_record(entries, id, owner)? else { return Ok(()) };
-    let record = Record { state: finish.state, result: finish.result, ended_at: Some(entries.now), ..stored.record };
-    entries.put(&key(id), &StoredRecord { record, lease_until: 0, prior: None }, entries.after(finish.keep))
+/// Returns whether the result was left out, because it is large and the file is full.
+pub(crate) fn finish(
+    entries: &mut Entries,
+    id: &RecordId,
+    owner: &AttemptToken,
+    finish: RecordOutcome,
+) -> Result<bool> {
+    let Some((stored, _)) = held_record(entries, id, owner)? else { return Ok(false) };
+    let is_large = finish.result.as_ref().is_some_and(|result| result.len() > SMALL_RESULT);
+    let is_left_out = is_large && entries.check_room().is_err();
+    let result = finish.result.filter(|_| !is_left_out);
+    let record = Record { state: finish.state, result, ended_at: Some(entries.now), ..stored.record };
+    entries.put(&key(id), &StoredRecord { record, lease_until: 0, prior: None }, entries.after(finish.keep))?;
+    Ok(is_left_out)
 }
 
 pub(crate) fn release(entries: &mut Entries, id: &RecordId, owner: &AttemptToken) -> Result<()> {

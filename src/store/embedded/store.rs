@@ -71,10 +71,15 @@ impl Store for EmbeddedStore {
     }
 
     async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()> {
-        let id = id.clone();
+        let record = id.clone();
         let owner = owner.clone();
         let finish = finish.clone();
-        self.writer.run(move |entries| records::finish(entries, &id, &owner, finish)).await
+        let is_result_left_out =
+            self.writer.run(move |entries| records::finish(entries, &record, &owner, finish)).await?;
+        if is_result_left_out {
+            tracing::warn!(record = %id, reason = "the store file is full", "a write is recorded without its result");
+        }
+        Ok(())
     }
 
     async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()> {

@@ -9,22 +9,24 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use redb::Database;
 use tokio::sync::oneshot;
 
+use super::access::{Access, OpenDatabase};
 use super::entries::{Entries, SpentTokens};
 use super::file;
-use super::locked_file::LockedFile;
+use super::locked_file::{LockedFile, Loss};
 use crate::store::{Result, StoreError};
 
 const QUEUE_CAPACITY: usize = 8192;
 const MAX_BATCH_SIZE: usize = 512;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const REOPEN_INTERVAL: Duration = Duration::from_secs(1);
+/// Removing entries takes room too, so a full file is swept in small steps.
+const FULL_SWEEP_LIMIT: usize = 16;
 const MAX_SPENT_TOKENS: NonZeroUsize = NonZeroUsize::new(16_384).expect("it is not zero");
 
 /// Makes its changes, and returns the callback to run once they are on disk. A command that cannot be run is given the
@@ -45,21 +47,19 @@ struct RunningWriter {
 
 struct WriterThread {
     file: LockedFile,
-    /// The file is no longer at its path.
-    is_missing: bool,
-    /// The open database, or the time of its last failure. redb requires a reopen after a failure.
-    database: std::result::Result<Database, Instant>,
+    loss: Option<Loss>,
+    database: OpenDatabase,
     spent: SpentTokens,
     up: Arc<AtomicBool>,
 }
 
 impl Writer {
     pub(crate) fn start(path: &Path) -> std::result::Result<Self, String> {
-        let up = Arc::new(AtomicBool::new(true));
         let file = file::lock_or_create(path)?;
-        let database = Ok(file::open(&file)?);
+        let database = OpenDatabase::open(file.clone())?;
+        let up = Arc::new(AtomicBool::new(database.access() == Access::Normal));
         let spent = SpentTokens::sparse(MAX_SPENT_TOKENS);
-        let thread = WriterThread { file, is_missing: false, database, spent, up: up.clone() };
+        let thread = WriterThread { file, loss: None, database, spent, up: up.clone() };
         let (queue, commands) = sync_channel(QUEUE_CAPACITY);
         let handle = std::thread::Builder::new().name("store".into()).spawn(move || thread.serve(&commands));
         let thread = handle.map_err(|error| error.to_string())?;
@@ -72,9 +72,10 @@ impl Writer {
     ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
         let command: WriterCommand = Box::new(move |entries| {
-            let value = match entries {
-                Ok(entries) => Ok(command(entries)?),
-                Err(refusal) => Err(refusal),
+            // A refusal has changed nothing, so the rest of the batch goes on.
+            let value = match entries.and_then(command) {
+                Err(error) if error.sent => return Err(error),
+                value => value,
             };
             Ok(Box::new(move || {
                 let _ = sender.send(value);
@@ -108,49 +109,56 @@ impl WriterThread {
                 Err(RecvTimeoutError::Timeout) => Vec::new(),
                 Err(RecvTimeoutError::Disconnected) => return,
             };
-            if self.check_missing() {
-                refuse(batch, "the store file has been deleted, moved or replaced");
+            self.check_loss();
+            if let Some(loss) = self.loss {
+                refuse(batch, &loss.to_string());
                 continue;
             }
-            if self.database.as_ref().is_err_and(|since| since.elapsed() >= REOPEN_INTERVAL) {
-                self.database = file::open(&self.file).map_err(|_| Instant::now());
-            }
-            let Ok(database) = &self.database else {
-                refuse(batch, "the store file cannot be written");
+            self.database.try_to_recover();
+            self.publish_health();
+            if self.database.access() == Access::Normal {
+                // Under load, each batch removes more expired entries than its commands can add.
+                let sweep_limit = if batch.is_empty() { 10_000 } else { 4 * batch.len() };
+                self.run(batch, sweep_limit);
                 continue;
-            };
-            match commit(database, &mut self.spent, batch) {
-                Ok(wrote) => {
-                    if wrote && !self.up.swap(true, Relaxed) {
-                        tracing::info!("the store file can be written again");
-                    }
-                }
-                Err(error) => {
-                    if self.up.swap(false, Relaxed) {
-                        tracing::error!(file = ?self.file.path, %error, "the store file cannot be written");
-                    }
-                    self.database = Err(Instant::now());
-                }
+            }
+            // Each command runs alone, so that one that does not fit fails no other.
+            for command in batch {
+                self.run(vec![command], 0);
+            }
+            if self.database.access() == Access::Full {
+                self.run(Vec::new(), FULL_SWEEP_LIMIT);
             }
         }
     }
 
-    /// A claim in a file that the next start will not find would let its write run again.
-    fn check_missing(&mut self) -> bool {
-        let is_missing = !self.file.is_in_place();
-        if is_missing && !self.is_missing {
+    fn run(&mut self, batch: Vec<WriterCommand>, sweep_limit: usize) {
+        let Some(database) = self.database.get() else { return refuse(batch, "the store file cannot be read") };
+        if let Err(error) = commit(database, self.database.access(), &mut self.spent, batch, sweep_limit) {
             self.up.store(false, Relaxed);
-            tracing::error!(
-                file = ?self.file.path,
-                "the store file has been deleted, moved or replaced; keyed writes and budgeted calls are refused until \
-                 it is back, and a restart without it loses its write records"
-            );
-        } else if self.is_missing && !is_missing {
-            self.up.store(self.database.is_ok(), Relaxed);
-            tracing::info!(file = ?self.file.path, "the store file is back");
+            self.database.note_failure(&error);
         }
-        self.is_missing = is_missing;
-        is_missing
+    }
+
+    /// A claim in a file that the next start will not find would let its write run again.
+    fn check_loss(&mut self) {
+        let loss = self.file.loss();
+        if std::mem::replace(&mut self.loss, loss) == loss {
+            return;
+        }
+        self.publish_health();
+        match loss {
+            Some(loss) => tracing::error!(
+                file = ?self.file.path,
+                "{loss}; keyed writes and budgeted calls are refused until it is back, and a restart without it loses \
+                 its write records"
+            ),
+            None => tracing::info!(file = ?self.file.path, "the store file is back"),
+        }
+    }
+
+    fn publish_health(&self) {
+        self.up.store(self.loss.is_none() && self.database.access() == Access::Normal, Relaxed);
     }
 }
 
@@ -161,15 +169,17 @@ fn refuse(batch: Vec<WriterCommand>, cause: &str) {
     }
 }
 
-/// Runs a batch in one transaction, and returns whether anything was written.
-fn commit(database: &Database, spent: &mut SpentTokens, batch: Vec<WriterCommand>) -> Result<bool> {
-    let mut transaction = database.begin_write().map_err(StoreError::new)?;
-    // After a crash, redb takes damage in a commit of one phase for a commit that never completed, and silently goes back
-    // to the one before. A commit of two phases is known to have completed, so damage in it is an error.
-    transaction.set_two_phase_commit(true);
-    let mut entries = Entries::open(&transaction, spent)?;
-    // Under load, each batch removes more expired entries than its commands can add.
-    entries.sweep(if batch.is_empty() { 10_000 } else { 4 * batch.len() })?;
+/// Runs a batch in one transaction, after removing up to `sweep_limit` expired entries.
+fn commit(
+    database: &Database,
+    access: Access,
+    spent: &mut SpentTokens,
+    batch: Vec<WriterCommand>,
+    sweep_limit: usize,
+) -> Result<()> {
+    let transaction = file::begin_write(database).map_err(StoreError::new)?;
+    let mut entries = Entries::open(&transaction, spent, access)?;
+    entries.sweep(sweep_limit)?;
     let callbacks = batch.into_iter().map(|command| command(Ok(&mut entries))).collect::<Result<Vec<_>>>()?;
     let changed = entries.changed;
     drop(entries);
@@ -181,5 +191,5 @@ fn commit(database: &Database, spent: &mut SpentTokens, batch: Vec<WriterCommand
     for acknowledge in callbacks {
         acknowledge();
     }
-    Ok(changed)
+    Ok(())
 }

@@ -66,6 +66,16 @@ function operations.reserve(description, amount, max, per, width, receipt_ttl)
   return { 'granted', '0' }
 end
 
+--- Reserves nothing on a counter that is no budget's, to show whether reservations work. It fails wherever one can.
+---@return string[]
+function operations.trial()
+  -- The first change is one that a full Redis refuses. Whatever an earlier trial has left is then removed.
+  redis.call('HSET', counter, 'trial', 1)
+  redis.call('HDEL', counter, 'trial')
+  redis.call('DEL', counter, receipt)
+  return operations.reserve('', '0', '0', spent_ttl, '1', spent_ttl)
+end
+
 --- A reservation from before a reset has another epoch, so it is not subtracted from the new count.
 ---@return nil
 function operations.give_back()

@@ -19,7 +19,7 @@ use super::connection::RedisConnection;
 use super::connector::Connector;
 use super::node::{COMMAND_TIMEOUT, Node};
 use super::primary::Primary;
-use super::refusals::Refusals;
+use super::refusals::{CommandKind, Refusals};
 use super::releases::RecentReleases;
 use super::script::ScriptCall;
 use crate::clock::Backoff;
@@ -27,7 +27,8 @@ use crate::config::store::WaitReplicas;
 use crate::store::{Result, StoreError};
 
 const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// How long the store is reported as down after Redis has rejected a write for lack of memory or disk.
+/// How long the store is reported as down after Redis has rejected a write for lack of memory or disk, unless a
+/// trial succeeds sooner.
 const REJECTED_WRITE_WINDOW: Duration = Duration::from_secs(30);
 
 /// The current connection, or why there is none. `None` until the first attempt to connect has ended.
@@ -47,9 +48,9 @@ pub(crate) struct RedisClient {
 }
 
 /// What outlasts a connection.
-#[derive(Default)]
 struct History {
-    refusals: Refusals,
+    refused_claims: Refusals,
+    refused_charges: Refusals,
     releases: RecentReleases,
 }
 
@@ -68,20 +69,29 @@ struct LiveConnection {
 impl RedisClient {
     pub(crate) fn start(connector: Connector) -> Self {
         let (publisher, state) = watch::channel(None);
-        let history = Arc::<History>::default();
+        let history = Arc::new(History {
+            refused_claims: Refusals::new(CommandKind::Claim),
+            refused_charges: Refusals::new(CommandKind::Charge),
+            releases: RecentReleases::default(),
+        });
         let supervisor = tokio::spawn(supervise(Arc::new(connector), publisher, history.clone()));
         Self { state, history, _supervisor: AbortOnDropHandle::new(supervisor) }
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        matches!(&*self.state.borrow(), Some(Ok(live)) if !live.rejects_writes()) && self.history.refusals.is_empty()
+        matches!(&*self.state.borrow(), Some(Ok(live)) if !live.rejects_writes())
+            && self.history.refused_claims.is_empty()
+            && self.history.refused_charges.is_empty()
     }
 
     /// Reports the store as down, for a command that a write needed and that failed, until `trial` succeeds.
-    pub(crate) fn report_refusal(&self, error: &StoreError, trial: ScriptCall) {
+    pub(crate) fn report_refusal(&self, kind: CommandKind, error: &StoreError, trial: ScriptCall) {
         // The lack of a connection has been reported already, and ends with the next one.
         if error.sent || matches!(&*self.state.borrow(), Some(Ok(_))) {
-            self.history.refusals.add(error, trial);
+            match kind {
+                CommandKind::Claim => self.history.refused_claims.add(error, trial),
+                CommandKind::Charge => self.history.refused_charges.add(error, trial),
+            }
         }
     }
 
@@ -261,9 +271,13 @@ impl LiveConnection {
         };
         let repairs = async {
             history.releases.repeat(|call| async move { self.execute(self.connection.run(&call)).await }).await;
-            let try_claim = |call| async move { self.run_replicated::<Value>(&call).await?.replication };
+            let note_success = |()| *self.write_rejected_at.lock() = None;
+            let try_claim =
+                |call| async move { self.run_replicated::<Value>(&call).await?.replication.map(note_success) };
+            let try_charge = |call| async move { self.execute(self.connection.run(&call)).await.map(note_success) };
             loop {
-                history.refusals.run_trials(try_claim).await;
+                history.refused_claims.run_trials(try_claim).await;
+                history.refused_charges.run_trials(try_charge).await;
                 tokio::time::sleep(HEALTH_CHECK_INTERVAL).await;
             }
         };

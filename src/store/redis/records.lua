@@ -85,6 +85,19 @@ function operations.claim(format, fingerprint, origin, lease, keep, takeover, ma
   return { 'claim', 'won' }
 end
 
+--- Makes a claim on a record that is no write's, to show whether claims work. It fails wherever a claim can.
+---@param ... string The arguments of a claim.
+---@return (string|number)[]
+function operations.trial(...)
+  -- The first change is one that a full Redis refuses. Whatever an earlier trial has left is then removed.
+  redis.call('HSET', record, 'trial', 1)
+  redis.call('HDEL', record, 'trial')
+  redis.call('DEL', record)
+  owner = false
+  read_record()
+  return operations.claim(...)
+end
+
 ---@param lease string
 ---@return boolean
 function operations.renew(lease)

@@ -10,6 +10,7 @@ use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
 use super::client::RedisClient;
 use super::connector::Connector;
+use super::refusals::CommandKind;
 use super::script::{BUDGETS, DOCUMENTS, RATE, RECORDS, ScriptCall};
 use crate::clock::millis;
 use crate::store::budget::RECEIPT_TTL;
@@ -25,7 +26,7 @@ use crate::store::{
 const RATE_LIMIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// How many records a listing looks up concurrently.
 const LOOKUP_BATCH_SIZE: usize = 64;
-/// How long the record of a trial claim lasts.
+/// How long the entries of a trial last.
 const TRIAL_TTL: Duration = Duration::from_millis(100);
 
 type HashFields = HashMap<String, String>;
@@ -71,9 +72,23 @@ impl RedisStore {
             takeover: None,
         };
         let keys = [self.key("trial", name), format!("{}:{}", self.key("spent", name), trial.token.0)];
-        if let Ok(call) = claim_arguments(RECORDS.call(&keys).arg(("claim", &trial.token.0, millis(TRIAL_TTL))), &trial)
+        if let Ok(call) = claim_arguments(RECORDS.call(&keys).arg(("trial", &trial.token.0, millis(TRIAL_TTL))), &trial)
         {
-            self.client.report_refusal(error, call);
+            self.client.report_refusal(CommandKind::Claim, error, call);
+        }
+    }
+
+    /// Reports the store as down until a trial charge succeeds beside the counter `name`.
+    fn report_refused_charge(&self, error: &StoreError, name: &str) {
+        let keys = [self.key("trial-budget", name), self.key("trial-receipt", name)];
+        let call = BUDGETS.call(&keys).arg(("trial", "trial", millis(TRIAL_TTL)));
+        self.client.report_refusal(CommandKind::Charge, error, call);
+    }
+
+    /// A Redis that takes no changes refuses claims too, so a trial claim shows when that is over.
+    fn report_if_no_changes(&self, error: &StoreError, name: &str) {
+        if takes_no_changes(error) {
+            self.report_refusal(error, name);
         }
     }
 
@@ -116,13 +131,14 @@ impl Store for RedisStore {
     }
 
     async fn renew(&self, id: &RecordId, owner: &AttemptToken, lease: Duration) -> Result<bool> {
-        self.client.run(&self.record_call("renew", id, &owner.0).arg(millis(lease))).await
+        let call = self.record_call("renew", id, &owner.0).arg(millis(lease));
+        self.client.run(&call).await.inspect_err(|error| self.report_if_no_changes(error, &id.0))
     }
 
     async fn finish(&self, id: &RecordId, owner: &AttemptToken, finish: &RecordOutcome) -> Result<()> {
         let arguments = (finish.state.as_str(), millis(finish.keep), SMALL_RESULT, &finish.result);
-        let is_result_left_out: bool =
-            self.client.run(&self.record_call("finish", id, &owner.0).arg(arguments)).await?;
+        let response = self.client.run(&self.record_call("finish", id, &owner.0).arg(arguments)).await;
+        let is_result_left_out: bool = response.inspect_err(|error| self.report_if_no_changes(error, &id.0))?;
         if is_result_left_out {
             tracing::warn!(record = %id, reason = "Redis is full", "a write is recorded without its result");
         }
@@ -155,7 +171,8 @@ impl Store for RedisStore {
         let Reservation { counter, token, amount, max, per } = reservation;
         let call = self.budget_call("reserve", &counter.name(), &token.0).arg((encode(counter)?, amount, max));
         let call = call.arg((millis(*per), reservation.bucket_width_ms(), millis(RECEIPT_TTL)));
-        let response = self.client.run(&call).await.inspect_err(|error| self.report_refusal(error, &counter.name()));
+        let response =
+            self.client.run(&call).await.inspect_err(|error| self.report_refused_charge(error, &counter.name()));
         let (status, spent): (String, f64) = response.map_err(unsent_if_refused)?;
         Ok(match status.as_str() {
             "granted" => ReserveResponse::Granted,
@@ -200,7 +217,9 @@ impl Store for RedisStore {
         let expected = change.replaces.as_ref().map_or("", |version| &version.0);
         let content = change.content.as_ref().map(|content| (&content.text, millis(content.keep)));
         let call = DOCUMENTS.call(&[self.document_key(&change.id)]).arg((expected, &change.token.0)).arg(content);
-        let (is_swapped, version, content): (bool, _, _) = self.client.run(&call).await?;
+        let response =
+            self.client.run(&call).await.inspect_err(|error| self.report_if_no_changes(error, &change.id.name));
+        let (is_swapped, version, content): (bool, _, _) = response?;
         Ok(if is_swapped { SwapResponse::Swapped } else { SwapResponse::Conflict(decode_document(version, content)) })
     }
 
@@ -214,7 +233,8 @@ impl Store for RedisStore {
 
     async fn seal_key(&self, proposal: &str) -> Result<String> {
         let key = format!("{}:seal", self.prefix);
-        self.client.query::<()>(redis::cmd("SET").arg(&key).arg(proposal).arg("NX")).await?;
+        let response = self.client.query::<()>(redis::cmd("SET").arg(&key).arg(proposal).arg("NX")).await;
+        response.inspect_err(|error| self.report_if_no_changes(error, &key))?;
         self.client.query(redis::cmd("GET").arg(&key)).await
     }
 
@@ -230,7 +250,8 @@ impl SharedRates for RedisStore {
         let refilled_at = format!("{bucket}:{}:{burst}", interval.as_nanos());
         let call = RATE.call(&[bucket, refilled_at]).arg((interval.as_secs_f64() * 1e6, burst));
         let wait = tokio::time::timeout(RATE_LIMIT_TIMEOUT, self.client.run(&call)).await;
-        Ok(match wait.map_err(|_| StoreError::new("Redis did not count a rate limit in time"))?? {
+        let wait = wait.map_err(|_| StoreError::new("Redis did not count a rate limit in time"))?;
+        Ok(match wait.inspect_err(|error| self.report_if_no_changes(error, &counter.name()))? {
             0 => RateDecision::Admitted,
             micros => RateDecision::Limited { retry_after: Duration::from_micros(micros) },
         })
@@ -245,8 +266,12 @@ fn claim_arguments(call: ScriptCall, claim: &ClaimRequest) -> Result<ScriptCall>
 
 /// Redis gives these errors only at a script's first change, so there is nothing to undo.
 fn unsent_if_refused(error: StoreError) -> StoreError {
+    if takes_no_changes(&error) { error.unsent() } else { error }
+}
+
+fn takes_no_changes(error: &StoreError) -> bool {
     let mut words = error.cause.split(|letter: char| !letter.is_ascii_alphabetic());
-    if words.any(|word| ["OOM", "MISCONF", "NOREPLICAS"].contains(&word)) { error.unsent() } else { error }
+    words.any(|word| ["OOM", "MISCONF", "NOREPLICAS"].contains(&word))
 }
 
 fn decode_record(id: &RecordId, mut fields: HashFields) -> Result<Record> {

@@ -1,3 +1,5 @@
+use std::cell::Cell;
+
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -27,20 +29,19 @@ async fn each_caller_leaves_as_much_as_it_takes_and_gets_one_overflow_place() {
 #[tokio::test(start_paused = true)]
 async fn messages_that_grow_side_by_side_all_finish_within_the_bound() {
     let pool = BufferPool::new(100);
-    let in_memory = Mutex::new((0, 0));
+    let (in_memory, peak) = (Cell::new(0), Cell::new(0));
     let read = async |number: usize| {
         let room = pool.empty_room(Some([ALICE, BOB, CAROL][number % 3]));
         for bytes in 1..=80 {
             room.grow(bytes).await.unwrap();
-            let mut in_memory = in_memory.lock();
-            *in_memory = (in_memory.0 + 1, in_memory.1.max(in_memory.0 + 1));
-            drop(in_memory);
+            in_memory.update(|bytes| bytes + 1);
+            peak.update(|peak| peak.max(in_memory.get()));
             sleep(Duration::from_millis(1)).await;
         }
-        in_memory.lock().0 -= 80;
+        in_memory.update(|bytes| bytes - 80);
     };
     join_all((0..40).map(read)).await;
-    assert!(in_memory.lock().1 <= 100 + OVERFLOW_PLACES * 80);
+    assert!(peak.get() <= 100 + OVERFLOW_PLACES * 80);
 }
 
 #[tokio::test(start_paused = true)]

@@ -79,19 +79,26 @@ impl Cluster {
     async fn settle(&self) {
         let is_in_step = |pair: &[Redis; 2]| pair.iter().any(|it| it.ask("INFO replication").contains("state=online"));
         eventually("the Cluster to settle", async || {
-            let replicas = Vec::from_iter(self.nodes().filter(|node| !is_primary(node)).map(Redis::cluster_id));
-            let knows_roles = |node: &Redis| {
-                let view: String = redis::cmd("CLUSTER").arg("NODES").query(&mut node.connection()).unwrap();
-                let is_replica = |id: &String| view.lines().any(|line| line.starts_with(id) && line.contains("slave"));
-                replicas.iter().all(is_replica)
-                    && !view.contains("fail")
-                    && node.ask("CLUSTER INFO").contains("state:ok")
-            };
-            let is_settled = self.pairs.iter().all(is_in_step) && self.nodes().all(knows_roles);
+            let is_settled = self.pairs.iter().all(is_in_step) && self.agrees_on_roles().unwrap_or(false);
             // Each look opens two dozen connections.
             sleep(if is_settled { 0 } else { 200 }).await;
             is_settled
         })
         .await;
+    }
+
+    /// Fails while a node is loading its primary's data.
+    fn agrees_on_roles(&self) -> redis::RedisResult<bool> {
+        let ask = |node: &Redis, what| redis::cmd("CLUSTER").arg(what).query::<String>(&mut node.connection());
+        let replicas = self.nodes().filter(|node| !is_primary(node)).map(|node| ask(node, "MYID"));
+        let replicas = replicas.collect::<Result<Vec<_>, _>>()?;
+        for node in self.nodes() {
+            let view = ask(node, "NODES")?;
+            let is_replica = |id: &String| view.lines().any(|line| line.starts_with(id) && line.contains("slave"));
+            if !replicas.iter().all(is_replica) || view.contains("fail") || !ask(node, "INFO")?.contains("state:ok") {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

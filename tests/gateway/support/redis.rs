@@ -1,7 +1,7 @@
 //! Real `redis-server` processes. The store's own tests use this file too.
 #![allow(dead_code, reason = "each of its two users needs only a part")]
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,7 +21,14 @@ pub(crate) fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let start = (std::process::id() % 40) as u16 * 500;
     let mut ports = std::iter::repeat_with(|| 11_000 + (start + NEXT.fetch_add(1, Relaxed)) % 20_000);
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    // The probe does not listen. A process that another test is starting holds a copy of it for a moment, and a
+    // listening copy would keep the port taken.
+    let is_free = |port: &u16| {
+        let probe = tokio::net::TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        probe.bind(([127, 0, 0, 1], *port).into()).is_ok()
+    };
+    ports.find(is_free).unwrap()
 }
 
 pub(crate) fn wait_for(what: &str, mut check: impl FnMut() -> bool) {

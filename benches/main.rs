@@ -131,8 +131,8 @@ impl Contestant {
         let (scripts, cpu, started) = (self.proxy.scripts_run(), self.proxy.cpu(), Instant::now());
         let calls = self.load.saturate(self.work.connections, span, 1).await as f64;
         self.row.note(report::RATE, calls / started.elapsed().as_secs_f64());
-        // The audit log's last batch belongs to this round.
-        tokio::time::sleep(Duration::from_millis(30)).await;
+        // The audit log's last batch belongs to this round, and so does the console's, which can wait for 4.5 s.
+        tokio::time::sleep(Duration::from_millis(if self.work.console { 5000 } else { 30 })).await;
         self.row.note(report::CPU, (self.proxy.cpu() - cpu).as_secs_f64() * 1e6 / calls);
         if let Some((before, after)) = scripts.zip(self.proxy.scripts_run()) {
             self.row.note(report::TRIPS, (after - before) / calls);

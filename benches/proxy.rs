@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::identities::Identities;
-use crate::scenarios::{Store, Work};
+use crate::scenarios::{Filter, Store, Work};
 
 pub struct Proxy {
     pub port: u16,
@@ -118,6 +118,9 @@ fn config(work: &Work, port: u16, upstream: u16, redis: Option<u16>) -> String {
     if work.tls {
         config["tls"] = json!({ "cert_file": "cert.pem", "key_file": "key.pem" });
     }
+    if work.console {
+        config["console"] = json!({ "api_keys": [{ "subject": "operator", "sha256": "0".repeat(64) }] });
+    }
     if let Some(port) = redis {
         config["store"]["redis"]["url"] = format!("redis://127.0.0.1:{port}").into();
     }
@@ -148,7 +151,17 @@ fn policy(work: &Work) -> String {
     if work.store == Store::Redis(2) {
         text += "budgets: [{ id: budget, tools: ['*'], max: 1000000, per: 1h }]\n";
     }
-    text
+    let kinds = "kinds: [email, card, iban, us_ssn, phone, credential]";
+    text + &match work.filter {
+        Filter::Unused => String::new(),
+        Filter::OnAnotherTool => format!("filters: [{{ id: f, tools: [other], mask: {{ {kinds} }} }}]\n"),
+        Filter::SixKinds => format!("filters: [{{ id: f, tools: ['*'], mask: {{ {kinds} }} }}]\n"),
+        Filter::Everything => {
+            format!(
+                "filters: [{{ id: f, tools: ['*'], mask: {{ {kinds}, fields: [account], patterns: ['EMP-\\d+'] }} }}]\n"
+            )
+        }
+    }
 }
 
 impl Process {

@@ -14,6 +14,11 @@ pub struct Work {
     pub sse: bool,
     pub tls: bool,
     pub stdio: bool,
+    /// The gateway has a console, and so stores its activity.
+    pub console: bool,
+    /// The result's text is JSON records with a value to mask in each, in place of prose with none.
+    pub records_to_mask: bool,
+    pub filter: Filter,
     pub rules: usize,
     pub tools: usize,
     pub callers: usize,
@@ -21,6 +26,16 @@ pub struct Work {
     pub store: Store,
     /// How many are made before measuring.
     pub records: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Filter {
+    Unused,
+    /// The policy has a filter, which does not name the tool that is called.
+    OnAnotherTool,
+    SixKinds,
+    /// The six kinds, a field and a pattern.
+    Everything,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +58,9 @@ impl Default for Work {
             sse: false,
             tls: false,
             stdio: false,
+            console: false,
+            records_to_mask: false,
+            filter: Filter::Unused,
             rules: 1,
             tools: 1,
             callers: 1000,
@@ -58,6 +76,8 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
     let (compared, large) = (Work { compared: true, ..read }, Work { connections: 8, ..read });
     let (sized, scaled) = (Work { compared: true, ..large }, Work { rules: 1000, tools: 100, ..read });
     let embedded = Work { store: Store::Embedded, connections: 64, ..read };
+    let prose = Work { result: 64 << 10, ..large };
+    let records = Work { records_to_mask: true, ..prose };
     vec![
         vec![
             ("small read, 2026-07-28", Work { paced: true, ..compared }),
@@ -69,6 +89,7 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
         ],
         vec![
             ("plain read", read),
+            ("plain read, with the console", Work { console: true, ..read }),
             ("Redis write", Work { store: Store::Redis(0), ..read }),
             ("Redis write, rate limit", Work { store: Store::Redis(1), ..read }),
             ("Redis write, rate limit and budget", Work { store: Store::Redis(2), ..read }),
@@ -93,6 +114,18 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
             ("size: 1 MB of arguments", Work { arguments: 1_000_000, ..large }),
             ("size: 100 kB of result", Work { result: 100_000, ..large }),
             ("size: 1 MB of result", Work { result: 1_000_000, ..large }),
+        ],
+        vec![
+            ("filters: 64 KiB of prose, unfiltered", prose),
+            ("filters: 64 KiB of prose, a filter on another tool", Work { filter: Filter::OnAnotherTool, ..prose }),
+            ("filters: 64 KiB of prose, six kinds", Work { filter: Filter::SixKinds, ..prose }),
+            ("filters: 640 KiB of prose, six kinds", Work { filter: Filter::SixKinds, result: 640 << 10, ..prose }),
+        ],
+        vec![
+            ("filters: 64 KiB of records, unfiltered", records),
+            ("filters: 64 KiB of records, six kinds", Work { filter: Filter::SixKinds, ..records }),
+            ("filters: 640 KiB of records, six kinds", Work { filter: Filter::SixKinds, result: 640 << 10, ..records }),
+            ("filters: 64 KiB of records, also a field and a pattern", Work { filter: Filter::Everything, ..records }),
         ],
     ]
 }

@@ -27,13 +27,23 @@ pub fn text(bytes: usize) -> String {
         .collect()
 }
 
+/// A JSON array of about this size, whose first record has the mark.
+fn records(bytes: usize) -> String {
+    let record = |number: usize| {
+        let (contact, account) = (format!("buyer{number}@example.com"), format!("account-{number:06}"));
+        json!({ "id": 4823 + number, "note": format!("{MARK} {}", text(60)), "contact": contact, "account": account })
+    };
+    serde_json::Value::from_iter((0..bytes / record(0).to_string().len()).map(record)).to_string()
+}
+
 impl Answers {
     fn new(work: &Work) -> Self {
         let properties =
             json!({ "orderId": { "type": "string" }, "limit": { "type": "integer" }, "note": { "type": "string" } });
         let schema = json!({ "type": "object", "properties": properties, "required": ["orderId", "limit"] });
         let tools = (0..work.tools).map(|number| json!({ "name": format!("tool_{number}"), "inputSchema": schema }));
-        let content = json!([{ "type": "text", "text": format!("{MARK} {}", text(work.result)) }]);
+        let result = if work.records_to_mask { records(work.result) } else { format!("{MARK} {}", text(work.result)) };
+        let content = json!([{ "type": "text", "text": result }]);
         let call = json!({ "content": content, "resultType": "complete" }).to_string();
         Self { call, list: json!({ "tools": Vec::from_iter(tools) }).to_string(), sse: work.sse }
     }

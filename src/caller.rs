@@ -12,6 +12,8 @@ pub(crate) struct Caller {
     /// The issuer as policies name it.
     pub issuer: String,
     pub subject: String,
+    /// The subject of the person who is responsible for this API key. They cannot approve its calls.
+    pub owner: Option<String>,
     pub roles: Vec<String>,
     /// The provider withheld the roles, or sent them in a form that cannot be read. The caller may have any role.
     pub roles_in_doubt: bool,
@@ -40,6 +42,7 @@ impl Caller {
         Self {
             issuer: issuer_id.to_owned(),
             subject: subject.to_owned(),
+            owner: None,
             roles: Vec::new(),
             roles_in_doubt: false,
             scopes: Vec::new(),

@@ -3,8 +3,10 @@
 //! It is a program, and this library is only its body. The README says how to use it, and
 //! CONTRIBUTING.md how it is built.
 
+mod activity;
 mod admin;
 mod auth;
+mod blocks;
 mod buffers;
 mod cache;
 mod caller;
@@ -13,6 +15,7 @@ mod clearance;
 mod cli;
 mod clock;
 mod config;
+mod console;
 mod credentials;
 mod crypto;
 mod demo;
@@ -22,15 +25,20 @@ mod gateway;
 mod idempotency;
 mod json;
 mod limits;
+mod login;
+mod mask;
 mod mcp;
 mod names;
 mod net;
+mod notify;
 mod offline;
 mod policy;
 mod process;
 mod redact;
 mod schema;
+mod sensitive;
 mod server;
+mod sql;
 mod store;
 mod telemetry;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! A change that an operator makes to the store, and its audit line.
 
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ use crate::telemetry::{AuditEntry, AuditLog};
 
 /// The outcome of a change that the store did not acknowledge. It may have taken effect.
 const UNACKNOWLEDGED: &str = "STORE_UNAVAILABLE";
+/// The issuer of an operator who uses the command line.
+const COMMAND_LINE_ISSUER: &str = "operator";
 
 /// What the change's audit line says.
 #[derive(Clone, Serialize, Deserialize)]
@@ -20,12 +23,33 @@ pub(crate) struct Change {
     time_ms: u64,
     duration: Duration,
     operator: String,
+    /// The issuer of an operator who has signed in to the console.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    issuer: Option<String>,
+    /// Where a change in the console came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    address: Option<IpAddr>,
     method: String,
     upstream: String,
-    /// The tool, or the budget's id.
+    /// The tool, the budget's id, or the subject who is blocked or unblocked.
     name: String,
     is_acknowledged: bool,
     details: Object,
+}
+
+/// Why a block, an unblock or a reset was not made.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ChangeError {
+    /// The change looks like a mistake.
+    #[error("{0}")]
+    Invalid(String),
+    /// What is stored does not allow the change.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}, so nothing is changed")]
+    NotLogged(String),
+    #[error("{0}; the change is not confirmed, so make it again")]
+    Store(String),
 }
 
 impl Change {
@@ -35,6 +59,8 @@ impl Change {
             time_ms: now_ms(),
             duration: Duration::ZERO,
             operator: operator.to_owned(),
+            issuer: None,
+            address: None,
             method: method.to_owned(),
             upstream: upstream.to_owned(),
             name: name.to_owned(),
@@ -52,12 +78,13 @@ impl Change {
         audit.write(&AuditEntry {
             time: Duration::from_millis(self.time_ms).into(),
             request_id: &self.request_id,
-            issuer: Some("operator"),
+            issuer: Some(self.issuer.as_deref().unwrap_or(COMMAND_LINE_ISSUER)),
             subject: Some(&self.operator),
             upstream: &self.upstream,
             method: Some(&self.method),
             name: Some(&self.name),
             outcome: if self.is_acknowledged { "ok" } else { UNACKNOWLEDGED },
+            address: self.address,
             more: Some(&self.details),
             ..AuditEntry::after(self.duration)
         });
@@ -67,6 +94,11 @@ impl Change {
 /// Where changes are recorded.
 #[async_trait::async_trait]
 pub(crate) trait ChangeLog: Sync {
+    /// The issuer under which the operator is recorded.
+    fn issuer(&self) -> &str {
+        COMMAND_LINE_ISSUER
+    }
+
     /// How many changes may be made between [`Self::prepare`] and [`Self::record`].
     fn batch_size(&self) -> usize;
 
@@ -91,6 +123,35 @@ impl ChangeLog for AuditLog {
     async fn record(&self, _: &[Change], attempted: &[Change]) {
         for change in attempted {
             change.write_to(self);
+        }
+    }
+}
+
+/// The audit log, for the changes of an operator whom `issuer` has vouched for.
+pub(crate) struct SignedInLog<'a> {
+    pub audit: &'a AuditLog,
+    pub issuer: &'a str,
+    pub address: Option<IpAddr>,
+}
+
+#[async_trait::async_trait]
+impl ChangeLog for SignedInLog<'_> {
+    fn issuer(&self) -> &str {
+        self.issuer
+    }
+
+    fn batch_size(&self) -> usize {
+        self.audit.batch_size()
+    }
+
+    async fn prepare(&self, planned: &[Change]) -> Result<(), String> {
+        self.audit.prepare(planned).await
+    }
+
+    async fn record(&self, _: &[Change], attempted: &[Change]) {
+        for change in attempted {
+            Change { issuer: Some(self.issuer.to_owned()), address: self.address, ..change.clone() }
+                .write_to(self.audit);
         }
     }
 }

@@ -1,7 +1,10 @@
 //! An operator's command. Its JSON form is what the command line sends to a running gateway.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::BlockRequest;
+use crate::blocks::Target;
 use crate::store::{Counter, RecordFilter, RecordId};
 
 #[derive(Serialize, Deserialize)]
@@ -21,9 +24,12 @@ pub(crate) enum AdminCommand {
     Resolve { id: RecordId, resolution: Resolution, owner: Option<String>, note: Option<String> },
     Budgets(BudgetFilter),
     Reset(BudgetFilter),
+    Blocks,
+    Block { request: BlockRequest, note: Option<String> },
+    Unblock { target: Target, note: Option<String> },
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Resolution {
     Done,
@@ -45,13 +51,13 @@ impl AdminCommand {
     }
 
     pub(crate) fn changes_store(&self) -> bool {
-        matches!(self, Self::Resolve { .. } | Self::Reset(_))
+        matches!(self, Self::Resolve { .. } | Self::Reset(_) | Self::Block { .. } | Self::Unblock { .. })
     }
 }
 
 impl BudgetFilter {
     /// The gateway's internal counters never match. A holder matches by its label or by its key.
-    pub(super) fn matches(&self, counter: &Counter) -> bool {
+    pub(crate) fn matches(&self, counter: &Counter) -> bool {
         let same = |wanted: &Option<String>, found: &String| wanted.as_ref().is_none_or(|wanted| wanted == found);
         !counter.is_internal()
             && same(&self.upstream, &counter.upstream)

@@ -7,16 +7,16 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use super::change::{Change, ChangeLog};
+use super::change::{Change, ChangeError, ChangeLog};
 use super::rows::RowSink;
-use super::settlement::settlement;
+use super::settlement::{RecordError, settlement};
 use super::{AdminCommand, AdminRequest, BudgetFilter, Resolution};
 use crate::clock::rfc3339;
 use crate::json;
-use crate::store::{Record, RecordId, Store, Usage};
+use crate::store::{Record, RecordId, StoreClient, Usage};
 
 pub(crate) struct AdminService<'a> {
-    pub store: &'a dyn Store,
+    pub store: &'a StoreClient,
     pub log: &'a dyn ChangeLog,
 }
 
@@ -26,20 +26,20 @@ impl AdminService<'_> {
         let AdminRequest { by: operator, command, .. } = request;
         match command {
             AdminCommand::List(filter) => {
-                let mut records = self.store.records(&filter);
+                let mut records = self.store.backend.records(&filter);
                 while let Some(record) = records.try_next().await.map_err(|error| error.cause)? {
                     rows.push(record_json(&record)).await?;
                 }
                 Ok(Value::Null)
             }
             AdminCommand::Show(id) => {
-                let record = self.find(&id).await?;
+                let record = self.find(&id).await.map_err(|error| error.to_string())?;
                 let mut shown = record_json(&record);
                 shown["result"] = record.result.and_then(|text| json::parse_rounding(text.as_bytes()).ok()).into();
                 Ok(shown)
             }
             AdminCommand::Resolve { id, resolution, owner, note } => {
-                self.resolve(&operator, &id, resolution, owner, note).await
+                self.resolve(&operator, &id, resolution, owner, note).await.map_err(|error| error.to_string())
             }
             AdminCommand::Budgets(filter) => {
                 let mut budgets = self.budgets(&filter);
@@ -49,44 +49,52 @@ impl AdminService<'_> {
                 Ok(Value::Null)
             }
             AdminCommand::Reset(filter) => self.reset(&operator, &filter, rows).await.map(|()| Value::Null),
+            AdminCommand::Blocks => self.blocks().await,
+            AdminCommand::Block { request, note } => {
+                self.block(&operator, &request, note.as_deref()).await.map_err(|error| error.to_string())
+            }
+            AdminCommand::Unblock { target, note } => {
+                self.unblock(&operator, &target, note.as_deref()).await.map_err(|error| error.to_string())
+            }
         }
     }
 
-    async fn resolve(
+    pub(crate) async fn resolve(
         &self,
         operator: &str,
         id: &RecordId,
         resolution: Resolution,
         owner: Option<String>,
         note: Option<String>,
-    ) -> Result<Value, String> {
+    ) -> Result<Value, RecordError> {
         let started = Instant::now();
         let record = self.find(id).await?;
-        let changed = "the record has changed since it was read; check it with `toolgate writes show`";
         if owner.is_some_and(|owner| json!(record.owner) != owner) {
-            return Err(changed.to_owned());
+            return Err(RecordError::Changed);
         }
         let settlement = settlement(&record, resolution)?;
         let details = json!({ "record": id, "resolution": resolution, "was": record.state, "note": note });
         let origin = &record.origin;
         let planned = [Change::planned(operator, "writes/resolve", &origin.upstream, &origin.tool, details.clone())];
-        self.log.prepare(&planned).await.map_err(|cause| format!("{cause}, so nothing is changed"))?;
-        let settled = self.store.settle(&record, settlement).await;
+        self.log.prepare(&planned).await.map_err(RecordError::NotLogged)?;
+        let settled = self.store.backend.settle(&record, settlement).await;
         if matches!(settled, Ok(false)) {
             self.log.record(&planned, &[]).await;
-            return Err(changed.to_owned());
+            return Err(RecordError::Changed);
         }
         self.log.record(&planned, &[planned[0].attempted(started, settled.is_ok())]).await;
-        settled.map_err(|error| error.cause)?;
+        settled.map_err(|error| RecordError::Store(error.cause))?;
         Ok(details)
+    }
+
+    pub(crate) async fn reset_counter(&self, operator: &str, usage: &Usage) -> Result<(), ChangeError> {
+        let (started, planned) = (Instant::now(), [plan_reset(operator, usage)]);
+        self.log.prepare(&planned).await.map_err(ChangeError::NotLogged)?;
+        self.reset_batch(std::slice::from_ref(usage), &planned, started).await.map_err(ChangeError::Store)
     }
 
     async fn reset(&self, operator: &str, filter: &BudgetFilter, rows: &mut dyn RowSink) -> Result<(), String> {
         let started = Instant::now();
-        let plan = |Usage { counter, spent }: &Usage| {
-            let details = json!({ "holder": counter.label, "spent": spent });
-            Change::planned(operator, "budgets/reset", &counter.upstream, &counter.id, details)
-        };
         let mut batches = self.budgets(filter).chunks(self.log.batch_size());
         let mut count = 0;
         while let Some(batch) = batches.next().await {
@@ -95,7 +103,7 @@ impl AdminService<'_> {
                 _ => format!("{cause}, so only {count} counters are reset"),
             };
             let batch = batch.into_iter().collect::<Result<Vec<_>, _>>().map_err(failure)?;
-            let planned: Vec<_> = batch.iter().map(plan).collect();
+            let planned: Vec<_> = batch.iter().map(|usage| plan_reset(operator, usage)).collect();
             self.log.prepare(&planned).await.map_err(failure)?;
             self.reset_batch(&batch, &planned, started).await?;
             count += batch.len();
@@ -111,7 +119,7 @@ impl AdminService<'_> {
         let mut attempted = Vec::new();
         let mut result = Ok(());
         for (usage, change) in batch.iter().zip(planned) {
-            result = self.store.reset(&usage.counter).await;
+            result = self.store.backend.reset(&usage.counter).await;
             attempted.push(change.attempted(started, result.is_ok()));
             if result.is_err() {
                 break;
@@ -121,15 +129,20 @@ impl AdminService<'_> {
         result.map_err(|error| error.cause)
     }
 
-    async fn find(&self, id: &RecordId) -> Result<Record, String> {
-        let found = self.store.lookup_with_result(id).await.map_err(|error| error.cause)?;
-        found.ok_or_else(|| format!("there is no record {id}: it was released, settled as not run, or has expired"))
+    async fn find(&self, id: &RecordId) -> Result<Record, RecordError> {
+        let found = self.store.backend.lookup_with_result(id).await.map_err(|error| RecordError::Store(error.cause))?;
+        found.ok_or_else(|| RecordError::Missing(id.clone()))
     }
 
     fn budgets<'a>(&'a self, filter: &'a BudgetFilter) -> BoxStream<'a, Result<Usage, String>> {
-        let matching = self.store.budgets().try_filter(|usage| ready(filter.matches(&usage.counter)));
+        let matching = self.store.backend.budgets().try_filter(|usage| ready(filter.matches(&usage.counter)));
         matching.map_err(|error| error.cause).boxed()
     }
+}
+
+fn plan_reset(operator: &str, Usage { counter, spent }: &Usage) -> Change {
+    let details = json!({ "holder": counter.label, "spent": spent });
+    Change::planned(operator, "budgets/reset", &counter.upstream, &counter.id, details)
 }
 
 fn record_json(record: &Record) -> Value {

@@ -54,7 +54,7 @@ pub(crate) fn listen(config: &Config, store: &StoreClient, audit: &AuditLog) -> 
         std::fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| socket)
     };
     let socket = bind().map_err(|error| format!("cannot listen on {}: {error}", path.display()))?;
-    let store = store.backend.clone();
+    let store = store.clone();
     let audit = audit.clone();
     let task = tokio::spawn(async move {
         loop {
@@ -62,9 +62,9 @@ pub(crate) fn listen(config: &Config, store: &StoreClient, audit: &AuditLog) -> 
                 Ok((stream, _)) => {
                     let store = store.clone();
                     let audit = audit.clone();
-                    tokio::spawn(async move {
-                        serve_connection(stream, AdminService { store: &*store, log: &audit }).await
-                    });
+                    tokio::spawn(
+                        async move { serve_connection(stream, AdminService { store: &store, log: &audit }).await },
+                    );
                 }
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             }

@@ -21,7 +21,16 @@ pub(crate) struct GeneratedApiKey {
 
 impl GeneratedApiKey {
     pub(crate) fn new(subject: &str, roles: &[String], scopes: &[String]) -> Self {
-        let key = format!("{API_KEY_PREFIX}{}", random::hex::<24>());
+        Self::with_prefix(API_KEY_PREFIX, subject, roles, scopes)
+    }
+
+    /// A key for `console.api_keys`. Its prefix tells people which kind it is.
+    pub(crate) fn for_console(subject: &str, roles: &[String], scopes: &[String]) -> Self {
+        Self::with_prefix(&format!("{API_KEY_PREFIX}console_"), subject, roles, scopes)
+    }
+
+    fn with_prefix(prefix: &str, subject: &str, roles: &[String], scopes: &[String]) -> Self {
+        let key = format!("{prefix}{}", random::hex::<24>());
         let mut entry = json!({ "subject": subject, "sha256": const_hex::encode(digest::sha256(key.as_bytes())) });
         if !roles.is_empty() {
             entry["roles"] = roles.into();
@@ -39,14 +48,18 @@ pub(super) fn callers_by_digest(keys: &[ApiKey]) -> HashMap<Digest, Arc<Caller>>
     for key in keys {
         // The config's own checks report a malformed hash.
         let Ok(digest) = const_hex::decode_to_array(&key.sha256) else { continue };
-        let caller = Caller {
-            roles: key.roles.clone(),
-            scopes: key.scopes.clone(),
-            claims: key.claims.clone(),
-            expires: key.expires.map(|time| time.0.timestamp_millis().try_into().unwrap_or(0)),
-            ..Caller::new(API_KEY_ISSUER, &key.subject)
-        };
-        callers.insert(digest, Arc::new(caller));
+        callers.insert(digest, Arc::new(caller_of_key(key)));
     }
     callers
+}
+
+pub(crate) fn caller_of_key(key: &ApiKey) -> Caller {
+    Caller {
+        owner: key.owner.clone(),
+        roles: key.roles.clone(),
+        scopes: key.scopes.clone(),
+        claims: key.claims.clone(),
+        expires: key.expires.map(|time| time.0.timestamp_millis().try_into().unwrap_or(0)),
+        ..Caller::new(API_KEY_ISSUER, &key.subject)
+    }
 }

@@ -11,7 +11,7 @@ use super::api_key::{self, API_KEY_PREFIX};
 use super::certificate;
 use super::claims::PresentedToken;
 use super::introspection::Introspector;
-use super::jwt::JwtVerifier;
+use super::jwt::{ExpectedIdToken, JwtVerifier};
 use super::rejection::Rejection;
 use super::wait_limit::WaitLimit;
 use crate::caller::Caller;
@@ -20,6 +20,7 @@ use crate::config::Config;
 use crate::config::auth::ClientCertificates;
 use crate::credentials::Secrets;
 use crate::crypto::digest::{self, Digest};
+use crate::json::Object;
 use crate::yaml::Problems;
 
 /// The largest tokens in use, Entra's with many groups, are about half this size.
@@ -89,6 +90,20 @@ impl Authenticator {
         Ok(caller)
     }
 
+    /// Checks the ID token of a sign-in to the console with its issuer's keys, and returns its claims.
+    pub(crate) async fn verify_id_token(
+        &self,
+        text: &str,
+        expected: &ExpectedIdToken<'_>,
+    ) -> Result<Object, Rejection> {
+        self.jwt.verify_id_token(text, expected, &self.new_token_waits).await
+    }
+
+    /// Reads claims that [`Self::verify_id_token`] has returned, in the same way as those of the issuer's access tokens.
+    pub(crate) fn read_caller(&self, issuer: &str, claims: Object) -> Result<Caller, Rejection> {
+        self.jwt.read_caller(issuer, claims)
+    }
+
     async fn authenticate_token(&self, text: &str, endpoint: &str) -> Result<Arc<Caller>, Rejection> {
         let token = PresentedToken { text, digest: digest::sha256(text.as_bytes()) };
         if let Some(caller) = self.api_keys.get(&token.digest) {
@@ -107,7 +122,7 @@ impl Authenticator {
     }
 }
 
-fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Rejection> {
+pub(crate) fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Rejection> {
     let mut values = headers.get_all(AUTHORIZATION).iter();
     let Some(value) = values.next() else { return Ok(None) };
     if values.next().is_some() {

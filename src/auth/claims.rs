@@ -89,7 +89,7 @@ impl ClaimRules {
     pub(super) fn check(
         &self,
         header_type: Option<&Value>,
-        mut claims: Object,
+        claims: Object,
         token: &PresentedToken,
     ) -> Result<Grant, Rejection> {
         self.purpose.check(header_type, &claims)?;
@@ -97,15 +97,19 @@ impl ClaimRules {
             let cause = "the token has no token_type, so it may be a refresh token (see require_token_type)";
             return Err(Rejection::invalid(cause));
         }
-        if time_ms(&claims, "nbf")?.is_some_and(|not_before| not_before > now_ms() + CLOCK_SKEW_MS) {
-            return Err(Rejection::invalid("the token is not valid yet"));
-        }
+        check_not_before(&claims)?;
         // Such a token is valid only with proof of a key, and the gateway does not check that proof.
         if claims.get("cnf").is_some_and(|binding| !binding.is_null()) {
             return Err(Rejection::invalid("the token is bound to a key (cnf), so it is not a bearer token"));
         }
         self.check_client(&claims)?;
         let endpoints = self.audience.check(&Vec::from_iter(strings(claims.get("aud"))))?;
+        let token = Some(BearerToken { text: token.text.into(), digest: token.digest });
+        Ok(Grant { caller: Arc::new(Caller { token, ..self.read_caller(claims)? }), endpoints })
+    }
+
+    /// Who the claims say that their holder is. Nothing here checks that they may be trusted.
+    pub(super) fn read_caller(&self, mut claims: Object) -> Result<Caller, Rejection> {
         let subject = self.subject.read(&claims)?;
         // Conditions and templates can count on `claims.sub`.
         if claims.get("sub").is_none_or(Value::is_null) {
@@ -114,18 +118,16 @@ impl ClaimRules {
         let roles = Roles::read(&claims, &self.roles_claim);
         let scopes = strings(claims.get("scope").or(claims.get("scp")));
         let identity = Caller::new(&self.issuer, &subject.name);
-        let caller = Caller {
+        Ok(Caller {
             issuer: self.name.clone(),
             former_identity: subject.former_name.map(|name| Caller::new(&self.issuer, &name).identity),
             roles: roles.names,
             roles_in_doubt: roles.in_doubt,
             scopes: scopes.flat_map(str::split_whitespace).map(str::to_owned).collect(),
             expires: time_ms(&claims, "exp")?,
-            token: Some(BearerToken { text: token.text.into(), digest: token.digest }),
             claims,
             ..identity
-        };
-        Ok(Grant { caller: Arc::new(caller), endpoints })
+        })
     }
 
     fn check_client(&self, claims: &Object) -> Result<(), Rejection> {
@@ -145,15 +147,22 @@ fn may_be_refresh_token(claims: &Object) -> bool {
     has("iss") && !has("aud") && !has("username")
 }
 
+pub(super) fn check_not_before(claims: &Object) -> Result<(), Rejection> {
+    if time_ms(claims, "nbf")?.is_some_and(|not_before| not_before > now_ms() + CLOCK_SKEW_MS) {
+        return Err(Rejection::invalid("the token is not valid yet"));
+    }
+    Ok(())
+}
+
 /// The values of a claim that is one string or a list of strings.
-fn strings(claim: Option<&Value>) -> impl Iterator<Item = &str> {
+pub(super) fn strings(claim: Option<&Value>) -> impl Iterator<Item = &str> {
     let single = claim.and_then(Value::as_str);
     let listed = claim.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
     single.into_iter().chain(listed)
 }
 
 /// A claim in Unix seconds, as Unix milliseconds.
-fn time_ms(claims: &Object, name: &str) -> Result<Option<u64>, Rejection> {
+pub(super) fn time_ms(claims: &Object, name: &str) -> Result<Option<u64>, Rejection> {
     let Some(value) = claims.get(name) else { return Ok(None) };
     let seconds = value.as_f64().ok_or_else(|| Rejection::invalid(format!("the token's `{name}` is not a number")))?;
     Ok(Some((seconds * 1000.0) as u64))

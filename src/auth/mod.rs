@@ -14,7 +14,8 @@ mod roles;
 mod subject;
 mod wait_limit;
 
-pub(crate) use self::api_key::GeneratedApiKey;
+pub(crate) use self::api_key::{GeneratedApiKey, caller_of_key};
 pub(crate) use self::audience::audiences_allow_endpoint;
-pub(crate) use self::authenticator::Authenticator;
+pub(crate) use self::authenticator::{Authenticator, bearer_token};
+pub(crate) use self::jwt::ExpectedIdToken;
 pub(crate) use self::rejection::Rejection;

@@ -3,7 +3,7 @@
 //! A server can show each profile of client something else, so what was last seen is kept for each. Nothing is decided
 //! from it.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,11 +71,13 @@ impl PinMismatches {
         self.update(peer, |sighting| sighting.description_differs = differs);
     }
 
-    /// How many tools are withheld from some profile.
-    pub(crate) fn tools(&self) -> usize {
+    /// The tools that are withheld from some profile, by name. Where profiles are shown different definitions of one, this is the latest seen.
+    pub(crate) fn withheld_tools(&self) -> Vec<Arc<Tool>> {
         let by_profile = self.by_profile.lock();
-        let withheld = by_profile.iter().flat_map(|(_, sighting)| &sighting.withheld_tools);
-        withheld.map(|tool| &tool.name).collect::<HashSet<_>>().len()
+        let oldest_first = by_profile.iter().rev().flat_map(|(_, sighting)| &sighting.withheld_tools);
+        let mut by_name = BTreeMap::new();
+        by_name.extend(oldest_first.map(|tool| (&tool.name, tool)));
+        by_name.into_values().cloned().collect()
     }
 
     /// Whether a part of the server's description is withheld from some profile.

@@ -19,12 +19,14 @@ use crate::text::quoted;
 use crate::yaml::Problem;
 use crate::{json, text};
 
+#[derive(Clone)]
 pub(crate) struct LockFile {
     /// `None` in a file of version 1, which does not pin it.
     server: Option<ServerDescription>,
     tools: BTreeMap<String, PinnedTool>,
 }
 
+#[derive(Clone)]
 struct PinnedTool {
     pin: Digest,
     definition: Object,

@@ -13,7 +13,7 @@ const SERVER_INFO_IN_META: &str = "io.modelcontextprotocol/serverInfo";
 /// This member of the server's info changes with every release, so it is not pinned.
 const VERSION: &str = "version";
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct ServerDescription {
     #[serde(skip_serializing_if = "Option::is_none")]

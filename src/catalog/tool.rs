@@ -1,7 +1,7 @@
 //! One tool as its server defines it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -11,7 +11,8 @@ use crate::crypto::digest::{
 };
 use crate::json;
 use crate::json::Object;
-use crate::schema::{self, InputSchema};
+use crate::policy::{Policy, TargetPolicy};
+use crate::schema::{self, InputSchema, OutputSchema, ToolSignature};
 use crate::text::truncate;
 
 /// The members that a lock file of version 1 pins.
@@ -37,6 +38,8 @@ pub(crate) struct Tool {
     full_pin: Digest,
     /// The error says why the tool cannot be offered. Other tools are not affected.
     pub schema: Result<InputSchema, String>,
+    /// Few tools need it, so it is compiled when it is first used.
+    output_schema: OnceLock<Option<OutputSchema>>,
 }
 
 impl Tool {
@@ -49,7 +52,14 @@ impl Tool {
         let name = definition.get("name")?.as_str()?.to_owned();
         let basic_pin = pin_of(&definition, Coverage::Basic);
         let full_pin = pin_of(&definition, Coverage::Full);
-        Some(Self { name, source, basic_pin, full_pin, schema: InputSchema::compile(&definition), definition })
+        let schema = InputSchema::compile(&definition);
+        Some(Self { name, definition, source, basic_pin, full_pin, schema, output_schema: OnceLock::new() })
+    }
+
+    /// `None` if the tool has none. A tool whose output schema does not compile cannot be called.
+    pub(crate) fn output_schema(&self) -> Option<&OutputSchema> {
+        let published = self.definition.get("outputSchema").filter(|schema| schema.is_object())?;
+        self.output_schema.get_or_init(|| OutputSchema::compile(published).ok()).as_ref()
     }
 
     /// The digest that is compared with a lock file's entry.
@@ -58,6 +68,16 @@ impl Tool {
             Coverage::Basic => self.basic_pin,
             Coverage::Full => self.full_pin,
         }
+    }
+
+    /// Every policy that a call of the tool can come under: one for each of its operations, or else the tool's own.
+    pub(crate) fn policies(&self, policy: &Policy) -> Vec<Arc<TargetPolicy>> {
+        let tool = policy.tool(&self.name);
+        if tool.settings.operations.is_none() {
+            return vec![tool];
+        }
+        ToolSignature { server: self.schema.as_ref().ok(), policy: &tool }
+            .operations(|name| policy.operation(&tool, name))
     }
 
     fn parse(source: &[u8]) -> Result<Self, String> {
@@ -100,6 +120,7 @@ impl Tool {
             basic_pin: self.basic_pin,
             full_pin: self.full_pin,
             schema,
+            output_schema: OnceLock::new(),
         };
         tool.warn_if_unavailable(upstream);
         tool

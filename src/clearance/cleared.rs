@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::approved::Approved;
 use super::confirmed::Confirmed;
 use crate::idempotency::Claim;
 use crate::json::{Object, RawObject};
@@ -46,6 +47,7 @@ pub(crate) struct CallProofs<'a> {
     pub confirmed: &'a Confirmed,
     pub claim: &'a Claim,
     pub within_budget: WithinBudget,
+    pub approved: Approved,
 }
 
 /// The parts of a client's request that no rule is about, and that are forwarded as they came.

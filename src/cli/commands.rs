@@ -9,7 +9,8 @@ use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
-use super::operate::{BudgetsCommand, WritesCommand};
+use super::audit::AuditCommand;
+use super::operate::{ApprovalsCommand, BudgetsCommand, CallersCommand, WritesCommand};
 use super::output;
 use super::review::{AccessCommand, CheckCommand, ExplainCommand, PinCommand, SimulateCommand, TestCommand};
 use super::setup::{ApiKeyCommand, DemoCommand, InitCommand, SchemaCommand};
@@ -55,12 +56,19 @@ enum Command {
     Simulate(SimulateCommand),
     Pin(PinCommand),
     ApiKey(ApiKeyCommand),
+    Approvals(ApprovalsCommand),
     /// Inspect write records and settle unknown outcomes
     #[command(subcommand)]
     Writes(WritesCommand),
     /// Inspect and reset budgets
     #[command(subcommand)]
     Budgets(BudgetsCommand),
+    /// Block and unblock callers
+    #[command(subcommand)]
+    Callers(CallersCommand),
+    /// Verify and search audit logs
+    #[command(subcommand)]
+    Audit(AuditCommand),
     Schema(SchemaCommand),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(toolgate completions bash)")]
@@ -90,8 +98,11 @@ pub(crate) fn main() -> ExitCode {
         Command::Simulate(simulate) => simulate.run(&config),
         Command::Pin(pin) => block_on_one_thread(pin.run(&config)),
         Command::ApiKey(api_key) => api_key.run(),
+        Command::Approvals(approvals) => block_on(Level::ERROR, approvals.run(&config)),
         Command::Writes(writes) => block_on(Level::ERROR, writes.run(&config)),
         Command::Budgets(budgets) => block_on(Level::ERROR, budgets.run(&config)),
+        Command::Callers(callers) => block_on(Level::ERROR, callers.run(&config)),
+        Command::Audit(audit) => audit.run(),
         Command::Schema(schema) => schema.run(),
         Command::Completions { shell } => completions(shell),
         Command::Watchdog => {

@@ -6,6 +6,7 @@ use anstyle::{AnsiColor, Style};
 use serde_json::Value;
 
 use crate::error::Error;
+pub(crate) use crate::text::count;
 use crate::text::escape_invisible;
 use crate::yaml::Problems;
 
@@ -117,9 +118,4 @@ pub(crate) fn cell(value: &Value) -> String {
         Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join("; "),
         value => value.to_string(),
     }
-}
-
-/// The count with its noun, such as `1 tool` or `2 tools`.
-pub(crate) fn count(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

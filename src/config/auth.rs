@@ -146,6 +146,9 @@ pub(crate) struct IssuerSettings<'a> {
 pub(crate) struct ApiKey {
     #[schemars(length(min = 1))]
     pub subject: String,
+    /// The subject of the person who is responsible for this key. They cannot approve its calls.
+    #[schemars(length(min = 1))]
+    pub owner: Option<String>,
     /// The SHA-256 of the key, in hex.
     pub sha256: String,
     #[serde(default)]

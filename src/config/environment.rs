@@ -69,7 +69,10 @@ fn takes_templates(pointer: &str) -> bool {
     matches!(
         pointer.split('/').skip(1).collect::<Vec<_>>()[..],
         ["upstreams", _, "headers" | "query" | "env" | "command", _]
+            | ["upstreams", _, "login", "client_secret"]
             | ["seal_key"]
+            | ["approvals", "notify", _, "webhook" | "secret" | "slack"]
+            | ["console", "login", "client_secret"]
             | ["store", "redis", .., "username" | "password"]
             | ["auth", "jwt", _, "token"]
             | ["auth", "introspection", "client_secret"]

@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::address::{address, http_url};
 use super::proxy::Proxy;
-use super::{Template, auth, gateway, secret, store, upstream};
+use super::{Template, approvals, auth, console, gateway, secret, store, upstream};
 use crate::net::address::is_loopback;
 use crate::yaml::{HumanDuration, Location, Problem, Version};
 
@@ -29,6 +29,9 @@ pub(crate) struct ConfigFile {
     /// Browser origins that may call the gateway, besides that of `public_url`.
     #[serde(default)]
     pub allowed_origins: Vec<String>,
+    /// The addresses or ranges of the proxies whose `X-Forwarded-For` gives the `address` in the audit log.
+    #[serde(default)]
+    pub trusted_proxies: Vec<String>,
     pub tls: Option<gateway::Tls>,
     pub admin: Option<gateway::Admin>,
     /// A folder of policy files, or one file. Default: policies.
@@ -53,7 +56,11 @@ pub(crate) struct ConfigFile {
     pub shutdown: gateway::Shutdown,
     #[serde(default)]
     pub limits: gateway::Limits,
+    #[serde(default)]
+    pub approvals: approvals::Approvals,
     pub auth: auth::Auth,
+    /// Who may use the web console and its API. Default: there is no console.
+    pub console: Option<console::Console>,
     #[serde(default)]
     pub secrets: BTreeMap<String, secret::Secret>,
     /// The MCP servers behind the gateway. Each is served at /mcp/NAME.

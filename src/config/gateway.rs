@@ -28,6 +28,8 @@ pub(crate) struct Admin {
 pub(crate) struct Audit {
     /// The file that audit lines are appended to. Default: standard output.
     pub file: Option<PathBuf>,
+    /// An Ed25519 private key in PKCS#8 PEM, which signs the log's checkpoints. Default: no checkpoints.
+    pub signing_key_file: Option<PathBuf>,
     /// Records each call's arguments.
     pub arguments: bool,
     /// Records each caller's roles, scopes and claims.

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
@@ -11,9 +12,10 @@ use crate::json::schema::violation;
 use crate::yaml::{Document, Location, Problems, Shape};
 
 /// The settings, with the document that they came from, so that an error can point at its line.
+#[derive(Clone)]
 pub(crate) struct Config {
-    file: ConfigFile,
-    document: Document,
+    file: Arc<ConfigFile>,
+    document: Arc<Document>,
     /// JSON pointers to the strings in which a `${env.X}` could not be filled in.
     unfilled: Vec<String>,
 }
@@ -59,7 +61,7 @@ impl Config {
             _ => return None,
         };
         check_values(&file, &document, &unfilled, problems);
-        Some(Self { file, document, unfilled })
+        Some(Self { file: Arc::new(file), document: Arc::new(document), unfilled })
     }
 
     pub(crate) fn at(&self, pointer: &str) -> Location<'_> {

@@ -4,12 +4,16 @@
 //! express, and `load` puts the steps together.
 
 mod address;
+pub(crate) mod approvals;
 pub(crate) mod auth;
+mod callers;
 mod check;
+pub(crate) mod console;
 mod environment;
 mod file;
 pub(crate) mod gateway;
 mod load;
+pub(crate) mod login;
 pub(crate) mod proxy;
 pub(crate) mod secret;
 pub(crate) mod store;
@@ -17,6 +21,7 @@ mod template;
 pub(crate) mod upstream;
 
 pub(crate) use self::address::{address, http_url, provider_url};
+pub(crate) use self::callers::Callers;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::file::ConfigFile;
 pub(crate) use self::load::Config;

@@ -39,9 +39,18 @@ pub(crate) struct OAuth {
     pub audience: Option<String>,
     pub resource: Option<String>,
     pub ca_file: Option<PathBuf>,
+    /// Only under `token_exchange`. Default: token_exchange, which is RFC 8693. Entra takes only `on_behalf_of`.
+    pub grant: Option<ExchangeGrant>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ExchangeGrant {
+    TokenExchange,
+    OnBehalfOf,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ClientAuth {
     #[default]

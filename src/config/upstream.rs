@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Template;
+use super::login::{LoginBy, UpstreamLogin};
 use super::proxy::Proxy;
 use crate::mcp::Revision;
 use crate::mcp::capabilities::ClientFeature;
@@ -27,6 +28,8 @@ pub(crate) struct Upstream {
     /// Query parameters added to the URL, for a server that expects its credential there.
     #[serde(default)]
     pub query: IndexMap<String, Template>,
+    /// For a server that has its own OAuth login.
+    pub login: Option<UpstreamLogin>,
     pub tls: Option<ClientTls>,
     /// Replaces the config's `proxy`.
     pub proxy: Option<Proxy>,
@@ -141,6 +144,11 @@ impl Upstream {
             RevisionName::V2025_11_25 => Revision::V2025_11_25,
             RevisionName::V2026_07_28 => Revision::V2026_07_28,
         })
+    }
+
+    /// Whether each caller reaches the server with an account of their own.
+    pub(crate) fn has_personal_login(&self) -> bool {
+        self.login.as_ref().is_some_and(|login| login.by == LoginBy::Caller)
     }
 
     /// Whether a process serves more than one caller.

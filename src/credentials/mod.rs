@@ -12,5 +12,5 @@ mod source;
 pub(crate) use self::dir::is_plain_file_name;
 pub(crate) use self::error::MissingSecret;
 pub(crate) use self::live::LiveSecrets;
-pub(crate) use self::oauth::SentTokens;
+pub(crate) use self::oauth::{SentTokens, TokenStanding, stated_lifetime};
 pub(crate) use self::secrets::Secrets;

@@ -9,13 +9,14 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use super::client::DemoClient;
+use super::keys::DemoKeys;
 use super::orders::OrdersServer;
-use crate::auth::GeneratedApiKey;
 use crate::crypto::random;
 use crate::error::Error;
-use crate::yaml::splice::flow;
 
-const POLICY_FILES: [(&str, &str); 3] = [
+const POLICY_FILES: [(&str, &str); 5] = [
+    ("manager.yaml", include_str!("manager.yaml")),
+    ("privacy.yaml", include_str!("privacy.yaml")),
     ("orders.yaml", include_str!("../../policies/orders/orders.yaml")),
     ("orders.test.yaml", include_str!("../../policies/orders/orders.test.yaml")),
     ("orders.lock.json", include_str!("../../policies/orders/orders.lock.json")),
@@ -33,14 +34,13 @@ impl DemoDeployment {
     pub(crate) async fn start() -> Result<Self, Error> {
         let token = random::hex::<16>();
         let (orders, address) = OrdersServer::start(&token).await?;
-        let reporting = GeneratedApiKey::new("reporting-agent", &["reporting".to_owned()], &[]);
-        let support = GeneratedApiKey::new("support-agent", &["support".to_owned()], &[]);
+        let keys = DemoKeys::generate();
 
         let folder = tempfile::Builder::new().prefix("toolgate-demo-").tempdir()?.keep();
         let config = format!(
             include_str!("toolgate.yaml"),
-            reporting = flow(&reporting.entry),
-            support = flow(&support.entry),
+            agent_keys = keys.agent_entries(),
+            console_keys = keys.console_entries(),
             address = address
         );
         std::fs::write(folder.join("toolgate.yaml"), config)?;
@@ -54,7 +54,7 @@ impl DemoDeployment {
         command.args(["run", "-c", "toolgate.yaml", "--log", "info"]).current_dir(&folder);
         let mut gateway = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
         let url = read_url_from_log(&mut gateway, folder.join("gateway.log")).await?;
-        Ok(Self { client: DemoClient::new(url, reporting.key, support.key), folder, orders, gateway })
+        Ok(Self { client: DemoClient::new(url, keys), folder, orders, gateway })
     }
 
     pub(crate) fn refunds_paid(&self) -> usize {

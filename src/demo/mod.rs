@@ -2,8 +2,13 @@
 
 mod client;
 mod deployment;
+mod keys;
 mod orders;
+mod sample;
+mod step;
 mod tour;
 
 pub(crate) use self::deployment::DemoDeployment;
+pub(crate) use self::sample::{SAMPLE_ACTIVITY, WAITING_REFUND};
+pub(crate) use self::step::Sender;
 pub(crate) use self::tour::TOUR;

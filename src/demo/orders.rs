@@ -17,6 +17,11 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+const ORDERS: &str = "ORD-4823: a lamp, 4200 cents, late. ORD-4824: a desk, 38000 cents, delivered. \
+                      ORD-4825: a sofa, 48000 cents, delivered.";
+
+const LAMP_ORDER: &str = r#"{"orderId":"ORD-4823","item":"lamp","contact":"buyer@example.com","paidWith":"4111 1111 1111 1111","internalNotes":"Third refund this year."}"#;
+
 pub(crate) struct OrdersServer {
     authorization: String,
     refunds: AtomicUsize,
@@ -84,16 +89,17 @@ impl OrdersServer {
     async fn call_tool(&self, tool: &str, arguments: &Value) -> Option<String> {
         let order = arguments["orderId"].as_str().unwrap_or_default();
         Some(match tool {
-            "get_orders" => "ORD-4823: a lamp, 4200 cents, late. ORD-4824: a desk, 38000 cents, delivered.".to_owned(),
+            "get_orders" => ORDERS.to_owned(),
             "refund_order" => {
                 let number = self.refunds.fetch_add(1, Relaxed) + 1;
                 format!("Refund no. {number}: paid {} cents on {order}.", arguments["amountCents"])
             }
             "delete_order" => format!("Deleted {order}."),
+            "search_orders" if arguments["query"] == "ORD-4823" => LAMP_ORDER.to_owned(),
             "search_orders" => "ORD-4823".to_owned(),
             "export_orders" => {
                 tokio::time::sleep(Duration::from_secs(60)).await;
-                "Exported 2 orders.".to_owned()
+                "Exported 3 orders.".to_owned()
             }
             _ => return None,
         })

@@ -7,8 +7,19 @@ audit:
 
 auth:
   api_keys:
-    - {reporting}
-    - {support}
+{agent_keys}
+
+# These keys open the console and its API, and no MCP endpoint.
+console:
+  api_keys:
+{console_keys}
+  operators:
+    roles: [platform]
+  auditors:
+    roles: [manager]
+
+approvals:
+  hold: 0s # a call that needs an approval is answered at once; by default it waits 45s for one
 
 # The server requires this token. No agent ever sees it.
 secrets:

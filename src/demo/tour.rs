@@ -1,35 +1,12 @@
 //! The calls that the demo makes, and the outcome that each should have.
 
+use super::step::{Sender, Step};
+
 pub(crate) struct TourSection {
     pub title: &'static str,
-    pub steps: &'static [TourStep],
+    pub steps: &'static [Step],
     /// How many refunds the server should have paid by the end of this section.
     pub refunds_paid: Option<usize>,
-}
-
-pub(crate) struct TourStep {
-    pub(super) agent: DemoAgent,
-    /// A tool's name, or `tools/list`.
-    pub(super) tool: &'static str,
-    /// A JSON object. It is empty for `tools/list`.
-    pub(super) arguments: &'static str,
-    pub expected_outcome: &'static str,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum DemoAgent {
-    Anonymous,
-    Reporting,
-    Support,
-}
-
-const fn step(
-    agent: DemoAgent,
-    tool: &'static str,
-    arguments: &'static str,
-    expected_outcome: &'static str,
-) -> TourStep {
-    TourStep { agent, tool, arguments, expected_outcome }
 }
 
 const REFUND: &str = r#"{"orderId":"ORD-4823","reason":"late","amountCents":4200,"idempotencyKey":"lamp-1"}"#;
@@ -39,65 +16,89 @@ const LARGE_REFUND: &str =
     r#"{"orderId":"ORD-4824","reason":"defective","amountCents":38000,"idempotencyKey":"desk-1"}"#;
 const CONFIRMED_REFUND: &str =
     r#"{"orderId":"ORD-4824","reason":"defective","amountCents":38000,"idempotencyKey":"desk-1","confirm":true}"#;
+const LARGEST_REFUND: &str =
+    r#"{"orderId":"ORD-4825","reason":"defective","amountCents":48000,"idempotencyKey":"sofa-1","confirm":true}"#;
+const LARGEST_REFUND_AGAIN: &str =
+    r#"{"orderId":"ORD-4825","reason":"defective","amountCents":48000,"idempotencyKey":"sofa-2","confirm":true}"#;
 const SEARCH: &str = r#"{"query":"lamp"}"#;
 
-pub(crate) const TOUR: [TourSection; 7] = {
-    use DemoAgent::{Anonymous, Reporting, Support};
+pub(crate) const TOUR: [TourSection; 9] = {
+    use Sender::{Anonymous, Manager, Reporting, Support};
     [
         TourSection {
             title: "Without a token, nothing gets through",
-            steps: &[step(Anonymous, "get_orders", "{}", "UNAUTHENTICATED")],
+            steps: &[Step::call(Anonymous, "get_orders", "{}", "UNAUTHENTICATED")],
             refunds_paid: None,
         },
         TourSection {
             title: "A reporting agent sees and calls only the tools that its policy allows",
             steps: &[
-                step(Reporting, "tools/list", "", "ok"),
-                step(Reporting, "get_orders", "{}", "ok"),
-                step(Reporting, "refund_order", REFUND, "FORBIDDEN"),
+                Step::list_tools(Reporting),
+                Step::call(Reporting, "get_orders", "{}", "ok"),
+                Step::call(Reporting, "refund_order", REFUND, "FORBIDDEN"),
             ],
             refunds_paid: Some(0),
         },
         TourSection {
             title: "Bad arguments are refused with a hint, and the corrected call goes through",
             steps: &[
-                step(Support, "refund_order", BAD_REFUND, "VALIDATION_ERROR"),
-                step(Support, "refund_order", REFUND, "ok"),
+                Step::call(Support, "refund_order", BAD_REFUND, "VALIDATION_ERROR"),
+                Step::call(Support, "refund_order", REFUND, "ok"),
             ],
             refunds_paid: Some(1),
         },
         TourSection {
             title: "The same refund, sent again, is not paid again",
             steps: &[
-                step(Support, "refund_order", REFUND, "replayed"),
-                step(Support, "refund_order", OTHER_REFUND, "IDEMPOTENCY_CONFLICT"),
+                Step::call(Support, "refund_order", REFUND, "replayed"),
+                Step::call(Support, "refund_order", OTHER_REFUND, "IDEMPOTENCY_CONFLICT"),
             ],
             refunds_paid: Some(1),
         },
         TourSection {
             title: "A large refund needs a confirmation",
             steps: &[
-                step(Support, "refund_order", LARGE_REFUND, "CONFIRMATION_REQUIRED"),
-                step(Support, "refund_order", CONFIRMED_REFUND, "ok"),
+                Step::call(Support, "refund_order", LARGE_REFUND, "CONFIRMATION_REQUIRED"),
+                Step::call(Support, "refund_order", CONFIRMED_REFUND, "ok"),
             ],
             refunds_paid: Some(2),
         },
         TourSection {
+            title: "A larger one needs a manager, whose approval pays for one refund only",
+            steps: &[
+                Step::call(Support, "refund_order", LARGEST_REFUND, "APPROVAL_PENDING"),
+                Step::decide(Support, "approve", "This is my own request.", "UNAUTHENTICATED"),
+                Step::decide(Manager, "approve", "The photos show the damage.", "approved"),
+                Step::call(Support, "refund_order", LARGEST_REFUND, "ok"),
+                Step::call(Support, "refund_order", LARGEST_REFUND_AGAIN, "APPROVAL_PENDING"),
+            ],
+            refunds_paid: Some(3),
+        },
+        TourSection {
+            title: "The card number, the email address and the internal notes of an order never reach the model",
+            steps: &[Step::call(Support, "search_orders", r#"{"query":"ORD-4823"}"#, "ok").hiding(&[
+                "4111",
+                "buyer@example.com",
+                "Third refund",
+            ])],
+            refunds_paid: None,
+        },
+        TourSection {
             title: "Searches are limited to two a minute",
             steps: &[
-                step(Reporting, "search_orders", SEARCH, "ok"),
-                step(Reporting, "search_orders", SEARCH, "ok"),
-                step(Reporting, "search_orders", SEARCH, "RATE_LIMITED"),
+                Step::call(Reporting, "search_orders", SEARCH, "ok"),
+                Step::call(Reporting, "search_orders", SEARCH, "ok"),
+                Step::call(Reporting, "search_orders", SEARCH, "RATE_LIMITED"),
             ],
             refunds_paid: None,
         },
         TourSection {
             title: "A tool that hangs times out, then its breaker opens, and the other tools keep working",
             steps: &[
-                step(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),
-                step(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),
-                step(Reporting, "export_orders", "{}", "CIRCUIT_OPEN"),
-                step(Reporting, "get_orders", "{}", "ok"),
+                Step::call(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),
+                Step::call(Reporting, "export_orders", "{}", "UPSTREAM_TIMEOUT"),
+                Step::call(Reporting, "export_orders", "{}", "CIRCUIT_OPEN"),
+                Step::call(Reporting, "get_orders", "{}", "ok"),
             ],
             refunds_paid: None,
         },

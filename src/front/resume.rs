@@ -17,7 +17,9 @@ pub(super) async fn refresh(
 ) -> Result<(), HttpError> {
     request.resumptions += 1;
     if request.resumptions > MAX_RESUMPTIONS {
-        return Err(Code::Overloaded.because("The gateway's config kept changing while this request waited.").into());
+        return Err(Code::Overloaded
+            .because("The gateway's config or this call's approval kept changing while the request waited.")
+            .into());
     }
     let Some(route) = Route::new(request.gateway.snapshot(), request.route.endpoint.name.as_str()) else {
         return Err(Code::Forbidden.because("This endpoint has been removed.").into());

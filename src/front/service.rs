@@ -12,6 +12,7 @@ use super::{stateless, trace};
 use crate::caller::Caller;
 use crate::gateway::{AuditRecord, Gateway, Load, Operation, Route};
 use crate::mcp::{self, ClientMessage, Method, Revision, RpcError, headers};
+use crate::net::forwarded::client_address;
 use crate::text::quoted;
 
 pub(crate) struct Front {
@@ -37,10 +38,12 @@ impl Front {
         certificate: Option<Certificate>,
     ) -> impl Future<Output = Option<Response<Body>>> + use<> {
         let (head, body) = request.into_parts();
+        let address = client_address(&head, &route.snapshot.trusted_proxies);
         let (mut request, response) = HttpRequest::new(self.gateway.clone(), route, head.headers, certificate);
         let front = self.clone();
         self.gateway.tasks.spawn(Box::pin(async move {
             let mut record = AuditRecord::start();
+            record.address = address;
             let answer = front.handle(&mut request, head.method, body, &mut record).await;
             request.finish(answer, &record);
         }));
@@ -67,17 +70,17 @@ impl Front {
                 Err(error) => Err(Box::pin(stateless::correct_advice(request, &caller, error)).await),
                 Ok(ClientMessage::Request(message)) => self.request(request, caller, message, record).await,
                 Ok(ClientMessage::Notification { method, params }) => {
-                    Box::pin(handshake::notification(request, &self.sessions, &caller, &method, &params)).await
+                    Box::pin(handshake::notification(request, &self.sessions, &caller, &method, &params, record)).await
                 }
                 Ok(ClientMessage::Response { id, reply }) => {
-                    Box::pin(handshake::response(request, &self.sessions, &caller, &id, reply)).await
+                    Box::pin(handshake::response(request, &self.sessions, &caller, &id, reply, record)).await
                 }
             },
             Verb::GET => {
                 request.keep_only_session_headers();
-                Box::pin(handshake::notification_stream(request, &self.sessions, &caller)).await
+                Box::pin(handshake::notification_stream(request, &self.sessions, &caller, record)).await
             }
-            Verb::DELETE => Box::pin(handshake::end_session(request, &self.sessions, &caller)).await,
+            Verb::DELETE => Box::pin(handshake::end_session(request, &self.sessions, &caller, record)).await,
             _ => {
                 request.responder.set_header(ALLOW, "GET, POST, DELETE");
                 Err(HttpError::invalid_request(StatusCode::METHOD_NOT_ALLOWED, "MCP uses POST, GET and DELETE."))

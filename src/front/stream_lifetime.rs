@@ -9,8 +9,9 @@ use crate::caller::Caller;
 use crate::clock::now_ms;
 use crate::gateway::{Route, has_access};
 
-/// Returns when the stream must end: with its client, its credential or the gateway, when `stopped` fires, and when a
-/// reload changes who the caller is, whether they may use the upstream, or where that is. The client then opens another.
+/// Returns when the stream must end: with its client, its credential or the gateway, when `stopped` fires, when the
+/// caller is blocked, and when a reload changes who the caller is, whether they may use the upstream, or where that is.
+/// The client then opens another.
 /// `lists_changed` is called for each reload that may change what the caller is shown.
 pub(super) async fn until_stream_ends(
     request: &HttpRequest,
@@ -23,6 +24,7 @@ pub(super) async fn until_stream_ends(
     tokio::select! {
         _ = tokio::time::timeout(credential_lasts, follow_reloads(request, caller, lists_changed)) => {}
         () = stopped.cancelled() => {}
+        () = request.gateway.blocks.until_blocked(&caller.issuer, &caller.subject) => {}
         () = request.responder.client_gone.cancelled() => {}
         () = request.gateway.draining.cancelled() => {}
     }

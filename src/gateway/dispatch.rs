@@ -2,7 +2,7 @@
 //!
 //! Streams, notifications and a session's end are not operations. Fronts call [`super::methods`] for them.
 
-use super::refusal::RequestError;
+use super::refusal::{Code, RequestError};
 use super::request::{AuditRecord, Findings, Operation, RequestContext, Step};
 use super::{call, methods};
 use crate::mcp::{Method, RpcError};
@@ -13,15 +13,36 @@ pub(crate) async fn dispatch(
     operation: &mut Operation,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
+    record.client = Some(context.client.profile().clone());
     // An operation that has waited is decided afresh, except that no rate limit counts it again.
     let mut monitored = std::mem::take(&mut record.findings.monitored);
     monitored.retain(|id| operation.counted_rates.contains(id));
     record.findings = Findings { monitored, ..Findings::default() };
-    match operation.method {
+    context.gateway.check_not_blocked(&operation.caller)?;
+    let step = match operation.method {
         Method::CallTool | Method::GetPrompt | Method::ReadResource => call::call(context, operation, record).await,
         // Boxed, so that the methods that are seldom called do not add to the size of every call's future.
         _ => Box::pin(other_method(context, operation, record)).await,
+    };
+    step.map_err(|error| with_login_link(context, error))
+}
+
+/// The link is in the hint too, because many clients show only text.
+fn with_login_link(context: RequestContext, mut error: RequestError) -> RequestError {
+    if let RequestError::Refused(refusal) = &mut error
+        && refusal.code == Code::LoginRequired
+    {
+        let backend = context.backend();
+        let url = context.route.snapshot.connect_url(backend.name.as_str());
+        let who = if backend.settings().has_personal_login() {
+            "Ask the person you work for to connect their account"
+        } else {
+            "An operator must connect the gateway's account"
+        };
+        refusal.hint = Some(format!("{who} at {url} and then send the call again."));
+        refusal.url = Some(url);
     }
+    error
 }
 
 async fn other_method(

@@ -3,6 +3,7 @@
 //! A front hands an [`Operation`] to [`dispatch`] and gets a [`Step`] back. Tool calls, prompts and resource reads all
 //! go down the one function in `call/pipeline.rs`.
 
+pub(crate) mod approvals;
 mod call;
 mod dispatch;
 mod filter;
@@ -14,7 +15,7 @@ mod state;
 
 pub(crate) use self::call::{Environment, authorize_and_count, decide};
 pub(crate) use self::dispatch::dispatch;
-pub(crate) use self::filter::Filtered;
+pub(crate) use self::filter::{Filtered, Happened, Origin, ResultPolicy};
 pub(crate) use self::methods::{
     LIST_CHANGES, Subscription, check_upstream, close_session, follow_session, forward_roots_change, has_access,
     restore_session,
@@ -24,4 +25,4 @@ pub(crate) use self::request::{
     AuditRecord, CONTINUATION_LIFETIME, Client, Continuation, Findings, InputRequest, Operation, ReplyKind,
     RequestContext, Resumption, Step,
 };
-pub(crate) use self::state::{Gateway, Load, Permit, Route, Seals, Snapshot};
+pub(crate) use self::state::{Backend, Gateway, Load, Permit, Route, Seals, Snapshot};

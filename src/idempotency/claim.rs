@@ -67,6 +67,9 @@ impl Idempotency {
     pub(crate) async fn look_up(&self, claimant: &Claimant<'_>) -> Result<ClaimResult<Option<Takeover>>, ClaimError> {
         let Some(key) = &self.0 else { return Ok(ClaimResult::Proceed(None)) };
         claimant.check_former_record(key).await?;
+        if let Some(answer) = claimant.answer_without_operation(key).await? {
+            return Ok(ClaimResult::Answered(answer));
+        }
         let record = claimant.read(&key.id).await?;
         claimant.wait_while_running(key, record, Instant::now() + claimant.timeout).await
     }
@@ -94,6 +97,9 @@ impl Claimant<'_> {
         mut takeover: Option<Takeover>,
     ) -> Result<ClaimResult<Claim>, ClaimError> {
         self.check_former_record(key).await?;
+        if let Some(answer) = self.answer_without_operation(key).await? {
+            return Ok(ClaimResult::Answered(answer));
+        }
         let deadline = Instant::now() + self.timeout;
         loop {
             let request = ClaimRequest {
@@ -207,6 +213,21 @@ impl Claimant<'_> {
             return Err(ClaimError::MadeByClient(former_id.clone()));
         }
         Ok(())
+    }
+
+    /// A record from before the tool had the `operation` setting does not say which operation made it. Until it expires, it
+    /// answers or refuses all of them, as it did then. It is only read, so that all new attempts compete for one record.
+    async fn answer_without_operation(&self, key: &WriteKey) -> Result<Option<StoredAnswer>, ClaimError> {
+        let Some(id) = &key.id_without_operation else { return Ok(None) };
+        let record = self.read(id).await?;
+        if record.is_none() || self.read(&key.id).await?.is_some() {
+            return Ok(None);
+        }
+        let key = WriteKey { id: id.clone(), ..key.clone() };
+        Ok(match self.wait_while_running(&key, record, Instant::now() + self.timeout).await? {
+            ClaimResult::Answered(answer) => Some(answer),
+            ClaimResult::Proceed(_) => None,
+        })
     }
 
     async fn read(&self, id: &RecordId) -> Result<Option<Record>, ClaimError> {

@@ -39,7 +39,8 @@ pub(crate) enum StoredAnswer {
 
 /// A record that a new attempt may take over.
 pub(crate) struct Takeover {
-    pub(super) owner: AttemptToken,
+    /// The attempt that had the record.
+    pub owner: AttemptToken,
     /// The request answers the server's question, and so is the next round of the call that made the record.
     pub continues: bool,
 }

@@ -27,6 +27,8 @@ pub(super) struct WriteKey {
     pub id: RecordId,
     /// The id that the record had under the caller's former identity.
     pub former_id: Option<RecordId>,
+    /// For a derived key, the id that the record had before its tool was given the `operation` setting.
+    pub id_without_operation: Option<RecordId>,
     pub fingerprint: String,
     /// The digest of the caller's claims that go to the server.
     pub claims: Option<String>,
@@ -78,20 +80,31 @@ impl Idempotency {
             }
         };
         let Tenancy { partition, claims } = tenancy(settings).map_err(KeyError::NoPartition)?;
-        let id_under = |owner: &[u8]| {
+        let id_under = |owner: &[u8], operation: Option<&str>| {
             let mut id = Hasher::new();
             id.field(upstream.as_str()).field(&*policy.target().name).field(owner).field(kind).field(&key);
             if let Some(partition) = &partition {
                 id.field(partition);
             }
-            RecordId::new(&id.finish())
+            let id = id.finish();
+            RecordId::new(&operation.map_or(id, |operation| digest::of_fields([&id[..], operation.as_bytes()])))
         };
-        let (id, former_id) = match settings.scope {
-            Scope::Caller => (id_under(&caller.identity), caller.former_identity.map(|former| id_under(&former))),
-            Scope::Global => (id_under(&[]), None),
+        let (owner, former_id) = match settings.scope {
+            Scope::Caller => (&caller.identity[..], caller.former_identity.map(|former| id_under(&former, None))),
+            Scope::Global => (&[][..], None),
         };
+        let operation = operation_outside_key(policy, settings);
+        let id = id_under(owner, operation);
+        let id_without_operation = operation.map(|_| id_under(owner, None));
         let fingerprint = fingerprint(policy, arguments);
-        Ok(Self(Some(WriteKey { id, former_id, fingerprint, claims, settings: settings.clone() })))
+        Ok(Self(Some(WriteKey {
+            id,
+            former_id,
+            id_without_operation,
+            fingerprint,
+            claims,
+            settings: settings.clone(),
+        })))
     }
 
     /// `None` for a call without a key.
@@ -105,12 +118,23 @@ impl Idempotency {
     }
 }
 
-/// Leaves out the arguments that belong to the gateway: the key, the flag, and those that it injects.
+/// The call's operation, if a derived key does not cover it. Closing and reopening one ticket would otherwise be one write.
+/// A key that the caller chooses needs nothing more, since the operation is part of the fingerprint.
+fn operation_outside_key<'a>(policy: &'a TargetPolicy, settings: &KeySettings) -> Option<&'a str> {
+    let argument = &policy.settings.operations.as_ref()?.argument;
+    let is_outside = matches!(&settings.source, KeySource::Derived(names) if !names.contains(argument));
+    policy.target().operation.as_deref().filter(|_| is_outside)
+}
+
+/// Whether an argument is the key, the flag, or one that the gateway injects.
+fn is_gateways_argument(policy: &TargetPolicy, name: &str) -> bool {
+    policy.settings.key_argument() == Some(name)
+        || name == CONFIRM && policy.rules.uses_confirm_flag()
+        || policy.settings.inject.contains_key(name)
+}
+
 fn fingerprint(policy: &TargetPolicy, arguments: &ValidArguments) -> String {
-    let is_the_gateways = |name: &str| {
-        policy.settings.key_argument() == Some(name)
-            || name == CONFIRM && policy.rules.uses_confirm_flag()
-            || policy.settings.inject.contains_key(name)
-    };
-    digest::short(&canonical::digest(arguments.before_defaults().iter().filter(|(name, _)| !is_the_gateways(name))))
+    digest::short(&canonical::digest(
+        arguments.before_defaults().iter().filter(|(name, _)| !is_gateways_argument(policy, name)),
+    ))
 }

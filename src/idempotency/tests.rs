@@ -47,8 +47,14 @@ impl KeyedWrite {
             on_unknown,
         };
         let id = RecordId::parse(&"1".repeat(32)).unwrap();
-        let key =
-            WriteKey { id, former_id: None, fingerprint: "f".to_owned(), claims: None, settings: Arc::new(settings) };
+        let key = WriteKey {
+            id,
+            former_id: None,
+            id_without_operation: None,
+            fingerprint: "f".to_owned(),
+            claims: None,
+            settings: Arc::new(settings),
+        };
         let memory = MemoryStore::new();
         Self { store: memory.client(), memory, idempotency: Idempotency(Some(key)), interruptions: Default::default() }
     }

@@ -1,6 +1,7 @@
 //! JSON: strict parsing, objects that keep their bytes, canonical digests and schemas.
 
 pub(crate) mod canonical;
+mod cursor;
 pub(crate) mod lenient;
 pub(crate) mod lookalike;
 mod object;
@@ -11,6 +12,7 @@ pub(crate) mod schema;
 mod strict;
 mod weight;
 
+pub(crate) use self::cursor::{Cursor, ValueType, decode_string};
 pub(crate) use self::object::{Lookup, into_object, object_at};
 pub(crate) use self::outline::outline;
 pub(crate) use self::parsed::ParsedObject;

@@ -63,6 +63,11 @@ pub(crate) fn shows_forms(declared: Option<&Value>) -> bool {
     elicitation.is_some_and(|modes| modes.contains_key("form") || !modes.contains_key("url"))
 }
 
+/// Whether a client can send its user to a URL. `offered` is what [`of_client`] has kept.
+pub(crate) fn opens_urls(offered: &Object) -> bool {
+    offered.get("elicitation").is_some_and(|modes| modes.get("url").is_some())
+}
+
 /// The capability that a client lacks in order to be asked this question, by its key. `declared` gives each of the
 /// client's capabilities.
 pub(crate) fn missing_for<'a>(

@@ -15,6 +15,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::address;
+use super::reach::{Network, Reach};
 
 /// How long an attempt runs before the next address is tried beside it.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
@@ -22,12 +23,16 @@ const MAX_ADDRESSES: usize = 16;
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// The caller sets the timeout.
-pub(super) async fn connect(url: &Uri) -> io::Result<TcpStream> {
+pub(super) async fn connect(url: &Uri, reach: Reach) -> io::Result<TcpStream> {
     let addresses = match tokio::net::lookup_host((address::host(url), address::port(url))).await {
         Ok(addresses) => alternate_families(addresses.collect()),
         // A resolver that has no file descriptor may report an unknown name. Opening a socket shows the real cause.
         Err(error) => return Err(TcpSocket::new_v4().err().filter(is_local_failure).unwrap_or(error)),
     };
+    // These very addresses are dialled, so a name that resolves differently the next time gains nothing.
+    for address in &addresses {
+        reach.check(Network::of(address.ip())).map_err(io::Error::other)?;
+    }
     let stream = connect_to_any(addresses).await?;
     // These fail only if the peer has closed the connection, which its first use reports.
     let _ = stream.set_nodelay(true);
@@ -109,5 +114,16 @@ mod tests {
         let parse = |list: [&str; 4]| list.map(|address| address.parse::<SocketAddr>().unwrap()).to_vec();
         let resolved = parse(["[::1]:1", "[::1]:2", "[::1]:3", "127.0.0.1:4"]);
         assert_eq!(alternate_families(resolved), parse(["[::1]:1", "127.0.0.1:4", "[::1]:2", "[::1]:3"]));
+    }
+
+    #[tokio::test]
+    async fn a_name_that_resolves_out_of_reach_is_not_dialled() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let url = format!("http://localhost:{}", listener.local_addr().unwrap().port()).parse().unwrap();
+        let error = connect(&url, Reach::From(Network::Public)).await.unwrap_err();
+        assert!(error.to_string().contains("a loopback address"), "{error}");
+        assert!(listener.accept().is_err());
+        connect(&url, Reach::From(Network::Loopback)).await.unwrap();
     }
 }

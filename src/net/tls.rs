@@ -68,5 +68,5 @@ pub(crate) fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String>
 }
 
 pub(crate) fn pem(path: &Path) -> Result<Vec<u8>, String> {
-    text::read_file(path).map(String::into_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
+    text::read_pem(path).map(String::into_bytes).map_err(|error| format!("cannot read {}: {error}", path.display()))
 }

@@ -1,6 +1,7 @@
 //! The table of who may call what. It may list a call that a condition goes on to refuse, but omits none that succeeds.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -8,16 +9,23 @@ use super::decision::one_line;
 use super::project::Project;
 use crate::caller::Caller;
 use crate::policy::spec::{Confirmation, ToolEffect};
-use crate::policy::{Effect, Evaluation, Facts, Policy, Rule, TargetKind, Visibility};
+use crate::policy::{
+    Audience, Effect, Evaluation, Expression, Facts, Policy, ResultFilter, Rule, TargetKind, TargetPolicy, Targets,
+    ToolName,
+};
 use crate::text::Pattern;
 
-/// A tool, a prompt or a resource, or a pattern for several, with the enforced rules that concern it.
+/// A tool, an operation, a prompt or a resource, or a pattern for several, with the enforced rules and filters
+/// that concern it.
 struct Entry<'a> {
     kind: TargetKind,
-    name: &'a str,
-    /// `None` for a single target.
+    policy: Arc<TargetPolicy>,
+    /// `None` for a single target, and for any operations of a single tool.
     pattern: Option<Pattern>,
+    /// The entry is a pattern of tools, in a policy in which some tool has operations.
+    may_have_operations: bool,
     rules: Vec<&'a Rule>,
+    filters: Vec<&'a ResultFilter>,
 }
 
 /// A row for each allow of each entry, and one for an entry that nobody may call. With a `caller`, only the rows that
@@ -26,12 +34,13 @@ pub(crate) fn access_rows(project: &Project, upstream: &str, policy: &Policy, ca
     let mut rows = Vec::new();
     for mut entry in entries(project, upstream, policy) {
         if let Some(caller) = caller {
-            entry.rules.retain(|rule| may_concern(rule, Facts::new(caller, entry.kind, entry.name)));
-            if entry.is_hidden_from(caller, policy) {
+            entry.rules.retain(|rule| may_concern(rule, Facts::new(caller, entry.kind, &entry.policy.target().name)));
+            entry.filters.retain(|filter| filter.may_apply(Facts::new(caller, entry.kind, "")));
+            if entry.is_hidden_from(caller) {
                 continue;
             }
         }
-        let effect = match (entry.kind, policy.for_target(entry.kind, entry.name).settings.effect) {
+        let effect = match (entry.kind, entry.policy.settings.effect) {
             (TargetKind::Prompt | TargetKind::Resource, _) => entry.kind.as_str(),
             (TargetKind::Tool, Some(ToolEffect::Read)) => "read",
             (TargetKind::Tool, Some(ToolEffect::Write)) => "write",
@@ -39,7 +48,7 @@ pub(crate) fn access_rows(project: &Project, upstream: &str, policy: &Policy, ca
         };
         let row = |allow: Option<&Rule>| {
             json!({
-                "upstream": upstream, "kind": entry.kind.as_str(), "name": entry.name, "effect": effect,
+                "upstream": upstream, "kind": entry.kind.as_str(), "name": entry.name().to_string(), "effect": effect,
                 "rule": allow.map(|rule| &rule.id),
                 "who": allow.map_or("nobody".to_owned(), |rule| rule.audience.to_string()),
                 "conditions": allow.map(|allow| entry.conditions(allow)).unwrap_or_default(),
@@ -65,29 +74,40 @@ fn entries<'a>(project: &'a Project, upstream: &str, policy: &'a Policy) -> Vec<
             names.extend(allows.flat_map(|rule| &rule.targets.of_kind(kind).listed).map(Pattern::as_str));
         }
         for name in names {
-            let pattern = Some(Pattern::new(name)).filter(|pattern| !is_pinned && !pattern.is_exact());
-            let covering = policy.rules_for(kind, name);
-            let concerns = |rule: &&Rule| match &pattern {
-                Some(pattern) => concerns_pattern(rule, kind, pattern),
-                None => covering.iter().any(|covering| covering.id == rule.id),
+            let read = if kind == TargetKind::Tool && !is_pinned {
+                policy.read_tool_name(name)
+            } else {
+                ToolName::whole(name)
             };
-            let enforced = policy.rules.iter().map(|rule| &**rule).filter(|rule| !rule.monitor);
-            let rules = enforced.filter(concerns).collect();
-            entries.push(Entry { kind, name, pattern, rules });
+            let is_pattern = !is_pinned && read.tool.contains('*');
+            let policies = match (kind, is_pattern, read.operation) {
+                // The tool is among the names too, and brings all its operations.
+                (TargetKind::Tool, false, Some(_)) => Vec::new(),
+                (TargetKind::Tool, false, None) => project.policies_of_tool(upstream, policy, name),
+                (_, _, Some(operation)) => vec![policy.operation(&policy.tool(read.tool), operation)],
+                (_, _, None) => vec![policy.for_target(kind, name)],
+            };
+            let pattern = is_pattern.then(|| Pattern::new(name));
+            entries.extend(policies.into_iter().map(|own| Entry::new(policy, own, pattern.clone())));
         }
     }
     entries
 }
 
 /// An allow concerns a pattern if it lists that one or a wider one. Any other rule needs only to overlap with it.
-fn concerns_pattern(rule: &Rule, kind: TargetKind, pattern: &Pattern) -> bool {
-    let names = rule.targets.of_kind(kind);
+fn concerns_pattern(rule: &Rule, kind: TargetKind, pattern: ToolName) -> bool {
     // Only a `*` matches the `*` in a pattern's text, so a pattern that matches the text is at least as wide.
     if rule.effect == Effect::Allow {
-        return names.contains(pattern.as_str());
+        return rule.targets.of_kind(kind).contains_tool(pattern);
     }
-    names.listed.iter().any(|listed| listed.overlaps(pattern))
-        && !names.except.iter().any(|except| except.matches(pattern.as_str()))
+    overlaps(&rule.targets, kind, pattern)
+}
+
+fn overlaps(targets: &Targets, kind: TargetKind, pattern: ToolName) -> bool {
+    let names = targets.of_kind(kind);
+    let texts = [pattern.to_string(), pattern.tool.to_owned()].map(|text| Pattern::new(&text));
+    names.listed.iter().any(|listed| texts.iter().any(|text| listed.overlaps(text)))
+        && !names.except.iter().any(|except| pattern.is_matched_by(except))
 }
 
 /// A caller who lacks only scopes can still get them.
@@ -96,24 +116,50 @@ fn may_concern(rule: &Rule, facts: Facts) -> bool {
 }
 
 impl<'a> Entry<'a> {
+    /// `own` is the part of `policy` that the entry's name or the text of its pattern selects.
+    fn new(policy: &'a Policy, own: Arc<TargetPolicy>, pattern: Option<Pattern>) -> Self {
+        let kind = own.target().kind;
+        let concerns = |rule: &&Rule| match &pattern {
+            Some(_) => concerns_pattern(rule, kind, own.target().full_name()),
+            None => own.rules.iter().any(|covering| covering.id == rule.id),
+        };
+        let enforced = policy.rules.iter().map(|rule| &**rule).filter(|rule| !rule.monitor);
+        let rules = enforced.filter(concerns).collect();
+        let filters_it = |filter: &&ResultFilter| match &pattern {
+            Some(_) => overlaps(&filter.targets, kind, own.target().full_name()),
+            None => own.filters.iter().any(|covering| covering.id == filter.id),
+        };
+        let enforced = policy.filters.iter().map(|filter| &**filter).filter(|filter| !filter.monitor);
+        let filters = enforced.filter(filters_it).collect();
+        let may_have_operations = pattern.is_some() && kind == TargetKind::Tool && policy.has_operations();
+        Self { kind, policy: own, pattern, may_have_operations, rules, filters }
+    }
+
+    fn name(&self) -> ToolName<'_> {
+        self.policy.target().full_name()
+    }
+
     fn allows(&self) -> impl Iterator<Item = &'a Rule> {
         self.rules.iter().copied().filter(|rule| rule.effect == Effect::Allow)
     }
 
-    fn is_wholly_covered_by(&self, rule: &Rule) -> bool {
-        self.pattern.as_ref().is_none_or(|pattern| rule.targets.of_kind(self.kind).contains_all(pattern))
+    fn is_wholly_covered_by(&self, targets: &Targets) -> bool {
+        if self.may_have_operations {
+            return targets.tools.contains_all_tools(self.name());
+        }
+        self.pattern.as_ref().is_none_or(|pattern| targets.of_kind(self.kind).contains_all(pattern))
     }
 
     fn is_always_denied(&self, allow: &Rule) -> bool {
-        self.rules.iter().any(|deny| deny.always_overrides(allow) && self.is_wholly_covered_by(deny))
+        self.rules.iter().any(|deny| deny.always_overrides(allow) && self.is_wholly_covered_by(&deny.targets))
     }
 
     /// Whether no call by this caller could be allowed.
-    fn is_hidden_from(&self, caller: &Caller, policy: &Policy) -> bool {
-        let facts = Facts::new(caller, self.kind, self.name);
+    fn is_hidden_from(&self, caller: &Caller) -> bool {
         if self.pattern.is_none() {
-            return matches!(policy.rules_for(self.kind, self.name).visibility(facts), Visibility::Hidden(_));
+            return !self.policy.is_shown_to(caller);
         }
+        let facts = Facts::new(caller, self.kind, self.name().tool);
         // A pattern's text is not a name, so a condition on `tool` cannot be evaluated with it.
         let may_grant = |allow: &Rule| match allow.evaluate(facts) {
             Evaluation::Holds => true,
@@ -123,7 +169,7 @@ impl<'a> Entry<'a> {
         let refuses_all = |rule: &&Rule| {
             rule.is_restriction()
                 && rule.depends_only_on_caller()
-                && self.is_wholly_covered_by(rule)
+                && self.is_wholly_covered_by(&rule.targets)
                 && rule.applies(facts)
         };
         !self.allows().any(may_grant) || self.rules.iter().any(refuses_all)
@@ -144,29 +190,49 @@ impl<'a> Entry<'a> {
                 // Only a tool has a place for the flag.
                 Effect::Confirm(Confirmation::Flag) if self.kind == TargetKind::Tool => "with the confirm flag",
                 Effect::Confirm(_) => "with a person's yes",
+                Effect::Approve => "with approval",
             }
             .to_owned();
-            if let Some(when) = &rule.when {
-                clause += &format!(" if {}", one_line(when));
+            if let Some(approvers) = &rule.approvers {
+                clause += &format!(" by {approvers}");
             }
-            if !rule.audience.includes(&allow.audience) {
-                clause += &format!(" for {}", rule.audience);
-            }
-            if !self.is_wholly_covered_by(rule) {
-                clause += &self.describe_part(rule);
-            }
-            clauses.push(clause);
+            clauses.push(clause + &self.describe_scope(allow, rule.when.as_ref(), &rule.audience, &rule.targets));
+        }
+        if self.policy.settings.validate_output {
+            clauses.push("result held to its output schema, if it has one".to_owned());
+        }
+        for filter in &self.filters {
+            let scope = self.describe_scope(allow, filter.when.as_ref(), &filter.audience, &filter.targets);
+            clauses.push(format!("result filtered by {} ({filter}){scope}", filter.id));
         }
         clauses
     }
 
-    /// The part of this entry's pattern that `rule` covers.
-    fn describe_part(&self, rule: &Rule) -> String {
+    /// The part of what `allow` grants to which another rule or a filter applies. It is empty if that is all of it.
+    fn describe_scope(
+        &self,
+        allow: &Rule,
+        when: Option<&Expression>,
+        audience: &Audience,
+        targets: &Targets,
+    ) -> String {
+        let mut scope = when.map(|when| format!(" if {}", one_line(when))).unwrap_or_default();
+        if !audience.includes(&allow.audience) {
+            scope += &format!(" for {audience}");
+        }
+        if !self.is_wholly_covered_by(targets) {
+            scope += &self.describe_part(targets);
+        }
+        scope
+    }
+
+    /// The part of this entry's pattern that `targets` cover.
+    fn describe_part(&self, targets: &Targets) -> String {
         let overlapping = |patterns: &[Pattern]| {
             let found = patterns.iter().filter(|other| self.pattern.as_ref().is_some_and(|own| own.overlaps(other)));
             found.map(Pattern::as_str).collect::<Vec<_>>().join(", ")
         };
-        let names = rule.targets.of_kind(self.kind);
+        let names = targets.of_kind(self.kind);
         let listed = overlapping(&names.listed);
         let except = overlapping(&names.except);
         if except.is_empty() { format!(" on {listed}") } else { format!(" on {listed} except {except}") }

@@ -1,8 +1,10 @@
-//! The commands that work on policies without a running gateway. Every decision here is made by
+//! The commands that work on policies and audit logs without a running gateway. Every decision here is made by
 //! [`crate::gateway::decide`].
 
 mod access;
+mod audit;
 mod decision;
+mod likely_operations;
 mod lint;
 mod pin;
 mod policy_tests;
@@ -12,9 +14,13 @@ mod simulate;
 mod withheld;
 
 pub(crate) use self::access::access_rows;
-pub(crate) use self::decision::{CallerSpec, ConfirmAnswer, OfflineCall, decide_call, explain_limits, explain_rules};
+pub(crate) use self::audit::{AuditFiles, Filter, FoundLine, Remarks, Strictness, Verdict, search, verify};
+pub(crate) use self::decision::{
+    CallerSpec, ConfirmAnswer, GivenResult, OfflineCall, decide_call, explain_filters, explain_limits, explain_rules,
+    filter_result, parse_arguments,
+};
 pub(crate) use self::pin::{Reading, ToolChange, read_tools, server_diff, tool_changes};
 pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};
 pub(crate) use self::project::{PinnedTools, Project, unknown_upstream};
-pub(crate) use self::scaffold::{Header, NewCallers, NewUpstream, Scaffold, why_unnameable};
+pub(crate) use self::scaffold::{Header, NewCallers, NewUpstream, RegisteredApp, Scaffold, why_unnameable};
 pub(crate) use self::simulate::{Simulation, simulate};

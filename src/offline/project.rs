@@ -9,8 +9,11 @@ use indexmap::IndexMap;
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::config::{Config, Environment};
-use crate::policy::{Policies, Policy};
-use crate::text::{Pattern, closest, quoted};
+use crate::gateway::Snapshot;
+use crate::names::UpstreamName;
+use crate::policy::{Policies, Policy, TargetPolicy};
+use crate::schema::ToolSignature;
+use crate::text::{closest, quoted};
 use crate::upstream::Isolation;
 use crate::yaml::Problems;
 
@@ -44,6 +47,17 @@ impl Project {
         Self { config, policies, locks, pinned }
     }
 
+    /// What a running gateway has in force, whatever the files say by now.
+    pub(crate) fn in_force(snapshot: &Snapshot) -> Self {
+        let backends =
+            || snapshot.config.upstreams.keys().filter_map(|name| snapshot.backend(&UpstreamName::new(name)));
+        let by_upstream = backends().map(|it| (it.name.as_str().to_owned(), it.policy.clone())).collect();
+        let locks =
+            HashMap::from_iter(backends().filter_map(|it| Some((it.name.as_str().to_owned(), it.lock.clone()?))));
+        let pinned = locks.iter().map(|(upstream, lock)| (upstream.clone(), compile_tools(lock))).collect();
+        Self { config: snapshot.config.clone(), policies: Policies { by_upstream, files: 0 }, locks, pinned }
+    }
+
     /// A project whose files have no mistakes.
     pub(crate) fn open(path: &Path) -> Result<Self, Problems> {
         let mut problems = Problems::default();
@@ -55,14 +69,33 @@ impl Project {
         self.policies.by_upstream.get(upstream).ok_or_else(|| unknown_upstream(&self.config, upstream))
     }
 
-    /// The lock file's tools, or else those that rules name exactly.
+    /// The lock file's tools, or else those that rules name exactly or that have the `operation` setting.
     pub(super) fn tool_names<'a>(&'a self, upstream: &str, policy: &'a Policy) -> BTreeSet<&'a str> {
-        let named =
-            policy.rules.iter().flat_map(|rule| &rule.targets.tools.listed).filter(|pattern| pattern.is_exact());
-        match self.pinned.get(upstream) {
-            Some(tools) => tools.keys().map(String::as_str).collect(),
-            None => named.map(Pattern::as_str).collect(),
+        if let Some(tools) = self.pinned.get(upstream) {
+            return tools.keys().map(String::as_str).collect();
         }
+        let with_operations = policy.tool_entries.iter().filter(|entry| entry.spec.operation.is_some());
+        let of_rules = policy.rules.iter().flat_map(|rule| &rule.targets.tools.listed);
+        let named = of_rules.chain(with_operations.map(|entry| &entry.pattern));
+        named.map(|pattern| policy.read_tool_name(pattern.as_str()).tool).filter(|name| !name.contains('*')).collect()
+    }
+
+    /// As [`Tool::policies`], also for a tool that no lock file describes.
+    pub(super) fn policies_of_tool(&self, upstream: &str, policy: &Policy, name: &str) -> Vec<Arc<TargetPolicy>> {
+        if let Some(tool) = self.pinned.get(upstream).and_then(|tools| tools.get(name)) {
+            return tool.policies(policy);
+        }
+        let tool = policy.tool(name);
+        if tool.settings.operations.is_none() {
+            return vec![tool];
+        }
+        ToolSignature { server: None, policy: &tool }.operations(|operation| policy.operation(&tool, operation))
+    }
+
+    /// The policy of each of [`Self::tool_names`], or of each of its operations.
+    pub(super) fn tool_policies(&self, upstream: &str, policy: &Policy) -> Vec<Arc<TargetPolicy>> {
+        let names = self.tool_names(upstream, policy);
+        names.into_iter().flat_map(|name| self.policies_of_tool(upstream, policy, name)).collect()
     }
 
     /// The secrets in the upstream's settings that some callers may not have.

@@ -2,7 +2,7 @@
 
 use super::compiled::Policy;
 use super::condition::Facts;
-use super::matching::{Membership, TargetKind};
+use super::matching::{Membership, TargetKind, ToolName};
 use super::rules::{Authorized, Effect, Evaluation, Rule, Visibility};
 use crate::caller::Caller;
 use crate::text::Pattern;
@@ -46,6 +46,10 @@ fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
     }
     TargetKind::ALL.into_iter().any(|kind| {
         let names = allow.targets.of_kind(kind);
+        if kind == TargetKind::Tool && policy.has_operations() {
+            let mut listed = names.listed.iter().map(|pattern| policy.read_tool_name(pattern.as_str()));
+            return listed.any(|name| names.contains_tool(name) && is_tool_reachable(policy, caller, name));
+        }
         let is_excepted = |pattern: &Pattern| names.except.iter().any(|except| except.matches(pattern.as_str()));
         names.listed.iter().any(|pattern| !is_excepted(pattern) && is_reachable(policy, caller, kind, pattern))
     })
@@ -57,13 +61,29 @@ fn is_reachable(policy: &Policy, caller: &Caller, kind: TargetKind, pattern: &Pa
     if pattern.is_exact() {
         return !matches!(policy.rules_for(kind, pattern.as_str()).visibility(facts), Visibility::Hidden(_));
     }
-    !policy.rules.iter().any(|rule| {
-        rule.is_restriction()
-            && !rule.monitor
-            && rule.depends_only_on_caller()
-            && rule.targets.of_kind(kind).contains_all(pattern)
-            && rule.applies(facts)
-    })
+    !policy.rules.iter().any(|rule| rule.targets.of_kind(kind).contains_all(pattern) && always_refuses(rule, facts))
+}
+
+/// As [`is_reachable`], in a policy that has tools with operations.
+fn is_tool_reachable(policy: &Policy, caller: &Caller, pattern: ToolName) -> bool {
+    if pattern.tool.contains('*') {
+        let facts = Facts::new(caller, TargetKind::Tool, pattern.tool);
+        return !policy
+            .rules
+            .iter()
+            .any(|rule| rule.targets.tools.contains_all_tools(pattern) && always_refuses(rule, facts));
+    }
+    let tool = policy.tool(pattern.tool);
+    match &tool.settings.operations {
+        Some(operations) => {
+            operations.samples.iter().any(|it| policy.operation(&tool, it.as_str()).is_shown_to(caller))
+        }
+        None => tool.is_shown_to(caller),
+    }
+}
+
+fn always_refuses(rule: &Rule, facts: Facts) -> bool {
+    rule.is_restriction() && !rule.monitor && rule.depends_only_on_caller() && rule.applies(facts)
 }
 
 #[cfg(test)]

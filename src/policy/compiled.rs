@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::condition::{Expression, Facts};
-use super::limit::{Budget, Limit, RateLimit};
-use super::matching::{PreparedTarget, Target, TargetKind, UriMatch};
-use super::rules::{Rule, Rules};
-use super::tools::{ToolEntry, ToolSettings};
+use super::filter::ResultFilter;
+use super::limit::{Budget, RateLimit};
+use super::matching::{PreparedTarget, Target, TargetKind, Targets, ToolName, UriMatch, operations_named};
+use super::rules::{Rule, Rules, Visibility};
+use super::tools::{Operations, ToolEntry, ToolSettings};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
+use crate::json::Object;
+use crate::text::Pattern;
 
 /// Callers choose the tool name, so a name is cached only if it is short enough to be a real one.
 const MAX_CACHED_NAME_BYTES: usize = 256;
@@ -21,18 +24,25 @@ pub(crate) struct Policy {
     pub tool_entries: Vec<Arc<ToolEntry>>,
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
+    /// Sorted by id.
+    pub filters: Vec<Arc<ResultFilter>>,
     /// A digest of the parsed files. Comments, file names and line endings do not affect it.
     pub digest: String,
     /// The denies and requires that name resources. They also apply to contents that are embedded in a result.
     pub(super) resource_restrictions: Vec<Arc<Rule>>,
+    /// The entries that set `operation`.
+    pub(super) operation_entries: Vec<Arc<ToolEntry>>,
     tool_cache: BoundedMap<String, Arc<TargetPolicy>>,
+    /// By tool and operation.
+    operation_cache: BoundedMap<(Arc<str>, Arc<str>), Arc<TargetPolicy>>,
 }
 
-/// The part of a policy that concerns one tool, prompt or resource. A call never looks at the rest.
+/// The part of a policy that concerns one tool, operation, prompt or resource. A call never looks at the rest.
 pub(crate) struct TargetPolicy {
     pub rules: Rules,
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
+    pub filters: Vec<Arc<ResultFilter>>,
     /// A prompt or a resource has the settings of a plain read.
     pub settings: ToolSettings,
 }
@@ -52,44 +62,104 @@ impl Policy {
             tool_entries: Vec::new(),
             rate_limits: Vec::new(),
             budgets: Vec::new(),
+            filters: Vec::new(),
             digest: String::new(),
             resource_restrictions: Vec::new(),
+            operation_entries: Vec::new(),
             tool_cache: bounded_map(MAX_CACHED_TOOLS),
+            operation_cache: bounded_map(MAX_CACHED_TOOLS),
         }
     }
 
     pub(crate) fn for_target(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy> {
         match kind {
             TargetKind::Tool => self.tool(name),
-            TargetKind::Prompt | TargetKind::Resource => Arc::new(self.select(kind, name)),
+            TargetKind::Prompt | TargetKind::Resource => Arc::new(self.select(Target::new(kind, name))),
         }
     }
 
+    /// For a tool with operations, this has only what concerns the tool as a whole. It decides no call.
     pub(crate) fn tool(&self, name: &str) -> Arc<TargetPolicy> {
         if let Some(cached) = self.tool_cache.lock().get(name) {
             return cached.clone();
         }
-        let tool = Arc::new(self.select(TargetKind::Tool, name));
+        let mut tool = self.select(Target::new(TargetKind::Tool, name));
+        tool.settings.operations = self.operations_of(tool.target()).map(Arc::new);
+        let tool = Arc::new(tool);
         if name.len() <= MAX_CACHED_NAME_BYTES {
             self.tool_cache.lock().put(name.to_owned(), tool.clone());
         }
         tool
     }
 
+    /// `tool` is the policy of a tool that has operations, or of another of its operations.
+    pub(crate) fn operation(&self, tool: &TargetPolicy, operation: &str) -> Arc<TargetPolicy> {
+        let key = (tool.target().name.clone(), Arc::<str>::from(operation));
+        if let Some(cached) = self.operation_cache.lock().get(&key) {
+            return cached.clone();
+        }
+        let mut selected = self.select(Target { operation: Some(key.1.clone()), ..tool.target().clone() });
+        selected.settings.operations = tool.settings.operations.clone();
+        let selected = Arc::new(selected);
+        if key.0.len() <= MAX_CACHED_NAME_BYTES && operation.len() <= MAX_CACHED_NAME_BYTES {
+            self.operation_cache.lock().put(key, selected.clone());
+        }
+        selected
+    }
+
+    /// The policy of the operation that `arguments` name, if they name one, and otherwise of the target.
+    pub(crate) fn for_call(&self, kind: TargetKind, name: &str, arguments: &Object) -> Arc<TargetPolicy> {
+        let target = self.for_target(kind, name);
+        target.operation_in(arguments).map(|operation| self.operation(&target, operation)).unwrap_or(target)
+    }
+
+    pub(crate) fn has_operations(&self) -> bool {
+        !self.operation_entries.is_empty()
+    }
+
+    /// Reads a name or a pattern as `TOOL#OPERATION` if such a tool has operations, and otherwise as a tool's alone.
+    pub(crate) fn read_tool_name<'a>(&self, text: &'a str) -> ToolName<'a> {
+        let has_operations = |reading: &ToolName| {
+            self.operation_entries.iter().any(|entry| entry.pattern.overlaps(&Pattern::new(reading.tool)))
+        };
+        ToolName::readings(text).find(has_operations).unwrap_or(ToolName::whole(text))
+    }
+
+    /// The targets of everything but the entries under `tools`.
+    pub(crate) fn all_targets(&self) -> impl Iterator<Item = &Targets> {
+        let of_rules = self.rules.iter().map(|rule| &rule.targets);
+        let of_rates = self.rate_limits.iter().map(|rate| &rate.limit.targets);
+        let of_budgets = self.budgets.iter().map(|budget| &budget.limit.targets);
+        of_rules.chain(of_rates).chain(of_budgets).chain(self.filters.iter().map(|filter| &filter.targets))
+    }
+
     pub(crate) fn rules_for(&self, kind: TargetKind, name: &str) -> Rules {
-        self.select_rules(Target { kind, name: name.into() }, PreparedTarget::new(kind, name).as_ref())
+        let target = Target::new(kind, name);
+        self.select_rules(target.clone(), self.prepare(&target).as_ref())
     }
 
     pub(crate) fn may_read(&self, caller: &Caller, uri: &str) -> bool {
         self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, TargetKind::Resource, uri)).is_ok()
     }
 
-    /// The ids of the rules and limits that are in monitor mode.
+    /// The ids of the rules, limits and filters that are in monitor mode.
     pub(crate) fn monitor_ids(&self) -> impl Iterator<Item = &str> {
         let rules = self.rules.iter().filter(|rule| rule.monitor).map(|rule| rule.id.as_str());
         let limits =
             self.rate_limits.iter().map(|rate| &rate.limit).chain(self.budgets.iter().map(|budget| &budget.limit));
-        rules.chain(limits.filter(|limit| limit.monitor).map(|limit| limit.id.as_str()))
+        let filters = self.filters.iter().filter(|filter| filter.monitor).map(|filter| filter.id.as_str());
+        rules.chain(limits.filter(|limit| limit.monitor).map(|limit| limit.id.as_str())).chain(filters)
+    }
+
+    /// The filters that name a resource whose contents a server embeds in a result, and that apply to the caller.
+    pub(crate) fn filters_for_embedded(&self, caller: &Caller, uri: &str) -> Vec<Arc<ResultFilter>> {
+        let prepared = PreparedTarget::new(TargetKind::Resource, uri);
+        let covers = |filter: &ResultFilter| match &prepared {
+            Some(prepared) => filter.targets.covers(prepared, UriMatch::Any),
+            None => filter.targets.may_cover_ambiguous(uri),
+        };
+        let facts = Facts::new(caller, TargetKind::Resource, uri);
+        self.filters.iter().filter(|filter| covers(filter) && filter.applies(facts)).cloned().collect()
     }
 
     /// Whether any rule could withhold embedded contents.
@@ -117,29 +187,62 @@ impl Policy {
         Embedding::Deliver(monitors)
     }
 
+    /// `None` for a target that nothing covers: an ambiguous URI, or a tool whose own name reads as another tool's operation.
+    fn prepare<'a>(&self, target: &'a Target) -> Option<PreparedTarget<'a>> {
+        if target.kind != TargetKind::Tool {
+            return PreparedTarget::new(target.kind, &target.name);
+        }
+        self.read_tool_name(&target.name).operation.is_none().then(|| PreparedTarget::Tool(target.full_name()))
+    }
+
+    /// `None` unless the tool has the `operation` setting.
+    fn operations_of(&self, tool: &Target) -> Option<Operations> {
+        let matching = self.operation_entries.iter().filter(|entry| entry.pattern.matches(&tool.name));
+        let argument = matching.max_by_key(|entry| entry.specificity())?.spec.operation.as_ref()?;
+        let of_targets =
+            self.all_targets().flat_map(|targets| targets.tools.listed.iter().chain(&targets.tools.except));
+        let patterns = of_targets.chain(self.tool_entries.iter().map(|entry| &entry.pattern));
+        let named = patterns.flat_map(|pattern| operations_named(pattern, &tool.name)).collect();
+        let exceptions =
+            self.rules.iter().filter(|rule| rule.is_restriction()).flat_map(|rule| &rule.targets.tools.except);
+        let exempted = Vec::from_iter(exceptions.flat_map(|pattern| operations_named(pattern, &tool.name)));
+
+        let mut operations = Operations::new(argument, named, &exempted);
+        for sample in &operations.samples {
+            let policy = self.select(Target { operation: Some(sample.as_str().into()), ..tool.clone() });
+            operations.key_arguments.extend(policy.settings.key_argument().map(str::to_owned));
+            operations.uses_confirm_flag |= policy.rules.uses_confirm_flag();
+        }
+        Some(operations)
+    }
+
     fn select_rules(&self, target: Target, prepared: Option<&PreparedTarget>) -> Rules {
         let covering = self.rules.iter().filter(|rule| prepared.is_some_and(|prepared| rule.covers(prepared)));
         Rules::new(target, covering.cloned().collect())
     }
 
-    fn select(&self, kind: TargetKind, name: &str) -> TargetPolicy {
-        let prepared = PreparedTarget::new(kind, name);
+    fn select(&self, target: Target) -> TargetPolicy {
+        let prepared = self.prepare(&target);
         let covers =
-            |limit: &Limit| prepared.as_ref().is_some_and(|prepared| limit.targets.covers(prepared, UriMatch::Any));
-        let rules = self.select_rules(Target { kind, name: name.into() }, prepared.as_ref());
-        let rate_limits: Vec<_> = self.rate_limits.iter().filter(|rate| covers(&rate.limit)).cloned().collect();
-        let budgets: Vec<_> = self.budgets.iter().filter(|budget| covers(&budget.limit)).cloned().collect();
+            |targets: &Targets| prepared.as_ref().is_some_and(|prepared| targets.covers(prepared, UriMatch::Any));
+        let rules = self.select_rules(target.clone(), prepared.as_ref());
+        let rate_limits: Vec<_> = self.rate_limits.iter().filter(|rate| covers(&rate.limit.targets)).cloned().collect();
+        let budgets: Vec<_> = self.budgets.iter().filter(|budget| covers(&budget.limit.targets)).cloned().collect();
+        let filters: Vec<_> = self.filters.iter().filter(|filter| covers(&filter.targets)).cloned().collect();
 
         // Reading `args` makes `closed` the default, except in monitor mode, which must not affect any call.
         let reads_arguments =
             rules.iter().any(|rule| !rule.monitor && rule.when.as_ref().is_some_and(Expression::reads_arguments))
                 || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
-                || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments());
-        let settings = match kind {
-            TargetKind::Tool => ToolSettings::resolve(&self.tool_entries, name, reads_arguments),
+                || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments())
+                || filters
+                    .iter()
+                    .any(|filter| !filter.monitor && filter.when.as_ref().is_some_and(Expression::reads_arguments));
+        let settings = match target.kind {
+            TargetKind::Tool => ToolSettings::resolve(&self.tool_entries, target.full_name(), reads_arguments),
             TargetKind::Prompt | TargetKind::Resource => ToolSettings::plain_read(),
         };
-        TargetPolicy { rules, rate_limits, budgets, settings }
+        TargetPolicy { rules, rate_limits, budgets, filters, settings }
     }
 }
 
@@ -148,12 +251,24 @@ impl TargetPolicy {
         self.rules.target()
     }
 
-    /// The names of the arguments that a rule or a limit reads.
+    /// The operation that a call's arguments name, if the target is a tool that has operations.
+    pub(crate) fn operation_in<'a>(&self, arguments: &'a Object) -> Option<&'a str> {
+        self.settings.operations.as_ref()?.named_in(arguments)
+    }
+
+    /// Whether lists show the target to this caller.
+    pub(crate) fn is_shown_to(&self, caller: &Caller) -> bool {
+        let target = self.target();
+        !matches!(self.rules.visibility(Facts::new(caller, target.kind, &target.name)), Visibility::Hidden(_))
+    }
+
+    /// The names of the arguments that a rule, a limit or a filter reads.
     pub(crate) fn arguments_read(&self) -> Vec<&str> {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
         let of_rates = self.rate_limits.iter().flat_map(|rate| rate.limit.expressions());
         let of_budgets = self.budgets.iter().flat_map(|budget| budget.limit.expressions().chain([&budget.sum]));
-        let uses = of_rules.chain(of_rates).chain(of_budgets).flat_map(|expression| &expression.uses);
+        let of_filters = self.filters.iter().flat_map(|filter| &filter.when);
+        let uses = of_rules.chain(of_rates).chain(of_budgets).chain(of_filters).flat_map(|expression| &expression.uses);
         uses.map(|used| used.argument()).collect()
     }
 }

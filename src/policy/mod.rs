@@ -1,12 +1,13 @@
 //! Loads and compiles policy files. After loading, every decision is a pure function.
 //!
 //! [`spec`] is the file format, and [`load`] compiles the files into one [`Policy`] for each upstream. A policy holds
-//! [`rules`], the rate limits and budgets of [`limit`], and the settings of [`tools`]. Rules and limits select their
-//! requests by [`matching`] callers and targets, and by a CEL [`condition`].
+//! [`rules`], the rate limits and budgets of [`limit`], the filters on results of [`filter`], and the settings of [`tools`].
+//! Rules, limits and filters select their requests by [`matching`] callers and targets, and by a CEL [`condition`].
 
 mod access;
 mod compiled;
 mod condition;
+mod filter;
 mod limit;
 mod load;
 mod matching;
@@ -18,8 +19,11 @@ mod tools;
 pub(crate) use self::access::UpstreamAccess;
 pub(crate) use self::compiled::{Embedding, Policy, TargetPolicy};
 pub(crate) use self::condition::{ArgumentUse, Expression, Facts, syntax};
+pub(crate) use self::filter::ResultFilter;
 pub(crate) use self::limit::{Budget, Holder, Limit, RateLimit};
 pub(crate) use self::load::{Policies, policy_files};
-pub(crate) use self::matching::{Audience, Target, TargetKind, Targets};
-pub(crate) use self::rules::{Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility};
-pub(crate) use self::tools::{KeySettings, KeySource, SchemaFragment, ToolEntry};
+pub(crate) use self::matching::{Audience, TargetKind, Targets, ToolName};
+pub(crate) use self::rules::{
+    ApprovalRule, Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility,
+};
+pub(crate) use self::tools::{KeySettings, KeySource, Operations, SchemaFragment, ToolEntry};

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::yaml::{HumanDuration, Version};
+pub(crate) use crate::config::Callers;
+use crate::sensitive::Kind;
+use crate::yaml::{ByteCount, HumanDuration, Version};
 
 /// Who may call what on the upstreams of a toolgate gateway.
 #[derive(JsonSchema)]
@@ -21,10 +23,11 @@ pub(crate) struct File {
     version: Version,
     upstream: Upstreams,
     rules: Option<Vec<Rule>>,
-    /// Settings by tool name or pattern.
+    /// Settings by tool name or pattern, or by TOOL#OPERATION.
     tools: Option<IndexMap<String, Tool>>,
     rate_limits: Option<Vec<RateLimit>>,
     budgets: Option<Vec<Budget>>,
+    filters: Option<Vec<Filter>>,
 }
 
 /// The name of an upstream, a list of names, or "*" for all of them.
@@ -35,7 +38,7 @@ pub(crate) enum Upstreams {
     Several(#[schemars(length(min = 1))] Vec<String>),
 }
 
-/// A rule has exactly one of `allow`, `deny`, `require` and `confirm`.
+/// A rule has exactly one of `allow`, `deny`, `require`, `confirm` and `approve`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Rule {
@@ -45,6 +48,7 @@ pub(crate) struct Rule {
     pub deny: Option<Targets>,
     pub require: Option<Targets>,
     pub confirm: Option<Confirm>,
+    pub approve: Option<Approve>,
     /// The callers that the rule applies to. Required on an allow.
     pub to: Option<To>,
     /// A CEL condition over `caller`, `tool`, `args` and `now`.
@@ -85,6 +89,29 @@ pub(crate) struct Confirm {
     pub with: Confirmation,
 }
 
+/// The call waits until other people than its caller have approved it in the console.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Approve {
+    #[serde(default)]
+    pub tools: Vec<String>,
+    /// Resource URIs or patterns.
+    #[serde(default)]
+    pub resources: Vec<String>,
+    #[serde(default)]
+    pub prompts: Vec<String>,
+    /// Names or patterns to exclude from `tools`, `resources` and `prompts`.
+    #[serde(default)]
+    pub except: Vec<String>,
+    /// Who may decide. `anyone` is everybody who can sign in to the console.
+    pub by: To,
+    /// How many different people must approve. Default: 1.
+    #[schemars(range(min = 1, max = 10))]
+    pub count: Option<usize>,
+    /// The time to decide and, once the call is approved, the time to run it. From 1s to 30d. Default: 24h.
+    pub expires: Option<HumanDuration>,
+}
+
 /// `flag` requires `confirm: true` among the arguments; `user` asks the person at the client.
 /// For a resource or a prompt, both ask the person.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
@@ -116,31 +143,12 @@ pub(crate) enum Anyone {
     Anyone,
 }
 
-/// A caller must match every key that is given.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
-#[schemars(extend("minProperties" = 1))]
-pub(crate) struct Callers {
-    /// The caller must have one of these roles.
-    #[schemars(length(min = 1))]
-    pub roles: Vec<String>,
-    /// The caller's subject must be one of these.
-    #[schemars(length(min = 1))]
-    pub subjects: Vec<String>,
-    /// The caller's issuer must be one of these.
-    #[schemars(length(min = 1))]
-    pub issuers: Vec<String>,
-    /// The caller must have all of these scopes.
-    #[schemars(length(min = 1))]
-    pub scopes: Vec<String>,
-    /// Each claim must equal its value, or be a list that contains it.
-    #[schemars(extend("minProperties" = 1, "additionalProperties" = { "type": ["string", "number", "boolean"] }))]
-    pub claims: Map<String, Value>,
-}
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Tool {
+    /// The argument that chooses what the tool does. TOOL#OPERATION can then stand wherever a tool's name can.
+    #[schemars(length(min = 1))]
+    pub operation: Option<String>,
     /// A write needs an idempotency key. If unset, the tool is a write that takes no key.
     pub effect: Option<ToolEffect>,
     /// JSON Schema 2020-12 that the arguments must satisfy besides the server's own.
@@ -155,6 +163,8 @@ pub(crate) struct Tool {
     pub inject: IndexMap<String, String>,
     /// Replaces the upstream's timeout.
     pub timeout: Option<HumanDuration>,
+    /// Withholds a result that does not fit the server's own `outputSchema`.
+    pub validate_output: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -175,14 +185,32 @@ pub(crate) struct Idempotency {
     /// How long a result is kept. Default: 24h.
     pub ttl: Option<HumanDuration>,
     /// Default: caller. `global` requires a derived key.
-    pub scope: Scope,
+    pub scope: Option<Scope>,
     /// A CEL expression over `caller`, such as caller.claims.tenant. Each of its values has its own records.
     #[schemars(length(min = 1))]
     pub by: Option<String>,
     /// Default: keep. `release` is for a tool that has no side effect when it returns an error.
-    pub on_tool_error: OnToolError,
+    pub on_tool_error: Option<OnToolError>,
     /// Default: block. `retry` is for an upstream that deduplicates by itself.
-    pub on_unknown: OnUnknown,
+    pub on_unknown: Option<OnUnknown>,
+}
+
+impl Idempotency {
+    /// An operation's settings, with its tool's for what they leave out. Otherwise an operation's `ttl` would drop a key
+    /// that the tool derives, and with it the guard against duplicates.
+    pub(super) fn over(self, tool: Self) -> Self {
+        let key = self.key.or(tool.key);
+        let is_derived = matches!(key, Some(Key::Derived { .. }));
+        Self {
+            key,
+            argument: self.argument.or(tool.argument),
+            ttl: self.ttl.or(tool.ttl),
+            scope: self.scope.or(tool.scope.filter(|_| is_derived)),
+            by: self.by.or(tool.by),
+            on_tool_error: self.on_tool_error.or(tool.on_tool_error),
+            on_unknown: self.on_unknown.or(tool.on_unknown),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -284,4 +312,47 @@ pub(crate) struct Limit {
     pub reason: Option<String>,
     #[serde(default)]
     pub mode: Mode,
+}
+
+/// A filter takes values out of what a server sends. It has at least one of `remove`, `mask` and `max_size`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Filter {
+    #[schemars(length(min = 1))]
+    pub id: String,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    /// Resource URIs or patterns.
+    #[serde(default)]
+    pub resources: Vec<String>,
+    #[serde(default)]
+    pub prompts: Vec<String>,
+    /// Names or patterns to exclude from `tools`, `resources` and `prompts`.
+    #[serde(default)]
+    pub except: Vec<String>,
+    pub to: Option<To>,
+    /// A CEL condition on the request. The filter applies where it holds or cannot be evaluated.
+    pub when: Option<String>,
+    /// Fields to take out. Each is a name, at any depth and in any letter case, or a JSONPath that starts with `$`.
+    #[serde(default)]
+    pub remove: Vec<String>,
+    #[serde(default)]
+    pub mask: Mask,
+    /// Text beyond this size is cut. A result whose structured content is larger is withheld.
+    pub max_size: Option<ByteCount>,
+    /// Shown to the caller when this filter withholds or cuts a result.
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub mode: Mode,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub(crate) struct Mask {
+    /// Fields whose values become "[MASKED]". They are written as under `remove`.
+    pub fields: Vec<String>,
+    /// Kinds of values, which are found in any text.
+    pub kinds: Vec<Kind>,
+    /// Regular expressions, whose matches become [MASKED].
+    pub patterns: Vec<String>,
 }

@@ -63,33 +63,20 @@ impl Redactor {
     }
 
     pub(crate) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut found: Vec<_> = self.find(text.as_bytes()).collect();
-        if found.is_empty() {
-            return text.into();
-        }
-        found.sort_by_key(|range| range.start);
-        let mut clean = String::new();
-        let mut copied = 0;
-        for range in found {
-            if let Some(before) = text.get(copied..range.start) {
-                clean.extend([before, MASK]);
-            }
-            copied = copied.max(range.end);
-        }
-        (clean + text.get(copied..).unwrap_or_default()).into()
+        mask(text, self.find(text.as_bytes()).collect())
     }
 
-    /// Like [`Self::text`], for text that may have been [cut](crate::text::truncate) in the middle of a secret.
+    /// Like [`Self::text`], for text that may have been [cut](crate::text::truncate) in the middle of a secret. A
+    /// beginning that is shorter than [`MIN_LENGTH`] stays.
     pub(crate) fn truncated_text(&self, text: &str) -> String {
-        let clean = self.text(text);
-        let Some(kept) = clean.strip_suffix('…') else { return clean.into_owned() };
-        let begins_secret = |end: &str| {
-            end.len() >= MIN_LENGTH && self.secrets().iter().any(|secret| secret.expose_secret().starts_with(end))
+        let Some(kept) = text.strip_suffix('…') else { return self.text(text).into_owned() };
+        let begins_secret = |end: &[u8]| {
+            end.len() >= MIN_LENGTH
+                && self.secrets().iter().any(|secret| spelling::is_beginning(secret.expose_secret(), end))
         };
-        match kept.char_indices().find(|(start, _)| begins_secret(&kept[*start..])) {
-            Some((start, _)) => format!("{}{MASK}…", &kept[..start]),
-            None => clean.into_owned(),
-        }
+        let start = kept.char_indices().map(|(at, _)| at).find(|at| begins_secret(&kept.as_bytes()[*at..]));
+        let found = self.find(text.as_bytes()).chain(start.map(|start| start..kept.len()));
+        mask(text, found.collect()).into_owned()
     }
 
     /// Redacts each scalar separately, so that valid JSON stays valid and the other bytes are unchanged.
@@ -134,6 +121,23 @@ impl Redactor {
     fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
         self.secrets().iter().flat_map(move |secret| spelling::find(secret.expose_secret(), text))
     }
+}
+
+/// Replaces the ranges, which may overlap.
+fn mask(text: &str, mut found: Vec<Range<usize>>) -> Cow<'_, str> {
+    if found.is_empty() {
+        return text.into();
+    }
+    found.sort_by_key(|range| range.start);
+    let mut clean = String::new();
+    let mut copied = 0;
+    for range in found {
+        if let Some(before) = text.get(copied..range.start) {
+            clean.extend([before, MASK]);
+        }
+        copied = copied.max(range.end);
+    }
+    (clean + text.get(copied..).unwrap_or_default()).into()
 }
 
 impl FromIterator<Arc<SecretString>> for Redactor {
@@ -188,6 +192,23 @@ mod tests {
             redactor.json(text.into()),
             r#"{"a": "\nation", "b": "[REDACTED]", "[REDACTED]": 0.10000000000000000001}"#
         );
+    }
+
+    #[test]
+    fn a_secret_is_redacted_wherever_any_spelling_of_it_is_cut() {
+        let redactor = redactor_for(&["key/<inner-part> end", "inner-part"]);
+        for spelling in [
+            "key/<inner-part> end",
+            "key%2F%3Cinner%2Dpart%3E+end",
+            r"key\/\u003cinner-part\u003e end",
+            "key&#x2F;&amp;lt;inner-part&gt; end",
+        ] {
+            for length in MIN_LENGTH..=spelling.len() {
+                let cut = format!("a-{}…", &spelling[..length]);
+                assert_eq!(redactor.truncated_text(&cut), "a-[REDACTED]…", "{cut}");
+            }
+        }
+        assert_eq!(redactor.truncated_text("a-key/other…"), "a-key/other…");
     }
 
     #[test]

@@ -39,6 +39,34 @@ pub(super) fn find<'a>(secret: &'a str, text: &'a [u8]) -> impl Iterator<Item = 
     starts.filter_map(move |start| Some(start..start + match_length(secret, &text[start..])?))
 }
 
+/// Whether all of `text` is the beginning of `secret`, in whatever spelling. It may end in the middle of an escape.
+pub(super) fn is_beginning(secret: &str, text: &[u8]) -> bool {
+    let may_be_escape = |rest: &[u8]| {
+        rest.first().is_none_or(|first| br"%&\".contains(first))
+            && rest.iter().all(|byte| byte.is_ascii_alphanumeric() || br"%&\#;".contains(byte))
+    };
+    let mut offsets = vec![0];
+    for character in secret.chars() {
+        if offsets.iter().any(|at| *at > 0 && may_be_escape(&text[*at..])) {
+            return true;
+        }
+        offsets = offsets_after(character, text, &offsets);
+        if offsets.is_empty() {
+            break;
+        }
+    }
+    false
+}
+
+/// Where `text` goes on after a spelling of `character` that starts at one of `offsets`.
+fn offsets_after(character: char, text: &[u8], offsets: &[usize]) -> Vec<usize> {
+    let ends = offsets.iter().flat_map(|at| spellings(character, &text[*at..]).map(move |length| at + length));
+    let mut ends = Vec::from_iter(ends);
+    ends.sort_unstable();
+    ends.dedup();
+    ends
+}
+
 /// The length of `secret` at the start of `text`, in whatever spelling.
 fn match_length(secret: &str, text: &[u8]) -> Option<usize> {
     // `%`, `&` and `\` can be read in several ways, so this tracks every offset at which the match could continue.
@@ -49,10 +77,7 @@ fn match_length(secret: &str, text: &[u8]) -> Option<usize> {
         if offsets.is_empty() {
             return None;
         }
-        offsets =
-            offsets.iter().flat_map(|at| spellings(character, &text[*at..]).map(move |length| at + length)).collect();
-        offsets.sort_unstable();
-        offsets.dedup();
+        offsets = offsets_after(character, text, &offsets);
     }
     offsets.into_iter().max()
 }

@@ -1,32 +1,35 @@
 //! Builds the tool definition that a caller sees in lists: the server's definition, tightened by the policy.
-//!
-//! Constraints are merged in place, because model APIs refuse a schema with a combinator at the top level. A constraint
-//! that cannot be merged is left out of the list, but is still enforced.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::arguments::{CONFIRM, ToolSignature};
-use super::view::resolve_reference;
+use super::merge::{Level, add_required, merge, merge_property, remove_required};
+use super::narrow::Narrowing;
+use super::references::remove_unused_definitions;
 use crate::caller::Caller;
 use crate::json;
 use crate::json::schema::violation;
 use crate::json::{Object, ParsedObject};
-use crate::policy::KeySource;
+use crate::policy::spec::ToolEffect;
+use crate::policy::{KeySource, Operations, SchemaFragment, TargetPolicy};
 
 const KEY_DESCRIPTION: &str = "Makes this action happen at most once. Invent a new unique value, such as a UUID, \
     for each new action. When you retry the same action, send the same value again.";
 const CONFIRM_DESCRIPTION: &str = "Some calls are refused with CONFIRMATION_REQUIRED. Set this to true only after \
     a person has approved this exact call.";
 
-/// Where in the input schema a merge takes place.
-#[derive(Clone, Copy, PartialEq)]
-enum Level {
-    Top,
-    Nested,
-}
-
-pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, caller: &Caller) -> Object {
-    let settings = &signature.policy.settings;
+/// `tool` is the signature of the whole tool. `open` has the policy of each operation that the caller may use, or that of a
+/// tool without operations. Only what holds for all of them is listed.
+pub(crate) fn listed_definition(
+    original: &Object,
+    tool: ToolSignature,
+    open: &[Arc<TargetPolicy>],
+    caller: &Caller,
+) -> Object {
     let mut definition = original.clone();
     definition.shift_remove("execution");
     // Clients refuse the whole list if a tool has a null field.
@@ -34,38 +37,14 @@ pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, cal
     if let Some(Value::Object(annotations)) = definition.get_mut("annotations") {
         annotations.retain(|_, value| !value.is_null());
     }
-
     let root = &original["inputSchema"];
-    let declared = signature.server_view();
-    let schema = json::object_at(&mut definition, "inputSchema");
-    schema.retain(|_, value| !value.is_null());
-    schema.entry("type").or_insert(json!("object"));
-    for fragment in settings.fragments.iter().filter_map(|fragment| fragment.schema.as_object()) {
-        merge(schema, fragment, root, Level::Top);
-    }
-    require_unsafe_omissions(schema, signature);
-    if settings.closed {
-        let properties = json::object_at(schema, "properties");
-        properties.retain(|name, _| declared.declares(name));
-        if declared.names().all(|name| properties.contains_key(name)) {
-            schema.insert("additionalProperties".to_owned(), json!(false));
+    match &tool.policy.settings.operations {
+        Some(operations) => {
+            definition.insert("inputSchema".to_owned(), schema_of_operations(root, operations, tool, open, caller));
+            correct_hints(&mut definition, open);
         }
+        None => tighten(json::object_at(&mut definition, "inputSchema"), root, tool, open, caller),
     }
-    for name in settings.inject.keys() {
-        json::object_at(schema, "properties").shift_remove(name);
-        remove_required(schema, name);
-    }
-    if let Some(KeySource::Argument { name, required }) = settings.key.as_ref().map(|key| &key.source) {
-        let key = json!({ "type": "string", "minLength": 1, "maxLength": 255, "description": KEY_DESCRIPTION });
-        merge_property(schema, name, &key, root);
-        if *required {
-            add_required(schema, name);
-        }
-    }
-    if signature.policy.rules.may_require_flag_from(caller) && !declared.declares(CONFIRM) {
-        merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), root);
-    }
-    write_properties_as_objects(schema);
     match definition.get_mut("outputSchema") {
         Some(Value::Object(output)) => {
             output.retain(|keyword, value| !value.is_null() || keyword == "const");
@@ -76,6 +55,116 @@ pub(crate) fn listed_definition(original: &Object, signature: ToolSignature, cal
         None => {}
     }
     definition
+}
+
+/// `root` is the input schema as it was before, for resolving references.
+fn tighten(schema: &mut Object, root: &Value, tool: ToolSignature, open: &[Arc<TargetPolicy>], caller: &Caller) {
+    let all_settings = || open.iter().map(|policy| &policy.settings);
+    let declared = tool.server_view();
+    schema.retain(|_, value| !value.is_null());
+    schema.entry("type").or_insert(json!("object"));
+    let is_shared = |fragment: &&Arc<SchemaFragment>| {
+        all_settings().all(|settings| settings.fragments.iter().any(|other| Arc::ptr_eq(fragment, other)))
+    };
+    let fragments = all_settings().take(1).flat_map(|settings| &settings.fragments).filter(is_shared);
+    for fragment in fragments.filter_map(|fragment| fragment.schema.as_object()) {
+        merge(schema, fragment, root, Level::Top);
+    }
+    require_unsafe_omissions(schema, tool, open);
+    if all_settings().all(|settings| settings.closed) {
+        let properties = json::object_at(schema, "properties");
+        properties.retain(|name, _| declared.declares(name));
+        if declared.names().all(|name| properties.contains_key(name)) {
+            schema.insert("additionalProperties".to_owned(), json!(false));
+        }
+    }
+    for name in IndexSet::<&String>::from_iter(all_settings().flat_map(|settings| settings.inject.keys())) {
+        if all_settings().all(|settings| settings.inject.contains_key(name)) {
+            json::object_at(schema, "properties").shift_remove(name);
+        }
+        remove_required(schema, name);
+    }
+    for name in key_arguments(open) {
+        let (requiring, others): (Vec<_>, Vec<_>) = open.iter().cloned().partition(|it| requires_key(it, name));
+        let description = format!("{KEY_DESCRIPTION}{}", when_key_is_required(tool, &requiring, &others));
+        let key = json!({ "type": "string", "minLength": 1, "maxLength": 255, "description": description });
+        merge_property(schema, name, &key, root);
+        if others.is_empty() {
+            add_required(schema, name);
+        }
+    }
+    if may_require_flag(open, caller) && !declared.declares(CONFIRM) {
+        merge_property(schema, CONFIRM, &json!({ "type": "boolean", "description": CONFIRM_DESCRIPTION }), root);
+    }
+    write_properties_as_objects(schema);
+}
+
+/// The input schema of a tool with operations, cut down to those that are open and then tightened.
+fn schema_of_operations(
+    root: &Value,
+    operations: &Operations,
+    tool: ToolSignature,
+    open: &[Arc<TargetPolicy>],
+    caller: &Caller,
+) -> Value {
+    let shown = tool.operation_names(open);
+    let known = shown.as_ref().map(HashSet::<&&str>::from_iter);
+    let added =
+        Vec::from_iter(key_arguments(open).into_iter().chain(may_require_flag(open, caller).then_some(CONFIRM)));
+    let narrowing = Narrowing {
+        argument: &operations.argument,
+        shown: shown.as_deref(),
+        is_open: &|name| known.as_ref().is_none_or(|known| known.contains(&name)),
+        added: &added,
+    };
+    let mut root = root.clone();
+    narrowing.apply(&mut root);
+    let mut schema = json::into_object(root.clone());
+    tighten(&mut schema, &root, tool, open, caller);
+    narrowing.state_at_top(&mut schema);
+    add_required(&mut schema, &operations.argument);
+    let mut schema = schema.into();
+    remove_unused_definitions(&mut schema);
+    schema
+}
+
+/// The server's hints are about all its operations together, and the caller may have only some.
+fn correct_hints(definition: &mut Object, open: &[Arc<TargetPolicy>]) {
+    if open.iter().all(|policy| policy.settings.is_read()) {
+        let hints = json::object_at(definition, "annotations");
+        hints.insert("readOnlyHint".to_owned(), true.into());
+        hints.shift_remove("destructiveHint");
+    } else if open.iter().any(|policy| policy.settings.effect == Some(ToolEffect::Write))
+        && let Some(hint) = definition.get_mut("annotations").and_then(|hints| hints.get_mut("readOnlyHint"))
+    {
+        *hint = false.into();
+    }
+}
+
+fn key_arguments(open: &[Arc<TargetPolicy>]) -> IndexSet<&str> {
+    open.iter().filter_map(|policy| policy.settings.key_argument()).collect()
+}
+
+fn requires_key(policy: &TargetPolicy, argument: &str) -> bool {
+    let source = policy.settings.key.as_ref().map(|key| &key.source);
+    matches!(source, Some(KeySource::Argument { name, required: true }) if name == argument)
+}
+
+/// A sentence for a key that only some operations require. In a schema, that would take a combinator at the top level.
+fn when_key_is_required(tool: ToolSignature, requiring: &[Arc<TargetPolicy>], others: &[Arc<TargetPolicy>]) -> String {
+    let is_mixed = !requiring.is_empty() && !others.is_empty();
+    let Some(operations) = tool.policy.settings.operations.as_ref().filter(|_| is_mixed) else { return String::new() };
+    let (word, listed) =
+        if tool.operation_names(requiring).is_some() { ("when", requiring) } else { ("unless", others) };
+    let names = Vec::from_iter(listed.iter().filter_map(|policy| policy.target().operation.as_deref()));
+    if word == "unless" && names.contains(&"*") {
+        return " Required for the operations that change something.".to_owned();
+    }
+    format!(" Required {word} {} is one of: {}.", operations.argument, names.join(", "))
+}
+
+fn may_require_flag(open: &[Arc<TargetPolicy>], caller: &Caller) -> bool {
+    open.iter().any(|policy| policy.rules.may_require_flag_from(caller))
 }
 
 /// Replaces the schemas `true` and `false` with objects that mean the same. The TypeScript 1.x client refuses the whole
@@ -90,111 +179,19 @@ fn write_properties_as_objects(schema: &mut Object) {
 }
 
 /// An argument that cannot be left out is listed as required, and without the default that rules that out.
-fn require_unsafe_omissions(schema: &mut Object, signature: ToolSignature) {
-    let with_defaults = signature.with_defaults(&ParsedObject::default()).unwrap_or_default();
-    for omission in signature.unsafe_omissions(with_defaults.members()) {
-        let segments: Vec<_> = violation::segments(&omission.path).collect();
-        if let [name, ..] = &segments[..]
-            && signature.server_view().property(name).default_value().is_some()
+fn require_unsafe_omissions(schema: &mut Object, tool: ToolSignature, open: &[Arc<TargetPolicy>]) {
+    let omissions_of = |policy: &Arc<TargetPolicy>| {
+        let signature = ToolSignature { server: tool.server, policy };
+        let with_defaults = signature.with_defaults(&ParsedObject::default()).unwrap_or_default();
+        let omissions = signature.unsafe_omissions(with_defaults.members());
+        IndexSet::<String>::from_iter(omissions.iter().filter_map(|it| violation::segments(&it.path).next()))
+    };
+    for name in &open.iter().map(omissions_of).reduce(|a, b| &a & &b).unwrap_or_default() {
+        if tool.server_view().property(name).default_value().is_some()
             && let Some(Value::Object(property)) = json::object_at(schema, "properties").get_mut(name)
         {
             property.shift_remove("default");
             add_required(schema, name);
         }
-    }
-}
-
-fn add_required(schema: &mut Object, name: &str) {
-    if let Value::Array(names) = schema.entry("required").or_insert(json!([]))
-        && !names.iter().any(|known| known == name)
-    {
-        names.push(name.into());
-    }
-}
-
-fn remove_required(schema: &mut Object, name: &str) {
-    if let Some(Value::Array(names)) = schema.get_mut("required") {
-        names.retain(|known| known != name);
-    }
-}
-
-fn merge_property(schema: &mut Object, name: &str, tighter: &Value, root: &Value) {
-    let properties = json::object_at(schema, "properties");
-    if tighter == false {
-        properties.shift_remove(name);
-    } else {
-        merge_nested(properties.entry(name).or_insert(json!({})), tighter, root);
-    }
-}
-
-fn merge_nested(schema: &mut Value, tighter: &Value, root: &Value) {
-    match (schema, tighter) {
-        (Value::Object(schema), Value::Object(tighter)) => {
-            // Older drafts ignore the keywords beside a `$ref`, so its target is inlined.
-            if let Some(Value::Object(target)) =
-                schema.get("$ref").and_then(|reference| resolve_reference(root, reference))
-            {
-                schema.shift_remove("$ref");
-                for (keyword, value) in target {
-                    schema.entry(keyword).or_insert_with(|| value.clone());
-                }
-            }
-            merge(schema, tighter, root, Level::Nested);
-        }
-        (schema, _) if *schema == true || tighter == false => *schema = tighter.clone(),
-        _ => {}
-    }
-}
-
-/// Merges the policy's schema `tighter` into `schema`. `root` is the server's input schema, for resolving references.
-fn merge(schema: &mut Object, tighter: &Object, root: &Value, level: Level) {
-    for (keyword, new) in tighter {
-        match (keyword.as_str(), schema.get_mut(keyword)) {
-            ("$schema" | "$defs" | "$ref" | "$anchor" | "$comment", _) => {}
-            ("allOf" | "anyOf" | "oneOf" | "not" | "if" | "then" | "else", _) if level == Level::Top => {}
-            ("properties", _) => {
-                for (name, property) in new.as_object().into_iter().flatten() {
-                    merge_property(schema, name, property, root);
-                }
-            }
-            ("required", _) => {
-                for name in new.as_array().into_iter().flatten().filter_map(Value::as_str) {
-                    add_required(schema, name);
-                }
-            }
-            (_, None) => {
-                schema.insert(keyword.clone(), new.clone());
-            }
-            (_, Some(old)) if old == new => {}
-            ("items" | "additionalProperties", Some(old)) => merge_nested(old, new, root),
-            ("title" | "description" | "default" | "examples" | "format" | "const", Some(old)) => *old = new.clone(),
-            ("enum", Some(Value::Array(old))) => {
-                old.retain(|choice| new.as_array().is_some_and(|allowed| allowed.contains(choice)))
-            }
-            ("type", Some(old)) if old.is_array() || new == "integer" => *old = new.clone(),
-            ("type", Some(_)) => {}
-            (_, Some(old)) if old.is_number() && keyword != "multipleOf" => {
-                let is_upper_bound = keyword.starts_with("max") || keyword.ends_with("Maximum");
-                if (new.as_f64() < old.as_f64()) == is_upper_bound {
-                    *old = new.clone();
-                }
-            }
-            (_, Some(_)) if level == Level::Top => {}
-            (_, Some(_)) => {
-                if let Value::Array(all) = schema.entry("allOf").or_insert(json!([])) {
-                    all.push(json!({ keyword: new }));
-                }
-            }
-        }
-    }
-    remove_default_outside_enum(schema);
-}
-
-fn remove_default_outside_enum(schema: &mut Object) {
-    let outside_enum = |default: &Value| {
-        schema.get("enum").and_then(Value::as_array).is_some_and(|choices| !choices.contains(default))
-    };
-    if schema.get("default").is_some_and(outside_enum) {
-        schema.shift_remove("default");
     }
 }

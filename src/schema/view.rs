@@ -26,6 +26,16 @@ impl<'a> SchemaView<'a> {
         Self::expand(roots.into_iter().map(|root| Subschema { root, schema: root }).collect())
     }
 
+    /// `schema` is a part of `root`.
+    pub(super) fn within(root: &'a Value, schema: &'a Value) -> Self {
+        Self::expand(vec![Subschema { root, schema }])
+    }
+
+    /// The outermost schema comes first.
+    pub(super) fn parts(&self) -> impl Iterator<Item = &'a Value> {
+        self.schemas.iter().map(|part| part.schema)
+    }
+
     /// Adds the targets of references and the branches of combinators. Stops once there are too many.
     fn expand(mut schemas: Vec<Subschema<'a>>) -> Self {
         let mut next = 0;
@@ -151,7 +161,7 @@ fn property_schema<'a>(schema: &'a Value, name: &str) -> Option<&'a Value> {
 
 /// Whether `schema` expands to at most [`MAX_SCHEMAS_PER_VALUE`] schemas. A reference loop does not.
 pub(super) fn is_bounded(root: &Value, schema: &Value) -> bool {
-    SchemaView::expand(vec![Subschema { root, schema }]).schemas.len() <= MAX_SCHEMAS_PER_VALUE
+    SchemaView::within(root, schema).schemas.len() <= MAX_SCHEMAS_PER_VALUE
 }
 
 /// The target of a reference within the same document.

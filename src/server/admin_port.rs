@@ -26,7 +26,7 @@ pub(crate) async fn serve(socket: TcpListener, gateway: Arc<Gateway>, unready: C
     }
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(permit) = permits.clone().acquire_owned().await {
-        let stream = accept(&socket).await;
+        let (stream, _) = accept(&socket).await;
         let gateway = gateway.clone();
         let unready = unready.clone();
         let service = service_fn(move |request: http::Request<_>| {
@@ -41,11 +41,14 @@ pub(crate) async fn serve(socket: TcpListener, gateway: Arc<Gateway>, unready: C
 }
 
 /// Readiness ignores upstreams and the store: if one of them made the gateway unready, the tools that
-/// still work would become unreachable too.
+/// still work would become unreachable too. Only a gateway that lacks the block list serves nothing.
 fn respond(path: &str, gateway: &Gateway, is_stopping: bool) -> Response<Body> {
     let text = |status, body| plain(status, "text/plain", body);
     match path {
         "/readyz" if is_stopping => text(StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
+        "/readyz" if gateway.lacks_block_list() => {
+            text(StatusCode::SERVICE_UNAVAILABLE, "the block list has not been read yet\n")
+        }
         "/healthz" | "/readyz" => text(StatusCode::OK, "ok\n"),
         "/metrics" => match gateway.render_metrics() {
             Ok(metrics) => plain(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics),

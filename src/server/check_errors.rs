@@ -9,6 +9,8 @@ use crate::yaml::{Problem, Problems};
 
 pub(super) struct CheckErrors {
     errors: Vec<Problem>,
+    /// Of names that may match nothing, such as an operation of a tool that lacks the `operation` setting.
+    warnings: Vec<Problem>,
     /// The tools of the lock files that the policies were checked against.
     pinned: PinnedTools,
 }
@@ -27,7 +29,8 @@ impl CheckErrors {
         }
         let mut findings = Problems::default();
         project.check_names(&mut findings);
-        let found = Self { errors: findings.only_errors().sorted().into_iter().cloned().collect(), pinned };
+        let (errors, warnings) = findings.sorted().into_iter().cloned().partition(Problem::is_error);
+        let found = Self { errors, warnings, pinned };
         let refused = match in_force {
             _ if project.config.strict => found.errors.iter().collect(),
             Some(in_force) => found.added_since(in_force),
@@ -42,6 +45,9 @@ impl CheckErrors {
     pub(super) fn log(&self) {
         for problem in &self.errors {
             tracing::error!(%problem, "the policy is in force with an error, and may not guard what it should");
+        }
+        for problem in &self.warnings {
+            tracing::warn!(%problem, "a name in the policy may match nothing");
         }
     }
 

@@ -1,6 +1,7 @@
 //! Accepts client connections, and bounds how many there are and how slow they may be.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -22,6 +23,7 @@ use tokio_util::task::TaskTracker;
 use super::routes;
 use super::tls::ServerTls;
 use super::write_timeout::{self, WriteTimeout};
+use crate::console::Console;
 use crate::front::Front;
 
 /// The time allowed for the TLS handshake, and then again for the first request's headers.
@@ -34,6 +36,7 @@ const OVERLOADED_RESPONSE: &[u8] =
 
 pub(crate) struct Listener {
     front: Arc<Front>,
+    console: Arc<Console>,
     tls: Option<Arc<ServerTls>>,
     http: Builder<TokioExecutor>,
     closed: CancellationToken,
@@ -47,43 +50,43 @@ impl Listener {
             .timer(TokioTimer::new())
             .keep_alive_interval(IDLE_TIMEOUT)
             .max_header_list_size(MAX_HEADER_BYTES as u32);
-        Arc::new(Self { front, tls, http, closed })
+        Arc::new(Self { console: Console::start(front.gateway.clone()), front, tls, http, closed })
     }
 
     /// Returns once the listener is closed and its last connection has finished its requests.
     pub(crate) async fn serve(self: Arc<Self>, socket: TcpListener) {
         let connections = TaskTracker::new();
-        while let Some(stream) = self.closed.run_until_cancelled(accept(&socket)).await {
+        while let Some((stream, peer)) = self.closed.run_until_cancelled(accept(&socket)).await {
             if connections.len() >= self.front.gateway.snapshot().config.limits.connections() {
                 let _ = stream.into_std().and_then(|mut stream| io::Write::write(&mut stream, OVERLOADED_RESPONSE));
                 continue;
             }
-            connections.spawn(self.clone().handle_connection(stream));
+            connections.spawn(self.clone().handle_connection(stream, peer));
         }
         drop(socket);
         connections.close();
         connections.wait().await;
     }
 
-    async fn handle_connection(self: Arc<Self>, stream: TcpStream) {
+    async fn handle_connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
         self.front.gateway.metrics.connections.inc();
         let _ = stream.set_nodelay(true);
         let stream = WriteTimeout::new(stream);
         match &self.tls {
-            None => self.serve_http(stream, None).await,
-            Some(tls) => Box::pin(self.serve_tls(tls, stream)).await,
+            None => self.serve_http(stream, peer, None).await,
+            Some(tls) => Box::pin(self.serve_tls(tls, stream, peer)).await,
         }
         self.front.gateway.metrics.connections.dec();
     }
 
-    async fn serve_tls(&self, tls: &ServerTls, stream: WriteTimeout) {
+    async fn serve_tls(&self, tls: &ServerTls, stream: WriteTimeout, peer: SocketAddr) {
         match timeout(HANDSHAKE_TIMEOUT, tls.acceptor().accept(stream))
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
         {
             Ok(stream) => {
                 let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
-                self.serve_http(stream, certificate.map(Arc::new)).await;
+                self.serve_http(stream, peer, certificate.map(Arc::new)).await;
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::info!(%error, "a TLS handshake failed")
@@ -92,15 +95,16 @@ impl Listener {
         }
     }
 
-    async fn serve_http<Io>(&self, stream: Io, certificate: Option<Arc<CertificateDer<'static>>>)
+    async fn serve_http<Io>(&self, stream: Io, peer: SocketAddr, certificate: Option<Arc<CertificateDer<'static>>>)
     where
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
         let has_request = AtomicBool::new(false);
-        let service = service_fn(|request: http::Request<_>| {
+        let service = service_fn(|mut request: http::Request<_>| {
+            request.extensions_mut().insert(peer);
             has_request.store(true, Relaxed);
             let version = request.version();
-            routes::route(&self.front, request, certificate.clone())
+            routes::route(&self.front, &self.console, request, certificate.clone())
                 .map_ok(move |response| response.map(|body| write_timeout::with_write_timeout(body, version)))
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
@@ -127,10 +131,10 @@ impl Listener {
 }
 
 /// Waits for the next connection. After an error, such as running out of descriptors, it pauses and retries.
-pub(crate) async fn accept(socket: &TcpListener) -> TcpStream {
+pub(crate) async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
     loop {
         match socket.accept().await {
-            Ok((stream, _)) => return stream,
+            Ok(connection) => return connection,
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 sleep(Duration::from_millis(100)).await;

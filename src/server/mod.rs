@@ -105,6 +105,10 @@ fn log_endpoints(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<(
             tracing::warn!(upstream = name, "this upstream has no policy rules, so every call to it is refused");
         }
     }
+    if snapshot.config.console.is_some() {
+        tracing::info!(url = %format!("{}/console", snapshot.public_url), "the console is open");
+    }
+    tracing::info!(policies = %reload::policy_digests(snapshot), "the policies are loaded");
     let address = socket.local_addr()?;
     tracing::info!(%address, "listening");
     Ok(())

@@ -3,10 +3,12 @@
 //! The files are polled through their paths. That follows a ConfigMap's swapped symlink, and works on
 //! file systems that send no events.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use tokio::signal::unix::Signal;
 
 use super::check_errors::CheckErrors;
@@ -24,13 +26,14 @@ use crate::yaml::Problems;
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// These settings take effect only at start-up.
-const RESTART_ONLY_SETTINGS: [&str; 8] = [
+const RESTART_ONLY_SETTINGS: [&str; 9] = [
     "/listen",
     "/tls",
     "/admin",
     "/store/file",
     "/store/redis",
     "/audit/file",
+    "/audit/signing_key_file",
     "/limits/buffered",
     "/auth/client_certificates/ca_file",
 ];
@@ -117,6 +120,7 @@ impl Reloader {
                 for problem in problems.sorted().into_iter().take(MAX_LOGGED_PROBLEMS) {
                     tracing::error!(%problem, "the reload is refused, and the old config and policies stay in force");
                 }
+                self.gateway.audit.write_reload(false, policy_digests(&old));
             }
         }
         self.gateway.metrics.reloaded(ok);
@@ -140,9 +144,18 @@ impl Reloader {
                 tracing::warn!(setting, "this setting has changed, and takes effect only after a restart");
             }
         }
+        let policies = policy_digests(&snapshot);
+        // The line comes before that of any request which the new policies decide.
+        self.gateway.audit.write_reload(true, policies.clone());
         self.gateway.adopt(snapshot);
-        tracing::info!("reloaded");
+        tracing::info!(%policies, "reloaded");
     }
+}
+
+/// The digest of each upstream's policy, by the upstream's name.
+pub(super) fn policy_digests(snapshot: &Snapshot) -> Value {
+    let digests = snapshot.backends().map(|backend| (backend.name.as_str(), backend.policy.digest.as_str()));
+    BTreeMap::from_iter(digests).into_iter().collect()
 }
 
 /// A new upstream without a lock file is reported too, since it may be a pinned one under another name.

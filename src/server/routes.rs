@@ -11,22 +11,29 @@ use hyper::body::Incoming;
 use tower::{Layer, ServiceExt};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
+use crate::console::Console;
 use crate::front::{Body, Certificate, Front, METADATA_PATH, resource_metadata};
 use crate::gateway::{Route, Snapshot};
 use crate::mcp::headers::SESSION_ID;
 
 pub(crate) fn route(
     front: &Arc<Front>,
+    console: &Arc<Console>,
     request: Request<Incoming>,
     certificate: Option<Certificate>,
 ) -> impl Future<Output = Result<Response<Body>, Infallible>> + use<> {
+    // The console's routes get no CORS, whatever `allowed_origins` says.
+    if let Some(target) = console.target(request.uri().path()) {
+        let response = console.clone().serve(target, request);
+        return Either::Right(response.map(|response| Ok(response.map(|body| Body::of([body])))).boxed());
+    }
     if !request.headers().contains_key(ORIGIN) {
         return Either::Left(respond(front, request, certificate));
     }
     let cors = cors(front.gateway.snapshot());
     let front = front.clone();
     let service = tower::service_fn(move |request| respond(&front, request, certificate.clone()));
-    Either::Right(Box::pin(cors.layer(service).oneshot(request)))
+    Either::Right(cors.layer(service).oneshot(request).boxed())
 }
 
 fn respond(

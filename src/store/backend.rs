@@ -52,8 +52,7 @@ pub(crate) trait Store: Send + Sync {
 
     async fn document(&self, id: &DocumentId) -> Result<Option<Document>>;
 
-    /// Replaces or removes a document, if it still has the version that the change names. It does not wait for Redis
-    /// replicas, so a failover can undo it.
+    /// Replaces or removes a document, if it still has the version that the change names.
     async fn swap_document(&self, change: &DocumentChange) -> Result<SwapResponse>;
 
     /// Whether other gateways may be using this store.

@@ -12,8 +12,8 @@ use tokio_util::task::TaskTracker;
 
 use super::retries::{PendingCommand, Retries};
 use super::{
-    AttemptToken, Counter, DocumentChange, DocumentContent, DocumentId, Quotas, RecordId, RecordOutcome, Result, Store,
-    StoreError, SwapResponse,
+    AttemptToken, Counter, DocumentChange, DocumentContent, DocumentId, Durability, Quotas, RecordId, RecordOutcome,
+    Result, Store, StoreError, SwapResponse,
 };
 
 /// With this many commands retrying, no call may add to the store, and a failed release or refund is dropped instead of
@@ -86,6 +86,16 @@ impl StoreClient {
     pub(crate) async fn update_document<T>(
         &self,
         id: &DocumentId,
+        update: impl FnMut(Option<&str>) -> (Option<DocumentContent>, T),
+    ) -> Result<T> {
+        self.update_document_with(Durability::Primary, id, update).await
+    }
+
+    /// Like [`Self::update_document`], for a change that may have to survive a failover.
+    pub(crate) async fn update_document_with<T>(
+        &self,
+        durability: Durability,
+        id: &DocumentId,
         mut update: impl FnMut(Option<&str>) -> (Option<DocumentContent>, T),
     ) -> Result<T> {
         let mut found = self.count_error(self.backend.document(id).await)?;
@@ -94,7 +104,8 @@ impl StoreClient {
             if content.is_none() {
                 return Ok(value);
             }
-            let change = DocumentChange::new(id, found.map(|found| found.version), content);
+            let change =
+                DocumentChange { durability, ..DocumentChange::new(id, found.map(|found| found.version), content) };
             match self.count_error(self.backend.swap_document(&change).await)? {
                 SwapResponse::Swapped => return Ok(value),
                 SwapResponse::Conflict(newer) => found = newer,

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::AttemptToken;
+use crate::clock::now_ms;
 use crate::crypto::digest::{self, Digest};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +34,16 @@ pub(crate) struct DocumentChange {
     pub token: AttemptToken,
     /// `None` removes the document.
     pub content: Option<DocumentContent>,
+    pub durability: Durability,
+}
+
+/// What a change must survive before it is reported as made. The embedded store syncs every change to its file.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Durability {
+    /// A Redis failover can undo the change.
+    Primary,
+    /// The change waits for `wait_replicas`, as a claim does. If they do not answer it fails, but may have been made.
+    Replicated,
 }
 
 #[derive(Clone)]
@@ -56,8 +67,15 @@ impl DocumentId {
     }
 }
 
+impl DocumentContent {
+    /// Content that expires at a time in Unix milliseconds, or at once if that has passed.
+    pub(crate) fn until(text: String, expires_at: u64) -> Self {
+        Self { text, keep: Duration::from_millis(expires_at.saturating_sub(now_ms()).max(1)) }
+    }
+}
+
 impl DocumentChange {
     pub(crate) fn new(id: &DocumentId, replaces: Option<AttemptToken>, content: Option<DocumentContent>) -> Self {
-        Self { id: id.clone(), replaces, token: AttemptToken::fresh(), content }
+        Self { id: id.clone(), replaces, token: AttemptToken::fresh(), content, durability: Durability::Primary }
     }
 }

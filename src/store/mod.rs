@@ -22,7 +22,7 @@ mod token;
 pub(crate) use self::backend::{RateDecision, SharedRates, Store};
 pub(crate) use self::budget::{Counter, Reservation, ReserveResponse, Usage};
 pub(crate) use self::client::StoreClient;
-pub(crate) use self::document::{Document, DocumentChange, DocumentContent, DocumentId, SwapResponse};
+pub(crate) use self::document::{Document, DocumentChange, DocumentContent, DocumentId, Durability, SwapResponse};
 pub(crate) use self::error::{Result, StoreError};
 pub(crate) use self::open::{file, open};
 pub(crate) use self::quota::Quotas;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptToken, Result, StoreError};
@@ -37,7 +38,7 @@ pub(crate) struct Record {
     pub seen_at: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum RecordState {
     Running,
@@ -129,6 +130,10 @@ impl Record {
 impl RecordId {
     pub(crate) fn new(digest: &Digest) -> Self {
         Self(digest::short(digest))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

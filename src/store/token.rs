@@ -17,4 +17,8 @@ impl AttemptToken {
     pub(crate) fn fresh() -> Self {
         Self(random::hex::<16>())
     }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
 }

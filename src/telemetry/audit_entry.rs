@@ -1,6 +1,8 @@
 //! One line of the audit log.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Serialize, Serializer};
@@ -32,23 +34,54 @@ pub(crate) struct AuditEntry<'a> {
     pub rule: Option<&'a str>,
     pub policy: Option<&'a str>,
     pub duration_ms: f64,
+    /// Of a tool that has the `operation` setting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client: Option<DeclaredClient<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
     /// Marks the second line of a write that kept running after its request was answered or abandoned.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub late: bool,
     /// The user accepted the gateway's confirmation prompt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub confirmed: bool,
-    /// The rules and limits in monitor mode that would have stopped the request.
+    /// The rules, limits and filters in monitor mode that would have stopped the request or changed its result.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub monitored: &'a [String],
     /// How many embedded resources the policy took out of the result.
     #[serde(skip_serializing_if = "is_zero")]
     pub withheld: usize,
+    /// The filters that changed or withheld the result, or a notification or a question of the request.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub filtered: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_id: Option<String>,
+    #[serde(flatten)]
+    pub approval: Option<&'a ApprovalAudit>,
     /// Further fields that only some lines have, such as `arguments` and `claims`.
     #[serde(flatten)]
     pub more: Option<&'a json::Object>,
+}
+
+/// The fields of a line that concerns an approval request.
+#[derive(Serialize)]
+pub(crate) struct ApprovalAudit {
+    pub approval_id: String,
+    /// The same on the lines of a call and of the decisions on it.
+    pub call_digest: String,
+    /// The subjects whose approvals let the call run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
+}
+
+/// What the client program says that it is.
+#[derive(Serialize)]
+pub(crate) struct DeclaredClient<'a> {
+    pub name: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Cow<'a, str>>,
 }
 
 /// The time since the Unix epoch. It is written as RFC 3339 with milliseconds, straight into the line.
@@ -109,9 +142,6 @@ struct VisibleText;
 
 impl Formatter for VisibleText {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
-        if fragment.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return writer.write_all(fragment.as_bytes());
-        }
         writer.write_all(escape_invisible(fragment).as_bytes())
     }
 }

@@ -12,6 +12,10 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use super::approval_metrics::ApprovalMetrics;
+use super::block_metrics::BlockGauges;
+use super::console_metrics::ConsoleMetrics;
+use super::login_metrics::LoginMetrics;
 use super::logs;
 use super::policy_metrics::PolicyMetrics;
 use super::series::SeriesMap;
@@ -32,11 +36,14 @@ pub(crate) struct Metrics {
     last_tool_unavailable: Family<ToolLabels, Gauge>,
     withheld_resources: Family<UpstreamLabels, Counter>,
     pub policy: PolicyMetrics,
+    pub approvals: ApprovalMetrics,
+    pub logins: LoginMetrics,
     /// By upstream name.
     latencies: SeriesMap<Arc<str>, Latencies>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
     config_stale: Gauge,
     pub connections: Gauge,
+    pub console: ConsoleMetrics,
     tool_labels: RwLock<HashSet<Arc<str>>>,
     /// The label of all tools that have none of their own.
     other_tools: Arc<str>,
@@ -58,6 +65,8 @@ pub(crate) struct Gauges {
     pub audit_dropped: u64,
     pub calls: usize,
     pub streams: usize,
+    pub blocks: BlockGauges,
+    pub activity_dropped: u64,
     /// Upstream, tool (empty for the upstream's own breaker), and whether it is open.
     pub breakers: Vec<(Arc<str>, String, bool)>,
     /// Upstream, budget id, and its `max`.
@@ -102,10 +111,13 @@ impl Default for Metrics {
             last_tool_unavailable: Family::default(),
             withheld_resources: Family::default(),
             policy: PolicyMetrics::default(),
+            approvals: ApprovalMetrics::default(),
+            logins: LoginMetrics::default(),
             latencies: SeriesMap::new(),
             reloads: Family::default(),
             config_stale: Gauge::default(),
             connections: Gauge::default(),
+            console: ConsoleMetrics::default(),
             tool_labels: RwLock::default(),
             other_tools: "(other)".into(),
         };
@@ -190,6 +202,11 @@ impl Metrics {
         self.config_stale.set((!ok).into());
     }
 
+    /// Whether the last reload was refused.
+    pub(crate) fn is_config_stale(&self) -> bool {
+        self.config_stale.get() != 0
+    }
+
     pub(crate) fn render(&self, gauges: Gauges) -> Result<String, std::fmt::Error> {
         let breakers = Family::<ToolLabels, Gauge>::default();
         for (upstream, tool, open) in gauges.breakers {
@@ -225,6 +242,8 @@ impl Metrics {
             self.last_tool_unavailable.clone(),
         );
         self.policy.register(&mut registry, &gauges.budgets);
+        self.approvals.register(&mut registry);
+        self.logins.register(&mut registry);
         registry.register(
             "withheld_resources",
             "Embedded resources that the policy took out of results",
@@ -251,6 +270,12 @@ impl Metrics {
             "Results and releases that wait for the store",
             gauge(gauges.store_retrying),
         );
+        gauges.blocks.register(&mut registry);
+        registry.register(
+            "activity_dropped_calls",
+            "Calls that are missing from the console because the store did not take them",
+            ConstCounter::new(gauges.activity_dropped),
+        );
         registry.register("reloads", "Reloads by result", self.reloads.clone());
         registry.register(
             "config_stale",
@@ -267,6 +292,7 @@ impl Metrics {
         registry.register("calls_in_flight", "Requests being served", gauge(gauges.calls));
         registry.register("open_streams", "Open notification streams", gauge(gauges.streams));
         registry.register("open_connections", "Open client connections", self.connections.clone());
+        self.console.register(&mut registry);
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)

@@ -1,5 +1,5 @@
-//! Metrics about a policy's monitors and budgets. They are labelled by id, and never by a budget's holder, which a caller
-//! may have chosen.
+//! Metrics about a policy's monitors, budgets and filters. They are labelled by id, and never by a budget's holder, which
+//! a caller may have chosen.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -15,6 +15,13 @@ pub(crate) struct PolicyMetrics {
     monitor_hits: Family<RuleLabels, Counter>,
     budget_spent: Family<BudgetLabels, Counter<f64, AtomicU64>>,
     budget_refusals: Family<BudgetLabels, Counter>,
+    filtered: Family<FilterLabels, Counter>,
+}
+
+#[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
+struct FilterLabels {
+    upstream: Arc<str>,
+    filter: String,
 }
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
@@ -32,6 +39,12 @@ struct BudgetLabels {
 impl RuleLabels {
     fn new(upstream: &Arc<str>, id: &str) -> Self {
         Self { upstream: upstream.clone(), rule: id.to_owned() }
+    }
+}
+
+impl FilterLabels {
+    fn new(upstream: &Arc<str>, id: &str) -> Self {
+        Self { upstream: upstream.clone(), filter: id.to_owned() }
     }
 }
 
@@ -55,6 +68,17 @@ impl PolicyMetrics {
         for labels in budgets.map(|id| BudgetLabels::new(upstream, id)) {
             self.budget_spent.get_or_create(&labels).inc_by(0.0);
             self.budget_refusals.get_or_create(&labels).inc_by(0);
+        }
+    }
+
+    /// Starts the series of a filter at zero.
+    pub(crate) fn add_filter(&self, upstream: &Arc<str>, id: &str) {
+        self.filtered.get_or_create(&FilterLabels::new(upstream, id)).inc_by(0);
+    }
+
+    pub(crate) fn filtered(&self, upstream: &Arc<str>, ids: &[String]) {
+        for id in ids {
+            self.filtered.get_or_create(&FilterLabels::new(upstream, id)).inc();
         }
     }
 
@@ -83,13 +107,18 @@ impl PolicyMetrics {
         }
         registry.register(
             "monitor_hits",
-            "What a rule or a limit in monitor mode would have stopped",
+            "What a rule, a limit or a filter in monitor mode would have stopped or changed",
             self.monitor_hits.clone(),
         );
         registry.register(
             "budget_spent",
             "What calls that may have run have used of a budget",
             self.budget_spent.clone(),
+        );
+        registry.register(
+            "filtered",
+            "Requests, and notifications outside a request, of which a filter changed or withheld something",
+            self.filtered.clone(),
         );
         registry.register("budget_refusals", "Calls for which a budget had no room", self.budget_refusals.clone());
         registry.register("budget_max", "What a budget allows each holder in its period", maximums);

@@ -44,6 +44,18 @@ impl Pattern {
             && (tail.ends_with(other_tail) || other_tail.ends_with(tail))
     }
 
+    /// A pattern that is no wider than either of two patterns that overlap and both have a `*`.
+    pub(crate) fn narrowed_by(&self, other: &Self) -> Option<Self> {
+        let ((first, last), (other_first, other_last)) =
+            self.stars.zip(other.stars).filter(|_| self.overlaps(other))?;
+        let (head, tail) = self.prefix_and_suffix();
+        let (other_head, other_tail) = other.prefix_and_suffix();
+        let head = if head.len() > other_head.len() { head } else { other_head };
+        let tail = if tail.len() > other_tail.len() { tail } else { other_tail };
+        let (middle, other_middle) = (&self.text[first..last], &other.text[other_first..other_last]);
+        Some(Self::new(&format!("{head}{middle}{other_middle}*{tail}")))
+    }
+
     /// The literal text before the first `*` and after the last.
     fn prefix_and_suffix(&self) -> (&str, &str) {
         self.stars.map_or((&self.text, ""), |(first, last)| (&self.text[..first], &self.text[last + 1..]))
@@ -69,6 +81,12 @@ mod tests {
         fn a_pattern_means_what_its_regex_does(pattern in "[ab*]{0,6}", name in "[ab]{0,7}") {
             let regex = regex::Regex::new(&format!("^{}$", pattern.replace('*', ".*"))).unwrap();
             prop_assert_eq!(Pattern::new(&pattern).matches(&name), regex.is_match(&name));
+        }
+
+        #[test]
+        fn a_narrowed_pattern_is_within_both(a in "[ab*]{0,5}", b in "[ab*]{0,5}") {
+            let (a, b) = (Pattern::new(&a), Pattern::new(&b));
+            prop_assert!(a.narrowed_by(&b).is_none_or(|both| a.matches(both.as_str()) && b.matches(both.as_str())));
         }
 
         #[test]

@@ -39,6 +39,8 @@ pub(crate) struct Breakers {
     is_one_server: bool,
     /// Whether there is any circuit. While there is none, a request that succeeds takes no lock.
     has_failures: AtomicBool,
+    was_tried: AtomicBool,
+    has_answered: AtomicBool,
     circuits: Mutex<Circuits>,
 }
 
@@ -79,12 +81,23 @@ struct Circuit {
 impl Breakers {
     pub(super) fn new(settings: BreakerSettings, is_one_server: bool) -> Self {
         let circuits = Mutex::new(Circuits { by_scope: CircuitTable::new(), answers: 0 });
-        Self { settings, is_one_server, has_failures: AtomicBool::new(false), circuits }
+        let [has_failures, was_tried, has_answered] = [false; 3].map(AtomicBool::new);
+        Self { settings, is_one_server, has_failures, was_tried, has_answered, circuits }
+    }
+
+    /// Whether any request to the upstream has been admitted.
+    pub(crate) fn was_tried(&self) -> bool {
+        self.was_tried.load(Relaxed)
+    }
+
+    pub(crate) fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
     }
 
     /// `tool` is `None` for a request that is not a tool call. `caller` is the caller's identity.
     pub(super) fn admit(&self, tool: Option<Arc<str>>, caller: Digest) -> Result<BreakerPermit<'_>, Failure> {
         let mut permit = BreakerPermit { breakers: self, tool, caller, probing: Vec::new() };
+        set_once(&self.was_tried);
         if !self.has_failures.load(Relaxed) {
             return Ok(permit);
         }
@@ -197,6 +210,8 @@ impl BreakerPermit<'_> {
                 | FailureKind::Busy
                 | FailureKind::OutOfResources
                 | FailureKind::NoCredential
+                | FailureKind::LoginRequired
+                | FailureKind::StoreUnavailable
                 | FailureKind::CredentialUnavailable
                 | FailureKind::CircuitOpen(_),
             ) => {}
@@ -220,6 +235,7 @@ impl BreakerPermit<'_> {
 
     fn count_answer(&mut self) {
         self.probing.clear();
+        set_once(&self.breakers.has_answered);
         if self.breakers.has_failures.load(Relaxed) {
             self.breakers.update(|circuits| {
                 circuits.answers += 1;
@@ -270,5 +286,12 @@ impl Drop for BreakerPermit<'_> {
                 *next_probe = Instant::now();
             }
         }
+    }
+}
+
+/// Every request comes here, and a flag that is only read stays in each core's cache.
+fn set_once(flag: &AtomicBool) {
+    if !flag.load(Relaxed) {
+        flag.store(true, Relaxed);
     }
 }

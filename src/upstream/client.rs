@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::breaker::Breakers;
-use super::connector::Connector;
+use super::connector::{Connector, Credentials};
 use super::event::{EventSink, ServerEvent};
 use super::outcome::{Failure, FailureKind};
 use super::pagination::{self, Listing};
@@ -25,7 +25,7 @@ use crate::buffers::BufferPool;
 use crate::caller::Caller;
 use crate::clearance::{Cleared, ClearedRequest, Extras};
 use crate::config::{self, Config};
-use crate::credentials::{LiveSecrets, Secrets};
+use crate::credentials::Secrets;
 use crate::crypto::digest;
 use crate::json::RawObject;
 use crate::mcp::{self, Method, Reply, Revision, RpcError};
@@ -48,14 +48,13 @@ impl Upstream {
     pub(crate) fn new(
         config: &Config,
         name: &str,
-        secrets: Arc<Secrets>,
-        live_secrets: LiveSecrets,
+        credentials: Credentials,
         children: &ChildProcesses,
     ) -> Result<Self, Problem> {
         let at = config.at("/upstreams").key(name);
         let settings = config.upstreams.get(name).ok_or_else(|| at.error("there is no such upstream"))?.clone();
         let isolation = Isolation::compile(config, name)?;
-        let connector = Connector::new(config, name, &settings, isolation, secrets, live_secrets, children);
+        let connector = Connector::new(config, name, &settings, isolation, credentials, children);
         Ok(Self {
             name: name.to_owned(),
             breakers: Breakers::new(settings.breaker, settings.is_one_server()),
@@ -161,7 +160,10 @@ impl Upstream {
         sink: EventSink<'_>,
     ) -> Result<(), Failure> {
         let link = Box::pin(self.connector.connect_for_stream(peer)).await?;
-        let ended = link.listen(position, on_open, sink).await;
+        let ended = tokio::select! {
+            ended = link.listen(position, on_open, sink) => ended,
+            failure = self.connector.until_disconnected(peer, link.connection.as_deref()) => Err(failure),
+        };
         if let Err(failure) = &ended {
             link.reject_tokens_after(failure);
             if failure.kind == FailureKind::SessionLost {
@@ -257,6 +259,7 @@ impl Upstream {
     /// Sends a `subscriptions/listen`, and publishes its notifications until it ends.
     async fn read_stream(&self, peer: &Peer, request: ClearedRequest, publisher: &Publisher) -> Result<(), Failure> {
         let link = Box::pin(self.connector.connect_for_stream(peer)).await?;
+        let connection = link.connection.clone();
         let exchange = Exchange::new(&self.connector, peer, link, request, None, None);
         let torn_down = Notify::new();
         let sink = |event| match event {
@@ -269,6 +272,7 @@ impl Upstream {
         let reply = tokio::select! {
             outcome = exchange.run_or_cancel(&sink) => outcome.into_reply()?,
             () = torn_down.notified() => Reply::empty(),
+            failure = self.connector.until_disconnected(peer, connection.as_deref()) => return Err(failure),
         };
         match reply {
             Reply::Error(error) if error.code == RpcError::METHOD_NOT_FOUND => Ok(()),

@@ -22,6 +22,7 @@ use crate::config::{self, Config, Template};
 use crate::credentials::{LiveSecrets, Secrets, SentTokens};
 use crate::crypto::digest::Hasher;
 use crate::json::RawObject;
+use crate::login::{LoginError, LoginTokens};
 use crate::mcp::{Method, Revision};
 use crate::redact::Redactor;
 
@@ -34,6 +35,8 @@ pub(super) struct Connector {
     transport: Transport,
     /// The upstream's headers, query, environment and command, in that order.
     templates: Vec<Template>,
+    login: Option<LoginTokens>,
+    has_personal_login: bool,
     isolation: Isolation,
     /// The newest revision that the server speaks, if the config says so.
     revision: Option<Revision>,
@@ -47,11 +50,21 @@ enum Transport {
     Stdio(Box<ProcessPool>),
 }
 
-/// The upstream's templates, rendered for one caller.
+/// What an upstream's requests are authenticated with.
+pub(crate) struct Credentials {
+    pub secrets: Arc<Secrets>,
+    pub live_secrets: LiveSecrets,
+    /// An upstream with `login` must have it.
+    pub login: Option<LoginTokens>,
+}
+
+/// The header of the upstream's login and then its templates, rendered for one caller.
 struct RenderedCredentials {
     values: Vec<String>,
     redaction: RedactionScope,
     tokens: SentTokens,
+    /// The id of the login.
+    connection: Option<String>,
 }
 
 impl Connector {
@@ -60,10 +73,10 @@ impl Connector {
         name: &str,
         settings: &config::upstream::Upstream,
         isolation: Isolation,
-        secrets: Arc<Secrets>,
-        live_secrets: LiveSecrets,
+        credentials: Credentials,
         children: &ChildProcesses,
     ) -> Result<Self, String> {
+        let Credentials { secrets, live_secrets, login } = credentials;
         let state = Arc::new(UpstreamState::new(name, config.limits.buffered()));
         let transport = match settings.command {
             Some(_) => Transport::Stdio(Box::new(ProcessPool::new(config, settings, state.clone(), children))),
@@ -77,6 +90,8 @@ impl Connector {
             state,
             transport,
             templates: settings.templates().cloned().collect(),
+            login,
+            has_personal_login: settings.has_personal_login(),
             isolation,
             revision: settings.revision(),
             timeout: settings.timeout(),
@@ -107,8 +122,11 @@ impl Connector {
 
     pub(super) fn profile_key(&self, caller: &Caller, client: Arc<ClientProfile>) -> ProfileKey {
         let mut credentials = None;
-        if !self.templates.is_empty() {
+        if self.has_personal_login || !self.templates.is_empty() {
             let mut personal = Hasher::new();
+            if self.has_personal_login {
+                personal.field(caller.identity);
+            }
             let secrets = self.secrets.read();
             for template in &self.templates {
                 secrets.hash_caller_inputs(template, caller, &mut personal);
@@ -156,6 +174,16 @@ impl Connector {
         }
     }
 
+    /// Returns when the login with the id `connection` has been disconnected, and never without a login. A server may check a
+    /// token only when a stream opens, so the stream must be ended here.
+    pub(super) async fn until_disconnected(&self, peer: &Peer, connection: Option<&str>) -> Failure {
+        let (Some(LoginTokens::Stored(connections)), Some(id)) = (&self.login, connection) else {
+            return std::future::pending().await;
+        };
+        Box::pin(connections.until_disconnected(&peer.caller, id)).await;
+        LoginError::Required("the account has been disconnected").into()
+    }
+
     /// Asks a stateless server for its info again. A session or a process keeps the info from its handshake.
     pub(super) async fn refresh_server_info(&self, peer: &Peer) -> Result<(), Failure> {
         self.negotiate(peer, NegotiationStatus::Needed, Purpose::Request).await.map(drop)
@@ -166,7 +194,7 @@ impl Connector {
             && peer.session.as_ref().is_some_and(|session| session.live_remote().is_some())
             && let Ok(credentials) = self.render_credentials(&peer.caller).await
         {
-            transport.close(peer, credentials.values).await;
+            transport.close(peer, credentials.values, credentials.connection.as_deref()).await;
         }
     }
 
@@ -204,13 +232,28 @@ impl Connector {
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let mut is_first_try = true;
         loop {
-            let RenderedCredentials { values, redaction, tokens } = self.render_credentials(&peer.caller).await?;
-            match self.open_with(peer, status, purpose, values, redaction).await {
-                Ok((link, info)) => return Ok((Link { tokens, ..link }, info)),
+            let RenderedCredentials { values, redaction, tokens, connection } =
+                self.render_credentials(&peer.caller).await?;
+            match self.open_with(peer, status, purpose, values, connection.as_deref(), redaction).await {
+                Ok((link, info)) => return Ok((Link { tokens, connection, ..link }, info)),
                 Err(failure) if failure.is_unauthorized() && is_first_try && tokens.reject() => is_first_try = false,
-                Err(failure) => return Err(failure),
+                Err(failure) => return Err(Box::pin(self.explain_denial(&peer.caller, failure)).await),
             }
         }
+    }
+
+    /// Turns a server's last word on a login's token into the advice to log in again.
+    pub(super) async fn explain_denial(&self, caller: &Caller, failure: Failure) -> Failure {
+        let Some(LoginTokens::Stored(connections)) = &self.login else { return failure };
+        let error = match &failure.missing_scopes {
+            Some(scopes) => match connections.want_scopes(caller, scopes).await {
+                Ok(()) => LoginError::Required("the server wants permissions that the login did not ask for"),
+                Err(error) => error,
+            },
+            None if failure.is_unauthorized() => connections.explain_rejection(caller).await,
+            None => return failure,
+        };
+        error.into()
     }
 
     async fn open_with(
@@ -219,10 +262,11 @@ impl Connector {
         status: NegotiationStatus,
         purpose: Purpose,
         values: Vec<String>,
+        connection: Option<&str>,
         redaction: RedactionScope,
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
         let (link, info) = match &self.transport {
-            Transport::Http(transport) => transport.link(peer, values, redaction).await?,
+            Transport::Http(transport) => transport.link(peer, values, connection, redaction).await?,
             Transport::Stdio(pool) => pool.link(peer, &values, redaction, purpose).await?,
         };
         // Only a successful discovery proves the stateless revision: an older server may answer
@@ -271,10 +315,16 @@ impl Connector {
         let mut redactor = secrets.redactor(Some(caller));
         let mut values = Vec::with_capacity(self.templates.len());
         let mut tokens = SentTokens::default();
+        let mut connection = None;
+        if let Some(login) = &self.login {
+            let header = Box::pin(login.header(caller, &secrets, &mut redactor, &mut tokens)).await?;
+            values.push(header.value);
+            connection = header.connection;
+        }
         for template in &self.templates {
             values.push(secrets.render(template, caller, &mut redactor, &mut tokens).await?);
         }
-        let redaction = RedactionScope::new(redactor, caller.clone(), self.live_secrets.clone());
-        Ok(RenderedCredentials { values, redaction, tokens })
+        let redaction = RedactionScope::new(redactor, caller.clone(), self.live_secrets.clone(), self.login.clone());
+        Ok(RenderedCredentials { values, redaction, tokens, connection })
     }
 }

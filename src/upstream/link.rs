@@ -23,6 +23,8 @@ pub(super) struct Link {
     pub redaction: RedactionScope,
     /// The OAuth tokens that its requests carry.
     pub tokens: SentTokens,
+    /// The id of the login that one of those comes from.
+    pub connection: Option<String>,
 }
 
 pub(super) struct LinkOutcome {
@@ -41,7 +43,7 @@ impl From<SendOutcome> for LinkOutcome {
 
 impl Link {
     pub(super) fn new(channel: Channel, revision: Revision, epoch: u64, redaction: RedactionScope) -> Self {
-        Self { channel, revision, epoch, redaction, tokens: SentTokens::default() }
+        Self { channel, revision, epoch, redaction, tokens: SentTokens::default(), connection: None }
     }
 
     /// Has the link's OAuth tokens renewed if `failure` is a 401. Returns whether a new link may have other tokens.

@@ -19,6 +19,7 @@ mod shared_streams;
 mod transport;
 
 pub(crate) use self::client::Upstream;
+pub(crate) use self::connector::Credentials;
 pub(crate) use self::event::{ServerEvent, ServerQuestion};
 pub(crate) use self::outcome::{DroppedReply, Failure, FailureKind, SendOutcome};
 pub(crate) use self::pagination::{ListNotes, Listing};

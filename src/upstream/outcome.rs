@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::buffers::NoRoom;
 use crate::credentials::MissingSecret;
+use crate::login::LoginError;
 use crate::mcp::Reply;
 
 /// The variant says whether the server may have acted, because a write's record depends on that.
@@ -42,6 +43,8 @@ pub(crate) struct Failure {
     pub(super) denial: Option<AccessDenial>,
     /// The server's status says that it turned the request away, but its body may come from a handler that has acted.
     pub(super) may_have_run: bool,
+    /// Set if the server says that the token lacks scopes. It has those that the server names, separated by spaces.
+    pub(super) missing_scopes: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,6 +80,10 @@ pub(crate) enum FailureKind {
     GenerationMismatch,
     /// The gateway has no upstream credential for this caller.
     NoCredential,
+    /// A person must connect an account, or connect it again. The failure's cause says why, and may be shown.
+    LoginRequired,
+    /// The store, which has the upstream's logins, cannot be reached.
+    StoreUnavailable,
     /// The gateway cannot read or obtain a credential at the moment.
     CredentialUnavailable,
     /// The upstream has reached its limit of processes or of buffered bytes.
@@ -91,7 +98,7 @@ pub(crate) enum FailureKind {
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, cause: impl AsRef<str>) -> Self {
-        Self { kind, cause: cause.as_ref().into(), denial: None, may_have_run: false }
+        Self { kind, cause: cause.as_ref().into(), denial: None, may_have_run: false, missing_scopes: None }
     }
 
     pub(crate) fn timeout() -> Self {
@@ -125,7 +132,11 @@ impl Failure {
 
     /// Whether the server refused the credential. That is its decision, and not an outage.
     pub(crate) fn is_access_denied(&self) -> bool {
-        self.denial.is_some()
+        self.denial.is_some() || self.needs_login()
+    }
+
+    pub(crate) fn needs_login(&self) -> bool {
+        self.kind == FailureKind::LoginRequired
     }
 
     pub(super) fn is_unauthorized(&self) -> bool {
@@ -144,6 +155,19 @@ impl From<MissingSecret> for Failure {
             MissingSecret::ForCaller(cause) => Self::new(FailureKind::NoCredential, cause),
             MissingSecret::Unavailable(cause) => Self::new(FailureKind::CredentialUnavailable, cause),
         }
+    }
+}
+
+impl From<LoginError> for Failure {
+    fn from(error: LoginError) -> Self {
+        let kind = match error {
+            LoginError::Required(_) => FailureKind::LoginRequired,
+            LoginError::Store(_) => FailureKind::StoreUnavailable,
+            LoginError::Unreachable(_) | LoginError::Unusable(_) | LoginError::BadCallback(_) => {
+                FailureKind::CredentialUnavailable
+            }
+        };
+        Self::new(kind, error.to_string())
     }
 }
 

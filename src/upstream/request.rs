@@ -17,6 +17,7 @@ use super::outcome::{Failure, FailureKind, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::reply::{self, ServerReply};
 use super::protocol::session::Peer;
+use super::transport::channel::Channel;
 use super::transport::progress::SendProgress;
 use super::transport::stdio::Purpose;
 use crate::buffers::Room;
@@ -106,6 +107,9 @@ impl<'a> Exchange<'a> {
         });
         match result.outcome {
             SendOutcome::NotRun(failure) if !self.may_repeat_after(&failure) => SendOutcome::Unknown(failure),
+            SendOutcome::NotRun(failure) if failure.is_access_denied() => {
+                SendOutcome::NotRun(Box::pin(self.connector.explain_denial(&self.peer.caller, failure)).await)
+            }
             outcome => outcome,
         }
     }
@@ -132,6 +136,11 @@ impl<'a> Exchange<'a> {
     /// Has such answers dropped for `duration`, so that at least their outlines come in time.
     pub(crate) fn stop_holding_up(&self, duration: Duration) {
         self.connector.state.buffers.stop_holding_up(&self.peer.caller.identity, duration);
+    }
+
+    /// Whether the server's notifications and questions that arrive during this request are known to belong to it.
+    pub(crate) fn has_own_stream(&self) -> bool {
+        matches!(self.link.channel, Channel::Streamable(_))
     }
 
     /// Whether other calls wait for this one to end.

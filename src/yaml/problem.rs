@@ -87,6 +87,10 @@ impl Problem {
         Self { is_error: false, ..self }
     }
 
+    pub(crate) fn is_error(&self) -> bool {
+        self.is_error
+    }
+
     pub(crate) fn render(&self, colour: bool) -> String {
         let level = if self.is_error { Level::ERROR } else { Level::WARNING };
         let title = level.primary_title(escape_invisible(&self.message));

@@ -20,7 +20,8 @@ async fn each_request_gets_one_line_whatever_becomes_of_it() {
         each(&lines, "outcome"),
         ["ok", "tool_error", "VALIDATION_ERROR", "ok", "replayed", "UNAUTHENTICATED", "PARSE_ERROR"]
     );
-    let fields = "time request_id issuer subject upstream method name outcome rule policy duration_ms";
+    let fields =
+        "time request_id issuer subject upstream method name outcome rule policy duration_ms address chain seq prev";
     assert_eq!(Vec::from_iter(lines[0].as_object().unwrap().keys().cloned()).join(" "), fields);
     assert_eq!(
         ["issuer", "subject", "upstream", "name", "rule"].map(|key| &lines[0][key]),
@@ -90,4 +91,55 @@ async fn a_log_that_nobody_reads_counts_as_failing() {
     eventually("the failure", async || gateway.metric(&["toolgate_audit_failing"]).await == 1.0).await;
     gateway.alice().call("read", json!({})).await.is("OVERLOADED");
     assert_eq!(mock.calls(), 2);
+}
+
+#[tokio::test]
+async fn a_line_names_the_client_as_declared_in_both_generations() {
+    let mock = Mock::start().await;
+    let mut gateway = Setup::new(&mock).start().await;
+    let declared = json!({ "name": "test", "version": "1" });
+    gateway.alice().request("tools/list", json!({ "_meta": { "io.modelcontextprotocol/clientInfo": declared } })).await;
+    let session = gateway.alice().initialize().await;
+    session.call("read", json!({})).await.is("ok");
+    session.verb("DELETE").await;
+    gateway.alice().call("read", json!({})).await.is("ok");
+    gateway.stop().await;
+    let clients = Vec::from_iter(gateway.audit().iter().map(|line| line.get("client").cloned()));
+    assert_eq!(clients, [vec![Some(declared); 5], vec![None]].concat());
+}
+
+#[tokio::test]
+async fn x_forwarded_for_counts_only_from_a_trusted_proxy() {
+    let mock = Mock::start().await;
+    let gateway = Setup::new(&mock).start().await;
+    let client = gateway.client("").header("x-forwarded-for", "198.51.100.1, 192.0.2.7");
+    client.call("direct", json!({})).await;
+    let setup = gateway.setup.clone().config(json!({ "trusted_proxies": ["127.0.0.0/8"] }));
+    gateway.reload().await;
+    client.call("proxied", json!({})).await;
+    assert_eq!(gateway.audited(json!({ "name": "direct" })).await["address"], "127.0.0.1");
+    assert_eq!(gateway.audited(json!({ "name": "proxied" })).await["address"], "192.0.2.7");
+    let ran = setup.config(json!({ "trusted_proxies": ["proxy.example.com"] })).cli("check").await;
+    assert_eq!(ran.status, 1);
+    assert_has(ran.out, "must be an IP address, or a range");
+}
+
+#[tokio::test]
+async fn a_reload_has_a_line_and_its_digest_is_that_of_check_the_log_and_later_calls() {
+    let mock = Mock::start().await;
+    let gateway = Setup::new(&mock).start().await;
+    let digest =
+        async |setup: &Setup| setup.cli("check --json").await.json()["policies"]["up"].as_str().unwrap().to_owned();
+    let before = digest(&gateway.setup).await;
+    gateway.logs_line_with(&["the policies are loaded", &before]).await;
+
+    let after = digest(&gateway.setup.clone().tool("read: { effect: read }")).await;
+    assert_ne!(before, after);
+    gateway.audited(json!({ "event": "reload", "outcome": "ok", "policies": { "up": after } })).await;
+    gateway.logs_line_with(&["reloaded", &after]).await;
+    gateway.alice().call("read", json!({})).await;
+    gateway.audited(json!({ "name": "read", "policy": after })).await;
+
+    gateway.setup.clone().policy("rules: 1");
+    gateway.audited(json!({ "event": "reload", "outcome": "RELOAD_REFUSED", "policies": { "up": after } })).await;
 }

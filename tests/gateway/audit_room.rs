@@ -71,8 +71,13 @@ async fn a_caller_past_their_share_is_refused_and_every_call_that_is_sent_has_it
 
         is_slow.store(false, Relaxed);
         eventually("room", async || gateway.alice().call("read", json!({})).await.outcome() == "ok").await;
+        let dropped = gateway.metric(&["toolgate_audit_dropped_lines_total"]).await;
         gateway.stop().await;
         let lines = reader.join().unwrap();
+        // The chain has no gap where lines were dropped, and says how many they were.
+        let reports = lines.iter().filter(|line| line["event"] == "dropped");
+        assert_eq!(reports.map(|line| line["lines"].as_f64().unwrap()).sum::<f64>(), dropped);
+        assert!(lines.iter().zip(1..).all(|(line, seq)| line["seq"] == seq));
         let count = |subject: &str, outcome: &str| {
             let writes = lines.iter().filter(|line| line["name"] == "write");
             writes.filter(|line| line["subject"] == subject && line["outcome"] == outcome).count()

@@ -26,6 +26,11 @@ async fn a_secret_in_a_name_reaches_neither_the_audit_log_nor_a_trace() {
         client.request("prompts/get", json!({ "name": SECRET })).await;
         client.request(SECRET, json!({})).await;
     }
+    // The client's name is cut in the middle of the secret too.
+    let client = json!({ "name": format!("agent {}{SECRET}", "a".repeat(48)), "version": SECRET });
+    gateway.alice().request("tools/list", json!({ "_meta": { "io.modelcontextprotocol/clientInfo": client } })).await;
+    let name = format!("agent {}[REDACTED]…", "a".repeat(48));
+    gateway.audited(json!({ "client": { "name": name, "version": "[REDACTED]" } })).await;
     gateway.audited(json!({ "name": "x://a?key=[REDACTED]" })).await;
     gateway.stop().await;
     let traces: String = receiver.seen("POST").into_iter().map(|seen| seen.text).collect();
@@ -117,4 +122,24 @@ async fn an_html_escaped_secret_is_redacted() {
         mock.on("tools/call", move |seen| seen.says(&text));
         assert_eq!(gateway.alice().call("read", json!({})).await.said(), "&lt;[REDACTED]&gt; &#", "{spelling}");
     }
+}
+
+#[tokio::test]
+async fn a_long_client_name_keeps_its_beginning_and_no_part_of_a_secret() {
+    let mock = Mock::start().await;
+    let gateway = with_secret(&mock, SECRET).start().await;
+    let long = "io.github.example-company/very-long-agent-name-for-refund-processing-v2";
+    let encoded = utf8_percent_encode(SECRET, NON_ALPHANUMERIC);
+    for (name, logged) in [
+        (long.to_owned(), format!("{}…", &long[..59])),
+        (format!("{}{SECRET}", "x".repeat(59)), format!("{}…", "x".repeat(59))),
+        (format!("{}{encoded}", "y".repeat(53)), format!("{}[REDACTED]…", "y".repeat(53))),
+        ("without a version".to_owned(), "without a version".to_owned()),
+    ] {
+        let meta = json!({ "io.modelcontextprotocol/clientInfo": { "name": name } });
+        gateway.alice().request("tools/call", json!({ "name": "read", "arguments": {}, "_meta": meta })).await.is("ok");
+        gateway.audited(json!({ "client": { "name": logged } })).await;
+    }
+    // A server is entitled to a version.
+    assert_has(&mock.seen("tools/call")[3].text, r#"{"name":"toolgate","version":"#);
 }

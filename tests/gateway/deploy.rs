@@ -51,17 +51,28 @@ async fn every_shipped_config_passes_check_and_every_ready_policy_its_tests() {
         let ran = toolgate(folder, &["test"]).await;
         assert!(ran.status == 0 && !ran.out.contains("no test exercises"), "{}{}", ran.out, ran.err);
     }
-    assert_eq!(ready.len(), 5);
+    assert_eq!(ready.len(), 7);
 }
 
 #[tokio::test]
 async fn live_metrics_satisfy_promtool_and_hold_all_that_alerts_dashboard_and_docs_name() {
     let mock = Mock::start().await;
-    let budget = "budgets: [{ id: b, tools: [write], max: 1, per: 1h, mode: monitor }]";
-    let gateway = Setup::new(&mock).open_policy(budget).start().await;
+    // A feature has its series only where it is configured.
+    let policy = "
+rules:
+  - { id: all, allow: { tools: ['*'] }, to: anyone }
+  - { id: ask, approve: { tools: [plain], by: anyone } }
+tools: { write: { effect: write } }
+budgets: [{ id: b, tools: [write], max: 1, per: 1h, mode: monitor }]
+filters: [{ id: f, tools: [write], mask: { kinds: [card] } }]";
+    let notify = json!({ "approvals": { "notify": [{ "slack": mock.url }] } });
+    let login = json!({ "upstreams": { "hosted": { "url": mock.url, "login": {} } } });
+    let gateway = Setup::new(&mock).console().config(notify).config(login).policy(policy).start().await;
     for _ in 0..2 {
         gateway.alice().write("k", json!({})).await;
     }
+    gateway.signed_in("operator").await;
+    gateway.api("nobody").get("/approvals").await.with_status(401);
     let live = gateway.admin("/metrics").await.text;
     gateway.setup.write("metrics", &live);
     let [promtool, metrics] = [tool("promtool"), gateway.setup.path("metrics")].map(|path| path.display().to_string());
@@ -82,9 +93,9 @@ async fn live_metrics_satisfy_promtool_and_hold_all_that_alerts_dashboard_and_do
     let (alerts, guide) = (source("deploy/monitoring/alerts.yaml"), source("docs/operations.md"));
     let metric = regex::Regex::new(r"toolgate_[a-z_]+").unwrap();
     let names = |text: &str| Vec::from_iter(metric.find_iter(text).map(|name| name.as_str().to_owned()));
-    for name in names(&format!("{alerts} {dashboard} {guide}")) {
-        assert!(names(&live).contains(&name), "{name}");
-    }
+    let mut missing = names(&format!("{alerts} {dashboard} {guide}"));
+    missing.retain(|name| !names(&live).contains(name));
+    assert_eq!(missing, [""; 0]);
     let declared = live.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names);
     declared
         .chain(alerts.lines().filter_map(|line| Some(line.split_once("alert: ")?.1.to_owned())))

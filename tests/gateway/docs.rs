@@ -24,10 +24,11 @@ async fn every_example_loads() {
         let mut policy = String::new();
         for example in block.captures_iter(&page).map(|found| found[1].to_owned()) {
             let has = |key: &str| example.lines().any(|line| line.starts_with(&format!("{key}:")));
-            let setup = Setup::of(json!({}))
+            let mut setup = Setup::of(json!({}))
                 .config(json!({ "upstreams": { "up": null, "orders": { "url": "http://127.0.0.1:1" } } }));
             let mut command = "check";
-            if ["rules", "tools", "rate_limits", "budgets"].into_iter().any(has) {
+            if ["rules", "tools", "rate_limits", "budgets", "filters"].into_iter().any(has) {
+                setup = setup.console();
                 policy = if has("version") { example } else { format!("version: 1\nupstream: orders\n{example}") };
                 setup.write("policies/up.yaml", &policy);
             } else if has("tests") {

@@ -10,7 +10,7 @@ use regex::Regex;
 use crate::support::*;
 
 /// The ready policies have few literals and enum values, so each is also tried with these guards in a second file.
-const FURTHER_GUARDS: [(&str, &str); 5] = [
+const FURTHER_GUARDS: [(&str, &str); 7] = [
     (
         "filesystem",
         r#"
@@ -77,6 +77,24 @@ rules:
     when: args.fields.exists(field, field.type in ["checkbox", "radio"])
 tools:
   browser_console_messages: { schema: { properties: { level: { enum: [error, warning] } } } }
+"#,
+    ),
+    (
+        "sqlite",
+        r#"
+rules:
+  - id: a
+    confirm: { tools: [read_query], with: user }
+    when: size(args.query) > 2000 || !sql_reads_only(args.query, "sqlite", ["products"], ["median"])
+"#,
+    ),
+    (
+        "fetch",
+        r#"
+rules:
+  - id: a
+    deny: { tools: [fetch] }
+    when: args.?raw.orValue(false) == true || args.?start_index.orValue(0) > 500000
 "#,
     ),
 ];

@@ -14,6 +14,11 @@ async fn start(limits: Value) -> (Mock, Gateway) {
     (mock, gateway)
 }
 
+/// A request gives its place back a moment after its client has the answer.
+async fn until_idle(gateway: &Gateway) {
+    eventually("no call in flight", async || gateway.metric(&["toolgate_calls_in_flight"]).await == 0.0).await;
+}
+
 #[tokio::test]
 async fn calls_are_bounded_for_each_caller_for_each_upstream_and_in_all() {
     let (mock, gateway) = start(json!({ "calls_per_caller": 2, "calls_per_upstream": 3, "calls": 4 })).await;
@@ -41,6 +46,7 @@ async fn calls_are_bounded_for_each_caller_for_each_upstream_and_in_all() {
 async fn a_caller_at_its_limit_can_still_cancel() {
     let (mock, gateway) = start(json!({ "calls_per_caller": 1 })).await;
     let session = gateway.alice().initialize().await;
+    until_idle(&gateway).await;
     let call = session.message("tools/call", json!({ "name": "read", "arguments": { "hold": true } }));
     tokio::join!(session.post(&call), async {
         mock.awaits("tools/call", 1).await;
@@ -54,9 +60,11 @@ async fn a_caller_at_its_limit_can_still_cancel() {
 async fn streams_are_bounded_and_take_no_room_from_calls() {
     let (_mock, gateway) = start(json!({ "streams_per_caller": 1, "calls_per_caller": 1 })).await;
     let [alice, session] = gateway.both().await;
+    until_idle(&gateway).await;
     let _open = [alice.listen(&[]).await, gateway.client("bob").listen(&[]).await];
     alice.listen(&[]).await.end().await.is("OVERLOADED");
     session.listen(&[]).await.end().await.with_status(503);
+    until_idle(&gateway).await;
     alice.call("read", json!({})).await.is("ok");
 }
 

@@ -18,13 +18,17 @@ fn data_folder() -> (tempfile::TempDir, String) {
 }
 
 impl Ready {
-    /// Also shows that the real server is as the lock file has it.
     async fn start(name: &str, role: &str, data: &str, upstream: Value) -> Self {
+        Self::start_replacing(name, role, ("/data", data), upstream).await
+    }
+
+    /// Replaces a text in the policy. Also shows that the real server is as the lock file has it.
+    async fn start_replacing(name: &str, role: &str, (written, used): (&str, &str), upstream: Value) -> Self {
         let mut setup = Setup::of(upstream);
         setup.config["auth"]["api_keys"][0]["roles"] = json!([role]);
         setup.config["auth"]["api_keys"][2]["roles"] = json!(["reader"]);
         let setup = setup.config(json!({}));
-        let policy = source(format!("policies/{name}/{name}.yaml")).replace("/data", data);
+        let policy = source(format!("policies/{name}/{name}.yaml")).replace(written, used);
         setup.write("policies/up.yaml", &policy.replace(&format!("upstream: {name}"), "upstream: up"));
         setup.write("policies/up.lock.json", &source(format!("policies/{name}/{name}.lock.json")));
         let ran = setup.cli("pin --check").await;
@@ -165,4 +169,46 @@ async fn with_filesystem_an_editor_writes_only_drafts_and_hidden_files_stay_unre
     let read = async |name| ready.rita.call("read_text_file", json!({ "path": format!("{data}/{name}") })).await;
     assert_eq!(read("drafts/a.md").await.is("ok").said(), "draft");
     read(".env").await.is("FORBIDDEN");
+}
+
+#[tokio::test]
+async fn with_sqlite_a_reader_reads_only_the_listed_tables() {
+    let (_folder, data) = data_folder();
+    let server = repository("target/tools/langchain/bin/mcp-server-sqlite");
+    let upstream = json!({ "command": [server, "--db-path", format!("{data}/shop.db")] });
+    let ready = Ready::start("sqlite", "editor", &data, upstream).await;
+    for query in ["CREATE TABLE orders AS SELECT 7 AS id", "CREATE TABLE salaries AS SELECT 90000 AS pay"] {
+        ready.write("accept", "write_query", json!({ "query": query })).await.is("ok");
+    }
+    let delete = json!({ "query": "DELETE FROM orders" });
+    ready.write("decline", "write_query", delete.clone()).await.is("CONFIRMATION_DECLINED");
+    ready.rita.call("write_query", delete).await.is("FORBIDDEN");
+
+    let read = async |query| ready.rita.call("read_query", json!({ "query": query })).await;
+    assert_eq!(read("SELECT id FROM orders").await.is("ok").said(), "[{'id': 7}]");
+    for query in ["SELECT id FROM orders UNION SELECT pay FROM salaries", "SELECT 90000 IN salaries"] {
+        assert_has(&read(query).await.is("FORBIDDEN").refusal()["hint"], "the table `salaries`");
+    }
+    let describe = async |name| ready.rita.call("describe_table", json!({ "table_name": name })).await;
+    assert_has(describe("orders").await.is("ok").said(), "'name': 'id'");
+    describe("salaries").await.is("VALIDATION_ERROR");
+}
+
+#[tokio::test]
+async fn with_fetch_a_reader_gets_only_pages_of_the_listed_site() {
+    let (site, other_site) = (Mock::start().await, Mock::start().await);
+    site.on("GET", |seen| mock::body("text/plain", format!("the page {}", seen.uri)));
+    let origin = |site: &Mock| format!("http://127.0.0.1:{}", site.port);
+    // The test's own site is on loopback, which the server fetches only with this flag.
+    let upstream = json!({ "command": [tool("mcp-server-fetch"), "--allow-private-ips"] });
+    let ready = Ready::start_replacing("fetch", "reader", ("https://example.com", &origin(&site)), upstream).await;
+
+    let fetch = async |url: String| ready.rita.call("fetch", json!({ "url": url })).await;
+    assert_has(fetch(format!("{}/guide", origin(&site))).await.is("ok").said(), "the page /guide");
+    fetch(format!("{}/guide", origin(&other_site))).await.is("FORBIDDEN");
+    fetch(format!("{}/?{}", origin(&site), "a".repeat(500))).await.is("VALIDATION_ERROR");
+    let prompt = json!({ "name": "fetch", "arguments": { "url": origin(&other_site) } });
+    ready.rita.request("prompts/get", prompt).await.is("FORBIDDEN");
+    assert_eq!(Vec::from_iter(site.seen("GET").into_iter().map(|seen| seen.uri)), ["/robots.txt", "/guide"]);
+    assert!(other_site.seen("GET").is_empty());
 }

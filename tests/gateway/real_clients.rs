@@ -11,10 +11,10 @@ use rmcp::transport::{StreamableHttpClientTransport, StreamableHttpService};
 use crate::support::*;
 
 /// A command, and the key of the caller who runs it.
-type RealClient = (Vec<String>, &'static str);
+pub(crate) type RealClient = (Vec<String>, &'static str);
 
 /// Python 1.x, TypeScript 1.x, TypeScript 2.x and Python 2.x, each with a caller of its own.
-fn clients() -> [RealClient; 4] {
+pub(crate) fn clients() -> [RealClient; 4] {
     let typescript = |major: &str| [node("client.js"), vec![major.to_owned()]].concat();
     [
         (python("langchain", "client_v1.py"), "paul"),
@@ -29,7 +29,7 @@ fn langchain() -> RealClient {
 }
 
 /// A setup that knows the callers of all the [`clients`].
-fn setup_of(upstream: Value) -> Setup {
+pub(crate) fn setup_of(upstream: Value) -> Setup {
     let setup = Setup::of(upstream);
     let hash = const_hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, b"paul"));
     let mut keys = setup.config["auth"]["api_keys"].as_array().unwrap().clone();
@@ -38,7 +38,7 @@ fn setup_of(upstream: Value) -> Setup {
 }
 
 /// Makes each call, whose result must hold the text beside it.
-async fn play((command, token): &RealClient, gateway: &Gateway, calls: Value) -> Value {
+pub(crate) async fn play((command, token): &RealClient, gateway: &Gateway, calls: Value) -> Value {
     let steps = Value::from_iter(calls.as_array().unwrap().iter().map(|call| json!([call[0], call[1]])));
     let seen: Value = serde_json::from_str(&run(command, &[&gateway.url(), token, &steps.to_string()]).await).unwrap();
     for (index, call) in calls.as_array().unwrap().iter().enumerate() {

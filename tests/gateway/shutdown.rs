@@ -84,5 +84,6 @@ async fn a_rolling_restart_with_reloads_under_load_loses_nothing() {
     let sent: usize = sent.iter().sum();
     let keys: HashSet<_> = mock.seen("tools/call").iter().map(|seen| seen.arguments()["key"].clone()).collect();
     assert!(sent > 50);
-    assert_eq!((mock.calls(), keys.len(), replicas[0].audit().len()), (sent / 2, sent / 2, sent + 2));
+    let requests = replicas[0].audit().iter().filter(|line| line.get("event").is_none()).count();
+    assert_eq!((mock.calls(), keys.len(), requests), (sent / 2, sent / 2, sent + 2));
 }

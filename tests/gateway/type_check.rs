@@ -312,3 +312,21 @@ async fn each_file_that_is_not_read_is_found() {
         assert_warns(&setup, expected).await;
     }
 }
+
+#[tokio::test]
+async fn the_arguments_of_sql_reads_only_have_types() {
+    assert_conditions(&[
+        ("!sql_reads_only(args.path, 'sqlite', ['orders', args.tenant + '.*'])", ""),
+        ("!sql_reads_only(args.path, 'mysql', 'orders', ['mine'])", ""),
+        ("!sql_reads_only(args.cents, 'sqlite', ['orders'])", "a query"),
+        ("!sql_reads_only(args.path, 1, ['orders'])", "a dialect"),
+        ("!sql_reads_only(args.path, args.dryRun ? 'sqlite' : 'pg', ['orders'])", "no SQL dialect `pg`"),
+        ("!sql_reads_only(args.path, 'sqlite', ['orders', 1])", "a pattern"),
+        ("!sql_reads_only(args.path, 'sqlite', ['orders'], [true])", "a pattern"),
+        ("!sql_reads_only(args.path, 'sqlite', [])", "an empty list"),
+        ("!sql_reads_only(args.path, 'sqlite', [args.tenant + '_%'])", "the only wildcard"),
+        ("!sql_reads_only(args.path, 'sqlite', ['%s.*'.format([args.tenant])])", "can widen it"),
+        ("sql_reads_only(args.path, 'sqlite', ['orders']) == 'false'", "without quotes"),
+    ])
+    .await;
+}

@@ -2,6 +2,8 @@
 // set, and otherwise stdio. Its argument is a folder that all its processes share with the test:
 //
 // - `effects` gets a line for each write: the key, the run's id, the gateway that sent it, and the time.
+// - `refunds` gets a line for each refund, which is the tool that needs approval: the case, the amount, the gateway and
+//   the time.
 // - `order-http` and `order-stdio` hold a fault for the process that runs the next write. That process writes its id to
 //   `obeyed`.
 import { randomInt } from "node:crypto";
@@ -12,6 +14,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 process.chdir(process.argv[2]);
 const effects = openSync("effects", "a");
+const refunds = openSync("refunds", "a");
 const orderFile = process.env.PORT ? "order-http" : "order-stdio";
 // The sizes of the next answers.
 const sizes = [];
@@ -45,11 +48,21 @@ async function write({ arguments: { key } }, gateway) {
   return { content: [{ type: "text", text: `run ${run} ${size} ${"x".repeat(size)}` }] };
 }
 
-const properties = { key: { type: "integer" }, cost: { type: "integer" } };
+// Every seventh case gets an answer that cannot be used, so that its outcome is unknown.
+async function refund({ arguments: { case: number, amount } }, gateway) {
+  writeSync(refunds, `${number} ${amount} ${gateway} ${Date.now()}\n`);
+  await sleep(number % 50);
+  return number % 7 === 0 ? "no result" : { content: [{ type: "text", text: "refunded" }] };
+}
+
+const tool = (name, ...integers) => ({
+  name,
+  inputSchema: { type: "object", properties: Object.fromEntries(integers.map((name) => [name, { type: "integer" }])) },
+});
 const methods = {
   "server/discover": () => ({ supportedVersions: ["2026-07-28"], capabilities: { tools: {} } }),
-  "tools/list": () => ({ tools: [{ name: "write", inputSchema: { type: "object", properties } }] }),
-  "tools/call": write,
+  "tools/list": () => ({ tools: [tool("write", "key", "cost"), tool("refund", "case", "amount")] }),
+  "tools/call": (params, gateway) => ({ write, refund })[params.name](params, gateway),
 };
 
 // A notification gets no answer.

@@ -49,6 +49,20 @@ impl JwtIssuer {
         verified_with: Option<Arc<KeySet>>,
         waits: &WaitLimit,
     ) -> Result<VerifiedJwt, Rejection> {
+        let keys = self.check_signature(&jwt, verified_with, waits).await?;
+        if !jwt.claims.contains_key("exp") {
+            return Err(Rejection::invalid("the token has no expiry"));
+        }
+        Ok(VerifiedJwt { grant: self.rules.check(jwt.header.get("typ"), jwt.claims, token)?, keys })
+    }
+
+    /// Returns the keys that verified the signature.
+    pub(super) async fn check_signature(
+        &self,
+        jwt: &UnverifiedJwt<'_>,
+        verified_with: Option<Arc<KeySet>>,
+        waits: &WaitLimit,
+    ) -> Result<Arc<KeySet>, Rejection> {
         let algorithm_name = jwt.header_text("alg").unwrap_or_default();
         let algorithm = self.accepted_algorithm(algorithm_name)?;
         if jwt.header.contains_key("crit") {
@@ -61,10 +75,7 @@ impl JwtIssuer {
         if !is_signed {
             return Err(Rejection::invalid(format!("the token's {algorithm_name} signature is not the issuer's")));
         }
-        if !jwt.claims.contains_key("exp") {
-            return Err(Rejection::invalid("the token has no expiry"));
-        }
-        Ok(VerifiedJwt { grant: self.rules.check(jwt.header.get("typ"), jwt.claims, token)?, keys })
+        Ok(keys)
     }
 
     fn accepted_algorithm(&self, name: &str) -> Result<Algorithm, Rejection> {

@@ -1,6 +1,7 @@
 //! JSON Web Tokens, and the keys that verify them.
 
 mod algorithm;
+mod id_token;
 mod issuer;
 mod key_cache;
 mod key_set;
@@ -9,4 +10,5 @@ mod refresher;
 mod token;
 mod verifier;
 
+pub(crate) use self::id_token::ExpectedIdToken;
 pub(super) use self::verifier::JwtVerifier;

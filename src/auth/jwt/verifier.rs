@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::id_token::ExpectedIdToken;
 use super::issuer::{JwtIssuer, VerifiedJwt};
 use super::key_set::KeySet;
 use super::refresher::KeyRefresher;
@@ -13,10 +14,12 @@ use crate::auth::claims::{Grant, PresentedToken};
 use crate::auth::rejection::Rejection;
 use crate::auth::wait_limit::WaitLimit;
 use crate::cache::{BoundedMap, bounded_map, evict_stale};
+use crate::caller::Caller;
 use crate::config::Config;
 use crate::credentials::Secrets;
 use crate::crypto::digest::Digest;
 use crate::crypto::random;
+use crate::json::Object;
 use crate::text::quoted;
 use crate::yaml::Problems;
 
@@ -106,6 +109,28 @@ impl JwtVerifier {
         evict_stale(&mut cache, |old| now.duration_since(old.cached_at) > EVICT_AFTER);
         cache.put(token.digest, entry);
         Ok(Some(grant))
+    }
+
+    /// Returns the token's claims. An ID token is never cached, so it cannot pass for an access token later.
+    pub(in crate::auth) async fn verify_id_token(
+        &self,
+        text: &str,
+        expected: &ExpectedIdToken<'_>,
+        waits: &WaitLimit,
+    ) -> Result<Object, Rejection> {
+        let jwt = UnverifiedJwt::parse(text).ok_or_else(|| Rejection::invalid("the ID token is not a signed JWT"))?;
+        self.issuer(expected.issuer)?.check_signature(&jwt, None, waits).await?;
+        expected.check(&jwt)?;
+        Ok(jwt.claims)
+    }
+
+    pub(in crate::auth) fn read_caller(&self, issuer: &str, claims: Object) -> Result<Caller, Rejection> {
+        self.issuer(issuer)?.rules.read_caller(claims)
+    }
+
+    fn issuer(&self, issuer: &str) -> Result<&JwtIssuer, Rejection> {
+        let index = self.issuer_index(issuer).ok_or_else(|| Rejection::invalid("the issuer is not configured"))?;
+        Ok(&self.issuers[index])
     }
 
     fn is_valid(&self, cached: &CachedJwt) -> bool {

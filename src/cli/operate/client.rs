@@ -13,7 +13,7 @@ use crate::credentials::Secrets;
 use crate::error::Error;
 use crate::redact::Redactor;
 use crate::store::{self, StoreClient};
-use crate::telemetry::{AuditLog, StandardStream};
+use crate::telemetry::{AuditLog, SigningKey};
 use crate::yaml::Problems;
 
 const AUDIT_FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -73,21 +73,31 @@ async fn execute_directly(config: &Config, request: AdminRequest, rows: &mut Row
     let secrets = Secrets::load(config, |name| config.store.secrets().any(|used| used == name), &mut problems);
     let secrets = Arc::new(problems.or_fail(Some(secrets))?);
     // A command that only reads writes no audit line, so it needs no access to the audit file.
-    let audit_file = config.audit.file.as_ref().filter(|_| request.command.changes_store());
-    let open_audit = |file| AuditLog::open(Some(config.path(file)), StandardStream::Error);
-    let audit = audit_file.map(open_audit).transpose()?;
-    let store = store::open(config, &secrets)?;
+    let audit = if request.command.changes_store() { open_audit_file(config)? } else { None };
+    let store = StoreClient::new(store::open(config, &secrets)?);
     if let Some(audit) = audit {
-        let response = AdminService { store: &*store, log: &audit }.execute(request, rows).await;
-        store.close().await;
-        audit.flush(AUDIT_FLUSH_TIMEOUT).await?;
+        let response = AdminService { store: &store, log: &audit }.execute(request, rows).await;
+        store.backend.close().await;
+        audit.close(AUDIT_FLUSH_TIMEOUT).await?;
         return Ok(response?);
     }
-    let hand_over = HandOver::new(StoreClient::new(store.clone()));
-    let response = AdminService { store: &*store, log: &hand_over }.execute(request, rows).await;
+    let hand_over = HandOver::new(store.clone());
+    let response = AdminService { store: &store, log: &hand_over }.execute(request, rows).await;
     report(hand_over.finish().await);
-    store.close().await;
+    store.backend.close().await;
     Ok(response?)
+}
+
+/// `None` if a gateway must write the command's lines: its log is not a file, or this user cannot sign them.
+fn open_audit_file(config: &Config) -> Result<Option<AuditLog>, String> {
+    let Some(file) = &config.audit.file else { return Ok(None) };
+    match SigningKey::of(config) {
+        Ok(key) => AuditLog::open(Some(config.path(file)), key).map(Some),
+        Err(cause) => {
+            output::note(&format!("the audit line is left to a gateway, because this command {cause}"));
+            Ok(None)
+        }
+    }
 }
 
 fn report(delivery: LineDelivery) {

@@ -1,5 +1,6 @@
 //! `toolgate check`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::json;
@@ -32,7 +33,11 @@ impl CheckCommand {
         let warnings = found.len() - errors;
         let ok = if self.strict { found.is_empty() } else { errors == 0 };
         if self.format.json {
-            output::json(&json!({ "ok": ok, "errors": errors, "warnings": warnings, "problems": found }))?;
+            let policies = project.iter().flat_map(|project| &project.policies.by_upstream);
+            let digests = BTreeMap::from_iter(policies.map(|(upstream, policy)| (upstream, &policy.digest)));
+            output::json(
+                &json!({ "ok": ok, "errors": errors, "warnings": warnings, "problems": found, "policies": digests }),
+            )?;
         } else {
             output::problems(&mut anstream::stdout(), &problems)?;
             if let Some(project) = &project {

@@ -1,15 +1,14 @@
 //! `toolgate explain`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
 use super::caller::{CallerFlags, parse_name_value};
 use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
-use crate::json;
 use crate::json::ParsedObject;
-use crate::offline::{self, ConfirmAnswer, OfflineCall, Project};
+use crate::offline::{self, ConfirmAnswer, GivenResult, OfflineCall, Project};
 use crate::policy::TargetKind;
 
 /// Show how each rule decides one call, and why
@@ -19,7 +18,7 @@ use crate::policy::TargetKind;
 )]
 pub(crate) struct ExplainCommand {
     upstream: String,
-    /// The name of the tool
+    /// The name of the tool, or TOOL#OPERATION
     name: String,
     /// NAME is a prompt
     #[arg(long)]
@@ -28,7 +27,7 @@ pub(crate) struct ExplainCommand {
     #[arg(long, conflicts_with = "prompt")]
     resource: bool,
     /// The arguments, as a JSON object
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = parse_object)]
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = offline::parse_arguments)]
     args: ParsedObject,
     /// The time of the call (RFC 3339)
     #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
@@ -39,6 +38,12 @@ pub(crate) struct ExplainCommand {
     /// The person's answer, if the call needs a confirmation. `accept` also adds the argument that `with: flag` wants
     #[arg(long)]
     confirm: Option<ConfirmAnswer>,
+    /// The approvers' decision, if the call needs an approval
+    #[arg(long)]
+    approve: Option<ConfirmAnswer>,
+    /// A JSON file with the server's result, to print as the caller would get it
+    #[arg(long, value_name = "FILE")]
+    result: Option<PathBuf>,
     #[command(flatten)]
     format: FormatFlag,
     #[command(flatten)]
@@ -66,12 +71,19 @@ impl ExplainCommand {
             now: self.now.unwrap_or_else(|| chrono::Utc::now().fixed_offset()),
             spent: self.spent.into_iter().collect(),
             answer: self.confirm,
+            approval: self.approve,
         };
-        let decision = offline::decide_call(&project, policy, &call);
+        let call = call.with_named_operation(policy)?;
+        let mut decision = offline::decide_call(&project, policy, &call);
+        if let Some(path) = &self.result {
+            offline::filter_result(&project, policy, &call, GivenResult::read(path)?, &mut decision);
+        }
         let rules = offline::explain_rules(policy, &call, &decision);
         let limits = offline::explain_limits(policy, &call, &decision);
+        let filters = offline::explain_filters(policy, &call, &decision);
         if self.format.json {
-            return Ok(output::json(&json!({ "decision": decision, "rules": rules, "limits": limits }))?);
+            let explanation = json!({ "decision": decision, "rules": rules, "limits": limits, "filters": filters });
+            return Ok(output::json(&explanation)?);
         }
         if rules.is_empty() {
             output::text("No rule names this tool, prompt or resource.")?;
@@ -82,7 +94,15 @@ impl ExplainCommand {
             output::text("")?;
             output::table(&["limit", "kind", "result", "source", "why"], &rows(&limits))?;
         }
+        if !filters.is_empty() {
+            output::text("")?;
+            output::table(&["filter", "result", "source", "why"], &rows(&filters))?;
+        }
         output::text("")?;
+        if let Some(result) = &decision.result {
+            output::json(result)?;
+            output::text("")?;
+        }
         for assumption in &decision.assumptions {
             output::line(NOTE, "assumed", &format!(": {assumption}"))?;
         }
@@ -92,14 +112,6 @@ impl ExplainCommand {
 
 fn rows(items: &[impl serde::Serialize]) -> Vec<Value> {
     items.iter().map(|item| json!(item)).collect()
-}
-
-/// The text is kept, because the gateway refuses a number with more digits than the parsed value holds.
-fn parse_object(text: &str) -> Result<ParsedObject, String> {
-    match json::parse(text.as_bytes()).map_err(|error| error.to_string())? {
-        Value::Object(object) => Ok(ParsedObject::new(object, text.trim().to_owned().into())),
-        _ => Err("it must be a JSON object".to_owned()),
-    }
 }
 
 fn parse_amount(text: &str) -> Result<(String, f64), &'static str> {

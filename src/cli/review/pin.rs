@@ -33,6 +33,9 @@ pub(crate) struct PinCommand {
     /// Write nothing, and fail if anything that is pinned has changed
     #[arg(long)]
     check: bool,
+    /// The port on loopback that a server's own login comes back to [default: any]
+    #[arg(long, value_name = "PORT")]
+    login_port: Option<u16>,
     #[command(flatten)]
     format: FormatFlag,
     #[command(flatten)]
@@ -52,7 +55,7 @@ struct Comparison {
 
 impl PinCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
-        let Self { name: only, check, format, caller } = self;
+        let Self { name: only, check, login_port, format, caller } = self;
         let mut problems = Problems::default();
         let config = Config::load(config, Environment::Optional, &mut problems);
         let config = problems.or_fail(config)?;
@@ -65,7 +68,7 @@ impl PinCommand {
         for name in config.upstreams.keys().filter(|name| only.as_ref().is_none_or(|only| only == *name)) {
             let path = LockFile::path(&config, name);
             let mut entry = json!({ "upstream": name, "file": path.to_string_lossy(), "changes": [], "server": [] });
-            match pin(&config, name, caller.clone(), check).await {
+            match pin(&config, name, caller.clone(), check, login_port.unwrap_or(0)).await {
                 Ok(comparison) => {
                     has_failed |= check && comparison.differs;
                     if !format.json {
@@ -94,10 +97,16 @@ impl PinCommand {
 }
 
 /// Compares an upstream with its lock file. Unless this is only a check, it writes the file if they differ.
-async fn pin(config: &Config, name: &str, caller: CallerSpec, is_check: bool) -> Result<Comparison, Error> {
+async fn pin(
+    config: &Config,
+    name: &str,
+    caller: CallerSpec,
+    is_check: bool,
+    login_port: u16,
+) -> Result<Comparison, Error> {
     let path = LockFile::path(config, name);
     let old = LockFile::read(&path)?;
-    let mut new = offline::read_tools(config, name, caller.into_caller(config)).await?.lock;
+    let mut new = offline::read_tools(config, name, caller.into_caller(config), login_port).await?.lock;
     let was_basic = old.as_ref().is_some_and(|old| old.coverage() == Coverage::Basic);
     // A check asks what the gateway would withhold, which depends on the version of the file.
     if was_basic && is_check {

@@ -50,7 +50,11 @@ fn print(report: &TestReport) -> std::io::Result<()> {
         } else {
             output::line(FAILURE, "FAIL  ", &format!("{} ({})", test.name, test.source))?;
             output::line(FAILURE, "", &format!("        expected  {}", test.expectation()))?;
-            output::line(FAILURE, "", &format!("        actual    {}", test.actual))?;
+            let but = if test.mismatches.is_empty() { "" } else { ", and" };
+            output::line(FAILURE, "", &format!("        actual    {}{but}", test.actual))?;
+            for mismatch in &test.mismatches {
+                output::line(FAILURE, "", &format!("        {mismatch}"))?;
+            }
         }
     }
     for (assumption, tests) in report.assumptions() {

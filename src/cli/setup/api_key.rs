@@ -23,13 +23,23 @@ pub(crate) struct ApiKeyCommand {
     /// When the key stops working (RFC 3339)
     #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
     expires: Option<chrono::DateTime<chrono::FixedOffset>>,
+    /// Make a key for the console and its API, which opens no MCP endpoint
+    #[arg(long)]
+    console: bool,
+    /// The issuer whose subject the console key stands for, as policies name it [default: api-key]
+    #[arg(long, requires = "console")]
+    issuer: Option<String>,
     #[command(flatten)]
     format: FormatFlag,
 }
 
 impl ApiKeyCommand {
     pub(crate) fn run(self) -> Result<(), Error> {
-        let GeneratedApiKey { key, mut entry } = GeneratedApiKey::new(&self.subject, &self.roles, &self.scopes);
+        let generate = if self.console { GeneratedApiKey::for_console } else { GeneratedApiKey::new };
+        let GeneratedApiKey { key, mut entry } = generate(&self.subject, &self.roles, &self.scopes);
+        if let Some(issuer) = self.issuer {
+            entry["issuer"] = json!(issuer);
+        }
         if let Some(expires) = self.expires {
             entry["expires"] = json!(expires.to_rfc3339());
         }
@@ -37,9 +47,14 @@ impl ApiKeyCommand {
             return Ok(output::json(&json!({ "key": key, "entry": entry }))?);
         }
         let entry = flow(&entry);
+        let (usage, section) = if self.console {
+            ("Sign in to the console with it, or send it to the API as a bearer token", "console")
+        } else {
+            ("Clients send it as a bearer token", "auth")
+        };
         Ok(output::text(&format!(
-            "The key, which is shown only now. Clients send it as a bearer token:\n\n  {key}\n\n\
-             Add this under `auth.api_keys` in the config:\n\n  - {entry}"
+            "The key, which is shown only now. {usage}:\n\n  {key}\n\n\
+             Add this under `{section}.api_keys` in the config:\n\n  - {entry}"
         ))?)
     }
 }

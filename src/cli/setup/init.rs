@@ -10,7 +10,7 @@ use crate::cli::output::{self, FormatFlag, NOTE, SUCCESS, count};
 use crate::cli::review::parse_name_value;
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
-use crate::offline::{self, CallerSpec, Header, NewCallers, NewUpstream, Reading, Scaffold};
+use crate::offline::{self, CallerSpec, Header, NewCallers, NewUpstream, Reading, RegisteredApp, Scaffold};
 use crate::redact::MASK;
 use crate::text::quoted;
 
@@ -38,6 +38,15 @@ pub(crate) struct InitCommand {
     /// A header to send to the server, whose value may hold ${env.VARIABLE}; repeat for several
     #[arg(long = "header", value_name = "NAME: VALUE", conflicts_with = "command")]
     headers: Vec<Header>,
+    /// For a server with its own login whose provider wants a registered app: the app's client id
+    #[arg(long, value_name = "ID", conflicts_with_all = ["command", "token_env"])]
+    client_id: Option<String>,
+    /// The environment variable that holds that app's secret
+    #[arg(long, value_name = "VARIABLE", requires = "client_id")]
+    client_secret_env: Option<String>,
+    /// The port on loopback that a server's own login comes back to [default: any]
+    #[arg(long, value_name = "PORT", conflicts_with = "command")]
+    login_port: Option<u16>,
     /// An environment variable to pass to the command, as a secret if it looks like a credential; repeat for several
     #[arg(long, value_name = "VARIABLE", conflicts_with = "url")]
     env: Vec<String>,
@@ -95,9 +104,18 @@ impl InitCommand {
         scaffold.refuse_second_policy()?;
 
         let caller = CallerSpec { subject, claims: callers.claims, ..CallerSpec::default() };
+        let app = RegisteredApp { client_id: self.client_id, secret_env: self.client_secret_env };
+        let login_port = self.login_port.unwrap_or(0);
+        let mut console_key = if app.client_id.is_some() { scaffold.add_login(&app)? } else { None };
         let Reading { lock, older_revision } = match reviewed {
             Some(lock) => Reading { lock, older_revision: None },
-            None => read_server(&scaffold, caller).await?,
+            None => match read_server(&scaffold, caller.clone(), login_port).await {
+                Err(_) if scaffold.needs_login().await => {
+                    console_key = scaffold.add_login(&app)?;
+                    read_server(&scaffold, caller, login_port).await?
+                }
+                reading => reading?,
+            },
         };
         refuse_redacted_names(&scaffold, &lock)?;
         let mut notes = notes_on_secrets(&scaffold, &server, &lock)?;
@@ -105,6 +123,7 @@ impl InitCommand {
             let left_out = |why| format!("the policy leaves out the tool {}, because its name {why}", quoted(tool));
             notes.extend(offline::why_unnameable(tool).map(left_out));
         }
+        notes.extend(scaffold.notes_on_operations(&lock));
         if let Some(revision) = older_revision {
             let setting = format!("`revision: {}`", revision.as_str());
             let outcome = if scaffold.set_revision(revision) { "the upstream has" } else { "give the upstream" };
@@ -126,6 +145,7 @@ impl InitCommand {
             let secrets = variable_names(&scaffold, true);
             return Ok(output::json(&json!({
                 "url": url, "key": scaffold.key, "role": scaffold.role, "files": files, "secrets": secrets, "notes": notes,
+                "console_key": console_key,
             }))?);
         }
         output::line(SUCCESS, &format!("Found {}.", count(lock.definitions().count(), "tool")), " Wrote:")?;
@@ -138,17 +158,18 @@ impl InitCommand {
         Ok(output::text(&format!(
             "\nNo write is granted. Check the lines marked REVIEW in {}, then:\n  \
              toolgate check && toolgate test && toolgate run\n\n\
-             {}",
+             {}{}",
             policy_file.display(),
-            how_to_connect(&scaffold, &url)
+            how_to_connect(&scaffold, &url),
+            how_to_log_in(&scaffold, console_key.as_deref())
         ))?)
     }
 }
 
-async fn read_server(scaffold: &Scaffold, caller: CallerSpec) -> Result<Reading, Error> {
+async fn read_server(scaffold: &Scaffold, caller: CallerSpec, login_port: u16) -> Result<Reading, Error> {
     let config = &scaffold.config;
     std::fs::create_dir_all(config.path("."))?;
-    offline::read_tools(config, &scaffold.name, caller.into_caller(config)).await
+    offline::read_tools(config, &scaffold.name, caller.into_caller(config), login_port).await
 }
 
 /// A tool or an argument whose name is redacted cannot be used, because the server does not know it by that name.
@@ -194,9 +215,28 @@ fn variable_names(scaffold: &Scaffold, is_secret: bool) -> Vec<&str> {
 }
 
 fn endpoint_url(scaffold: &Scaffold) -> String {
+    format!("{}/mcp/{}", gateway_url(scaffold), scaffold.name)
+}
+
+/// It is empty unless the server has its own login.
+fn how_to_log_in(scaffold: &Scaffold, console_key: Option<&str>) -> String {
+    if scaffold.config.upstreams[&scaffold.name].login.is_none() {
+        return String::new();
+    }
+    let page = format!("{}/console/connect/{}", gateway_url(scaffold), scaffold.name);
+    let text = format!("\n\nThe login just now was not kept. Once the gateway runs, connect an account at {page}");
+    match console_key {
+        Some(key) => format!(
+            "{text}\nSign in there with this key, which is shown only now. Do not give it to the agent:\n  {key}"
+        ),
+        None => text,
+    }
+}
+
+fn gateway_url(scaffold: &Scaffold) -> String {
     let config = &scaffold.config;
     let base = config.public_url.clone().or(config.listen_address().ok().map(|address| format!("http://{address}")));
-    format!("{}/mcp/{}", base.unwrap_or_default().trim_end_matches('/'), scaffold.name)
+    base.unwrap_or_default().trim_end_matches('/').to_owned()
 }
 
 fn how_to_connect(scaffold: &Scaffold, url: &str) -> String {

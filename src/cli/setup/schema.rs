@@ -3,7 +3,7 @@
 use crate::cli::output;
 use crate::error::Error;
 use crate::yaml::schema_of;
-use crate::{config, offline, policy};
+use crate::{config, console, offline, policy};
 
 /// Print the JSON Schema of a kind of file, for an editor
 #[derive(clap::Args)]
@@ -17,6 +17,8 @@ enum FileKind {
     Config,
     Policy,
     Test,
+    /// The OpenAPI document of the console's API
+    Api,
 }
 
 impl SchemaCommand {
@@ -25,6 +27,7 @@ impl SchemaCommand {
             FileKind::Config => schema_of::<config::ConfigFile>(),
             FileKind::Policy => schema_of::<policy::spec::File>(),
             FileKind::Test => schema_of::<offline::TestFile>(),
+            FileKind::Api => console::openapi_document(),
         };
         Ok(output::json(&schema)?)
     }

@@ -68,12 +68,14 @@ fn check_introspection<'a>(checker: &mut Checker<'a>, names: &mut IssuerByName<'
 
 fn check_api_keys(checker: &mut Checker) {
     let mut hashes = HashSet::new();
+    let mut owners = HashMap::new();
     for (index, key) in checker.config.auth.api_keys.iter().enumerate() {
         let at = checker.at("/auth/api_keys").key(index).key("sha256");
-        if const_hex::decode_to_slice(&key.sha256, &mut [0; 32]).is_err() {
-            checker.error(&at, "must be 64 hexadecimal digits; `toolgate api-key` prints them");
-        } else if !hashes.insert(key.sha256.to_lowercase()) {
-            checker.error(&at, "this key is listed twice");
+        checker.check_key_hash(&at, &key.sha256, &mut hashes);
+        // Otherwise the owner could approve what the subject asks for with its other key.
+        if *owners.entry(&key.subject).or_insert(&key.owner) != &key.owner {
+            let at = checker.at("/auth/api_keys").key(index).key("subject");
+            checker.error(&at, "all keys of one subject must have the same `owner`");
         }
     }
 }

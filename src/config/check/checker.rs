@@ -1,5 +1,7 @@
 //! Collects a config's errors, and holds the checks that several sections use.
 
+use std::collections::HashSet;
+
 use crate::config::upstream::ClientTls;
 use crate::config::{ConfigFile, Template};
 use crate::yaml::{Document, HumanDuration, Location, Problems};
@@ -42,6 +44,15 @@ impl<'a> Checker<'a> {
             |name| self.config.secrets.get(name).is_none_or(|secret| secret.env.is_some() || secret.file.is_some());
         if template.reads_caller() || !template.secrets().all(is_static) {
             self.error(at, "only a secret from `env` or `file` can be used here");
+        }
+    }
+
+    /// `listed` has the hashes of the earlier keys in the same list.
+    pub(super) fn check_key_hash(&mut self, at: &Location, sha256: &str, listed: &mut HashSet<String>) {
+        if const_hex::decode_to_slice(sha256, &mut [0; 32]).is_err() {
+            self.error(at, "must be 64 hexadecimal digits; `toolgate api-key` prints them");
+        } else if !listed.insert(sha256.to_lowercase()) {
+            self.error(at, "this key is listed twice");
         }
     }
 

@@ -2,6 +2,7 @@
 
 use super::checker::Checker;
 use crate::config::address::{address, http_url};
+use crate::net::forwarded::address_range;
 
 pub(super) fn check(checker: &mut Checker) {
     let config = checker.config;
@@ -24,6 +25,9 @@ pub(super) fn check(checker: &mut Checker) {
             checker
                 .error(&checker.at("/allowed_origins").key(index), "must be an origin such as https://app.example.com");
         }
+    }
+    for (index, range) in config.trusted_proxies.iter().enumerate() {
+        checker.parsed(&checker.at("/trusted_proxies").key(index), address_range(range));
     }
     if let Some(admin) = &config.admin {
         checker.parsed(&checker.at("/admin/listen"), address(&admin.listen));

@@ -1,7 +1,9 @@
 //! The rules for a config's values that its JSON Schema cannot express, with one file for each section.
 
+mod approvals;
 mod auth;
 mod checker;
+mod console;
 mod gateway;
 mod proxy;
 mod secret;
@@ -18,6 +20,8 @@ pub(super) fn check_values(config: &ConfigFile, document: &Document, unfilled: &
     gateway::check(&mut checker);
     proxy::check(&mut checker);
     auth::check(&mut checker);
+    approvals::check(&mut checker);
+    console::check(&mut checker);
     secret::check(&mut checker);
     store::check(&mut checker);
     upstream::check(&mut checker);

@@ -2,7 +2,7 @@
 
 use super::checker::Checker;
 use crate::config::provider_url;
-use crate::config::secret::Secret;
+use crate::config::secret::{ExchangeGrant, Secret};
 
 pub(super) fn check(checker: &mut Checker) {
     let config = checker.config;
@@ -29,6 +29,16 @@ pub(super) fn check(checker: &mut Checker) {
             let Some(oauth) = oauth else { continue };
             checker.parsed(&at.key(key).key("token_url"), provider_url(&oauth.token_url));
             checker.check_gateway_credential(&at.key(key).key("client_secret"), Some(&oauth.client_secret));
+        }
+        if client_credentials.as_ref().is_some_and(|oauth| oauth.grant.is_some()) {
+            checker.error(&at.key("client_credentials").key("grant"), "`grant` is only for `token_exchange`");
+        }
+        if let Some(oauth) = token_exchange.as_ref().filter(|oauth| oauth.grant == Some(ExchangeGrant::OnBehalfOf))
+            && (oauth.scopes.is_empty() && oauth.resource.is_none() || oauth.audience.is_some())
+        {
+            let message =
+                "`on_behalf_of` needs the server in `scopes`, as in api://orders/.default, and takes no `audience`";
+            checker.error(&at.key("token_exchange").key("grant"), message);
         }
     }
 }

@@ -3,8 +3,9 @@
 use http::HeaderName;
 
 use super::checker::Checker;
+use crate::config::login::UpstreamLogin;
 use crate::config::upstream::{Upstream, is_valid_name};
-use crate::config::{Template, http_url};
+use crate::config::{Template, http_url, provider_url};
 use crate::yaml::Location;
 
 /// The gateway sets these headers itself, as it does those that start with `mcp-`.
@@ -24,7 +25,7 @@ pub(super) fn check(checker: &mut Checker) {
         let (forbidden_keys, kind): (&[&str], _) = match &upstream.command {
             Some(command) => {
                 check_process(checker, &at, upstream, command);
-                (&["url", "socket", "headers", "query", "tls", "proxy"], "a `command`")
+                (&["url", "socket", "headers", "query", "login", "tls", "proxy"], "a `command`")
             }
             None => {
                 check_http(checker, &at, upstream);
@@ -71,6 +72,36 @@ fn check_http(checker: &mut Checker, at: &Location, upstream: &Upstream) {
         checker.problems.push(at.key("headers").key(name).key_error(format!("`{name}` {reason}")));
     }
     checker.check_client_tls(at, upstream.tls.as_ref());
+    if let Some(login) = &upstream.login {
+        check_login(checker, at, upstream, login);
+    } else if at.key("login").value().is_some() {
+        checker.problems.push(at.key("login").key_error("`login` is empty; write `login: {}`"));
+    }
+}
+
+fn check_login(checker: &mut Checker, upstream_at: &Location, upstream: &Upstream, login: &UpstreamLogin) {
+    let at = upstream_at.key("login");
+    if checker.config.console.is_none() {
+        let problem = at.key_error("`login` needs a `console` in the config, where people connect their accounts");
+        checker.problems.push(problem.help("`toolgate api-key SUBJECT --console` makes a key for it"));
+    }
+    match (&upstream.url, &upstream.socket) {
+        (Some(url), None) if http_url(url).is_ok() => drop(checker.parsed(&upstream_at.key("url"), provider_url(url))),
+        (_, Some(_)) => checker.problems.push(at.key_error("`login` cannot be used with a `socket`")),
+        _ => {}
+    }
+    for name in upstream.headers.keys().filter(|name| name.eq_ignore_ascii_case("authorization")) {
+        checker.problems.push(upstream_at.key("headers").key(name).key_error("`login` sets this header"));
+    }
+    for (key, url) in [("authorize_url", &login.authorize_url), ("token_url", &login.token_url)] {
+        if let Some(url) = url {
+            checker.parsed(&at.key(key), provider_url(url));
+        }
+    }
+    checker.check_gateway_credential(&at.key("client_secret"), login.client_secret.as_ref());
+    if login.client_secret.is_some() && login.client_id.is_none() {
+        checker.error(&at.key("client_secret"), "`client_secret` needs `client_id`");
+    }
 }
 
 fn check_process(checker: &mut Checker, at: &Location, upstream: &Upstream, command: &[Template]) {

@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use crate::config::Config;
-use crate::config::secret::OAuth;
+use crate::config::secret::{ExchangeGrant, OAuth};
 use crate::credentials::error::MissingSecret;
 use crate::credentials::provider::{OAuthClient, ProviderClient, ProviderResponse};
 
@@ -16,8 +16,15 @@ const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const ACCESS_TOKEN_TYPE: &str = "urn:ietf:params:oauth:token-type:access_token";
 
 /// The error codes that, in a token exchange, blame the caller's token.
-const CALLER_ERRORS: [&str; 5] =
-    ["invalid_grant", "invalid_request", "invalid_scope", "invalid_target", "access_denied"];
+const CALLER_ERRORS: [&str; 7] = [
+    "interaction_required",
+    "consent_required",
+    "invalid_grant",
+    "invalid_request",
+    "invalid_scope",
+    "invalid_target",
+    "access_denied",
+];
 const GATEWAY_ERRORS: [&str; 3] = ["invalid_client", "unauthorized_client", "unsupported_grant_type"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,9 +53,19 @@ impl TokenEndpoint {
 
     /// Whether both ask the same provider for the same tokens. How they connect and authenticate may differ.
     pub(super) fn issues_same_tokens(&self, other: &Self) -> bool {
-        let OAuth { token_url, client_id, scopes, audience, resource, client_secret: _, client_auth: _, ca_file: _ } =
-            &self.settings;
+        let OAuth {
+            token_url,
+            client_id,
+            scopes,
+            audience,
+            resource,
+            grant,
+            client_secret: _,
+            client_auth: _,
+            ca_file: _,
+        } = &self.settings;
         self.grant_type == other.grant_type
+            && *grant == other.settings.grant
             && *token_url == other.settings.token_url
             && *client_id == other.settings.client_id
             && *scopes == other.settings.scopes
@@ -66,6 +83,11 @@ impl TokenEndpoint {
         let subject_token = subject_token.as_ref().map(ExposeSecret::expose_secret);
         let mut fields = match subject_token {
             None => vec![("grant_type", "client_credentials")],
+            Some(token) if settings.grant == Some(ExchangeGrant::OnBehalfOf) => vec![
+                ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"),
+                ("assertion", token),
+                ("requested_token_use", "on_behalf_of"),
+            ],
             Some(token) => vec![
                 ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
                 ("subject_token", token),
@@ -90,7 +112,10 @@ impl TokenEndpoint {
         if Some(token) == subject_token {
             return Err(MissingSecret::Unavailable("the provider answered with the caller's own token".to_owned()));
         }
-        Ok(IssuedToken { value: token.into(), lifetime: lifetime(&response.body["expires_in"]) })
+        Ok(IssuedToken {
+            value: token.into(),
+            lifetime: stated_lifetime(&response.body).map_or(DEFAULT_LIFETIME, |stated| stated.min(MAX_LIFETIME)),
+        })
     }
 
     /// Quotes only a registered error code, because the rest of the response may repeat what was sent.
@@ -106,9 +131,9 @@ impl TokenEndpoint {
     }
 }
 
-/// Accepts any number, also in a string, which is what Entra's older endpoint sends.
-fn lifetime(expires_in: &Value) -> Duration {
+/// The `expires_in` of a token response. It may be any number, also in a string, which is what Entra's older endpoint sends.
+pub(crate) fn stated_lifetime(response: &Value) -> Option<Duration> {
+    let expires_in = &response["expires_in"];
     let seconds = expires_in.as_f64().or_else(|| expires_in.as_str()?.trim().parse().ok());
-    let seconds = seconds.filter(|seconds| *seconds >= 0.0).map(|seconds| seconds.min(MAX_LIFETIME.as_secs_f64()));
-    seconds.map_or(DEFAULT_LIFETIME, Duration::from_secs_f64)
+    seconds.filter(|seconds| *seconds >= 0.0).map(|seconds| Duration::from_secs_f64(seconds.min(u32::MAX.into())))
 }

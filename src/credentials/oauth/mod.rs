@@ -5,5 +5,6 @@ mod sent;
 mod source;
 
 pub(super) use self::endpoint::GrantType;
-pub(crate) use self::sent::SentTokens;
+pub(crate) use self::endpoint::stated_lifetime;
+pub(crate) use self::sent::{SentTokens, TokenStanding};
 pub(super) use self::source::TokenSource;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 
 /// Whether a server has rejected one access token.
-pub(in crate::credentials) struct TokenStanding {
+pub(crate) struct TokenStanding {
     is_rejected: AtomicBool,
     /// A rejection before this time is ignored. That bounds how often a server can make the gateway ask for a token.
     protected_until: Instant,
@@ -18,17 +18,17 @@ pub(in crate::credentials) struct TokenStanding {
 pub(crate) struct SentTokens(Vec<Arc<TokenStanding>>);
 
 impl TokenStanding {
-    pub(super) fn new(protected_until: Instant) -> Self {
+    pub(crate) fn new(protected_until: Instant) -> Self {
         Self { is_rejected: AtomicBool::new(false), protected_until }
     }
 
-    pub(super) fn is_rejected(&self) -> bool {
+    pub(crate) fn is_rejected(&self) -> bool {
         self.is_rejected.load(Relaxed)
     }
 }
 
 impl SentTokens {
-    pub(in crate::credentials) fn add(&mut self, standing: Arc<TokenStanding>) {
+    pub(crate) fn add(&mut self, standing: Arc<TokenStanding>) {
         self.0.push(standing);
     }
 

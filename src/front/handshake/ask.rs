@@ -7,9 +7,10 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::session::{ClientAnswer, ClientSession};
+use crate::caller::Caller;
 use crate::crypto::random;
 use crate::front::http::HttpRequest;
-use crate::gateway::{AuditRecord, Code, InputRequest, Operation, RequestError, Resumption};
+use crate::gateway::{AuditRecord, Code, InputRequest, Operation, RequestError, Resumption, messages};
 use crate::json::RawObject;
 use crate::mcp::{self, Reply};
 
@@ -28,7 +29,8 @@ pub(super) async fn ask(
     let mut answers = RawObject::default();
     for (key, question) in input.result.object("inputRequests").unwrap_or_default().iter() {
         let asked_at = Instant::now();
-        let answer = ask_one(request, session, cancelled, &RawObject::parse(question).unwrap_or_default()).await;
+        let question = RawObject::parse(question).unwrap_or_default();
+        let answer = ask_one(request, &operation.caller, session, cancelled, &question).await;
         record.time_with_person += asked_at.elapsed();
         let Some(ClientAnswer { reply, credential }) = answer? else {
             // Silence counts as a dialog that the person has dismissed.
@@ -48,6 +50,7 @@ pub(super) async fn ask(
 /// `None` if no answer comes in time.
 async fn ask_one(
     request: &HttpRequest,
+    caller: &Caller,
     session: &ClientSession,
     cancelled: &CancellationToken,
     question: &RawObject,
@@ -59,7 +62,11 @@ async fn ask_one(
     added.map_err(|_| overloaded("This session has reached its limit of 256 open questions."))?;
 
     let method = question.text("method").unwrap_or_default();
-    let params = question.object("params").unwrap_or_default();
+    let mut params = question.object("params").unwrap_or_default();
+    // Only the handshake revisions have this member.
+    if params.text("mode").is_some_and(|mode| mode == "url") && params.raw("elicitationId").is_none() {
+        params.set("elicitationId", random::hex::<16>());
+    }
     // If the client has gone, the wait below ends at once.
     let _ = request.responder.try_send_event(&mcp::encode_request(&id.as_str().into(), &method, &params));
     let answer = tokio::select! {
@@ -67,6 +74,7 @@ async fn ask_one(
         () = cancelled.cancelled() => Err(RequestError::Cancelled),
         () = session.ended.cancelled() => Err(RequestError::Cancelled),
         () = request.responder.client_gone.cancelled() => Err(RequestError::Cancelled),
+        () = request.gateway.blocks.until_blocked(&caller.issuer, &caller.subject) => Err(messages::blocked().into()),
         () = request.gateway.draining.cancelled() => Err(overloaded("The gateway is shutting down.")),
     };
     withdraw_question(request, session, &id);

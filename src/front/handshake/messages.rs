@@ -13,7 +13,7 @@ use super::sessions::Sessions;
 use super::stored_session::Purpose;
 use crate::caller::Caller;
 use crate::front::http::{Answer, HttpError, HttpRequest};
-use crate::gateway::{Code, close_session, forward_roots_change};
+use crate::gateway::{AuditRecord, Code, close_session, forward_roots_change};
 use crate::json::RawObject;
 use crate::mcp::{Reply, headers};
 
@@ -25,10 +25,12 @@ pub(in crate::front) async fn notification(
     caller: &Arc<Caller>,
     method: &str,
     params: &RawObject,
+    record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
     let revision = headers::revision(request.headers(), None)?;
     if !revision.is_stateless() {
         let session = session_id::find(request, sessions, caller, revision).await?;
+        record.client = Some(session.profile.clone());
         match method {
             "notifications/cancelled" => {
                 if let Some(id) = params.get("requestId") {
@@ -52,8 +54,10 @@ pub(in crate::front) async fn response(
     caller: &Arc<Caller>,
     id: &Value,
     reply: Reply,
+    record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
     let session = session_id::find(request, sessions, caller, headers::revision(request.headers(), None)?).await?;
+    record.client = Some(session.profile.clone());
     let id = id.as_str().unwrap_or_default();
     let answer = ClientAnswer { reply, credential: request.credential.clone() };
     if let Some(on_answer) = session.take_question(id) {
@@ -87,8 +91,10 @@ pub(in crate::front) async fn end_session(
     request: &HttpRequest,
     sessions: &Sessions,
     caller: &Arc<Caller>,
+    record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
     let session = session_id::require(request, sessions, caller).await?;
+    record.client = Some(session.profile.clone());
     if session.is_stand_in {
         return Err(store_unavailable("The session cannot be ended just now. Try again."));
     }

@@ -12,15 +12,17 @@ use super::sessions::Sessions;
 use crate::caller::Caller;
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{LIST_CHANGES, follow_session, restore_session};
+use crate::gateway::{AuditRecord, LIST_CHANGES, follow_session, restore_session};
 use crate::json::RawObject;
 
 pub(in crate::front) async fn notification_stream(
     request: &HttpRequest,
     sessions: &Sessions,
     caller: &Arc<Caller>,
+    record: &mut AuditRecord,
 ) -> Result<Answer, HttpError> {
     let session = session_id::require(request, sessions, caller).await?;
+    record.client = Some(session.profile.clone());
     request.require_event_stream()?;
     // A new stream ends the session's previous one at this replica.
     let stopped = session.ended.child_token();

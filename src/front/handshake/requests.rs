@@ -37,6 +37,7 @@ pub(in crate::front) async fn serve(
     }
     let call = session.open_call(request.envelope.id.clone().unwrap_or_default());
     operation.can_ask_person = session.shows_forms && request.responder.may_stream();
+    operation.can_open_url = capabilities::opens_urls(&session.profile.capabilities) && request.responder.may_stream();
 
     let mut early_id = None;
     let (reply, kind) = loop {

@@ -27,6 +27,10 @@ pub(in crate::front) async fn admit(
 
     let config = &route.snapshot.config;
     record.secure_room(gateway, config.audit.on_failure)?;
+    gateway.check_not_blocked(&caller).map_err(|refusal| match refusal.code {
+        Code::Forbidden => HttpError::new(StatusCode::FORBIDDEN, refusal),
+        _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, refusal),
+    })?;
     let admit = |load| gateway.admission.admit(load, config.limits, route.backend().name.clone(), caller.identity);
     let permit = match *verb {
         Verb::GET => admit(Load::STREAM)?,

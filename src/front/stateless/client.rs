@@ -15,7 +15,7 @@ use crate::upstream::{ClientProfile, ServerEvent, UpstreamSession};
 
 /// What a request's `_meta` says about its client.
 pub(super) struct Declaration {
-    profile: Arc<ClientProfile>,
+    pub profile: Arc<ClientProfile>,
     /// Whether the client can show the gateway's question to its user.
     pub shows_forms: bool,
     progress_token: Option<Bytes>,

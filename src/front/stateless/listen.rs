@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::client::{Declaration, StatelessClient};
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{AuditRecord, LIST_CHANGES, Load, Operation, Subscription, check_upstream};
+use crate::gateway::{AuditRecord, Client, LIST_CHANGES, Load, Operation, Subscription, check_upstream};
 use crate::json::{Object, RawObject};
 use crate::mcp::{self, Reply, meta};
 
@@ -37,6 +37,7 @@ pub(in crate::front) async fn listen(
     request.require_event_stream()?;
     let declared = Declaration::read(request, &operation.params.meta);
     let client = StatelessClient { request, declared: &declared, on_notification: &|_, _| {} };
+    record.client = Some(client.profile().clone());
     let subscription = Box::pin(Subscription::new(request.context(&client), &mut operation, record)).await?;
     let caller = operation.caller.clone();
     // Only the id and the subscription last as long as the stream.

@@ -26,6 +26,7 @@ pub(in crate::front) async fn serve(
     loop {
         let declared = Declaration::read(request, &operation.params.meta);
         operation.can_ask_person = declared.shows_forms;
+        operation.can_open_url = capabilities::opens_urls(&declared.profile.capabilities);
         let on_notification = |method: &str, params: RawObject| {
             if declared.wants(method, &params) {
                 request.responder.notify(method, &params);

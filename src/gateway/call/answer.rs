@@ -31,13 +31,16 @@ pub(super) fn from_delivery(
         let is_unknown = matches!(delivery, Delivery::Unknown(_));
         metrics.write_ended(call.context.backend().name.label(), record.tool_label(metrics), is_unknown);
     }
+    let filter = call.context.filter(&call.operation.caller);
+    let origin = call.origin();
+    let mut unfinished = |reply, kind| Ok(Step::Done(filter.unfinished(reply, origin, &mut record.findings)?, kind));
     let (reply, kind) = match delivery {
         Delivery::Answered(ServerReply::Complete(reply)) if is_read => (reply, ReplyKind::Read),
         Delivery::Answered(ServerReply::Complete(reply)) => (reply, ReplyKind::Write),
-        Delivery::Answered(ServerReply::MissingCapability(reply)) => (reply, ReplyKind::Read),
-        Delivery::Answered(ServerReply::UrlElicitation(reply)) => (reply, ReplyKind::UrlElicitation),
+        Delivery::Answered(ServerReply::MissingCapability(reply)) => return unfinished(reply, ReplyKind::Read),
+        Delivery::Answered(ServerReply::UrlElicitation(reply)) => return unfinished(reply, ReplyKind::UrlElicitation),
         Delivery::Answered(ServerReply::InputRequired(result)) => {
-            return Ok(with_servers_questions(call, result, record_owner, progress, Asker::Server, record));
+            return with_servers_questions(call, result, record_owner, progress, Asker::Server, record);
         }
         Delivery::ReplyDropped { cause, .. } if is_read => return Err(cause.into()),
         Delivery::ReplyDropped { is_error, cause } => return Err(messages::result_dropped(is_error, cause).into()),
@@ -50,11 +53,9 @@ pub(super) fn from_delivery(
         Delivery::Abandoned | Delivery::NotRun(NotRun::Cancelled) => return Err(RequestError::Cancelled),
         Delivery::NotRun(NotRun::Outdated) => return Ok(Step::Outdated),
     };
-    let filter = call.context.filter(&call.operation.caller);
-    let target = call.decision.authorized.target();
-    let filtered = match target.kind {
-        TargetKind::Resource => filter.resource(reply, &target.name, &call.decision.permitted, &mut record.findings)?,
-        TargetKind::Tool | TargetKind::Prompt => filter.reply(reply, &mut record.findings),
+    let filtered = match call.decision.authorized.target().kind {
+        TargetKind::Resource => filter.resource(reply, origin, &call.decision.permitted, &mut record.findings)?,
+        TargetKind::Tool | TargetKind::Prompt => filter.result(reply, origin, &mut record.findings)?,
     };
     Ok(Step::Done(filtered, kind))
 }
@@ -74,7 +75,7 @@ pub(super) fn from_record(
                 call.context.client.keep_until_sent(room.into());
             }
             let filter = call.context.filter(&call.operation.caller);
-            Ok(Step::Done(filter.replay(reply, first_ran, &mut record.findings), ReplyKind::Replay))
+            Ok(Step::Done(filter.replay(reply, first_ran, call.origin(), &mut record.findings)?, ReplyKind::Replay))
         }
         StoredAnswer::Question { reply, owner, claimed_at, progress } => {
             let upstream = &call.context.backend().upstream;
@@ -86,9 +87,10 @@ pub(super) fn from_record(
                 progress.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_else(|| Progress {
                     payment: rounds::payment_at(|| claimed_at, &call.decision.charges, call.max_duration()),
                     was_confirmed: false,
+                    approval_use: None,
                     is_later_round: true,
                 });
-            Ok(with_servers_questions(call, result, Some(owner), progress, Asker::Record, record))
+            with_servers_questions(call, result, Some(owner), progress, Asker::Record, record)
         }
     }
 }
@@ -98,7 +100,7 @@ pub(super) fn with_question(call: &DecidedCall, question: Question, record: &mut
         return Step::Outdated;
     }
     record.findings.rule = Some(question.rule);
-    let result = call.context.filter(&call.operation.caller).questions(question.result, &mut record.findings);
+    let result = call.context.filter(&call.operation.caller).own_questions(question.result, &mut record.findings);
     Step::NeedsInput(Box::new(InputRequest { result, continuation: question.continuation, asker: Asker::Gateway }))
 }
 
@@ -109,13 +111,14 @@ fn with_servers_questions(
     progress: Progress,
     asker: Asker,
     record: &mut AuditRecord,
-) -> Step {
+) -> Result<Step, RequestError> {
     let questions = result.object("inputRequests").unwrap_or_default();
     let mut continuation = rounds::next_round(call.operation, progress.payment);
     continuation.server_state = result.get("requestState").filter(|state| !state.is_null());
     continuation.open_questions = questions.iter().map(|(key, _)| key.to_owned()).collect();
     continuation.record_owner = record_owner;
+    continuation.approval_use = progress.approval_use;
     continuation.consent = progress.was_confirmed.then(|| Consent::Given(random::hex::<16>()));
-    let result = call.context.filter(&call.operation.caller).questions(result, &mut record.findings);
-    Step::NeedsInput(Box::new(InputRequest { result, continuation, asker }))
+    let result = call.context.filter(&call.operation.caller).questions(result, call.origin(), &mut record.findings)?;
+    Ok(Step::NeedsInput(Box::new(InputRequest { result, continuation, asker })))
 }

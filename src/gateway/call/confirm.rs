@@ -66,9 +66,7 @@ pub(super) async fn confirm(
         Err(unconfirmed) => unconfirmed,
     };
     // Nobody is asked, by the gateway or by the model, about a call that a budget would then refuse.
-    let payment = rounds::current_payment(operation.resumption.as_ref());
-    let is_prepaid = |budget: &str| payment.is_some_and(|payment| payment.includes(budget));
-    Box::pin(decision.charges.check_room(store, is_prepaid)).await?;
+    Box::pin(rounds::check_budget_room(store, operation, &decision.charges)).await?;
     match unconfirmed {
         Unconfirmed::NotAsked(rule) if operation.can_ask_person => {
             Ok(ConfirmResult::Ask(Box::new(question(upstream, operation, decision, rule))))
@@ -128,6 +126,7 @@ fn question(upstream: &UpstreamName, operation: &Operation, decision: &Decision,
     if let Some(resumption) = &operation.resumption {
         continuation.server_state = resumption.continuation.server_state.clone();
         continuation.record_owner = resumption.continuation.record_owner.clone();
+        continuation.approval_use = resumption.continuation.approval_use.clone();
         continuation.payment = resumption.continuation.payment.clone();
         let answers = Some(resumption.answers_for_server()).filter(|answers| !answers.is_empty());
         continuation.held_answers = answers.and_then(|answers| String::from_utf8(answers.to_bytes().into()).ok());

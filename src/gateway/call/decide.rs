@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use chrono::{DateTime, FixedOffset};
 
+use super::tool_operations::OperationRefusal;
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::clearance::{Confirmed, PersonsAnswer};
@@ -29,6 +30,9 @@ pub(crate) trait Environment: CountRate {
     /// The part of the policy that concerns one tool, prompt or resource.
     fn policy_for(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy>;
 
+    /// The part of the policy that concerns one operation of a tool that has them.
+    fn policy_for_operation(&self, tool: &TargetPolicy, operation: &str) -> Arc<TargetPolicy>;
+
     fn lock_file(&self) -> Option<&LockFile>;
 
     /// The server's definition of the target, if it is a tool whose definition can be known. For every kind of
@@ -49,7 +53,7 @@ pub(crate) trait Environment: CountRate {
     }
 }
 
-/// A call that the policy allows. It may still need a confirmation, a claim and room in its budgets.
+/// A call that the policy allows. It may still need a confirmation, an approval, a claim and room in its budgets.
 pub(crate) struct Decision {
     pub policy: Arc<TargetPolicy>,
     pub tool: Option<Arc<Tool>>,
@@ -73,8 +77,15 @@ pub(crate) async fn decide(
     let upstream = environment.upstream();
     let policy = resolve(environment, *method, params)?;
     let facts = Facts { caller, kind: policy.target().kind, name: &policy.target().name, arguments: None, now };
+    findings.operation = policy.target().operation.clone();
 
-    let authorized = authorize(&policy.rules, facts.with(params.arguments.members()))?;
+    let authorized = authorize(&policy.rules, facts.with(params.arguments.members()));
+    let names_no_open_operation = || authorized.is_err() || policy.target().operation.is_none();
+    if let Some(refusal) = operation_refusal(environment, &policy, facts, names_no_open_operation) {
+        let refusal = Box::pin(refuse_operation(environment, refusal, param_copies, counted_rates, findings)).await?;
+        return Err(refusal.into());
+    }
+    let authorized = authorized?;
     let rates = RateCheck::start(environment, &policy, facts, counted_rates, &mut findings.monitored).await?;
     if let Some(error) = deferred_error.take() {
         return Err(RequestError::Protocol(error));
@@ -83,6 +94,7 @@ pub(crate) async fn decide(
     let tool = environment.find_definition(&authorized).await?;
     findings.tool_exists = tool.is_some();
     let schema = tool.as_deref().map(|tool| usable_schema(tool, environment.lock_file(), param_copies)).transpose()?;
+    check_operation_exists(environment, &policy, schema, facts)?;
     param_copies.check(schema.map_or(&[], |schema| &schema.headers), params.arguments.members())?;
     let (injected, redactor) = render_injected(environment, &policy).await?;
     let arguments = validate(&policy, schema, params, injected)?;
@@ -128,6 +140,10 @@ impl Decision {
         Confirmed::check(&self.permitted, &self.arguments, PersonsAnswer::NotAsked).is_err()
     }
 
+    pub(crate) fn needs_approval(&self) -> bool {
+        !self.permitted.approvals().is_empty()
+    }
+
     /// The arguments as they will be forwarded. This can still refuse them, for a number that is too precise or for
     /// an unsafe omission. It is no part of [`decide`], because a record that was stored for such a call must still be
     /// replayed.
@@ -147,7 +163,55 @@ fn resolve(environment: &impl Environment, method: Method, params: &Params) -> R
     if method.takes_arguments() && params.others.raw("arguments").is_some() {
         return Err(RequestError::invalid_params("`arguments` must be an object."));
     }
-    Ok(environment.policy_for(kind, &name))
+    let target = environment.policy_for(kind, &name);
+    let operation = target.operation_in(params.arguments.members());
+    Ok(operation.map(|operation| environment.policy_for_operation(&target, operation)).unwrap_or(target))
+}
+
+/// `None` unless the target is a tool with operations and the call `is_refused`.
+fn operation_refusal<'a>(
+    environment: &impl Environment,
+    named: &'a TargetPolicy,
+    facts: Facts<'a>,
+    is_refused: impl FnOnce() -> bool,
+) -> Option<OperationRefusal<'a>> {
+    let operations = named.settings.operations.as_deref().filter(|_| is_refused())?;
+    Some(OperationRefusal { tool: environment.policy_for(TargetKind::Tool, facts.name), named, operations, facts })
+}
+
+/// The refusal of a call that names no operation, or one that its caller may not use. Only the rate limits of the whole
+/// tool count it, so that nobody can use up the limit of an operation that is closed to them.
+async fn refuse_operation(
+    environment: &impl Environment,
+    refusal: OperationRefusal<'_>,
+    param_copies: &ParamCopies,
+    counted_rates: &mut Vec<String>,
+    findings: &mut Findings,
+) -> Result<Box<Refusal>, RequestError> {
+    let policy_of = |operation: &str| environment.policy_for_operation(&refusal.tool, operation);
+    let authorized = refusal.authorize_any(policy_of)?;
+    let _ = RateCheck::start(environment, &refusal.tool, refusal.facts, counted_rates, &mut findings.monitored).await?;
+    // What the policy forbids is forbidden, whatever the state of the server.
+    let or_forbidden = |error: RequestError| refusal.denial().map_or(error, |denial| messages::denial(denial).into());
+    let tool = environment.find_definition(&authorized).await.map_err(or_forbidden)?;
+    findings.tool_exists = tool.is_some();
+    let schema = tool.as_deref().map(|tool| usable_schema(tool, environment.lock_file(), param_copies)).transpose();
+    Ok(refusal.explain(schema.map_err(|error| or_forbidden(error.into()))?, policy_of))
+}
+
+/// Refuses an operation that a rule allows, and that the tool does not have.
+fn check_operation_exists(
+    environment: &impl Environment,
+    policy: &TargetPolicy,
+    server: Option<&InputSchema>,
+    facts: Facts,
+) -> Result<(), Box<Refusal>> {
+    let signature = ToolSignature { server, policy };
+    let is_refused = || signature.lacks_operation_argument() || !signature.is_valid_operation();
+    match operation_refusal(environment, policy, facts, is_refused) {
+        Some(refusal) => Err(refusal.explain(server, |operation| environment.policy_for_operation(policy, operation))),
+        None => Ok(()),
+    }
 }
 
 /// Refuses a caller who may not use the target at all. The refusal says nothing of whether the target exists.

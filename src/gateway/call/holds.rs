@@ -1,6 +1,7 @@
 //! What a call takes on its way to the upstream, and gives back if it does not run.
 
 use super::rounds::Progress;
+use crate::gateway::approvals::UsedApproval;
 use crate::gateway::send::Delivery;
 use crate::idempotency::{AttemptOutcome, Claim};
 use crate::limits::Reservations;
@@ -16,6 +17,7 @@ pub(super) struct Holds {
     pub claim: Option<Claim>,
     /// The amounts that are reserved in budgets.
     pub spending: Reservations,
+    pub approval: Option<UsedApproval>,
 }
 
 /// Proof that what became of a call has been recorded. Without [`Holds::settle`], the key of a write that ran would be
@@ -77,6 +79,7 @@ impl Holds {
             Delivery::Unknown(_) | Delivery::Abandoned => AttemptOutcome::Unknown,
         };
         self.consent = Reservations::default();
+        self.approval = None;
         let errors_have_no_effect = key_settings.is_some_and(|settings| settings.on_tool_error == OnToolError::Release);
         if errors_have_no_effect && outcome.is_error() {
             return None;

@@ -86,11 +86,21 @@ impl Environment for LiveEnvironment<'_> {
         self.context.backend().policy.for_target(kind, name)
     }
 
+    fn policy_for_operation(&self, tool: &TargetPolicy, operation: &str) -> Arc<TargetPolicy> {
+        self.context.backend().policy.operation(tool, operation)
+    }
+
     fn lock_file(&self) -> Option<&LockFile> {
         self.context.backend().lock.as_ref()
     }
 
     async fn find_definition(&self, target: &Authorized) -> Result<Option<Arc<Tool>>, RequestError> {
+        // A tool list may be cached, and nobody should be asked to confirm or approve a call that cannot be sent.
+        if let Some(connections) = &self.context.backend().login {
+            Box::pin(connections.require(&self.caller, &self.context.route.snapshot.secrets))
+                .await
+                .map_err(Failure::from)?;
+        }
         if target.target().kind != TargetKind::Tool {
             return Box::pin(self.check_credentials()).await.map(|()| None);
         }

@@ -1,10 +1,13 @@
 //! The path of a call: a tool call, a prompt or a resource read. `pipeline.rs` has the whole path, a stage to a line.
 
 mod answer;
+mod approval_subject;
+mod approve;
 mod confirm;
 mod decide;
 mod holds;
 mod live;
+mod login;
 mod pipeline;
 mod question_text;
 mod quota;
@@ -12,6 +15,7 @@ mod rounds;
 mod stages;
 #[cfg(test)]
 mod tests;
+mod tool_operations;
 
 pub(super) use self::decide::usable_schema;
 pub(crate) use self::decide::{Environment, authorize_and_count, decide};

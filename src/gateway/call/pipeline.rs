@@ -1,12 +1,13 @@
 //! The one path that every call takes, with a key or without.
 
+use super::approve::{self, ApproveResult};
 use super::confirm::ConfirmResult;
 use super::decide::decide;
 use super::holds::Holds;
 use super::live::LiveEnvironment;
 use super::rounds::Progress;
 use super::stages::DecidedCall;
-use super::{answer, quota, rounds};
+use super::{answer, login, quota, rounds};
 use crate::clearance::CallProofs;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, Operation, RequestContext, Step};
@@ -20,11 +21,22 @@ pub(in crate::gateway) async fn call(
     if context.route.snapshot.config.audit.arguments && operation.method.takes_arguments() {
         record.arguments = Some(operation.params.arguments.clone());
     }
+    if login::was_asked(operation) {
+        return Box::pin(login::wait(context, operation)).await;
+    }
     let mut holds = Holds::default();
     let step = pipeline(context, operation, record, &mut holds).await;
     // Whatever the call still holds here, it took for a request that did not run.
+    if let Some(approval) = holds.approval.take() {
+        Box::pin(approval.give_back(context.gateway)).await;
+    }
     holds.give_back(&context.gateway.store).await;
-    step
+    match step {
+        Err(error) if context.backend().login.is_some() => {
+            Box::pin(login::ask(context, operation, error, record)).await
+        }
+        step => step,
+    }
 }
 
 /// Each check returns a proof, and [`CallProofs`] needs them all. Leaving a check out does not compile.
@@ -58,19 +70,39 @@ async fn pipeline(
         ConfirmResult::Confirmed(confirmed) => confirmed,
     };
     record.confirmed = confirmed.by_person();
+    let approval = match approve::ask(&call, takeover.as_ref(), record).await? {
+        ApproveResult::Answered(stored) => return answer::from_record(&call, stored, record),
+        ApproveResult::Changed => return Ok(Step::Outdated),
+        ApproveResult::Proceed(approval) => approval,
+    };
     let claim = match call.claim(takeover, &record.request_id).await? {
         ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
         ClaimResult::Proceed(claim) => holds.claim.insert(claim),
     };
     let _running = call.admit_write(claim)?;
     let (within_budget, payment) = call.reserve_budget(claim, &mut holds.spending, &mut record.findings).await?;
+    let Some(approved) = approve::use_up(&call, approval, claim, &mut holds.approval, record).await? else {
+        return Ok(Step::Outdated);
+    };
 
     let (authorized, within_rates, permitted) = (&decision.authorized, &decision.within_rates, &decision.permitted);
-    let proofs =
-        CallProofs { authorized, within_rates, arguments, permitted, confirmed: &confirmed, claim, within_budget };
+    let proofs = CallProofs {
+        authorized,
+        within_rates,
+        arguments,
+        permitted,
+        confirmed: &confirmed,
+        claim,
+        within_budget,
+        approved,
+    };
     let delivery = call.send(call.clear(proofs), claim, record).await;
-    let progress =
-        Progress { payment, was_confirmed: confirmed.by_person(), is_later_round: operation.continues_at_server() };
+    let progress = Progress {
+        payment,
+        was_confirmed: confirmed.by_person(),
+        approval_use: holds.approval.as_ref().map(|approval| approval.token().to_owned()),
+        is_later_round: operation.continues_at_server(),
+    };
     let recorded = call.record(holds, delivery, &progress).await;
     answer::from_delivery(&call, recorded, progress, record)
 }

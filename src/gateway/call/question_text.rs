@@ -49,7 +49,7 @@ impl Naming {
 
 pub(super) fn question_text(upstream: &UpstreamName, decision: &Decision, rule: &Rule) -> String {
     let target = decision.authorized.target();
-    let name = escape_invisible(&Value::from(&*target.name).to_string()).into_owned();
+    let name = escape_invisible(&Value::from(target.full_name().to_string()).to_string()).into_owned();
     let mut lines = argument_lines(decision);
     let left_out = lines.len().saturating_sub(MAX_ARGUMENTS);
     lines.truncate(MAX_ARGUMENTS);
@@ -72,15 +72,26 @@ pub(super) fn question_text(upstream: &UpstreamName, decision: &Decision, rule: 
     text
 }
 
-/// A line for each argument that the gateway did not inject, with the declared ones first.
-fn argument_lines(decision: &Decision) -> Vec<String> {
+/// The arguments that the tool does not declare, or that have such a member.
+pub(super) fn undeclared_arguments(decision: &Decision) -> impl Iterator<Item = &String> {
+    let is_undeclared = |naming| matches!(naming, Naming::HasUndeclaredMembers | Naming::Undeclared);
+    named_arguments(decision).into_iter().filter(move |(naming, ..)| is_undeclared(*naming)).map(|(_, name, _)| name)
+}
+
+/// Each argument that the gateway did not inject.
+fn named_arguments(decision: &Decision) -> Vec<(Naming, &String, &Value)> {
     let server = decision.tool.as_ref().and_then(|tool| tool.schema.as_ref().ok());
     let schema = server.map(|_| ToolSignature { server, policy: &decision.policy }.server_view());
     let members = decision.arguments.members().iter();
-    let mut arguments: Vec<_> = members
+    members
         .filter(|(name, _)| !decision.policy.settings.inject.contains_key(*name))
         .map(|(name, value)| (Naming::of(name, value, schema.as_ref()), name, value))
-        .collect();
+        .collect()
+}
+
+/// A line for each argument, with the declared ones first.
+fn argument_lines(decision: &Decision) -> Vec<String> {
+    let mut arguments = named_arguments(decision);
     arguments.sort_by_key(|(naming, ..)| *naming);
     let line = |(naming, name, value): (Naming, &String, &Value)| {
         escape_invisible(&format!("{}{}: {value}", naming.mark(), Value::from(name.as_str()))).into_owned()

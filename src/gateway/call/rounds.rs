@@ -11,7 +11,7 @@ use crate::clock::{millis, now_ms};
 use crate::crypto::random;
 use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Payment, Resumption};
 use crate::idempotency::Claim;
-use crate::limits::{Charges, Reservations};
+use crate::limits::{Breach, Charges, Reservations};
 use crate::store::StoreClient;
 
 /// How long the store remembers that a round has been used.
@@ -24,6 +24,9 @@ const MAX_FREE_ROUNDS: u32 = 10;
 pub(super) struct Progress {
     pub payment: Payment,
     pub was_confirmed: bool,
+    /// Names this round's use of an approval. A keyed write needs none, because its record names the attempt.
+    #[serde(skip)]
+    pub approval_use: Option<String>,
     /// This round took an answer or a state to the server, which may therefore have begun to act.
     #[serde(skip)]
     pub is_later_round: bool,
@@ -41,8 +44,18 @@ pub(super) fn payment_until(covers_until: u64, charges: &Charges) -> Payment {
 }
 
 /// The payment of the previous round, unless it has run out. Another copy of this round may have used it.
-pub(super) fn current_payment(resumption: Option<&Resumption>) -> Option<&Payment> {
+fn current_payment(resumption: Option<&Resumption>) -> Option<&Payment> {
     Some(&resumption?.continuation.payment).filter(|payment| payment.covers_until > now_ms())
+}
+
+/// Whether the budgets that the call has not paid yet have room for it. Nothing is reserved.
+pub(super) async fn check_budget_room<'a>(
+    store: &StoreClient,
+    operation: &Operation,
+    charges: &'a Charges,
+) -> Result<(), Breach<'a>> {
+    let payment = current_payment(operation.resumption.as_ref());
+    charges.check_room(store, |budget: &str| payment.is_some_and(|payment| payment.includes(budget))).await
 }
 
 /// The payment of the previous round, if it covers this one. Using it up is added to `spending`.

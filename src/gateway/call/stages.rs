@@ -11,6 +11,7 @@ use super::live::LiveEnvironment;
 use super::rounds::{self, Progress};
 use crate::clearance::{CallProofs, Cleared};
 use crate::clock::now_ms;
+use crate::gateway::filter::Origin;
 use crate::gateway::refusal::{Refusal, RequestError};
 use crate::gateway::request::{AuditRecord, Findings, Operation, Payment, RequestContext};
 use crate::gateway::send::{self, Delivery, SendOptions};
@@ -33,13 +34,14 @@ pub(super) struct DecidedCall<'a> {
 
 impl DecidedCall<'_> {
     /// Looks at the write's record ahead of the claim, if the call would otherwise be stopped before it: for a
-    /// confirmation, or because it `is_unsendable`. A replay needs neither.
+    /// confirmation or an approval, or because it `is_unsendable`. A replay needs none of that.
     pub(super) async fn look_for_replay(
         &self,
         is_unsendable: bool,
     ) -> Result<ClaimResult<Option<Takeover>>, RequestError> {
         let idempotency = &self.decision.idempotency;
-        if idempotency.record_id().is_none() || !is_unsendable && !self.decision.needs_confirmation() {
+        let would_stop = || is_unsendable || self.decision.needs_confirmation() || self.decision.needs_approval();
+        if idempotency.record_id().is_none() || !would_stop() {
             return Ok(ClaimResult::Proceed(None));
         }
         Box::pin(idempotency.look_up(&self.claimant())).await.map_err(RequestError::from)
@@ -53,6 +55,10 @@ impl DecidedCall<'_> {
         let upstream = &self.context.backend().name;
         let continues_write = takeover.is_some_and(|takeover| takeover.continues);
         confirm::confirm(self.store(), upstream, self.operation, self.decision, continues_write, used).await
+    }
+
+    pub(super) async fn check_budget_room(&self) -> Result<(), RequestError> {
+        Ok(rounds::check_budget_room(self.store(), self.operation, &self.decision.charges).await?)
     }
 
     pub(super) async fn claim(
@@ -111,6 +117,7 @@ impl DecidedCall<'_> {
             is_read: self.decision.policy.settings.is_read(),
             is_later_round: self.operation.continues_at_server(),
             still_holds: &|now| self.still_holds(now),
+            origin: Some(self.origin()),
         };
         let sending = send::send(self.context, self.live.peer(&self.decision.authorized), cleared, options, record);
         let renewing = async {
@@ -138,10 +145,10 @@ impl DecidedCall<'_> {
         recorded
     }
 
-    /// Whether the decision is still the one that the gateway would make. A reload can change that, and so can time:
-    /// the caller's credential expires, or a condition reads `now`.
+    /// Whether the decision is still the one that the gateway would make. A reload or a block can change that, and so
+    /// can time: the caller's credential expires, or a condition reads `now`.
     pub(super) fn still_holds(&self, now: Instant) -> bool {
-        if self.context.is_outdated() {
+        if self.context.is_outdated_for(&self.operation.caller) {
             return false;
         }
         if now - self.live.started < RECHECK_AFTER {
@@ -151,9 +158,18 @@ impl DecidedCall<'_> {
         let target = self.decision.authorized.target();
         let facts = Facts::new(caller, target.kind, &target.name).with(self.decision.arguments.members());
         let confirmation = |permitted: &Permitted| permitted.confirmation().map(|(_, with)| with);
+        let before = &self.decision.permitted;
         let decided_now = self.decision.policy.rules.decide(facts);
         caller.expires.is_none_or(|expires| expires > now_ms())
-            && decided_now.is_ok_and(|permitted| confirmation(&permitted) <= confirmation(&self.decision.permitted))
+            && decided_now
+                .is_ok_and(|now| confirmation(&now) <= confirmation(before) && now.needs_no_more_approvals_than(before))
+    }
+
+    /// What the filter needs to know of the call.
+    pub(super) fn origin(&self) -> Origin<'_> {
+        let Decision { policy, arguments, tool, .. } = self.decision;
+        let has_arguments = self.operation.method.takes_arguments();
+        Origin { policy, arguments: has_arguments.then(|| arguments.members()), tool: tool.as_deref(), now: None }
     }
 
     pub(super) fn max_duration(&self) -> Duration {

@@ -80,6 +80,10 @@ impl Environment for FakeEnvironment {
         self.policy.for_target(kind, name)
     }
 
+    fn policy_for_operation(&self, tool: &TargetPolicy, operation: &str) -> Arc<TargetPolicy> {
+        self.policy.operation(tool, operation)
+    }
+
     fn lock_file(&self) -> Option<&LockFile> {
         None
     }
@@ -205,7 +209,7 @@ fn call_by(subject: &str, tool: &str, arguments: Value) -> Operation {
 }
 
 fn no_progress() -> Progress {
-    Progress { payment: Payment::default(), was_confirmed: false, is_later_round: false }
+    Progress { payment: Payment::default(), was_confirmed: false, approval_use: None, is_later_round: false }
 }
 
 fn small_call() -> Operation {

@@ -31,6 +31,10 @@ impl Completion {
         Self { variable, known }
     }
 
+    pub(super) fn variable(&self) -> Option<&str> {
+        self.variable.as_deref()
+    }
+
     /// Whether `suggestion` completes the template to a URI that passes `may_read`. A prefix such as `{name:3}` cuts the
     /// value in the URI, but the suggestion shows all of it, so both must pass.
     pub(super) fn is_readable(&self, template: &str, suggestion: &str, may_read: impl Fn(&str) -> bool) -> bool {

@@ -9,6 +9,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::json::{self, RawObject};
+use crate::mcp::Reply;
 use crate::mcp::result::text_block;
 
 /// The member of `_meta` that says how many resources' contents were left out.
@@ -19,7 +20,14 @@ const NOTE: &str = "[The contents of a resource were left out here, because the 
 type Judge<'a> = &'a mut dyn FnMut(&str) -> bool;
 
 /// Returns how many resources' contents it left out.
-pub(super) fn withhold_in_result(result: &mut RawObject, must_withhold: Judge) -> usize {
+pub(super) fn withhold(message: &mut Reply, must_withhold: Judge) -> usize {
+    match message {
+        Reply::Result(result) => withhold_in_result(result, must_withhold),
+        Reply::Error(error) => error.data.as_mut().map_or(0, |data| withhold_in_data(data, must_withhold)),
+    }
+}
+
+fn withhold_in_result(result: &mut RawObject, must_withhold: Judge) -> usize {
     let mut search = Search { must_withhold, keeps_shape: false, withheld: 0 };
     let members: Vec<_> = result.iter().map(|(key, value)| (key.to_owned(), value.clone())).collect();
     for (key, value) in members {
@@ -32,8 +40,7 @@ pub(super) fn withhold_in_result(result: &mut RawObject, must_withhold: Judge) -
     search.withheld
 }
 
-/// Like [`withhold_in_result`], for any JSON text.
-pub(super) fn withhold_in_data(data: &mut Bytes, must_withhold: Judge) -> usize {
+fn withhold_in_data(data: &mut Bytes, must_withhold: Judge) -> usize {
     let mut search = Search { must_withhold, keeps_shape: false, withheld: 0 };
     if let Some(changed) = search.visit(data, 0) {
         *data = changed.into();

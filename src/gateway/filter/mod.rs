@@ -4,8 +4,12 @@
 mod completions;
 mod embedded;
 mod filtered;
+mod masking;
+mod results;
 mod stage;
 
 pub(super) use self::completions::{Completion, MAX_URI};
 pub(crate) use self::filtered::Filtered;
+pub(crate) use self::masking::Happened;
+pub(crate) use self::results::{Origin, ResultPolicy};
 pub(super) use self::stage::Filter;

@@ -9,21 +9,22 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::completions::{Completion, retain_suggestions};
-use super::embedded::{self, WITHHELD_KEY};
 use super::filtered::Filtered;
+use super::masking::Happened;
+use super::results::{Origin, ResultPolicy};
 use crate::caller::Caller;
 use crate::catalog::{Catalog, Tool};
 use crate::credentials::LiveSecrets;
 use crate::gateway::call::usable_schema;
 use crate::gateway::refusal::{Refusal, messages};
-use crate::gateway::request::Findings;
+use crate::gateway::request::{Findings, add_id};
 use crate::gateway::state::Backend;
 use crate::idempotency;
-use crate::json::{self, RawObject, lookalike};
+use crate::json::{self, Object, RawObject, lookalike};
 use crate::mcp::capabilities::ClientFeature;
 use crate::mcp::headers::ParamCopies;
 use crate::mcp::{Reply, RpcError};
-use crate::policy::{Embedding, Facts, Permitted, Target, TargetKind, TargetPolicy, Visibility};
+use crate::policy::{Facts, Permitted, TargetKind, TargetPolicy, Visibility};
 use crate::schema::{self, ToolSignature};
 use crate::upstream::{ListNotes, Listing, ServerEvent};
 
@@ -42,54 +43,78 @@ impl<'a> Filter<'a> {
         Self { backend, secrets, caller }
     }
 
-    /// A reply that has just come from the upstream, or that the gateway made.
+    /// A reply that no filter of the policy can name, such as an empty one or a page of a list.
     pub(in crate::gateway) fn reply(&self, mut reply: Reply, findings: &mut Findings) -> Filtered<Reply> {
-        match &mut reply {
-            Reply::Result(result) => self.filter_result(result, findings),
-            Reply::Error(error) => {
-                if let Some(data) = &mut error.data {
-                    self.withhold_embedded(data, findings);
-                }
-            }
-        }
+        self.result_policy().withhold_embedded(&mut reply, findings);
         Filtered(reply)
     }
 
-    /// A reply from the store or from a cache.
+    /// Such a reply from a cache.
     pub(in crate::gateway) fn stored_reply(&self, reply: Reply, findings: &mut Findings) -> Filtered<Reply> {
-        let redactor = self.secrets.redactor(self.caller);
-        let redacted = match reply {
-            Reply::Result(result) => RawObject::parse(&redactor.json(result.to_bytes())).ok().map(Reply::Result),
-            Reply::Error(error) => RpcError::parse(&redactor.json(error.to_bytes())).map(Reply::Error),
-        };
-        // Redaction can turn two keys into the same one.
-        let unreadable = || Reply::Error(RpcError::new(RpcError::INTERNAL, "The result cannot be shown."));
-        self.reply(redacted.unwrap_or_else(unreadable), findings)
+        self.reply(self.redact(reply), findings)
+    }
+
+    /// The reply to a call that has just come from the upstream.
+    pub(in crate::gateway) fn result(
+        &self,
+        mut reply: Reply,
+        origin: Origin,
+        findings: &mut Findings,
+    ) -> Result<Filtered<Reply>, Box<Refusal>> {
+        let filtered = self.in_force(origin, |origin| self.result_policy().filter_reply(&mut reply, origin, findings));
+        filtered.map_err(|withheld| withheld.into_refusal(Happened::of(origin.policy, &reply)))?;
+        Ok(Filtered(reply))
     }
 
     /// The stored reply of a write. It is filtered first, since marking it as a replay turns an error into text.
-    pub(in crate::gateway) fn replay(&self, reply: Reply, first_ran: u64, findings: &mut Findings) -> Filtered<Reply> {
-        Filtered(idempotency::replay(self.stored_reply(reply, findings).0, first_ran))
+    pub(in crate::gateway) fn replay(
+        &self,
+        reply: Reply,
+        first_ran: u64,
+        origin: Origin,
+        findings: &mut Findings,
+    ) -> Result<Filtered<Reply>, Box<Refusal>> {
+        Ok(Filtered(idempotency::replay(self.result(self.redact(reply), origin, findings)?.0, first_ran)))
     }
 
-    /// A result that asks for input, from the server, the store or the gateway itself.
-    pub(in crate::gateway) fn questions(&self, mut result: RawObject, findings: &mut Findings) -> Filtered<RawObject> {
+    /// The gateway's own request for a confirmation. It shows the caller's arguments, which no filter is about.
+    pub(in crate::gateway) fn own_questions(&self, result: RawObject, findings: &mut Findings) -> Filtered<RawObject> {
+        Filtered(into_object(self.stored_reply(Reply::Result(result), findings).0))
+    }
+
+    /// A reply by which the call has not finished: the server asks for input, or for something else first.
+    pub(in crate::gateway) fn unfinished(
+        &self,
+        mut reply: Reply,
+        origin: Origin,
+        findings: &mut Findings,
+    ) -> Result<Filtered<Reply>, Box<Refusal>> {
+        let filter = |origin: Origin| self.result_policy().filter_message(&mut reply, Some(origin), findings);
+        self.in_force(origin, filter).map_err(|withheld| withheld.into_refusal(Happened::Question))?;
+        Ok(Filtered(reply))
+    }
+
+    /// A result that asks for input, from the server or the store.
+    pub(in crate::gateway) fn questions(
+        &self,
+        mut result: RawObject,
+        origin: Origin,
+        findings: &mut Findings,
+    ) -> Result<Filtered<RawObject>, Box<Refusal>> {
         result.remove("requestState");
-        match self.stored_reply(Reply::Result(result), findings).0 {
-            Reply::Result(result) => Filtered(result),
-            Reply::Error(_) => Filtered(RawObject::default()),
-        }
+        Ok(Filtered(into_object(self.unfinished(self.redact(Reply::Result(result)), origin, findings)?.0)))
     }
 
-    /// The reply to a read of `uri`, which was `permitted`. A server may return other resources along with it. If
+    /// The reply to a read of a resource, which was `permitted`. A server may return other resources along with it. If
     /// nothing is left of them it is refused, since an empty list would say that the resource has no contents.
     pub(in crate::gateway) fn resource(
         &self,
         mut reply: Reply,
-        uri: &str,
+        origin: Origin,
         permitted: &Permitted,
         findings: &mut Findings,
     ) -> Result<Filtered<Reply>, Box<Refusal>> {
+        let uri = &*origin.policy.target().name;
         if let Reply::Result(result) = &mut reply
             && result.raw("contents").is_some()
         {
@@ -103,7 +128,7 @@ impl<'a> Filter<'a> {
             }
             result.set_items("contents", &contents);
         }
-        Ok(self.reply(reply, findings))
+        self.result(reply, origin, findings)
     }
 
     /// The tools that the caller may use, each with its schema tightened by the policy.
@@ -129,16 +154,17 @@ impl<'a> Filter<'a> {
         self.page(key, Some(&notes), &items)
     }
 
-    /// Leaves out the suggestions with which the caller could not get the prompt or read the resource. The name of
-    /// `target` is that of a prompt, or a resource template.
+    /// Leaves out the suggestions with which the caller could not get the prompt or read the resource. The target of
+    /// `origin` is a prompt, or a resource template.
     pub(in crate::gateway) fn completions(
         &self,
         mut reply: Reply,
-        target: &Target,
+        origin: Origin,
         completion: &Completion,
         findings: &mut Findings,
-    ) -> Filtered<Reply> {
+    ) -> Result<Filtered<Reply>, Box<Refusal>> {
         let policy = &self.backend.policy;
+        let target = origin.policy.target();
         if let Reply::Result(result) = &mut reply {
             if target.kind == TargetKind::Resource {
                 let may_read = |uri: &str| policy.may_read(self.caller, uri);
@@ -147,21 +173,36 @@ impl<'a> Filter<'a> {
                 let prompt = policy.for_target(target.kind, &target.name);
                 retain_suggestions(result, |value| self.may_get_prompt(&prompt, completion, value));
             }
+            // The suggestions for an argument that has a field's name are values of that field.
+            for filter in self.in_force(origin, |origin| self.result_policy().filters_for(Some(origin))) {
+                let hides = |name| filter.masks.fields.iter().any(|field| field.has_key(name));
+                if completion.variable().is_some_and(hides) {
+                    add_id(if filter.monitor { &mut findings.monitored } else { &mut findings.filtered }, &filter.id);
+                    retain_suggestions(result, |_| filter.monitor);
+                }
+            }
         }
-        self.reply(reply, findings)
+        self.result(reply, origin, findings)
     }
 
-    /// `None` for an event that the client must not get. A question that is dropped is answered with an error.
+    /// `None` for an event that the client must not get. A question that is dropped is answered with an error. An
+    /// event without an `origin` may belong to any request of the caller.
     pub(in crate::gateway) fn event(
         &self,
         mut event: ServerEvent,
+        origin: Option<Origin>,
         findings: &mut Findings,
     ) -> Option<Filtered<ServerEvent>> {
+        let mut kept_uri = None;
         let params = match &mut event {
             ServerEvent::Notification { method, params } => {
                 let may_read = |uri: Cow<str>| self.backend.policy.may_read(self.caller, &uri);
-                if method == "notifications/resources/updated" && !params.text("uri").is_some_and(may_read) {
-                    return None;
+                if method == "notifications/resources/updated" {
+                    if !params.text("uri").is_some_and(may_read) {
+                        return None;
+                    }
+                    // The client knows the URI, and needs it as it is to tell which subscription is meant.
+                    kept_uri = params.remove("uri");
                 }
                 params
             }
@@ -174,7 +215,16 @@ impl<'a> Filter<'a> {
                 &mut question.params
             }
         };
-        self.filter_result(params, findings);
+        let mut message = Reply::Result(std::mem::take(params));
+        let mut filter = |origin: Option<Origin>| self.result_policy().filter_message(&mut message, origin, findings);
+        match origin {
+            Some(origin) => self.in_force(origin, |origin| filter(Some(origin))).ok()?,
+            None => filter(None).ok()?,
+        }
+        *params = into_object(message);
+        if let Some(uri) = kept_uri {
+            params.set_raw("uri", uri);
+        }
         Some(Filtered(event))
     }
 
@@ -191,16 +241,23 @@ impl<'a> Filter<'a> {
     }
 
     fn show_tool(&self, tool: &Tool, param_copies: &ParamCopies) -> Option<Bytes> {
-        let policy = self.backend.policy.tool(&tool.name);
-        if let Visibility::Hidden(_) = policy.rules.visibility(Facts::new(self.caller, TargetKind::Tool, &tool.name)) {
+        let mut open = tool.policies(&self.backend.policy);
+        open.retain(|policy| policy.is_shown_to(self.caller));
+        if open.is_empty() {
             return None;
         }
         let server = usable_schema(tool, self.backend.lock.as_ref(), param_copies).ok()?;
-        let shown = schema::listed_definition(
-            &tool.definition,
-            ToolSignature { server: Some(server), policy: &policy },
-            self.caller,
-        );
+        let signature = ToolSignature { server: Some(server), policy: &self.backend.policy.tool(&tool.name) };
+        if signature.lacks_operation_argument() {
+            return None;
+        }
+        let mut shown = schema::listed_definition(&tool.definition, signature, &open, self.caller);
+        if let Some(output) = shown.get_mut("outputSchema") {
+            let facts = || Facts::new(self.caller, TargetKind::Tool, &tool.name);
+            let filters = open.iter().flat_map(|policy| &policy.filters);
+            let masking = filters.filter(|it| !it.monitor && !it.masks.is_empty() && it.may_apply(facts()));
+            schema::loosen_for_masks(output, &Vec::from_iter(masking.map(|filter| &filter.masks)));
+        }
         let mut text = Vec::with_capacity(tool.source.len());
         json::write_keeping_digits(&mut text, &shown.into(), &tool.source);
         Some(text.into())
@@ -220,37 +277,44 @@ impl<'a> Filter<'a> {
         let confirming_rule = |permitted: &Permitted| permitted.confirmation().map(|(rule, _)| rule.id.clone());
         let facts = Facts::new(self.caller, TargetKind::Resource, uri);
         let decided = self.backend.policy.rules_for(TargetKind::Resource, uri).decide(facts);
-        decided.is_ok_and(|other| other.confirmation().is_none() || confirming_rule(&other) == confirming_rule(read))
+        decided.is_ok_and(|other| {
+            let is_confirmed = other.confirmation().is_none() || confirming_rule(&other) == confirming_rule(read);
+            is_confirmed && other.needs_no_more_approvals_than(read)
+        })
     }
 
-    fn filter_result(&self, result: &mut RawObject, findings: &mut Findings) {
-        if self.backend.policy.restricts_resources() {
-            findings.withheld +=
-                embedded::withhold_in_result(result, &mut self.decide_embedded(&mut findings.monitored));
-        }
-        if findings.withheld > 0 {
-            result.set_within("_meta", WITHHELD_KEY, findings.withheld);
-        }
+    fn result_policy(&self) -> ResultPolicy<'_> {
+        ResultPolicy { policy: &self.backend.policy, caller: self.caller }
     }
 
-    fn withhold_embedded(&self, json: &mut Bytes, findings: &mut Findings) {
-        if self.backend.policy.restricts_resources() {
-            findings.withheld += embedded::withhold_in_data(json, &mut self.decide_embedded(&mut findings.monitored));
-        }
-    }
-
-    /// Says of a URI whether its contents must be withheld, and notes the monitors that would have withheld them.
-    fn decide_embedded(&self, monitored: &mut Vec<String>) -> impl FnMut(&str) -> bool {
-        move |uri| match self.backend.policy.decide_embedded(self.caller, uri) {
-            Embedding::Withhold => true,
-            Embedding::Deliver(monitors) => {
-                for rule in monitors {
-                    if !monitored.contains(&rule.id) {
-                        monitored.push(rule.id.clone());
-                    }
-                }
-                false
+    /// Runs `filter` with the part of the policy in force that concerns the request. There may have been a reload since
+    /// the request was decided.
+    fn in_force<T>(&self, origin: Origin, filter: impl FnOnce(Origin) -> T) -> T {
+        match &self.backend {
+            Cow::Borrowed(_) => filter(origin),
+            Cow::Owned(newer) => {
+                let target = origin.policy.target();
+                let policy =
+                    newer.policy.for_call(target.kind, &target.name, origin.arguments.unwrap_or(&Object::new()));
+                filter(Origin { policy: &policy, ..origin })
             }
         }
+    }
+
+    fn redact(&self, reply: Reply) -> Reply {
+        let redactor = self.secrets.redactor(self.caller);
+        let redacted = match reply {
+            Reply::Result(result) => RawObject::parse(&redactor.json(result.to_bytes())).ok().map(Reply::Result),
+            Reply::Error(error) => RpcError::parse(&redactor.json(error.to_bytes())).map(Reply::Error),
+        };
+        // Redaction can turn two keys into the same one.
+        redacted.unwrap_or_else(|| Reply::Error(RpcError::new(RpcError::INTERNAL, "The result cannot be shown.")))
+    }
+}
+
+fn into_object(reply: Reply) -> RawObject {
+    match reply {
+        Reply::Result(result) => result,
+        Reply::Error(_) => RawObject::default(),
     }
 }

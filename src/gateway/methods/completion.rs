@@ -2,7 +2,7 @@
 
 use crate::clearance::Cleared;
 use crate::gateway::call::{LiveEnvironment, authorize_and_count};
-use crate::gateway::filter::Completion;
+use crate::gateway::filter::{Completion, Origin};
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, Operation, ReplyKind, RequestContext, Step, required_text};
 use crate::gateway::send::forward_read;
@@ -28,7 +28,9 @@ pub(in crate::gateway) async fn complete(
         return Ok(Step::Outdated);
     };
     let completion = Completion::new(&operation.params.others);
+    let policy = context.backend().policy.for_target(kind, &name);
+    let origin = Origin { policy: &policy, arguments: None, tool: None, now: None };
     let filter = context.filter(&operation.caller);
-    let filtered = filter.completions(reply, authorized.target(), &completion, &mut record.findings);
+    let filtered = filter.completions(reply, origin, &completion, &mut record.findings)?;
     Ok(Step::Done(filtered, ReplyKind::Read))
 }

@@ -17,7 +17,14 @@ pub(in crate::gateway) async fn list_tools(
     let catalog = match context.access(caller) {
         Some(access) => {
             let peer = context.peer(&access, caller);
-            Some(unless_cancelled(context, context.backend().catalog(&peer, Freshness::Current)).await?)
+            let backend = context.backend();
+            let reading = async {
+                // A caller who has yet to log in must see tools, since it is a call that gives them the link.
+                let catalog = backend.catalog(&peer, Freshness::Current).await;
+                catalog
+                    .or_else(|failure| failure.needs_login().then(|| backend.locked_tools()).flatten().ok_or(failure))
+            };
+            Some(unless_cancelled(context, reading).await?)
         }
         None => None,
     };
@@ -36,7 +43,13 @@ pub(in crate::gateway) async fn list(context: RequestContext<'_>, operation: &Op
     let listing = match context.access(caller) {
         Some(access) => {
             let peer = context.peer(&access, caller);
-            unless_cancelled(context, context.backend().upstream.list(&peer, operation.method, key)).await?
+            let reading = async {
+                match context.backend().upstream.list(&peer, operation.method, key).await {
+                    Err(failure) if failure.needs_login() => Ok(Listing::default()),
+                    listing => listing,
+                }
+            };
+            unless_cancelled(context, reading).await?
         }
         None => Listing::default(),
     };

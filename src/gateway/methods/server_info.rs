@@ -24,7 +24,7 @@ pub(in crate::gateway) async fn server_info(
         Some(access) => reviewed_info(context.backend(), &context.peer(&access, caller)).await?,
         None => own_info(),
     };
-    if context.is_outdated() {
+    if context.is_outdated_for(caller) {
         return Ok(Step::Outdated);
     }
     let mut carried = capabilities::of_server(info.get("capabilities").as_ref());
@@ -42,7 +42,10 @@ pub(in crate::gateway) async fn server_info(
 /// Fails if the server cannot serve this client at all.
 pub(crate) async fn check_upstream(context: RequestContext<'_>, caller: &Arc<Caller>) -> Result<(), RequestError> {
     if let Some(access) = context.access(caller) {
-        context.backend().upstream.server_info(&context.peer(&access, caller)).await?;
+        match context.backend().upstream.server_info(&context.peer(&access, caller)).await {
+            Err(failure) if !failure.needs_login() => return Err(failure.into()),
+            _ => {}
+        }
     }
     Ok(())
 }
@@ -54,12 +57,25 @@ pub(in crate::gateway) fn empty_result(context: RequestContext, operation: &Oper
 
 /// The server's own result, without what differs from the lock file.
 async fn reviewed_info(backend: &Backend, peer: &Peer) -> Result<RawObject, Failure> {
-    let mut info = backend.upstream.server_info(peer).await?;
+    let mut info = match backend.upstream.server_info(peer).await {
+        Err(failure) if failure.needs_login() => return Ok(info_before_login(backend)),
+        info => info?,
+    };
     if let Some(reviewed) = backend.lock.as_ref().and_then(LockFile::server) {
         let differs = reviewed.withhold_differences(&mut info, backend.name.as_str());
         backend.mismatches.note_description(peer, differs);
     }
     Ok(info)
+}
+
+/// The server cannot be asked yet, so its instructions come from the lock file.
+fn info_before_login(backend: &Backend) -> RawObject {
+    let mut info = own_info();
+    let reviewed = backend.lock.as_ref().and_then(LockFile::server).map(|server| server.to_object());
+    if let Some(instructions) = reviewed.and_then(|mut server| server.remove("instructions")) {
+        info.set("instructions", instructions);
+    }
+    info
 }
 
 /// It has all three lists, so that the client asks for them again if a reload gives the caller something.

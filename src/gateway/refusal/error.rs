@@ -23,6 +23,10 @@ pub(crate) struct Refusal {
     pub is_unlisted_tool: bool,
     /// The scopes that would help.
     pub scopes: Vec<String>,
+    /// The approval request that the refusal is about.
+    pub approval_id: Option<String>,
+    /// The page at which a person can do what is needed.
+    pub url: Option<String>,
 }
 
 impl Code {
@@ -37,6 +41,8 @@ impl Code {
             failure: None,
             is_unlisted_tool: false,
             scopes: Vec::new(),
+            approval_id: None,
+            url: None,
         })
     }
 }
@@ -75,6 +81,12 @@ impl Refusal {
         }
         if action == Action::Retry {
             error["retryAfterMs"] = json!(self.retry_after.as_micros().div_ceil(1000).max(1));
+        }
+        if let Some(id) = &self.approval_id {
+            error["approvalId"] = json!(id);
+        }
+        if let Some(url) = &self.url {
+            error["url"] = json!(url);
         }
         error["requestId"] = json!(request_id);
         error

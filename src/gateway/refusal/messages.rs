@@ -11,15 +11,28 @@ use crate::limits::{Breach, Cause};
 use crate::policy::{Denial, Rule};
 use crate::schema::{CONFIRM, Unsendable};
 use crate::store::StoreError;
-use crate::text::quoted;
+use crate::text::{duration_in_words, quoted};
 use crate::upstream::{Failure, FailureKind};
 
 pub(crate) const NOT_ALLOWED: &str = "The policy does not allow this.";
+
+/// The operator's note is for the audit log, and the caller is not shown it.
+pub(crate) fn blocked() -> Box<Refusal> {
+    Code::Forbidden.because("An operator has blocked this caller.").with_rule("(blocked)")
+}
+
+pub(crate) fn block_list_unread() -> Box<Refusal> {
+    Code::StoreUnavailable.because("The gateway has not been able to read its list of blocked callers yet.")
+}
 
 pub(crate) fn denial(denial: Denial) -> Box<Refusal> {
     let mut refusal = Code::Forbidden.because(NOT_ALLOWED);
     if let Some(rule) = denial.rule {
         refusal = refusal.with_rule(&rule.id).with_hint(rule.reason.as_ref());
+    }
+    if let Some(fault) = denial.sql_fault {
+        let reason = refusal.hint.take().map(|reason| format!("{reason} ")).unwrap_or_default();
+        refusal.hint = Some(format!("{reason}The SQL is refused: {fault}."));
     }
     if !denial.scopes.is_empty() {
         refusal.hint = Some(format!("It needs these scopes: {}.", denial.scopes.join(" ")));
@@ -102,7 +115,7 @@ pub(crate) fn breach(Breach { limit, cause }: Breach) -> Box<Refusal> {
     let refusal = match cause {
         Cause::Rate { retry_after } => Code::RateLimited.because("Too many calls.").with_retry_after(retry_after),
         Cause::Budget { left, amount } => {
-            let per = humantime::format_duration(limit.per);
+            let per = duration_in_words(limit.per);
             let message = format!("The call needs {amount} of a budget that has {left} left within {per}.");
             Code::BudgetExceeded.because(message)
         }
@@ -185,6 +198,10 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
         FailureKind::GenerationMismatch => {
             Code::UpstreamError.because("The server and this client share no protocol revision.")
         }
+        FailureKind::LoginRequired => {
+            Code::LoginRequired.because(format!("The server needs a login: {}.", failure.cause))
+        }
+        FailureKind::StoreUnavailable => store_unavailable(),
         FailureKind::NoCredential => {
             Code::Forbidden.because("The gateway has no credential for this caller at the server.")
         }
@@ -219,7 +236,27 @@ pub(crate) fn still_running() -> Box<Refusal> {
 
 pub(crate) fn store_error(error: &StoreError) -> Box<Refusal> {
     tracing::debug!(%error, "the store failed a call");
+    store_unavailable()
+}
+
+pub(crate) fn store_unavailable() -> Box<Refusal> {
     Code::StoreUnavailable.because("The gateway cannot keep its records just now, so this request was not sent.")
+}
+
+/// `url` is the request's page. It is in the hint too, because many clients show only text.
+pub(crate) fn approval_pending(rule: &Rule, url: Option<&str>) -> Box<Refusal> {
+    let how = url.map(|url| format!("An approver can decide at {url} . Send the same call again to go on."));
+    let hint = Vec::from_iter(rule.reason.iter().cloned().chain(how)).join(" ");
+    let refusal = Code::ApprovalPending.because("This call waits for another person's approval, and has not run.");
+    refusal.with_rule(&rule.id).with_hint(Some(hint).filter(|hint| !hint.is_empty()))
+}
+
+pub(crate) fn approval_denied(rule: &Rule, note: Option<&str>) -> Box<Refusal> {
+    Code::ApprovalDenied.because("An approver has denied this call.").with_rule(&rule.id).with_hint(note)
+}
+
+pub(crate) fn approval_revoked(rule: &Rule, note: Option<&str>) -> Box<Refusal> {
+    Code::ApprovalDenied.because("The request to approve this call was revoked.").with_rule(&rule.id).with_hint(note)
 }
 
 pub(crate) fn quota_exceeded() -> Box<Refusal> {

@@ -1,6 +1,7 @@
 //! The record of one request, from which its audit line, its metrics and the end of its span are made.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,17 +15,19 @@ use crate::gateway::refusal::{Code, Refusal, RequestError};
 use crate::gateway::state::{Gateway, Route, Snapshot};
 use crate::json::{self, Object, ParsedObject};
 use crate::mcp::Method;
-use crate::redact::Redactor;
+use crate::redact::{MASK, MIN_LENGTH, Redactor};
 use crate::store::RecordId;
-use crate::telemetry::{self, AuditEntry, LineOwner, Metrics, TraceSpan};
+use crate::telemetry::{self, AuditEntry, DeclaredClient, LineOwner, Metrics, TraceSpan};
 use crate::text::truncate;
-use crate::upstream::{Failure, FailureKind};
+use crate::upstream::{ClientProfile, Failure, FailureKind};
 
 /// Fronts and stages write to this. No decision of the policy depends on what it holds.
 pub(crate) struct AuditRecord {
     pub request_id: String,
     pub started: Instant,
     pub caller: Option<Arc<Caller>>,
+    pub client: Option<Arc<ClientProfile>>,
+    pub address: Option<IpAddr>,
     /// As the client spelled it.
     pub method: Option<String>,
     /// Of the tool, the prompt or the resource.
@@ -49,6 +52,8 @@ impl AuditRecord {
             request_id: random::unique_hex(),
             started: Instant::now(),
             caller: None,
+            client: None,
+            address: None,
             method: None,
             name: None,
             arguments: None,
@@ -110,6 +115,7 @@ impl AuditRecord {
             metrics.withheld(upstream, self.findings.withheld);
         }
         metrics.policy.monitor_hits(upstream, &self.findings.monitored);
+        metrics.policy.filtered(upstream, &self.findings.filtered);
         if let Some(RequestError::Refused(refusal)) = error {
             match (refusal.code, &refusal.rule) {
                 (Code::BudgetExceeded, Some(budget)) => metrics.policy.budget_refused(upstream, budget),
@@ -135,7 +141,7 @@ impl AuditRecord {
         let cause = route.snapshot.secrets.redactor(self.caller.as_deref()).text(&failure.cause);
         let cause = &*cause;
         match failure.kind {
-            FailureKind::CircuitOpen(_) | FailureKind::GenerationMismatch => {
+            FailureKind::CircuitOpen(_) | FailureKind::GenerationMismatch | FailureKind::LoginRequired => {
                 tracing::debug!(request_id, upstream, cause, "a request was not sent");
             }
             _ => tracing::warn!(request_id, upstream, cause, "the upstream failed a request"),
@@ -161,6 +167,8 @@ impl AuditRecord {
         let [method, name] = [&self.method, &self.name].map(|text| text.as_deref().map(|text| redactor.text(text)));
         let method = method.as_deref().map(|method| truncate(method, 100));
         let name = name.as_deref().map(|name| truncate(name, 2000));
+        let operation = self.findings.operation.as_deref().map(|operation| redactor.text(operation));
+        let client = self.client.as_ref().and_then(|profile| profile.client_info.declared());
         let more = self.optional_fields(&route.snapshot, &redactor);
         let entry = AuditEntry {
             request_id: &self.request_id,
@@ -169,18 +177,26 @@ impl AuditRecord {
             upstream: route.backend().name.as_str(),
             method: method.as_deref(),
             name: name.as_deref(),
+            operation: operation.as_deref(),
             outcome,
             rule: refusal.and_then(|refusal| refusal.rule.as_deref()).or(self.findings.rule.as_deref()),
             policy: Some(&route.backend().policy.digest),
+            client: client.map(|client| declared_client(client, &redactor)),
+            address: self.address,
             late,
             confirmed: self.confirmed,
             monitored: &self.findings.monitored,
             withheld: self.findings.withheld,
+            filtered: &self.findings.filtered,
             trace_id: self.span.as_ref().map(TraceSpan::trace_id),
+            approval: self.findings.approval.as_ref(),
             more: more.as_ref(),
             ..AuditEntry::after(duration)
         };
         gateway.audit.write_for(self.line_owner(), self.was_promised_room, &entry);
+        if route.snapshot.config.console.is_some() {
+            gateway.activity.record(&entry);
+        }
     }
 
     /// The arguments and claims that the operator asked for, masked and without the gateway's secrets.
@@ -204,4 +220,20 @@ impl AuditRecord {
         }
         Some(fields)
     }
+}
+
+/// A long name or version was cut when it was read, perhaps in the middle of a secret. Its last few bytes are too few to
+/// be recognized as the beginning of one, so they are left out.
+fn declared_client<'a>((name, version): (&'a str, Option<&'a str>), redactor: &Redactor) -> DeclaredClient<'a> {
+    let redact = |text: &'a str| {
+        if !text.ends_with('…') {
+            return redactor.text(text);
+        }
+        let clean = redactor.truncated_text(text);
+        let kept = clean.strip_suffix('…').unwrap_or(&clean);
+        let last_mask_end = kept.rfind(MASK).map_or(0, |at| at + MASK.len());
+        let end = kept.floor_char_boundary(kept.len().saturating_sub(MIN_LENGTH - 1)).max(last_mask_end);
+        format!("{}…", &kept[..end]).into()
+    };
+    DeclaredClient { name: redact(name), version: version.map(redact) }
 }

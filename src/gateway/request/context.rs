@@ -12,7 +12,7 @@ use crate::upstream::Peer;
 
 #[derive(Clone, Copy)]
 pub(crate) struct RequestContext<'a> {
-    pub gateway: &'a Gateway,
+    pub gateway: &'a Arc<Gateway>,
     pub route: &'a Route,
     pub client: &'a dyn Client,
 }
@@ -25,6 +25,11 @@ impl<'a> RequestContext<'a> {
     /// Whether a reload has replaced the snapshot that the request is served under.
     pub(in crate::gateway) fn is_outdated(&self) -> bool {
         !self.gateway.is_in_force(&self.route.snapshot)
+    }
+
+    /// Whether what was decided for `caller` must be decided again, because of a reload or because they are now blocked.
+    pub(in crate::gateway) fn is_outdated_for(&self, caller: &Caller) -> bool {
+        self.is_outdated() || self.gateway.blocks.is_blocked(&caller.issuer, &caller.subject)
     }
 
     /// `None` for a caller whom no rule allows anything.

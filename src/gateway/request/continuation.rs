@@ -34,10 +34,15 @@ pub(crate) struct Continuation {
     #[serde(flatten)]
     pub(in crate::gateway) payment: Payment,
     pub(in crate::gateway) consent: Option<Consent>,
+    /// Names the previous round's use of an approval. One request can take that use over.
+    pub(in crate::gateway) approval_use: Option<String>,
     /// The id of the rule that asks for a confirmation in this round.
     pub(in crate::gateway) asking_rule: Option<String>,
     /// The answers to the server's questions, as JSON, while the gateway asks for a confirmation in between.
     pub(in crate::gateway) held_answers: Option<String>,
+    /// Set if this round asks the person to log in. It has the id of the connection that is to be replaced, or is empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::gateway) login_replaces: Option<String>,
 }
 
 /// Which budgets a call has paid, and until when that covers its next round.

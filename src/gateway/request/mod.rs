@@ -14,6 +14,7 @@ pub(crate) use self::context::RequestContext;
 pub(crate) use self::continuation::{CONTINUATION_LIFETIME, Continuation, Resumption};
 pub(super) use self::continuation::{Consent, Payment};
 pub(crate) use self::findings::Findings;
+pub(super) use self::findings::add_id;
 pub(crate) use self::operation::Operation;
 pub(super) use self::operation::required_text;
 pub(crate) use self::step::{Asker, InputRequest, ReplyKind, Step};

@@ -1,7 +1,9 @@
 //! What a client asked for.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use tokio::time::Instant;
 
 use super::continuation::Resumption;
 use crate::caller::Caller;
@@ -20,12 +22,18 @@ pub(crate) struct Operation {
     pub param_copies: ParamCopies,
     /// Whether the client can put the gateway's own question to its user.
     pub can_ask_person: bool,
+    /// Whether the client can ask its user to open a URL.
+    pub can_open_url: bool,
+    /// The person has been asked to log in for this call, and is not asked again.
+    pub(in crate::gateway) has_asked_for_login: bool,
     /// `None` in the first round of a call.
     pub resumption: Option<Resumption>,
     /// A fault that the front found in the request. Only a caller who is authorized and within the rate limits is told.
     pub deferred_error: Option<Box<RpcError>>,
     /// The ids of the rate limits that have counted this call. None counts it twice.
     pub(in crate::gateway) counted_rates: Vec<String>,
+    /// When the call began to wait for an approval. `approvals.hold` counts from here, however often it is dispatched.
+    pub(in crate::gateway) held_since: OnceLock<Instant>,
 }
 
 impl Operation {
@@ -36,9 +44,12 @@ impl Operation {
             params,
             param_copies: ParamCopies::default(),
             can_ask_person: false,
+            can_open_url: false,
+            has_asked_for_login: false,
             resumption: None,
             deferred_error: None,
             counted_rates: Vec::new(),
+            held_since: OnceLock::new(),
         }
     }
 

@@ -11,7 +11,7 @@ pub(crate) enum Step {
     Done(Filtered<Reply>, ReplyKind),
     /// The call goes on once the client has answered.
     NeedsInput(Box<InputRequest>),
-    /// The config, the policy or the caller's credential changed while the request waited. Nothing was sent. The front
+    /// The config, the policy, the caller's credential or the call's approval changed while the request waited. Nothing was sent. The front
     /// authenticates the caller again, and dispatches the operation under the snapshot in force.
     Outdated,
 }
@@ -39,6 +39,8 @@ pub(crate) struct InputRequest {
 pub(crate) enum Asker {
     /// The gateway asks for a confirmation.
     Gateway,
+    /// The gateway asks the person to connect an account.
+    Login,
     Server,
     /// The server asked an earlier attempt, and the question comes from the write's record.
     Record,
@@ -60,6 +62,7 @@ impl Asker {
     pub(crate) fn outcome(self) -> &'static str {
         match self {
             Self::Gateway => Code::ConfirmationRequired.as_str(),
+            Self::Login => Code::LoginRequired.as_str(),
             Self::Server => "ok",
             Self::Record => "replayed",
         }

@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::delivery::{Delivery, NotRun};
+use super::events::pass_event_of_request;
 use super::wait::{ClientLimits, Interruption, WaitLimits, await_response};
 use crate::caller::Caller;
 use crate::clearance::Cleared;
+use crate::gateway::filter::Origin;
 use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::{AuditRecord, Findings, RequestContext};
-use crate::mcp::{Reply, meta};
+use crate::mcp::Reply;
 use crate::upstream::{DroppedReply, Exchange, Failure, FailureKind, Peer, SendOutcome, ServerEvent, ServerReply};
 
 /// How long past its deadline a request waits to learn what an answer says that found no room.
@@ -35,6 +37,8 @@ pub(in crate::gateway) struct SendOptions<'a> {
     pub is_later_round: bool,
     /// Whether the decision to send still holds at the given time. It is asked until the request has left.
     pub still_holds: &'a (dyn Fn(Instant) -> bool + Sync),
+    /// Says which filters apply to the notifications and questions of a call.
+    pub origin: Option<Origin<'a>>,
 }
 
 /// Sends a request that has no effects and takes one round. `None` means that the operation is outdated, and was not
@@ -52,7 +56,8 @@ pub(in crate::gateway) async fn forward_read(
         outlives_client: false,
         is_read: true,
         is_later_round: false,
-        still_holds: &|_| !context.is_outdated(),
+        still_holds: &|_| !context.is_outdated_for(peer.caller()),
+        origin: None,
     };
     match send(context, peer, cleared, options, record).await {
         Delivery::Answered(
@@ -86,7 +91,12 @@ pub(in crate::gateway) async fn send(
             if options.is_read {
                 exchange.mark_as_read();
             }
-            run(context, &exchange, peer.caller(), &options, record).await
+            let of_events = Mutex::new(None);
+            let delivery = run(context, &exchange, peer.caller(), &options, record, &of_events).await;
+            if let Some(findings) = of_events.into_inner() {
+                record.findings.add_filtered(&findings);
+            }
+            delivery
         }
         Err(not_run) => Delivery::NotRun(not_run),
     };
@@ -97,25 +107,6 @@ pub(in crate::gateway) async fn send(
         span.end(span_error(&delivery), record.findings.tool_exists);
     }
     delivery
-}
-
-/// Filters an event from the server, and hands it to the client.
-pub(in crate::gateway) fn pass_event(context: RequestContext, caller: &Caller, mut event: ServerEvent) {
-    if let ServerEvent::Notification { method, params } = &mut event
-        && method == "notifications/progress"
-    {
-        // The server was given a token of the gateway's own.
-        let Some(token) = context.client.progress_token() else { return };
-        params.set_raw(meta::PROGRESS_TOKEN, token.clone());
-    }
-    let mut findings = Findings::default();
-    if let Some(event) = context.filter(caller).event(event, &mut findings) {
-        context.client.deliver(event);
-    }
-    if findings.withheld > 0 {
-        context.gateway.metrics.withheld(context.backend().name.label(), findings.withheld);
-    }
-    context.gateway.metrics.policy.monitor_hits(context.backend().name.label(), &findings.monitored);
 }
 
 /// Gets the circuit breaker's permit, the credentials, and a session or a process. Nothing of the request is sent.
@@ -141,6 +132,7 @@ async fn run(
     caller: &Caller,
     options: &SendOptions<'_>,
     record: &AuditRecord,
+    of_events: &Mutex<Option<Box<Findings>>>,
 ) -> Delivery {
     let client = context.client;
     let last_progress = Mutex::new(Instant::now());
@@ -150,7 +142,10 @@ async fn run(
         if is_progress && client.progress_token().is_some() {
             *last_progress.lock() = Instant::now();
         }
-        pass_event(context, caller, event);
+        // On a stream that several requests share, only progress says which of them it belongs to.
+        let origin = options.origin.filter(|_| is_progress || exchange.has_own_stream());
+        let findings = pass_event_of_request(context, caller, event, origin);
+        of_events.lock().get_or_insert_default().add_filtered(&findings);
     };
     let last_activity = || {
         let progress = *last_progress.lock();

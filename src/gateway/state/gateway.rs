@@ -14,9 +14,13 @@ use super::admission::Admission;
 use super::running_writes::RunningWrites;
 use super::seal::Seals;
 use super::snapshot::Snapshot;
+use crate::activity;
+use crate::blocks::Blocks;
+use crate::caller::Caller;
+use crate::gateway::refusal::{Refusal, messages};
 use crate::limits::RateCounters;
 use crate::store::{self, StoreClient};
-use crate::telemetry::{AuditLog, Gauges, Metrics, StandardStream, Traces};
+use crate::telemetry::{AuditLog, Gauges, Metrics, SigningKey, Traces};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(5);
 const MIN_SEAL_SYNC_INTERVAL: Duration = Duration::from_millis(100);
@@ -32,6 +36,8 @@ pub(crate) struct Gateway {
     pub metrics: Metrics,
     pub traces: Option<Traces>,
     pub rates: RateCounters,
+    pub blocks: Blocks,
+    pub activity: activity::Recorder,
     pub seals: Seals,
     last_seal_sync: Mutex<SealSync>,
     pub admission: Admission,
@@ -42,6 +48,8 @@ pub(crate) struct Gateway {
     pub draining: CancellationToken,
     /// Fires when the grace period is over. Calls stop waiting for their upstreams.
     pub grace_expired: CancellationToken,
+    /// Fires when the last call has ended, before the store is closed.
+    closing: CancellationToken,
 }
 
 /// The last time that a request made the gateway ask for the seal key.
@@ -55,10 +63,12 @@ impl Gateway {
         let config = &snapshot.config;
         let gateway = Arc::new(Self {
             store: StoreClient::new(store::open(config, &snapshot.secrets)?),
-            audit: AuditLog::open(config.audit.file.as_ref().map(|file| config.path(file)), StandardStream::Output)?,
+            audit: AuditLog::open(config.audit.file.as_ref().map(|file| config.path(file)), SigningKey::of(config)?)?,
             metrics: Metrics::default(),
             traces: Traces::from_env()?,
             rates: RateCounters::default(),
+            blocks: Blocks::default(),
+            activity: activity::Recorder::default(),
             seals: Seals::default(),
             last_seal_sync: Mutex::new(SealSync { started: Instant::now(), result: Ok(()) }),
             admission: Admission::default(),
@@ -66,11 +76,15 @@ impl Gateway {
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             grace_expired: CancellationToken::new(),
+            closing: CancellationToken::new(),
             snapshot_number: AtomicU64::new(snapshot.number),
             snapshot: watch::Sender::new(Arc::new(snapshot)),
         });
+        gateway.snapshot().vault.fill(Arc::<Self>::downgrade(&gateway));
         gateway.prepare(&gateway.snapshot());
-        let _ = gateway.sync_seals().await;
+        let _ = tokio::join!(gateway.sync_seals(), gateway.blocks.refresh(&gateway.store));
+        tokio::spawn(gateway.clone().follow_blocks());
+        tokio::spawn(gateway.clone().store_activity());
         tokio::spawn(gateway.clone().run_housekeeping());
         Ok(gateway)
     }
@@ -82,6 +96,20 @@ impl Gateway {
     /// Whether no reload has replaced `snapshot`.
     pub(crate) fn is_in_force(&self, snapshot: &Snapshot) -> bool {
         self.snapshot_number.load(Ordering::Acquire) == snapshot.number
+    }
+
+    /// Whether callers must wait for the block list to be read. Without a console they need not, so that a gateway which
+    /// starts during an outage of the store still serves reads.
+    pub(crate) fn lacks_block_list(&self) -> bool {
+        !self.blocks.has_been_read() && self.snapshot.borrow().config.console.is_some()
+    }
+
+    /// Refuses a caller who is blocked, or who may be.
+    pub(crate) fn check_not_blocked(&self, caller: &Caller) -> Result<(), Box<Refusal>> {
+        if self.lacks_block_list() {
+            return Err(messages::block_list_unread());
+        }
+        if self.blocks.is_blocked(&caller.issuer, &caller.subject) { Err(messages::blocked()) } else { Ok(()) }
     }
 
     pub(crate) fn watch_reloads(&self) -> watch::Receiver<Arc<Snapshot>> {
@@ -120,6 +148,11 @@ impl Gateway {
     }
 
     pub(crate) fn render_metrics(&self) -> Result<String, std::fmt::Error> {
+        self.metrics.render(self.gauges())
+    }
+
+    /// The state of this replica just now.
+    pub(crate) fn gauges(&self) -> Gauges {
         let load = self.admission.total();
         let mut gauges = Gauges {
             store_up: self.store.backend.is_up(),
@@ -129,6 +162,8 @@ impl Gateway {
             audit_dropped: self.audit.dropped(),
             calls: load.in_flight(),
             streams: load.streams,
+            blocks: self.blocks.gauges(),
+            activity_dropped: self.activity.dropped(),
             ..Gauges::default()
         };
         for backend in self.snapshot().backends() {
@@ -138,10 +173,10 @@ impl Gateway {
             let budgets = backend.policy.budgets.iter();
             gauges.budgets.extend(budgets.map(|budget| (label.clone(), budget.limit.id.clone(), budget.max)));
             gauges.processes.push((label.clone(), backend.upstream.processes()));
-            gauges.tools_withheld.push((label.clone(), backend.mismatches.tools()));
+            gauges.tools_withheld.push((label.clone(), backend.mismatches.withheld_tools().len()));
             gauges.instructions_withheld.push((label.clone(), backend.mismatches.has_description().into()));
         }
-        self.metrics.render(gauges)
+        gauges
     }
 
     /// Ends the streams, and gives calls and detached writes `grace` to finish and be recorded.
@@ -162,21 +197,47 @@ impl Gateway {
             self.grace_expired.cancel();
             let _ = tokio::time::timeout(FLUSH_TIMEOUT, settled).await;
         }
+        self.closing.cancel();
         let traces = OptionFuture::from(self.traces.as_ref().map(Traces::flush));
         let snapshot = self.snapshot();
-        let (flushed, ..) =
-            tokio::join!(self.audit.flush(FLUSH_TIMEOUT), snapshot.children.stop(), self.store.backend.close(), traces);
+        let store = async {
+            let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.activity.flush(&self.store)).await;
+            self.store.backend.close().await;
+        };
+        let (flushed, ..) = tokio::join!(self.audit.close(FLUSH_TIMEOUT), snapshot.children.stop(), store, traces);
         flushed
     }
 
     /// Starts fetching signing keys, and starts each upstream's counts at zero so that a first change shows as one.
     fn prepare(&self, snapshot: &Snapshot) {
         snapshot.auth.warm_up();
+        self.blocks.use_issuers(&snapshot.config.auth);
         for backend in snapshot.backends() {
             let (label, policy) = (backend.name.label(), &backend.policy);
             self.metrics.add_upstream(label);
             self.metrics.policy.add(label, policy.monitor_ids(), policy.budgets.iter().map(|budget| &*budget.limit.id));
+            if backend.login.is_some() {
+                self.metrics.logins.add_upstream(label);
+            }
+            for filter in policy.filters.iter().filter(|filter| !filter.monitor) {
+                self.metrics.policy.add_filter(label, &filter.id);
+            }
+            if policy.rules.iter().any(|rule| rule.approvers.is_some()) {
+                self.metrics.approvals.add_upstream(label);
+            }
         }
+        for receiver in &snapshot.receivers {
+            self.metrics.approvals.add_receiver(receiver.kind());
+        }
+    }
+
+    /// It goes on through the grace period, in which a queued call can still be sent.
+    async fn follow_blocks(self: Arc<Self>) {
+        self.closing.run_until_cancelled(self.blocks.follow(&self.store)).await;
+    }
+
+    async fn store_activity(self: Arc<Self>) {
+        self.activity.run(&self.store, &self.closing).await;
     }
 
     async fn run_housekeeping(self: Arc<Self>) {

@@ -5,6 +5,7 @@ mod gateway;
 mod running_writes;
 mod seal;
 mod snapshot;
+mod vault;
 
 pub(crate) use self::admission::{Load, Permit};
 pub(crate) use self::gateway::Gateway;

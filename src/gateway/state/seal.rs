@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use parking_lot::RwLock;
 use secrecy::ExposeSecret;
@@ -28,6 +29,8 @@ pub(crate) struct Seals {
     keys: RwLock<Vec<SealKey>>,
     /// The keys that any replica has used before it took up the store's present one. They only open seals.
     former_keys: RwLock<Vec<SealKey>>,
+    /// The config or the store has named the key, so other replicas and later processes have it too.
+    is_shared: AtomicBool,
 }
 
 struct SealKey {
@@ -46,7 +49,7 @@ impl Default for Seals {
 impl Seals {
     /// Seals that open only for whoever knows `secret`, which must be as hard to guess as a key.
     pub(crate) fn with_secret(secret: String) -> Self {
-        Self { keys: RwLock::new(vec![SealKey::new(secret)]), former_keys: RwLock::default() }
+        Self { keys: RwLock::new(vec![SealKey::new(secret)]), former_keys: RwLock::default(), is_shared: false.into() }
     }
 
     /// Whether `sealed` could be a seal under some key.
@@ -64,6 +67,16 @@ impl Seals {
             cipher.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(binding), &mut bytes);
         sealed.expect("the content is far below the cipher's limit");
         BASE64.encode([&nonce[..], &bytes].concat())
+    }
+
+    pub(in crate::gateway) fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
+    }
+
+    /// A digest that only a holder of the seal key can make, so it confirms no guess at what went into `digest`.
+    pub(in crate::gateway) fn keyed_digest(&self, digest: &Digest) -> String {
+        let key = digest::of_fields(["toolgate keyed digest", &self.keys.read()[0].secret]);
+        const_hex::encode(&hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), digest).as_ref()[..16])
     }
 
     pub(crate) fn open<T: DeserializeOwned>(&self, binding: &Digest, sealed: &str) -> Option<T> {
@@ -102,6 +115,7 @@ impl Seals {
             keys.insert(0, SealKey::new(secret));
             keys.truncate(KEYS_KEPT);
         }
+        self.is_shared.store(true, Relaxed);
     }
 
     /// A replica has used another key than the store's if it started during an outage, or the store has lost its data.

@@ -1,20 +1,25 @@
 //! Config, policies and lock files, compiled into one value that a reload swaps whole.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
+use ipnet::IpNet;
 use url::Url;
 
 use crate::auth::Authenticator;
 use crate::catalog::pins::LockFile;
-use crate::catalog::{Catalog, CatalogCache, Freshness, PinMismatches};
+use crate::catalog::{Catalog, CatalogCache, Freshness, PinMismatches, Tool};
 use crate::config::Config;
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::crypto::digest;
+use crate::login::{Connections, LoginTokens, Provider, VaultSlot};
 use crate::names::{EndpointName, UpstreamName};
+use crate::net::forwarded::address_range;
+use crate::notify::Receiver;
 use crate::policy::{Policies, Policy};
 use crate::text::Pattern;
-use crate::upstream::{ChildProcesses, Failure, Peer, Upstream};
+use crate::upstream::{ChildProcesses, Credentials, Failure, Peer, Upstream};
 use crate::yaml::Problems;
 
 /// The lock file of each upstream that has one.
@@ -26,6 +31,8 @@ pub(crate) struct Snapshot {
     pub config: Config,
     pub secrets: Arc<Secrets>,
     pub auth: Authenticator,
+    /// Who is told of new approval requests.
+    pub(in crate::gateway) receivers: Vec<Arc<Receiver>>,
     /// What clients type, without a slash at the end.
     pub public_url: String,
     /// Where the gateway is when the config names no `public_url`.
@@ -33,10 +40,13 @@ pub(crate) struct Snapshot {
     allowed_origins: Vec<String>,
     /// `audit.mask`, in lower case.
     pub audit_mask: Vec<Pattern>,
+    pub trusted_proxies: Vec<IpNet>,
     /// The same in every snapshot.
     pub(super) children: ChildProcesses,
     /// The same in every snapshot.
     pub live_secrets: LiveSecrets,
+    /// The same in every snapshot.
+    pub(super) vault: VaultSlot,
     endpoints: HashMap<String, Arc<Endpoint>>,
 }
 
@@ -54,10 +64,27 @@ pub(crate) struct Backend {
     /// Digest of the policy and the lock file, which affect what lists show. When it changes, clients get
     /// `list_changed`.
     pub list_digest: String,
+    /// `None` unless the server has its own login.
+    pub login: Option<Arc<Connections>>,
+    /// The lock file's tools, for a caller who cannot ask the server yet.
+    locked_tools: OnceLock<Arc<Catalog>>,
     /// Only the core can reach the upstream. A front sees the rest.
     pub(in crate::gateway) upstream: Arc<Upstream>,
     pub(in crate::gateway) catalogs: Arc<CatalogCache>,
     pub(in crate::gateway) mismatches: Arc<PinMismatches>,
+}
+
+/// What this gateway has seen of an upstream while it served its clients.
+pub(crate) struct Health {
+    /// The upstream's own breaker is open.
+    pub is_unreachable: bool,
+    pub was_tried: bool,
+    pub has_answered: bool,
+    /// The tools whose last call failed, and whether a breaker is open for each.
+    pub failing_tools: BTreeMap<String, bool>,
+    pub processes: usize,
+    pub withheld_tools: Vec<Arc<Tool>>,
+    pub is_description_withheld: bool,
 }
 
 /// The endpoint that a request came to, in the snapshot under which the request is decided.
@@ -90,6 +117,29 @@ impl Backend {
             self.mismatches.note_tools(peer, &catalog, lock);
         }
         Ok(catalog)
+    }
+
+    /// `None` without a lock file.
+    pub(in crate::gateway) fn locked_tools(&self) -> Option<Arc<Catalog>> {
+        let lock = self.lock.as_ref()?;
+        let compile = || {
+            let texts = lock.definitions().filter_map(|(_, definition)| serde_json::to_vec(definition).ok());
+            Arc::new(Catalog::new(self.name.as_str(), &Vec::from_iter(texts.map(Into::into))))
+        };
+        Some(self.locked_tools.get_or_init(compile).clone())
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        let mut failing_tools = self.upstream.breakers.states();
+        Health {
+            is_unreachable: failing_tools.remove("").unwrap_or_default(),
+            was_tried: self.upstream.breakers.was_tried(),
+            has_answered: self.upstream.breakers.has_answered(),
+            failing_tools,
+            processes: self.upstream.processes(),
+            withheld_tools: self.mismatches.withheld_tools(),
+            is_description_withheld: self.mismatches.has_description(),
+        }
     }
 
     /// Whether both talk to the server over the same connections and processes.
@@ -139,6 +189,11 @@ impl Snapshot {
         self.public_url.match_indices('/').nth(2).map_or("", |(start, _)| &self.public_url[start..])
     }
 
+    /// The console's page on which a person connects an account. It holds no secret, and names no caller.
+    pub(crate) fn connect_url(&self, upstream: &str) -> String {
+        format!("{}/console/connect/{upstream}", self.public_url)
+    }
+
     pub(crate) fn endpoint(&self, name: &str) -> Option<&Arc<Endpoint>> {
         self.endpoints.get(name)
     }
@@ -174,8 +229,10 @@ impl Snapshot {
         if let Some(old) = old {
             auth.inherit(&old.auth);
         }
+        let receivers = Receiver::all(&config, &secrets, &mut problems);
         let children = old.map(|old| old.children.clone()).unwrap_or_default();
         let live_secrets = old.map_or_else(|| LiveSecrets::new(secrets.clone()), |old| old.live_secrets.clone());
+        let vault = old.map(|old| old.vault.clone()).unwrap_or_default();
 
         let mut endpoints = HashMap::default();
         for (name, policy) in policies.by_upstream {
@@ -184,12 +241,24 @@ impl Snapshot {
             let previous = old.and_then(|old| old.backend(&upstream_name));
             let settings = &config.upstreams[&name];
             let has_same_proxy = old.is_some_and(|old| old.config.proxy_for(settings) == config.proxy_for(settings));
-            let (upstream, catalogs) = match previous.filter(|it| it.upstream.settings == *settings && has_same_proxy) {
-                Some(unchanged) => (unchanged.upstream.clone(), unchanged.catalogs.clone()),
+            let (upstream, catalogs, login) = match previous
+                .filter(|it| it.upstream.settings == *settings && has_same_proxy)
+            {
+                Some(unchanged) => (unchanged.upstream.clone(), unchanged.catalogs.clone(), unchanged.login.clone()),
                 None => {
-                    let upstream = Upstream::new(&config, &name, secrets.clone(), live_secrets.clone(), &children);
+                    let provider = Provider::of(&config, settings);
+                    let provider =
+                        provider.map_err(|cause| config.at("/upstreams").key(&name).key("login").key_error(cause));
+                    let Some(provider) = problems.ok_or_record(provider) else { continue };
+                    let login = provider.map(|provider| Arc::new(Connections::new(&name, provider, vault.clone())));
+                    let credentials = Credentials {
+                        secrets: secrets.clone(),
+                        live_secrets: live_secrets.clone(),
+                        login: login.clone().map(LoginTokens::Stored),
+                    };
+                    let upstream = Upstream::new(&config, &name, credentials, &children);
                     let Some(upstream) = problems.ok_or_record(upstream).map(Arc::new) else { continue };
-                    (upstream.clone(), Arc::new(CatalogCache::new(upstream)))
+                    (upstream.clone(), Arc::new(CatalogCache::new(upstream)), login)
                 }
             };
             let lock_digest = lock.as_ref().map(LockFile::digest);
@@ -200,12 +269,22 @@ impl Snapshot {
                     Arc::ptr_eq(&it.upstream, &upstream) && it.lock.as_ref().map(LockFile::digest) == lock_digest
                 })
                 .map_or_else(|| Arc::new(PinMismatches::new(&name)), |it| it.mismatches.clone());
-            let backend =
-                Arc::new(Backend { name: upstream_name, policy, lock, list_digest, upstream, catalogs, mismatches });
+            let backend = Arc::new(Backend {
+                name: upstream_name,
+                policy,
+                lock,
+                list_digest,
+                login,
+                locked_tools: OnceLock::new(),
+                upstream,
+                catalogs,
+                mismatches,
+            });
             endpoints.insert(name.clone(), Arc::new(Endpoint { name: EndpointName::new(&name), backend }));
         }
         let snapshot = Self {
             number: old.map_or(0, |old| old.number + 1),
+            trusted_proxies: config.trusted_proxies.iter().filter_map(|range| address_range(range).ok()).collect(),
             audit_mask: config.audit.mask.iter().map(|name| Pattern::new(&name.to_lowercase())).collect(),
             config,
             secrets,
@@ -213,8 +292,10 @@ impl Snapshot {
             public_url: String::new(),
             local_url: String::new(),
             allowed_origins: Vec::new(),
+            receivers,
             children,
             live_secrets,
+            vault,
             endpoints,
         };
         problems.or_fail(Some(snapshot))

@@ -17,6 +17,7 @@ use super::connection::Connection;
 use super::dial::Dialer;
 use super::pool::{ConnectionPool, RequestKind};
 use crate::net::proxy::{ProxyRules, ProxyServer};
+use crate::net::reach::Reach;
 use crate::net::tcp;
 
 pub(crate) const USER_AGENT: &str = concat!("toolgate/", env!("CARGO_PKG_VERSION"));
@@ -72,12 +73,17 @@ impl SentFlag {
 impl HttpClient {
     /// Without `tls`, an `https` URL fails to connect.
     pub(crate) fn tcp(tls: Option<rustls::ClientConfig>) -> Self {
-        Self::new(Dialer::Tcp { tls: tls.map(Arc::new), proxies: None })
+        Self::new(Dialer::Tcp { tls: tls.map(Arc::new), proxies: None, reach: Reach::Anywhere })
     }
 
     /// Like [`Self::tcp`], for the servers to which the `proxy` setting applies.
     pub(crate) fn with_proxies(tls: Option<rustls::ClientConfig>, proxies: ProxyRules) -> Self {
-        Self::new(Dialer::Tcp { tls: tls.map(Arc::new), proxies: Some(Box::new(proxies)) })
+        Self::within(Reach::Anywhere, tls, proxies)
+    }
+
+    /// Like [`Self::with_proxies`], for URLs that someone else has chosen.
+    pub(crate) fn within(reach: Reach, tls: Option<rustls::ClientConfig>, proxies: ProxyRules) -> Self {
+        Self::new(Dialer::Tcp { tls: tls.map(Arc::new), proxies: Some(Box::new(proxies)), reach })
     }
 
     pub(crate) fn unix(socket: PathBuf) -> Self {

@@ -15,6 +15,7 @@ use tower::BoxError;
 use super::connection::{Connection, Stream};
 use super::tunnel;
 use crate::net::proxy::{ProxyRules, ProxyServer};
+use crate::net::reach::{Network, Reach};
 use crate::net::{address, self_signed, tcp, tls};
 
 /// Covers the tunnel and the TLS handshake too, so that a request whose handshake stalls is known to have sent nothing.
@@ -25,6 +26,7 @@ pub(super) enum Dialer {
         tls: Option<Arc<ClientConfig>>,
         /// `None` for a client to which the `proxy` setting does not apply.
         proxies: Option<Box<ProxyRules>>,
+        reach: Reach,
     },
     Unix(PathBuf),
 }
@@ -58,21 +60,23 @@ impl Dialer {
     }
 
     async fn open(&self, url: &Uri) -> Result<Box<Connection>, BoxError> {
-        let (tls, proxy) = match self {
+        let (tls, proxy, reach) = match self {
             Self::Unix(socket) => return Connection::start(UnixStream::connect(socket).await?, url, None).await,
-            Self::Tcp { tls, proxies } => (tls, proxies.as_ref().and_then(|proxies| proxies.server_for(url))),
+            Self::Tcp { tls, proxies, reach } => (tls, proxies.as_ref().and_then(|it| it.server_for(url)), *reach),
         };
+        // A proxy resolves names itself, so only this much can be checked of what it connects to.
+        Network::written_in(url).map_or(Ok(()), |network| reach.check(network))?;
         if url.scheme() == Some(&Scheme::HTTP) {
             return match proxy {
                 Some(proxy) => Connection::start(connect_to_proxy(&proxy).await?, url, Some(proxy)).await,
-                None => Connection::start(tcp::connect(url).await?, url, None).await,
+                None => Connection::start(tcp::connect(url, reach).await?, url, None).await,
             };
         }
         let tls = tls.clone().filter(|_| url.scheme() == Some(&Scheme::HTTPS));
         let tls = tls.ok_or("the URL's scheme is not supported")?;
         let stream: Box<dyn Stream> = match proxy {
             Some(proxy) => Box::new(tunnel::open(connect_to_proxy(&proxy).await?, &proxy, url).await?),
-            None => Box::new(tcp::connect(url).await?),
+            None => Box::new(tcp::connect(url, reach).await?),
         };
         Connection::start(start_tls(stream, tls, url, self_signed::ADVICE).await?, url, None).await
     }
@@ -80,7 +84,7 @@ impl Dialer {
 
 /// An `https` proxy is checked against the system's roots. A server's `ca_file` and client certificate are not for it.
 async fn connect_to_proxy(proxy: &ProxyServer) -> Result<Box<dyn Stream>, BoxError> {
-    let stream = Box::new(tcp::connect(proxy.url()).await?);
+    let stream = Box::new(tcp::connect(proxy.url(), Reach::Anywhere).await?);
     if proxy.url().scheme() != Some(&Scheme::HTTPS) {
         return Ok(stream);
     }
@@ -113,7 +117,8 @@ mod tests {
     #[test]
     fn a_failure_names_the_proxy_without_its_credentials_or_points_to_the_setting() {
         let note = |proxies: Option<ProxyRules>, url: &str| {
-            Dialer::Tcp { tls: None, proxies: proxies.map(Box::new) }.route_note(&url.parse().unwrap())
+            Dialer::Tcp { tls: None, proxies: proxies.map(Box::new), reach: Reach::Anywhere }
+                .route_note(&url.parse().unwrap())
         };
         let proxied = ProxyRules::from_url("http://user:secret@proxy.test:3128").unwrap();
         assert_eq!(note(Some(proxied), "https://a.test").unwrap(), "through the proxy http://proxy.test:3128");

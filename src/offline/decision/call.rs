@@ -6,12 +6,14 @@ use std::sync::Arc;
 use chrono::{DateTime, FixedOffset};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::caller::Caller;
 use crate::config::Config;
 use crate::config::auth::API_KEY_ISSUER;
-use crate::json::{Object, ParsedObject};
-use crate::policy::{Facts, TargetKind};
+use crate::json::{self, Object, ParsedObject};
+use crate::policy::{Facts, Policy, TargetKind, TargetPolicy, ToolName};
+use crate::text::quoted;
 
 /// A caller as a test or a command line describes it.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -26,7 +28,7 @@ pub(crate) struct CallerSpec {
     pub claims: Object,
 }
 
-/// What the person says when the call needs a confirmation.
+/// What a person says when the call needs a confirmation or an approval.
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum ConfirmAnswer {
@@ -47,6 +49,7 @@ pub(crate) struct OfflineCall {
     /// What each budget has already counted.
     pub spent: BTreeMap<String, f64>,
     pub answer: Option<ConfirmAnswer>,
+    pub approval: Option<ConfirmAnswer>,
 }
 
 impl CallerSpec {
@@ -58,11 +61,40 @@ impl CallerSpec {
 }
 
 impl OfflineCall {
+    /// Turns a name that is written as `TOOL#OPERATION` into the call that a client would make.
+    pub(crate) fn with_named_operation(mut self, policy: &Policy) -> Result<Self, String> {
+        let ToolName { tool, operation: Some(operation) } = policy.read_tool_name(&self.name) else { return Ok(self) };
+        let operations = policy.tool(tool).settings.operations.clone();
+        let Some(operations) = operations.filter(|_| self.kind == TargetKind::Tool) else { return Ok(self) };
+        let argument = &operations.argument;
+        if self.arguments.edit().entry(argument).or_insert(operation.into()) != operation {
+            return Err(format!(
+                "the name has the operation {}, and the argument `{argument}` has another",
+                quoted(operation)
+            ));
+        }
+        self.name = tool.to_owned();
+        Ok(self)
+    }
+
+    /// The part of the policy that decides this call.
+    pub(in crate::offline) fn policy_in(&self, policy: &Policy) -> Arc<TargetPolicy> {
+        policy.for_call(self.kind, &self.name, self.arguments.members())
+    }
+
     /// What conditions see. `validated` is the arguments after validation, if the call got that far.
     pub(in crate::offline) fn facts<'a>(&'a self, validated: Option<&'a Object>) -> Facts<'a> {
         let arguments = validated.unwrap_or(self.arguments.members());
         let arguments = (self.kind != TargetKind::Resource).then_some(arguments);
         Facts { caller: &self.caller, kind: self.kind, name: &self.name, arguments, now: self.now }
+    }
+}
+
+/// The text is kept, because the gateway refuses a number with more digits than the parsed value holds.
+pub(crate) fn parse_arguments(text: &str) -> Result<ParsedObject, String> {
+    match json::parse(text.as_bytes()).map_err(|error| error.to_string())? {
+        Value::Object(object) => Ok(ParsedObject::new(object, text.trim().to_owned().into())),
+        _ => Err("it must be a JSON object".to_owned()),
     }
 }
 

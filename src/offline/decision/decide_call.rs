@@ -14,7 +14,8 @@ pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall
     let call = OfflineCall { arguments, ..call.clone() };
     let decider = Decider::new(project, policy, &call, Unknowns::default());
     let mut decision = decider.decide(Scenario::Placeholders);
-    if decider.policy.rules.authorize(call.facts(None)).is_ok() {
+    // How a call of a tool with operations is refused also depends on the server's schema.
+    if decider.policy.rules.authorize(call.facts(None)).is_ok() || decider.policy.settings.operations.is_some() {
         decision.assumptions = assumptions(project, &call, &decider, &decision);
     }
 
@@ -30,6 +31,12 @@ pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall
         }
     }
     if possible.iter().all(|found| found.outcome == decision.outcome) {
+        if possible.len() > 1 {
+            decision
+                .assumptions
+                .push(format!("the secret that `{secret_reader}` reads does not let another rule decide"));
+            decision.possible = possible;
+        }
         return decision;
     }
     let mut outcomes = Vec::from_iter(possible.iter().map(|found| found.outcome));
@@ -45,6 +52,9 @@ fn assumptions(project: &Project, call: &OfflineCall, decider: &Decider, decisio
     let upstream = &call.upstream;
     for name in project.per_caller_secrets(upstream) {
         assumptions.push(format!("the caller has the secret `{name}`"));
+    }
+    if project.config.upstreams[upstream].login.is_some() {
+        assumptions.push(format!("an account is connected to `{upstream}` for the caller"));
     }
     if call.kind != TargetKind::Tool {
         return assumptions;

@@ -9,7 +9,7 @@ use super::environment::OfflineEnvironment;
 use super::outcome::{ALLOW, OfflineDecision};
 use super::unknowns::Unknowns;
 use crate::catalog::Tool;
-use crate::clearance::{Confirmed, PersonsAnswer};
+use crate::clearance::{Approved, Confirmed, PersonsAnswer};
 use crate::config::TemplatePart;
 use crate::gateway::{Findings, Operation, RequestError, authorize_and_count, decide, messages};
 use crate::idempotency::META_KEY;
@@ -18,7 +18,7 @@ use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
 use crate::offline::project::Project;
 use crate::policy::spec::Confirmation;
-use crate::policy::{Budget, Effect, Limit, Policy, RateLimit, Rule, TargetKind, TargetPolicy};
+use crate::policy::{ApprovalRule, Budget, Effect, Limit, Policy, RateLimit, Rule, TargetKind, TargetPolicy};
 use crate::schema::{CONFIRM, ToolSignature};
 
 /// Any valid idempotency key.
@@ -39,6 +39,7 @@ pub(in crate::offline) enum Scenario {
 pub(in crate::offline) struct Decider<'a> {
     project: &'a Project,
     call: &'a OfflineCall,
+    upstream_policy: &'a Policy,
     pub policy: Arc<TargetPolicy>,
     pub unknowns: Unknowns,
     /// The gateway may have a record that answers the call, which comes before confirmations and budgets.
@@ -49,11 +50,11 @@ impl<'a> Decider<'a> {
     /// An injected argument is added to `unknowns` if it holds a secret or an unknown claim.
     pub(in crate::offline) fn new(
         project: &'a Project,
-        policy: &Policy,
+        upstream_policy: &'a Policy,
         call: &'a OfflineCall,
         mut unknowns: Unknowns,
     ) -> Self {
-        let policy = policy.for_target(call.kind, &call.name);
+        let policy = call.policy_in(upstream_policy);
         for (name, template) in &policy.settings.inject {
             let is_unknown = template.0.iter().any(|part| match part {
                 TemplatePart::Text(_) => false,
@@ -64,7 +65,7 @@ impl<'a> Decider<'a> {
                 unknowns.arguments.add(name);
             }
         }
-        Self { project, call, policy, unknowns, may_be_replay: false }
+        Self { project, call, upstream_policy, policy, unknowns, may_be_replay: false }
     }
 
     /// The definition in the lock file, if the target is a tool that has one.
@@ -125,7 +126,8 @@ impl<'a> Decider<'a> {
             call,
             unknowns: &self.unknowns,
             upstream: UpstreamName::new(&call.upstream),
-            policy: Arc::new(self.policy_under(scenario)),
+            policy: self.upstream_policy,
+            under_scenario: &|policy| self.policy_under(policy, scenario),
         };
         let mut operation = self.operation(scenario);
         if call.is_subscription {
@@ -143,34 +145,42 @@ impl<'a> Decider<'a> {
             Some(ConfirmAnswer::Accept) => PersonsAnswer::Accepted,
             Some(ConfirmAnswer::Decline) => PersonsAnswer::Declined,
         };
-        // A budget refuses a call before anyone is asked about it, but a monitor sees only a call that is confirmed.
+        // A budget refuses a call before anyone is asked about it, but a monitor sees only a call that is confirmed and approved.
         let spent = |id: &str| call.spent.get(id).copied().unwrap_or_default();
         let mut monitored = Vec::new();
         decision.charges.would_fit(spent, &mut monitored)?;
         let _ = Confirmed::check(&decision.permitted, &decision.arguments, answer).map_err(messages::unconfirmed)?;
+        if let Err(ApprovalRule { rule, .. }) =
+            Approved::check(&decision.permitted, |_| call.approval == Some(ConfirmAnswer::Accept))
+        {
+            return Err(match call.approval {
+                Some(_) => messages::approval_denied(rule, None).into(),
+                None => messages::approval_pending(rule, None).into(),
+            });
+        }
         findings.monitored.append(&mut monitored);
         environment.check_sending()
     }
 
-    fn policy_under(&self, scenario: Scenario) -> TargetPolicy {
+    fn policy_under(&self, policy: &TargetPolicy, scenario: Scenario) -> TargetPolicy {
         let is_best = scenario == Scenario::Best;
         #[expect(clippy::disallowed_methods, reason = "nothing is sent offline")]
-        let rules = self.policy.rules.assuming(|rule| {
+        let rules = policy.rules.assuming(|rule| {
             let is_assumed = scenario != Scenario::Placeholders && self.is_uncertain(rule);
             is_assumed.then(|| self.favours_caller(rule) == is_best)
         });
-        let mut rate_limits = self.policy.rate_limits.clone();
-        let mut budgets = self.policy.budgets.clone();
+        let mut rate_limits = policy.rate_limits.clone();
+        let mut budgets = policy.budgets.clone();
         if is_best {
             rate_limits.retain(|rate| !self.is_uncertain_rate(rate));
             budgets.retain(|budget| !self.is_uncertain_budget(budget));
         }
-        let mut settings = self.policy.settings.clone();
+        let mut settings = policy.settings.clone();
         settings.assumed_valid = self.unknowns.arguments.names().to_vec();
         if self.unknowns.arguments.is_all() {
             settings.fragments.clear();
         }
-        TargetPolicy { rules, rate_limits, budgets, settings }
+        TargetPolicy { rules, rate_limits, budgets, filters: self.policy.filters.clone(), settings }
     }
 
     /// The request as a client would send it, with an idempotency key.

@@ -15,7 +15,7 @@ use crate::gateway::{Environment, RequestError, messages};
 use crate::limits::{Cause, CountRate};
 use crate::names::UpstreamName;
 use crate::offline::project::Project;
-use crate::policy::{Authorized, Expression, Facts, Holder, RateLimit, TargetKind, TargetPolicy};
+use crate::policy::{Authorized, Expression, Facts, Holder, Policy, RateLimit, TargetKind, TargetPolicy};
 use crate::redact::Redactor;
 use crate::upstream::Failure;
 
@@ -24,7 +24,9 @@ pub(super) struct OfflineEnvironment<'a> {
     pub call: &'a OfflineCall,
     pub unknowns: &'a Unknowns,
     pub upstream: UpstreamName,
-    pub policy: Arc<TargetPolicy>,
+    pub policy: &'a Policy,
+    /// Gives a part of the policy as it is under the scenario that is being decided.
+    pub under_scenario: &'a dyn Fn(&TargetPolicy) -> TargetPolicy,
 }
 
 impl OfflineEnvironment<'_> {
@@ -101,8 +103,12 @@ impl Environment for OfflineEnvironment<'_> {
         &self.upstream
     }
 
-    fn policy_for(&self, _: TargetKind, _: &str) -> Arc<TargetPolicy> {
-        self.policy.clone()
+    fn policy_for(&self, kind: TargetKind, name: &str) -> Arc<TargetPolicy> {
+        Arc::new((self.under_scenario)(&self.policy.for_target(kind, name)))
+    }
+
+    fn policy_for_operation(&self, tool: &TargetPolicy, operation: &str) -> Arc<TargetPolicy> {
+        Arc::new((self.under_scenario)(&self.policy.operation(tool, operation)))
     }
 
     /// The definitions come from the lock file, so there is nothing to compare them with.

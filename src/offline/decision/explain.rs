@@ -1,37 +1,47 @@
-//! How each rule and limit that covers a call comes out, and why.
+//! How each rule, limit and filter that covers a call comes out, and why.
 
 use serde::Serialize;
 
 use super::call::OfflineCall;
 use super::outcome::{CANNOT_TELL, OfflineDecision};
 use super::unknowns::Unknowns;
-use crate::policy::{Effect, Evaluation, Expression, Facts, Limit, Policy, Rule, TargetPolicy};
+use crate::policy::{Audience, Effect, Evaluation, Expression, Facts, Limit, Policy, ResultFilter, Rule, TargetPolicy};
+use crate::text::period;
 
 const READS_SECRET: &str = "it reads an injected secret, whose value is not known offline";
 
 #[derive(Serialize)]
 pub(crate) struct RuleExplanation {
     pub rule: String,
-    kind: &'static str,
+    pub kind: &'static str,
     pub takes_effect: bool,
-    result: String,
-    why: String,
+    pub result: String,
+    pub why: String,
     pub source: String,
 }
 
 #[derive(Serialize)]
 pub(crate) struct LimitExplanation {
-    limit: String,
+    pub limit: String,
     /// `rate limit` or `budget`.
-    kind: &'static str,
-    applies: bool,
-    result: String,
-    why: String,
-    source: String,
+    pub kind: &'static str,
+    pub applies: bool,
+    pub result: String,
+    pub why: String,
+    pub source: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct FilterExplanation {
+    pub filter: String,
+    pub applies: bool,
+    pub result: String,
+    pub why: String,
+    pub source: String,
 }
 
 pub(crate) fn explain_rules(policy: &Policy, call: &OfflineCall, decision: &OfflineDecision) -> Vec<RuleExplanation> {
-    let policy = policy.for_target(call.kind, &call.name);
+    let policy = call.policy_in(policy);
     let facts = call.facts(decision.arguments.as_ref());
     let secrets = injected_secrets(&policy);
     let explain = |rule: &Rule| {
@@ -50,7 +60,7 @@ pub(crate) fn explain_rules(policy: &Policy, call: &OfflineCall, decision: &Offl
 }
 
 pub(crate) fn explain_limits(policy: &Policy, call: &OfflineCall, decision: &OfflineDecision) -> Vec<LimitExplanation> {
-    let policy = policy.for_target(call.kind, &call.name);
+    let policy = call.policy_in(policy);
     let facts = call.facts(decision.arguments.as_ref());
     let secrets = injected_secrets(&policy);
     let explain = |kind, limit: &Limit, sum: Option<&Expression>, allowance: String| {
@@ -58,9 +68,9 @@ pub(crate) fn explain_limits(policy: &Policy, call: &OfflineCall, decision: &Off
         let (result, why) = if secrets.affect_limit(limit, sum) {
             (CANNOT_TELL, READS_SECRET.to_owned())
         } else if applies {
-            ("applies", format!("{allowance} per {}", humantime::format_duration(limit.per)))
+            ("applies", format!("{allowance} per {}", period(limit.per)))
         } else {
-            ("no match", why_limit_is_skipped(limit, facts))
+            ("no match", why_skipped(limit.when.as_ref(), limit.audience(), facts))
         };
         let result = with_mode(result, limit.monitor);
         LimitExplanation { limit: limit.id.clone(), kind, applies, result, why, source: limit.source.at().origin() }
@@ -77,6 +87,30 @@ pub(crate) fn explain_limits(policy: &Policy, call: &OfflineCall, decision: &Off
         explanations.push(explain("budget", &budget.limit, Some(&budget.sum), allowance));
     }
     explanations
+}
+
+pub(crate) fn explain_filters(
+    policy: &Policy,
+    call: &OfflineCall,
+    decision: &OfflineDecision,
+) -> Vec<FilterExplanation> {
+    let policy = call.policy_in(policy);
+    let facts = call.facts(decision.arguments.as_ref());
+    let explain = |filter: &ResultFilter| {
+        let applies = filter.applies(facts);
+        FilterExplanation {
+            filter: filter.id.clone(),
+            applies,
+            result: with_mode(if applies { "applies" } else { "no match" }, filter.monitor),
+            why: if applies {
+                format!("it {filter}")
+            } else {
+                why_skipped(filter.when.as_ref(), &filter.audience, facts)
+            },
+            source: filter.source.at().origin(),
+        }
+    };
+    policy.filters.iter().map(|filter| explain(filter)).collect()
 }
 
 /// An expression's source without its line breaks and indentation.
@@ -102,6 +136,7 @@ fn rule_result(rule: &Rule, evaluation: &Evaluation) -> &'static str {
     match (rule.effect, rule.takes_effect(evaluation)) {
         (Effect::Allow, true) => "allows",
         (Effect::Confirm(_), true) => "asks",
+        (Effect::Approve, true) => "needs approval",
         (Effect::Deny | Effect::Require, true) => "refuses",
         (Effect::Require, false) if *evaluation == Evaluation::Holds => "holds",
         (_, false) => "no match",
@@ -109,7 +144,7 @@ fn rule_result(rule: &Rule, evaluation: &Evaluation) -> &'static str {
 }
 
 fn rule_reason(rule: &Rule, evaluation: &Evaluation) -> String {
-    match (evaluation, rule.when.as_ref().map(one_line)) {
+    let why = match (evaluation, rule.when.as_ref().map(one_line)) {
         (Evaluation::NotInAudience(key), _) => {
             format!("it is for {}, and the caller's {key} do not fit", rule.audience)
         }
@@ -117,12 +152,17 @@ fn rule_reason(rule: &Rule, evaluation: &Evaluation) -> String {
         (Evaluation::Holds, Some(when)) => format!("`{when}` is true"),
         (Evaluation::Fails, Some(when)) => format!("`{when}` is false"),
         (_, None) => format!("it is for {}", rule.audience),
+    };
+    match rule.approvers.as_ref().filter(|_| rule.takes_effect(evaluation)) {
+        Some(approvers) => format!("{why}; {approvers} must approve"),
+        None => why,
     }
 }
 
-fn why_limit_is_skipped(limit: &Limit, facts: Facts) -> String {
-    match limit.when.as_ref().filter(|when| when.catches(facts) == Ok(false)) {
+/// For a limit or a filter that does not apply.
+fn why_skipped(when: Option<&Expression>, audience: &Audience, facts: Facts) -> String {
+    match when.filter(|when| when.catches(facts) == Ok(false)) {
         Some(when) => format!("`{}` is false", one_line(when)),
-        None => format!("it is for {}", limit.audience()),
+        None => format!("it is for {audience}"),
     }
 }

@@ -9,12 +9,14 @@ mod decider;
 mod environment;
 mod explain;
 mod outcome;
+mod result;
 mod unknowns;
 
-pub(crate) use self::call::{CallerSpec, ConfirmAnswer, OfflineCall};
+pub(crate) use self::call::{CallerSpec, ConfirmAnswer, OfflineCall, parse_arguments};
 pub(crate) use self::decide_call::decide_call;
 pub(super) use self::decider::{Decider, Scenario};
 pub(super) use self::explain::one_line;
-pub(crate) use self::explain::{explain_limits, explain_rules};
+pub(crate) use self::explain::{explain_filters, explain_limits, explain_rules};
 pub(super) use self::outcome::{ALLOW, CANNOT_TELL, INVALID_PARAMS, OfflineDecision};
+pub(crate) use self::result::{GivenResult, filter_result};
 pub(super) use self::unknowns::{UnknownMembers, Unknowns};

@@ -25,9 +25,15 @@ pub(crate) struct OfflineDecision {
     pub arguments: Option<Object>,
     /// What the outcome rests on and cannot be checked offline.
     pub assumptions: Vec<String>,
-    /// For `cannot tell`, the outcomes that the gateway might give.
+    /// For `cannot tell`, the outcomes that the gateway might give. If only the rule is in doubt, the outcome with each rule.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub possible: Vec<PossibleOutcome>,
+    /// What the caller gets of the result, if one was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<serde_json::Value>,
+    /// The filters that changed or withheld that result.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filtered: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize)]

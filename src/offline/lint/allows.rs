@@ -14,8 +14,8 @@ pub(super) fn check(project: &Project, upstream: &str, policy: &Policy, problems
     // Both hold rules by their ids.
     let mut granting = HashSet::new();
     let mut overriding_deny_by_allow = HashMap::new();
-    for name in project.tool_names(upstream, policy) {
-        let tool = policy.tool(name);
+    for tool in project.tool_policies(upstream, policy) {
+        let name = &*tool.target().name;
         let denies: Vec<_> = tool.rules.iter().filter(|rule| rule.effect == Effect::Deny).collect();
         let mut first_granting = None;
         for allow in tool.rules.iter().filter(|rule| rule.effect == Effect::Allow) {
@@ -29,7 +29,9 @@ pub(super) fn check(project: &Project, upstream: &str, policy: &Policy, problems
         if let Some(allow) = first_granting.filter(|_| tool.settings.effect.is_none() && tool.settings.key.is_none()) {
             let help =
                 "it is treated as a write with no idempotency key; set `effect: read` or `effect: write` under `tools`";
-            problems.push(warn(allow, format!("`{name}` is allowed and has no `effect`")).help(help));
+            problems.push(
+                warn(allow, format!("`{}` is allowed and has no `effect`", tool.target().full_name())).help(help),
+            );
         }
         if let Some(allow) = first_granting
             && let Some(pinned) = project.pinned.get(upstream).and_then(|tools| tools.get(name))

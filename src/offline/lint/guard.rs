@@ -1,7 +1,7 @@
-//! A rule, a rate limit or a budget, in the one form that the checks need.
+//! A rule, a rate limit, a budget or a filter, in the one form that the checks need.
 
 use super::pinned::{GovernedTools, PinnedTool};
-use crate::policy::{Audience, Effect, Expression, Limit, Rule, Targets};
+use crate::policy::{Audience, Effect, Expression, Limit, ResultFilter, Rule, Targets};
 use crate::yaml::Location;
 
 pub(super) struct Guard<'a> {
@@ -42,7 +42,7 @@ impl<'a> Guard<'a> {
         let at = rule.source.at();
         let purpose = match rule.effect {
             Effect::Allow | Effect::Require => Purpose::Admits,
-            Effect::Deny | Effect::Confirm(_) => Purpose::Catches,
+            Effect::Deny | Effect::Confirm(_) | Effect::Approve => Purpose::Catches,
         };
         Self {
             is_allow: rule.effect == Effect::Allow,
@@ -79,6 +79,21 @@ impl<'a> Guard<'a> {
         }
     }
 
+    pub(super) fn of_filter(filter: &'a ResultFilter, governed: Option<GovernedTools<'a>>) -> Self {
+        let at = filter.source.at();
+        let clause = |expression| Clause { expression, at: at.key("when"), purpose: Purpose::Catches };
+        Self {
+            is_allow: false,
+            audience: &filter.audience,
+            targets: &filter.targets,
+            targets_at: at.clone(),
+            clauses: filter.when.iter().map(clause).collect(),
+            tools: covered_tools(&filter.targets, governed.as_ref()),
+            governed,
+            at,
+        }
+    }
+
     pub(super) fn names_tools(&self) -> bool {
         !self.targets.tools.listed.is_empty()
     }
@@ -91,5 +106,5 @@ impl<'a> Guard<'a> {
 fn covered_tools<'a>(targets: &Targets, governed: Option<&GovernedTools<'a>>) -> Vec<&'a PinnedTool<'a>> {
     let Some(governed) = governed else { return Vec::new() };
     let listed = targets.tools.listed.iter().flat_map(|pattern| governed.matching(pattern));
-    listed.filter(|tool| targets.tools.contains(tool.name())).collect()
+    listed.filter(|tool| targets.tools.contains_tool(tool.full_name())).collect()
 }

@@ -1,4 +1,4 @@
-//! Takes each rule, limit and tool entry through the checks.
+//! Takes each rule, limit, filter and tool entry through the checks.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,7 +8,10 @@ use indexmap::IndexMap;
 use super::callers::KnownCallers;
 use super::guard::Guard;
 use super::pinned::{GovernedTools, PinnedTool, ToolsByName};
-use super::{allows, argument_names, comments, injections, omissions, patterns, schemas, targets, tool_entries, types};
+use super::{
+    allows, approvers, argument_names, comments, filters, injections, logins, omissions, operations, patterns, schemas,
+    targets, tool_entries, types,
+};
 use crate::offline::project::Project;
 use crate::policy::Policy;
 use crate::yaml::Problems;
@@ -35,23 +38,33 @@ impl Project {
             injections::check(entry, &tools, problems);
             tool_entries::check_settings(entry, &tools, problems);
             types::check_records_by(entry, &callers, problems);
+            filters::check_validate_output(entry, &tools, problems);
+        }
+        for (filter, governed) in self.with_governed_tools(&pinned, |policy| &policy.filters) {
+            filters::check_fields(filter, &Guard::of_filter(filter, governed), problems);
         }
         for (upstream, policy) in &self.policies.by_upstream {
             allows::check(self, upstream, policy, problems);
+            logins::check(self, upstream, policy, problems);
+            approvers::check(&self.config, policy, problems);
             self.suggest_records_by(upstream, policy, problems);
         }
         self.report_unused_files(problems);
     }
 
-    /// Reports the tools and the arguments that a lock file lacks. No other check finds an error, so a gateway runs only
-    /// this one.
+    /// Reports the tools and the arguments that a lock file lacks, and operations of a tool that has none. No other
+    /// check finds an error, so a gateway runs only this one.
     pub(crate) fn check_names(&self, problems: &mut Problems) {
         let pinned = self.pinned_tools();
-        for guard in self.guards(&pinned) {
-            targets::check(&guard, problems);
+        let guards = self.guards(&pinned);
+        for (upstream, policy) in &self.policies.by_upstream {
+            operations::check(self, upstream, policy, &guards, problems);
+        }
+        for guard in &guards {
+            targets::check(guard, problems);
             for clause in &guard.clauses {
-                targets::check_comparisons(&guard, clause, problems);
-                argument_names::check(&guard, clause, problems);
+                targets::check_comparisons(guard, clause, problems);
+                argument_names::check(guard, clause, problems);
             }
         }
         for (entry, governed) in self.with_governed_tools(&pinned, |policy| &policy.tool_entries) {
@@ -72,6 +85,9 @@ impl Project {
         for (budget, tools) in self.with_governed_tools(pinned, |policy| &policy.budgets) {
             guards.push(Guard::of_limit(&budget.limit, Some(&budget.sum), tools));
         }
+        for (filter, tools) in self.with_governed_tools(pinned, |policy| &policy.filters) {
+            guards.push(Guard::of_filter(filter, tools));
+        }
         guards
     }
 
@@ -80,8 +96,7 @@ impl Project {
         let mut by_upstream = HashMap::new();
         for (upstream, policy) in &self.policies.by_upstream {
             let Some(tools) = self.pinned.get(upstream) else { continue };
-            let tools =
-                tools.iter().map(|(name, tool)| (name.as_str(), PinnedTool { tool, policy: policy.tool(name) }));
+            let tools = tools.iter().map(|(name, tool)| (name.as_str(), PinnedTool::new(tool, policy)));
             by_upstream.insert(upstream.as_str(), tools.collect());
         }
         by_upstream

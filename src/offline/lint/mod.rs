@@ -4,14 +4,18 @@
 //! also pass it in a later version.
 
 mod allows;
+mod approvers;
 mod argument_names;
 mod callers;
 mod comments;
 mod declared;
+mod filters;
 mod guard;
 mod injections;
 mod linter;
+mod logins;
 mod omissions;
+mod operations;
 mod patterns;
 mod pinned;
 mod schemas;

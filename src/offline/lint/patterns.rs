@@ -1,4 +1,4 @@
-//! Finds path, URL and resource patterns that are valid and do not match what they seem to name.
+//! Finds path, URL, table and resource patterns that are valid and do not match what they seem to name.
 //!
 //! They are not read as they were meant, because that would make an existing allow match more.
 
@@ -10,6 +10,7 @@ use regex::Regex;
 
 use super::guard::Guard;
 use crate::policy::syntax::Syntax;
+use crate::sql::NamePattern;
 use crate::yaml::{Location, Problem, Problems};
 
 /// A warning that has no place in a file yet.
@@ -63,6 +64,10 @@ pub(super) fn find_mistake(syntax: Syntax, pattern: &str) -> Option<Mistake> {
     match syntax {
         Syntax::Path => find_in_path(pattern, pattern),
         Syntax::Url => find_in_url(pattern),
+        // A pattern that stands alone as a literal was checked when it was loaded. This one is joined or chosen.
+        Syntax::Sql => {
+            NamePattern::parse(pattern).err().map(|cause| Mistake::new(cause, "this can never be evaluated"))
+        }
         Syntax::Regex => None,
     }
 }

@@ -2,14 +2,20 @@
 
 use super::guard::{Clause, Guard};
 use super::pinned::GovernedTools;
-use crate::policy::TargetKind;
+use crate::policy::{TargetKind, ToolName};
 use crate::text::{Pattern, near_miss};
 use crate::yaml::Problems;
 
 /// Reports each name or pattern that matches no tool.
 pub(super) fn check(guard: &Guard, problems: &mut Problems) {
-    for patterns in TargetKind::ALL.map(|kind| guard.targets.of_kind(kind)) {
-        let is_excepted = |listed: &&Pattern| patterns.except.iter().any(|except| except.matches(listed.as_str()));
+    for kind in TargetKind::ALL {
+        let patterns = guard.targets.of_kind(kind);
+        // A `#` may stand before an operation, and then no `*` spans it.
+        let takes_out = |except: &Pattern, listed: &str| {
+            except.matches(listed)
+                && (kind != TargetKind::Tool || ToolName::readings(listed).all(|it| it.is_matched_by(except)))
+        };
+        let is_excepted = |listed: &&Pattern| patterns.except.iter().any(|except| takes_out(except, listed.as_str()));
         for listed in patterns.listed.iter().filter(is_excepted) {
             let problem = guard.targets_at.key("except").key_error(format!("this takes out all that `{listed}` names"));
             problems.push(problem.warning());
@@ -39,7 +45,7 @@ pub(super) fn check_comparisons(guard: &Guard, clause: &Clause, problems: &mut P
     let pinned_names = || guard.tools.iter().map(|tool| tool.name());
     let is_pinned = !guard.tools.is_empty();
     for name in &clause.expression.tools {
-        let is_tool = if is_pinned { pinned_names().any(|it| it == name) } else { guard.targets.tools.contains(name) };
+        let is_tool = if is_pinned { pinned_names().any(|it| it == name) } else { may_cover_tool(guard, name) };
         if is_tool || may_be_prompt_or_resource(guard, guard.governed.as_ref(), &Pattern::new(name)) {
             continue;
         }
@@ -52,6 +58,13 @@ pub(super) fn check_comparisons(guard: &Guard, clause: &Clause, problems: &mut P
         let exact_names = listed.filter(|pattern| pattern.is_exact()).map(Pattern::as_str);
         problems.push(problem.suggest(name, pinned_names().chain(exact_names)));
     }
+}
+
+/// Whether the guard covers the tool, or some operation of it.
+fn may_cover_tool(guard: &Guard, name: &str) -> bool {
+    let tools = &guard.targets.tools;
+    let mut readings = tools.listed.iter().flat_map(|listed| ToolName::readings(listed.as_str()));
+    tools.contains(name) || readings.any(|reading| Pattern::new(reading.tool).matches(name))
 }
 
 /// No lock file lists prompts or resources. A name that only a wildcard of theirs matches, and that is nearly a tool's

@@ -15,15 +15,15 @@ impl Project {
         if self.config.auth.providers().is_empty() {
             return;
         }
-        for name in self.tool_names(upstream, policy) {
-            let tool = policy.tool(name);
+        for tool in self.tool_policies(upstream, policy) {
             if tool.settings.key.as_ref().is_none_or(|key| key.by.is_some()) {
                 continue;
             }
             let paths = forwarded_claims(&self.config, upstream, &tool);
             let mut claims = paths.iter().filter_map(|path| path.strip_prefix("claims."));
             let Some(claim) = claims.find(|claim| !PERSONAL_CLAIMS.contains(claim)) else { continue };
-            let matching = policy.tool_entries.iter().filter(|entry| entry.pattern.matches(name));
+            let matching =
+                policy.tool_entries.iter().filter(|entry| tool.target().full_name().is_matched_by(&entry.pattern));
             let mut keying = matching.filter(|entry| entry.spec.effect.is_some() || entry.spec.idempotency.is_some());
             let Some(entry) = keying.next() else { continue };
             let message = format!(

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::pinned::{GovernedTools, PinnedTool};
 use crate::policy::ToolEntry;
 use crate::policy::spec::{Key, ToolEffect};
+use crate::schema::string_choices;
 use crate::yaml::{Location, Problems};
 
 pub(super) fn check_names(entry: &ToolEntry, tools: &GovernedTools, problems: &mut Problems) {
@@ -21,11 +22,28 @@ pub(super) fn check_names(entry: &ToolEntry, tools: &GovernedTools, problems: &m
         }
     }
 
+    if let Some(argument) = &entry.spec.operation {
+        let takes_no_string = |tool: &&&PinnedTool| {
+            tool.tool
+                .schema
+                .as_ref()
+                .is_ok_and(|schema| string_choices(&schema.input, argument).is_some_and(|it| it.is_empty()))
+        };
+        if let Some(tool) = covered.iter().find(takes_no_string) {
+            let message =
+                format!("`{argument}` of `{}` is never a string, so it cannot name an operation", tool.name());
+            problems.push(at.key("operation").error(message));
+        }
+    }
+
     let mut check_all_declare = |at: Location, argument: &str| {
         if let Some(tool) = covered.iter().find(|tool| !tool.declares(argument)) {
             problems.push(tool.no_such_argument(&at, argument));
         }
     };
+    if let Some(argument) = &entry.spec.operation {
+        check_all_declare(at.key("operation"), argument);
+    }
     for argument in schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         check_all_declare(at.key("schema").key("required"), argument);
     }
@@ -37,7 +55,10 @@ pub(super) fn check_names(entry: &ToolEntry, tools: &GovernedTools, problems: &m
 /// Warns of settings under which a write can run twice.
 pub(super) fn check_settings(entry: &ToolEntry, tools: &[&PinnedTool], problems: &mut Problems) {
     let at = entry.source.at();
-    let is_misread = |tool: &&&PinnedTool| tool.policy.settings.is_read() && is_marked_destructive(tool);
+    // The hint is about the tool as a whole, and says nothing against an entry for some of its operations.
+    let is_misread = |tool: &&&PinnedTool| {
+        tool.policy.settings.is_read() && is_marked_destructive(tool) && entry.pattern.matches(tool.name())
+    };
     for tool in tools.iter().filter(|_| entry.spec.effect == Some(ToolEffect::Read)).filter(is_misread) {
         let message = format!("the server marks `{}` as destructive, and a read may be sent twice", tool.name());
         let help = "set `effect: write`, with `idempotency: { key: none }` if it needs no key";

@@ -1,6 +1,7 @@
 //! Reads a server's tools and compares them with its lock file.
 
 mod diff;
+mod loopback_login;
 mod operator_client;
 mod read_tools;
 

@@ -6,14 +6,16 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tracing::subscriber::NoSubscriber;
 
+use super::loopback_login::OperatorLogin;
 use crate::caller::Caller;
 use crate::config::Config;
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::error::Error;
 use crate::json::RawObject;
+use crate::login::{LoginTokens, Provider};
 use crate::mcp::{Method, Revision, capabilities};
 use crate::policy::UpstreamAccess;
-use crate::upstream::{ChildProcesses, ClientProfile, Failure, FailureKind, Upstream, UpstreamSession};
+use crate::upstream::{ChildProcesses, ClientProfile, Credentials, Failure, FailureKind, Upstream, UpstreamSession};
 use crate::yaml::{Problem, Problems};
 
 const ENVIRONMENT_HINT: &str = "\nA command inherits only a few environment variables. If it needs another, such as one for \
@@ -26,6 +28,7 @@ pub(super) struct OperatorClient<'a> {
     name: &'a str,
     caller: Arc<Caller>,
     secrets: Arc<Secrets>,
+    login: Option<OperatorLogin>,
 }
 
 /// What a server shows one kind of client.
@@ -43,8 +46,9 @@ pub(super) enum Logs {
 }
 
 impl<'a> OperatorClient<'a> {
-    /// Reads the secrets that the upstream needs, and no others.
-    pub(super) fn new(config: &'a Config, name: &'a str, caller: Caller) -> Result<Self, Error> {
+    /// Reads the secrets that the upstream needs, and no others. If the server has a login, this waits for the operator
+    /// to come back from it to `login_port`.
+    pub(super) async fn new(config: &'a Config, name: &'a str, caller: Caller, login_port: u16) -> Result<Self, Error> {
         let settings = &config.upstreams[name];
         let mut problems = Problems::default();
         config.require_filled(&[&format!("/upstreams/{name}"), "/secrets"], &mut problems);
@@ -52,13 +56,25 @@ impl<'a> OperatorClient<'a> {
             let at = config.at("/upstreams").key(name).key("cwd");
             problems.push(at.error(format!("the folder {} does not exist", folder.display())));
         }
-        let used: Vec<_> = settings.templates().flat_map(|template| template.secrets()).collect();
+        let client_secret = settings.login.iter().flat_map(|login| &login.client_secret);
+        let used: Vec<_> = settings.templates().chain(client_secret).flat_map(|template| template.secrets()).collect();
         let needed = |secret: &str| {
             used.iter().any(|used| *used == secret || config.secrets[*used].secrets().any(|nested| nested == secret))
         };
         let secrets = Secrets::load(config, needed, &mut problems);
         let secrets = Arc::new(problems.or_fail(Some(secrets))?);
-        Ok(Self { config, name, caller: Arc::new(caller), secrets })
+        let login = match Provider::of(config, settings)? {
+            Some(provider) => Some(OperatorLogin::start(name, provider, &secrets, login_port).await?),
+            None => None,
+        };
+        Ok(Self { config, name, caller: Arc::new(caller), secrets, login })
+    }
+
+    pub(super) async fn log_out(self) {
+        let has_own_client = self.config.upstreams[self.name].login.as_ref().is_some_and(|it| it.client_id.is_none());
+        if let Some(login) = self.login {
+            login.end(&self.secrets, has_own_client).await;
+        }
     }
 
     /// Asks as a client of `revision` that has all the client features which the upstream may use. Each visit has its
@@ -71,8 +87,12 @@ impl<'a> OperatorClient<'a> {
     ) -> Result<Result<Shown, Failure>, Problem> {
         let _silence = (logs == Logs::Silenced).then(|| tracing::subscriber::set_default(NoSubscriber::default()));
         let children = ChildProcesses::default();
-        let live_secrets = LiveSecrets::new(self.secrets.clone());
-        let upstream = Upstream::new(self.config, self.name, self.secrets.clone(), live_secrets, &children)?;
+        let credentials = Credentials {
+            secrets: self.secrets.clone(),
+            live_secrets: LiveSecrets::new(self.secrets.clone()),
+            login: self.login.as_ref().map(|login| LoginTokens::Fixed(Arc::new(login.tokens.access.as_str().into()))),
+        };
+        let upstream = Upstream::new(self.config, self.name, credentials, &children)?;
         let shown = self.read(&upstream, revision, elicitation).await;
         children.stop().await;
         Ok(shown)

@@ -35,14 +35,21 @@ struct Collected {
     differing_tools: BTreeSet<String>,
 }
 
+/// `login_port` is where the operator's browser comes back to if the server has a login, or 0 for any port.
+pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller, login_port: u16) -> Result<Reading, Error> {
+    let client = OperatorClient::new(config, name, caller, login_port).await?;
+    let reading = read_with(&client, config, name).await;
+    client.log_out().await;
+    reading
+}
+
 /// Asks as several kinds of client, because some servers list more tools for one than for another.
 ///
 /// In each protocol generation, the first client offers an empty `elicitation`, which means forms in every revision.
 /// Older Java servers refuse a client that names a mode, so a second client names the modes only once the server has
 /// agreed on a revision that has them.
-pub(crate) async fn read_tools(config: &Config, name: &str, caller: Caller) -> Result<Reading, Error> {
+async fn read_with(client: &OperatorClient<'_>, config: &Config, name: &str) -> Result<Reading, Error> {
     let settings = &config.upstreams[name];
-    let client = OperatorClient::new(config, name, caller)?;
     let may_elicit = settings.client_features().contains(&ClientFeature::Elicitation);
     let may_be_stateless = settings.revision().is_none_or(|newest| newest.is_stateless());
     let offers = [Revision::LAST_HANDSHAKE].into_iter().chain(may_be_stateless.then_some(Revision::STATELESS));

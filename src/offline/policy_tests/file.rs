@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::gateway::Code;
 use crate::json::Object;
@@ -27,6 +28,7 @@ pub(crate) struct TestFile {
 pub(super) struct TestCase {
     pub(super) name: String,
     pub(super) caller: CallerSpec,
+    /// A name, or TOOL#OPERATION.
     pub(super) tool: Option<String>,
     pub(super) prompt: Option<String>,
     /// A URI.
@@ -40,11 +42,30 @@ pub(super) struct TestCase {
     #[serde(default)]
     pub(super) spent: BTreeMap<String, f64>,
     pub(super) confirm: Option<ConfirmAnswer>,
-    /// `allow`, an error code, or `INVALID_PARAMS`.
+    /// What the approvers decide. Without it, a call that needs an approval gets `APPROVAL_PENDING`.
+    pub(super) approve: Option<ConfirmAnswer>,
+    /// What the server answers: a result as MCP writes it, a string for a result with that text, or any other value for a
+    /// result that has it as structured content and as text.
+    pub(super) result: Option<Value>,
+    /// `allow`, an error code, or `INVALID_PARAMS`. Only a test with a `result` can leave it out, and then expects `allow`.
     #[schemars(schema_with = "outcomes")]
-    pub(super) expect: String,
-    /// The rule or limit that must have decided.
+    #[serde(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) expect: Option<String>,
+    /// The rule, limit or filter that must have decided.
     pub(super) rule: Option<String>,
+    /// Texts that the caller must get of the result.
+    #[serde(default)]
+    pub(super) shows: Vec<String>,
+    /// Texts of the result that the caller must not get.
+    #[serde(default)]
+    pub(super) hides: Vec<String>,
+}
+
+impl TestCase {
+    pub(super) fn expects(&self, code: Code) -> bool {
+        self.expect.as_deref() == Some(code.as_str())
+    }
 }
 
 fn outcomes(_: &mut SchemaGenerator) -> Schema {

@@ -3,6 +3,7 @@
 mod file;
 mod report;
 mod run;
+mod texts;
 
 pub(crate) use self::file::TestFile;
 pub(crate) use self::report::TestReport;

@@ -9,7 +9,7 @@ use crate::text::escape_invisible;
 #[derive(Default, Serialize)]
 pub(crate) struct TestReport {
     pub tests: Vec<TestResult>,
-    /// The rules that took effect in no test.
+    /// The rules and filters that took effect in no test.
     pub unexercised: Vec<UnexercisedRule>,
 }
 
@@ -22,6 +22,9 @@ pub(crate) struct TestResult {
     pub expected: String,
     pub expected_rule: Option<String>,
     pub actual: OfflineDecision,
+    /// What is wrong with the filtered result, by the test's `shows` and `hides`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mismatches: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -58,7 +61,8 @@ impl TestReport {
         for test in &self.tests {
             xml += &format!("    <testcase classname=\"{}\" name=\"{}\">", escape(&test.upstream), escape(&test.name));
             if !test.passed {
-                let message = escape(&format!("expected {}, got {}", test.expectation(), test.actual));
+                let outcome = format!("expected {}, got {}", test.expectation(), test.actual);
+                let message = escape(&[&[outcome], &test.mismatches[..]].concat().join("; "));
                 xml += &format!("<failure message=\"{message}\">{}</failure>", escape(&test.source));
             }
             xml += "</testcase>\n";

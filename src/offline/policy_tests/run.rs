@@ -7,17 +7,19 @@ use serde::Deserialize;
 
 use super::file::{TestCase, TestFile};
 use super::report::{TestReport, TestResult, UnexercisedRule};
+use super::texts;
 use crate::gateway::Code;
-use crate::offline::decision::{OfflineCall, decide_call, explain_rules};
+use crate::offline::decision::{ALLOW, GivenResult, OfflineCall, decide_call, explain_rules, filter_result};
 use crate::offline::project::Project;
 use crate::policy::{Policy, TargetKind, policy_files};
+use crate::schema::ToolSignature;
 use crate::yaml::{Document, Location, Problem, Problems, Shape};
 
 /// Mistakes in the test files go to `problems`.
 pub(crate) fn run_tests(project: &Project, problems: &mut Problems) -> TestReport {
     let shape = Shape::of::<TestFile>();
     let mut report = TestReport::default();
-    // The source and the id of each rule that took effect in some test.
+    // The source and the id of each rule and filter that took effect in some test.
     let mut exercised = BTreeSet::new();
     for path in problems.ok_or_record(test_files(project)).unwrap_or_default() {
         let Some(document) = problems.ok_or_record(Document::read(&path)) else { continue };
@@ -27,28 +29,40 @@ pub(crate) fn run_tests(project: &Project, problems: &mut Problems) -> TestRepor
         for (index, case) in tests.into_iter().enumerate() {
             let at = document.at("/tests").key(index);
             let Some(call) = problems.ok_or_record(call_of(project, &case, &upstream, policy, &at)) else { continue };
-            let actual = decide_call(project, policy, &call);
+            let mut actual = decide_call(project, policy, &call);
+            if let Some(result) = &case.result {
+                filter_result(project, policy, &call, GivenResult::new(result), &mut actual);
+            }
+            let has_acted = |id: &String| actual.filtered.contains(id) || actual.monitored.contains(id);
+            let filters = policy.filters.iter().filter(|filter| has_acted(&filter.id));
+            exercised.extend(filters.map(|filter| (filter.source.at().origin(), filter.id.clone())));
             for explained in explain_rules(policy, &call, &actual) {
                 if explained.takes_effect || actual.rule.as_ref() == Some(&explained.rule) {
                     exercised.insert((explained.source, explained.rule));
                 }
             }
+            let mismatches = texts::mismatches(&case, &actual);
+            let expected = case.expect.unwrap_or_else(|| ALLOW.to_owned());
             report.tests.push(TestResult {
-                passed: actual.admits(&case.expect, case.rule.as_deref()),
+                passed: actual.admits(&expected, case.rule.as_deref()) && mismatches.is_empty(),
                 name: case.name,
                 upstream: upstream.clone(),
                 source: at.key("name").origin(),
-                expected: case.expect,
+                expected,
+                mismatches,
                 expected_rule: case.rule,
                 actual,
             });
         }
     }
-    for rule in project.policies.by_upstream.values().flat_map(|policy| &policy.rules) {
-        let source = rule.source.at().origin();
-        // Inserting also keeps a rule that several upstreams share from being reported twice.
-        if exercised.insert((source.clone(), rule.id.clone())) {
-            report.unexercised.push(UnexercisedRule { rule: rule.id.clone(), source });
+    for policy in project.policies.by_upstream.values() {
+        let rules = policy.rules.iter().map(|rule| (&rule.id, &rule.source));
+        for (id, source) in rules.chain(policy.filters.iter().map(|filter| (&filter.id, &filter.source))) {
+            let source = source.at().origin();
+            // Inserting also keeps a rule that several upstreams share from being reported twice.
+            if exercised.insert((source.clone(), id.clone())) {
+                report.unexercised.push(UnexercisedRule { rule: id.clone(), source });
+            }
         }
     }
     report
@@ -89,20 +103,13 @@ fn call_of(
         (None, None, Some(uri)) => (TargetKind::Resource, uri),
         _ => return Err(at.key("name").error("a test needs exactly one of `tool`, `prompt` and `resource`")),
     };
-    // A misspelled tool is refused just like a forbidden one, so its test would pass.
-    if let Some(tools) = project.pinned.get(upstream).filter(|_| kind == TargetKind::Tool)
-        && !tools.contains_key(name)
-        && case.expect != Code::ToolUnavailable.as_str()
-    {
-        let problem = at.key("tool").error(format!("the lock file has no tool `{name}`"));
-        return Err(problem.suggest(name, tools.keys().map(String::as_str)));
-    }
+    texts::check(case, at)?;
     let budgets = || policy.budgets.iter().map(|budget| budget.limit.id.as_str());
     if let Some(id) = case.spent.keys().find(|id| !budgets().any(|known| known == *id)) {
         let problem = at.key("spent").key(id).key_error(format!("no budget has the id `{id}`"));
         return Err(problem.suggest(id, budgets()));
     }
-    Ok(OfflineCall {
+    let call = OfflineCall {
         upstream: upstream.to_owned(),
         caller: case.caller.clone().into_caller(&project.config).into(),
         kind,
@@ -112,5 +119,39 @@ fn call_of(
         now: case.now.as_ref().map_or_else(|| chrono::Utc::now().fixed_offset(), |now| now.0),
         spent: case.spent.clone(),
         answer: case.confirm,
-    })
+        approval: case.approve,
+    };
+    let call = call.with_named_operation(policy).map_err(|cause| at.key("tool").error(cause))?;
+    if kind == TargetKind::Tool {
+        check_pinned(project, case, &call, policy, at)?;
+    }
+    Ok(call)
+}
+
+/// A misspelled tool or operation is refused just like a forbidden one, so its test would pass.
+fn check_pinned(
+    project: &Project,
+    case: &TestCase,
+    call: &OfflineCall,
+    policy: &Policy,
+    at: &Location,
+) -> Result<(), Problem> {
+    let tools = project.pinned.get(&call.upstream).filter(|_| !case.expects(Code::ToolUnavailable));
+    let Some(tools) = tools else { return Ok(()) };
+    let name = &call.name;
+    let Some(tool) = tools.get(name) else {
+        let problem = at.key("tool").error(format!("the lock file has no tool `{name}`"));
+        return Err(problem.suggest(name, tools.keys().map(String::as_str)));
+    };
+    let policy = call.policy_in(policy);
+    let is_in_name = case.tool.as_ref() != Some(name) && !case.expects(Code::ValidationError);
+    if let Some(operation) = policy.target().operation.as_deref().filter(|_| is_in_name)
+        && let Some(choices) =
+            (ToolSignature { server: tool.schema.as_ref().ok(), policy: &policy }).operation_choices()
+        && !choices.contains(operation)
+    {
+        let problem = at.key("tool").error(format!("the tool `{name}` has no operation `{operation}`"));
+        return Err(problem.suggest(operation, choices));
+    }
+    Ok(())
 }

@@ -123,9 +123,7 @@ impl Scaffold {
         let source = self.config.source();
         let line = format!("revision: {} # take this out once the server speaks 2026-07-28", scalar(revision.as_str()));
         let text = append(source.text(), &["upstreams", &self.name], &line);
-        // The loaded document has its variables filled in, so the text is parsed again for the comparison.
-        let old = Document::parse(source.path(), source.text().to_owned()).ok();
-        match old.and_then(|old| extend(&old, text)).and_then(|new| load(new).ok()) {
+        match self.extended(text).and_then(Result::ok) {
             Some(config) if config.upstreams[&self.name].revision() == Some(revision) => {
                 self.config = config;
                 true
@@ -133,11 +131,24 @@ impl Scaffold {
             _ => false,
         }
     }
+
+    /// The config of `text`, which was made by appending to this one's. `None` if the appending has damaged it.
+    pub(super) fn extended(&self, text: String) -> Option<Result<Config, Problems>> {
+        let source = self.config.source();
+        // The loaded document has its variables filled in, so the text is parsed again for the comparison.
+        let old = Document::parse(source.path(), source.text().to_owned()).ok()?;
+        extend(&old, text).map(load)
+    }
+
+    /// The subject of the API key that is made for an upstream.
+    pub(super) fn agent_subject(upstream: &str) -> String {
+        format!("{upstream}-agent")
+    }
 }
 
 impl NewCallers {
     fn generate_key(&self, upstream: &str, role: &str) -> GeneratedApiKey {
-        let mut generated = GeneratedApiKey::new(&format!("{upstream}-agent"), &[role.to_owned()], &[]);
+        let mut generated = GeneratedApiKey::new(&Scaffold::agent_subject(upstream), &[role.to_owned()], &[]);
         if !self.claims.is_empty() {
             generated.entry["claims"] = json!(self.claims);
         }

@@ -3,6 +3,7 @@
 mod config;
 mod credential_hints;
 mod locations;
+mod login;
 mod policy;
 mod settings;
 mod tests_file;
@@ -11,5 +12,6 @@ mod upstream;
 mod words;
 
 pub(crate) use self::config::{NewCallers, Scaffold};
+pub(crate) use self::login::RegisteredApp;
 pub(crate) use self::tools::why_unnameable;
 pub(crate) use self::upstream::{Header, NewUpstream};

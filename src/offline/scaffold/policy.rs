@@ -4,11 +4,14 @@ use serde_json::Value;
 
 use super::config::Scaffold;
 use super::locations::{LocationArgument, LocationKind, find_locations};
-use super::tools::hint;
+use super::tools::{hint, why_unnameable};
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
+use crate::offline::likely_operations::LikelyOperations;
 use crate::text::{escape_invisible, quoted, truncate};
 use crate::yaml::splice::scalar;
+
+const READ_VERBS: [&str; 5] = ["list", "get", "read", "search", "view"];
 
 impl Scaffold {
     /// The server's hints are a proposal for a person to check. Nothing trusts them later.
@@ -32,6 +35,18 @@ impl Scaffold {
         text.extend(tools.all().map(tool_entry));
         let id = self.id("per-caller");
         text + &format!("\nrate_limits:\n  - {{ id: {id}, tools: [\"*\"], calls: 600, per: 1m }}\n")
+    }
+
+    /// A note for each tool that seems to have several operations.
+    pub(crate) fn notes_on_operations(&self, lock: &LockFile) -> Vec<String> {
+        let note = |tool: &Tool| {
+            let argument = LikelyOperations::of(tool)?.argument;
+            Some(format!(
+                "{} seems to have several operations; `operation: {argument}` lets rules tell them apart",
+                quoted(&tool.name)
+            ))
+        };
+        self.propose_tools(lock).all().filter_map(note).collect()
     }
 
     fn read_rule(&self, reads: &[Tool]) -> String {
@@ -90,5 +105,21 @@ fn tool_entry(tool: &Tool) -> String {
         _ => ("write", "the server's hint"),
     };
     text += &format!("  {}: {{ effect: {effect} }} # REVIEW: {basis}\n", scalar(&tool.name));
+    text.extend(LikelyOperations::of(tool).map(|likely| operations_comment(tool, &likely)));
     text
+}
+
+/// A comment below the tool's entry. Its example is an operation whose name suggests a read, if there is one.
+fn operations_comment(tool: &Tool, likely: &LikelyOperations) -> String {
+    let names = truncate(&likely.names.join(", "), 300).into_owned();
+    let nameable = likely.names.iter().filter(|name| why_unnameable(name).is_none());
+    let mut reads = nameable.filter(|name| READ_VERBS.iter().any(|verb| name.starts_with(verb)));
+    let example = scalar(&format!("{}#{}", tool.name, reads.next().unwrap_or(&"OPERATION")));
+    let argument = likely.argument;
+    format!(
+        "  # REVIEW: `{argument}` seems to choose among operations: {}.\n  \
+         # With `operation: {argument}` in the entry above, a rule can allow them one by one. Mark each that only reads:\n  \
+         # {example}: {{ effect: read }}\n",
+        escape_invisible(&names)
+    )
 }

@@ -18,7 +18,8 @@ use crate::text::quoted;
 /// The refusals that may come before the arguments have been found valid.
 const EARLY_REFUSALS: [&str; 4] = ["FORBIDDEN", "VALIDATION_ERROR", "TOOL_UNAVAILABLE", INVALID_PARAMS];
 /// The refusals of a valid request.
-const LATE_REFUSALS: [&str; 3] = ["CONFIRMATION_REQUIRED", "CONFIRMATION_DECLINED", "BUDGET_EXCEEDED"];
+const LATE_REFUSALS: [&str; 5] =
+    ["CONFIRMATION_REQUIRED", "CONFIRMATION_DECLINED", "APPROVAL_PENDING", "APPROVAL_DENIED", "BUDGET_EXCEEDED"];
 /// The outcomes that the record of an earlier write can give.
 const FROM_RECORD: [&str; 6] =
     ["replayed", "OUTCOME_UNKNOWN", "IN_PROGRESS", "DUPLICATE_REQUEST", "IDEMPOTENCY_CONFLICT", "ALREADY_DONE"];
@@ -34,6 +35,7 @@ pub(super) struct AuditLine {
     pub upstream: String,
     method: Option<String>,
     name: Option<String>,
+    pub operation: Option<String>,
     pub outcome: String,
     rule: Option<String>,
     /// The digest of the policy that decided.
@@ -42,6 +44,9 @@ pub(super) struct AuditLine {
     late: bool,
     #[serde(default)]
     confirmed: bool,
+    approval_id: Option<String>,
+    #[serde(default)]
+    approved_by: Vec<String>,
     arguments: Option<Object>,
     roles: Option<Vec<String>>,
     scopes: Option<Vec<String>>,
@@ -54,6 +59,10 @@ impl AuditLine {
         let is_allowed = match self.outcome.as_str() {
             _ if self.late => return None,
             "ok" | "tool_error" => true,
+            // The client left while the call waited for its approvers.
+            "cancelled" if self.approval_id.is_some() && self.approved_by.is_empty() => {
+                return Some("APPROVAL_PENDING");
+            }
             // Without a rule, the request ended while the gateway was waiting for the tool list.
             "cancelled" | "UPSTREAM_TIMEOUT" => self.rule.is_some(),
             // A policy gives this only for a prompt's arguments.
@@ -107,6 +116,10 @@ impl AuditLine {
             "cancelled" => Some(ConfirmAnswer::Accept),
             _ => self.confirmed.then_some(ConfirmAnswer::Accept),
         };
+        let approval = match self.outcome.as_str() {
+            "APPROVAL_DENIED" => Some(ConfirmAnswer::Decline),
+            _ => (!self.approved_by.is_empty()).then_some(ConfirmAnswer::Accept),
+        };
         Some(OfflineCall {
             upstream: self.upstream.clone(),
             caller: caller.into_caller(config).into(),
@@ -117,6 +130,7 @@ impl AuditLine {
             now: self.time,
             spent: Default::default(),
             answer,
+            approval,
         })
     }
 

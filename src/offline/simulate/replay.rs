@@ -2,9 +2,11 @@
 
 use super::audit_line::AuditLine;
 use super::risks::{coercible_arguments, find_risk};
-use crate::offline::decision::{Decider, OfflineCall, Scenario};
+use crate::offline::decision::{Decider, OfflineCall, Scenario, Unknowns};
 use crate::offline::project::Project;
 use crate::policy::{Policy, TargetKind};
+use crate::redact;
+use crate::text::Pattern;
 
 pub(super) enum ReplayResult {
     /// The text names the outcome and its rule.
@@ -22,7 +24,40 @@ pub(super) fn replay(project: &Project, policy: &Policy, line: &AuditLine, call:
     if line.has_redacted_name() {
         return ReplayResult::Uncertain("the log redacts the name".to_owned());
     }
-    let mut decider = Decider::new(project, policy, call, line.unknowns(call.kind));
+    let tool = policy.for_target(call.kind, &call.name);
+    let unknowns = line.unknowns(call.kind);
+    let Some(operations) = tool.settings.operations.as_ref().filter(|it| unknowns.arguments.contains(&it.argument))
+    else {
+        return replay_known(project, policy, line, call, unknowns);
+    };
+    let replay_as = |operation: &str| {
+        let mut call = call.clone();
+        call.arguments.edit().insert(operations.argument.clone(), operation.into());
+        replay_known(project, policy, line, &call, unknowns.clone())
+    };
+    if let Some(operation) = line.operation.as_ref().filter(|operation| !operation.contains(redact::MASK)) {
+        return replay_as(operation);
+    }
+    let may_be_open = |sample: &Pattern| {
+        let rules = &policy.operation(&tool, sample.as_str()).rules;
+        rules.iter().any(|rule| unknowns.affect_rule(rule, call.facts(None)))
+            || rules.authorize(call.facts(None)).is_ok()
+    };
+    if operations.samples.iter().any(may_be_open) {
+        return ReplayResult::Uncertain("the decision needs the operation".to_owned());
+    }
+    ReplayResult::Refused("FORBIDDEN, since no operation is allowed".to_owned())
+}
+
+/// For a call whose arguments say which operation it is, if its tool has any.
+fn replay_known(
+    project: &Project,
+    policy: &Policy,
+    line: &AuditLine,
+    call: &OfflineCall,
+    unknowns: Unknowns,
+) -> ReplayResult {
+    let mut decider = Decider::new(project, policy, call, unknowns);
     decider.may_be_replay = line.may_be_replay();
     if call.kind == TargetKind::Tool && !project.is_pinned(&call.upstream) && decider.policy.settings.coerce {
         // What becomes of these depends on the types in the server's schema.
@@ -55,11 +90,14 @@ pub(super) fn replay(project: &Project, policy: &Policy, line: &AuditLine, call:
 /// `refusing` is the rule or the limit that refuses the request in the worst case.
 fn why_cases_differ(decider: &Decider, refusing: Option<&str>) -> String {
     let unknowns = &decider.unknowns;
+    let uncertain_rules = decider.uncertain_rules().map(|rule| &rule.id);
+    let mut uncertain = uncertain_rules.chain(decider.uncertain_limits().map(|limit| &limit.id));
+    let is_refusal_uncertain = uncertain.any(|id| refusing.is_none_or(|refusing| refusing == id));
     let missing = match (unknowns.arguments.is_all(), unknowns.claims.is_all()) {
+        _ if decider.may_be_replay && !is_refusal_uncertain => "to know whether a stored result would have answered",
         (true, true) => "the arguments or the claims",
         (true, false) => "the arguments",
         (false, true) => "the claims",
-        (false, false) if decider.may_be_replay => "to know whether a stored result would have answered",
         (false, false) => "a value that is masked, redacted, secret or coerced by the server's schema",
     };
     match refusing.or(decider.uncertain_rules().next().map(|rule| rule.id.as_str())) {

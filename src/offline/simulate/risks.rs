@@ -11,6 +11,8 @@ use crate::json;
 use crate::offline::decision::{Decider, INVALID_PARAMS, OfflineCall};
 use crate::offline::project::Project;
 use crate::policy::{KeySource, TargetKind};
+use crate::schema::ToolSignature;
+use crate::text::quoted;
 
 /// A 64-bit float holds every number of this many significant digits.
 const EXACT_DIGITS: usize = 15;
@@ -21,6 +23,7 @@ const ANNOTATIONS: [&str; 5] = ["type", "title", "description", "default", "$sch
 pub(super) fn find_risk(project: &Project, line: &AuditLine, call: &OfflineCall, decider: &Decider) -> Option<String> {
     let of_target = || match call.kind {
         TargetKind::Tool => injection_risk(project, decider)
+            .or_else(|| operation_risk(decider))
             .or_else(|| schema_risk(project, line, call, decider))
             .or_else(|| key_risk(line, call, decider)),
         TargetKind::Prompt => prompt_risk(line, call, decider),
@@ -75,6 +78,17 @@ fn injection_risk(project: &Project, decider: &Decider) -> Option<String> {
         }
     }
     None
+}
+
+/// The decision has not checked the operation if it lacked the server's schema or the arguments.
+fn operation_risk(decider: &Decider) -> Option<String> {
+    let operation = decider.policy.target().operation.as_deref()?;
+    let operations = decider.policy.settings.operations.as_ref()?;
+    let server = decider.pinned_tool().and_then(|tool| tool.schema.as_ref().ok());
+    let signature = ToolSignature { server, policy: &decider.policy };
+    let may_be_mistaken = server.is_none() && !operations.is_unmistakable(operation);
+    let is_risk = may_be_mistaken || signature.lacks_operation_argument() || !signature.is_valid_operation();
+    is_risk.then(|| format!("the tool has no operation {}", quoted(operation)))
 }
 
 /// Arguments that the server's schema accepted once are taken to be accepted again.

@@ -12,6 +12,8 @@ use super::replay::{ReplayResult, replay};
 use crate::gateway::Code;
 use crate::offline::decision::{ALLOW, CANNOT_TELL};
 use crate::offline::project::Project;
+use crate::policy::ToolName;
+use crate::text::LineReader;
 
 const MAX_NAMED_LINES: usize = 10;
 
@@ -60,7 +62,8 @@ enum Comparison {
 }
 
 /// Fails if the log has unreadable lines and no others, since it is then not an audit log.
-pub(crate) fn simulate(project: &Project, mut log: impl BufRead) -> Result<Simulation, String> {
+pub(crate) fn simulate(project: &Project, log: impl BufRead) -> Result<Simulation, String> {
+    let mut log = LineReader::new(log);
     let mut simulation = Simulation::default();
     let mut counts = IndexMap::<RequestGroup, usize>::new();
     let mut has_audit_line = false;
@@ -110,14 +113,7 @@ fn compare(project: &Project, line: AuditLine) -> Comparison {
         ReplayResult::Refused(now) if was == ALLOW => ("newly refused", now),
         _ => return Comparison::Unchanged,
     };
+    let name = ToolName { tool: &call.name, operation: line.operation.as_deref() }.to_string();
     let subject = line.subject.unwrap_or_default();
-    Comparison::Reported(RequestGroup {
-        change,
-        upstream: line.upstream,
-        name: call.name,
-        subject,
-        was,
-        now,
-        requests: 0,
-    })
+    Comparison::Reported(RequestGroup { change, upstream: line.upstream, name, subject, was, now, requests: 0 })
 }

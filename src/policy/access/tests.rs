@@ -5,9 +5,13 @@ use crate::caller::Caller;
 use crate::testing::compile_policy;
 
 fn alice_has_access(rules: &[&str]) -> bool {
+    alice_has_access_under("", rules)
+}
+
+fn alice_has_access_under(tools: &str, rules: &[&str]) -> bool {
     let rules: String =
         rules.iter().enumerate().map(|(index, rule)| format!("  - {{ id: r{index}, {rule} }}\n")).collect();
-    UpstreamAccess::check(&compile_policy(&format!("rules:\n{rules}")), &Caller::new("idp", "alice")).is_some()
+    UpstreamAccess::check(&compile_policy(&format!("{tools}\nrules:\n{rules}")), &Caller::new("idp", "alice")).is_some()
 }
 
 #[test]
@@ -45,5 +49,25 @@ fn a_restriction_removes_access_only_if_it_leaves_nothing() {
         ] {
             assert_eq!(alice_has_access(&[&allow, restriction]), expected, "{allowed}, {restriction}");
         }
+    }
+}
+
+#[test]
+fn access_needs_one_open_operation() {
+    for (allow, deny, expected) in [
+        ("tools: [tickets#list]", "tools: [other]", true),
+        ("tools: [tickets#list]", "tools: [tickets]", false),
+        ("tools: [tickets#list], except: [tickets]", "tools: [other]", false),
+        ("tools: [tickets]", "tools: [tickets#delete]", true),
+        ("tools: [tickets]", "tools: [tickets#*]", false),
+        ("tools: [tickets]", "tools: [tickets], except: [tickets#list]", true),
+        ("tools: [tickets#get_list], except: ['*_list']", "tools: ['*_list']", true),
+        ("tools: [tickets#get_*]", "tools: ['*'], except: [tickets#*_own]", true),
+        ("tools: ['*#get_list']", "tools: ['*_list']", true),
+        ("tools: ['*#list']", "tools: ['*']", false),
+        ("tools: ['*ets']", "tools: ['*'], except: [tickets#list]", true),
+    ] {
+        let rules = [&format!("allow: {{ {allow} }}, to: anyone")[..], &format!("deny: {{ {deny} }}")];
+        assert_eq!(alice_has_access_under("tools: { tickets: { operation: action } }", &rules), expected, "{rules:?}");
     }
 }

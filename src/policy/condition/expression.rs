@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cel::common::ast::Expr;
-use cel::{IdedExpr, Value as Cel};
+use cel::{ExecutionError, IdedExpr, Value as Cel};
 
 use super::analysis::{Analysis, ArgumentUse};
 use super::facts::Facts;
-use super::tree::any_node;
+use super::functions::{SQL_FAULT, SQL_READS_ONLY};
+use super::tree::{any_node, for_each_node};
 use super::uri_forms::NormalizedTree;
 use super::variables::{Variables, VariablesRead};
 use super::{functions, joined_patterns, projection};
@@ -23,6 +24,8 @@ pub(crate) struct Expression {
     tree: IdedExpr,
     /// `None` unless the expression reads `tool`.
     normalized: Option<Box<NormalizedTree>>,
+    /// The tree with [`SQL_FAULT`] in place of `sql_reads_only`. `None` unless the expression calls that.
+    explaining: Option<Box<IdedExpr>>,
     reads: VariablesRead,
     /// How the expression uses each argument that it names.
     pub uses: Vec<ArgumentUse>,
@@ -41,7 +44,8 @@ impl Expression {
         joined_patterns::rewrite(&mut tree);
         let Analysis { reads, uses, tools, .. } = Analysis::of(&mut tree, at)?;
         let normalized = reads.contains_key("tool").then(|| Box::new(NormalizedTree::of(&tree)));
-        Ok(Self { source: source.trim().to_owned(), tree, normalized, reads, uses, tools })
+        let explaining = explaining_tree(&tree);
+        Ok(Self { source: source.trim().to_owned(), tree, normalized, explaining, reads, uses, tools })
     }
 
     /// The syntax tree, in which some calls have been [rewritten](functions::written_name).
@@ -100,6 +104,14 @@ impl Expression {
         Ok(holds)
     }
 
+    /// What is wrong with a SQL query, if that decides the result.
+    pub(crate) fn sql_fault(&self, facts: Facts) -> Option<String> {
+        match self.resolve(self.explaining.as_deref()?, facts) {
+            Err(ExecutionError::FunctionError { function, message }) if function == SQL_FAULT => Some(message),
+            _ => None,
+        }
+    }
+
     pub(crate) fn number(&self, facts: Facts) -> Result<f64, String> {
         match self.evaluate(facts)? {
             Cel::Int(number) => Ok(number as f64),
@@ -140,11 +152,29 @@ impl Expression {
         {
             return Err(format!("the caller's claim `{name}` is withheld"));
         }
+        self.resolve(tree, facts).map_err(|error| error.to_string())
+    }
+
+    fn resolve(&self, tree: &IdedExpr, facts: Facts) -> Result<Cel, ExecutionError> {
         let variables = Variables::new(facts, &self.reads);
         let mut scope = functions::ROOT_CONTEXT.new_inner_scope();
         scope.set_variable_resolver(&variables);
-        scope.resolve(tree).map_err(|error| error.to_string())
+        scope.resolve(tree)
     }
+}
+
+fn explaining_tree(tree: &IdedExpr) -> Option<Box<IdedExpr>> {
+    let mut explaining = tree.clone();
+    let mut checks_sql = false;
+    for_each_node(&mut explaining, &mut |node| {
+        if let Expr::Call(call) = &mut node.expr
+            && call.func_name == SQL_READS_ONLY
+        {
+            call.func_name = SQL_FAULT.to_owned();
+            checks_sql = true;
+        }
+    });
+    checks_sql.then(|| Box::new(explaining))
 }
 
 fn names_member(tree: &IdedExpr, name: &str) -> bool {

@@ -3,7 +3,7 @@
 use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, Expr, ListExpr, LiteralValue, operators};
 
-use super::functions::{PatternFunction, Syntax, written_name};
+use super::functions::{PatternFunction, SQL_READS_ONLY, Syntax, written_name};
 use super::tree::{any_node, children_mut};
 
 /// The variables whose values come from the request. Those of the macros around a node are added as it is visited.
@@ -14,13 +14,14 @@ pub(super) fn rewrite(tree: &mut IdedExpr) {
     visit(tree, None, &Inputs(["caller", "args", "tool"].map(str::to_owned).into()));
 }
 
-/// The syntax and the node of the patterns, if the call takes any.
-pub(crate) fn patterns_of(call: &CallExpr) -> Option<(Syntax, &IdedExpr)> {
+/// The syntax of the patterns and the arguments that hold them, if the call takes any. Those are its last arguments.
+pub(crate) fn patterns_of(call: &CallExpr) -> Option<(Syntax, &[IdedExpr])> {
     let syntax = match written_name(call) {
+        SQL_READS_ONLY => return Some((Syntax::Sql, call.args.get(2..)?)),
         "matches" => Syntax::Regex,
         name => PatternFunction::named(name)?.syntax,
     };
-    Some((syntax, call.args.last()?))
+    Some((syntax, std::slice::from_ref(call.args.last()?)))
 }
 
 /// `within` is the syntax of the pattern that `node` is part of.
@@ -31,9 +32,13 @@ fn visit(node: &mut IdedExpr, within: Option<Syntax>, inputs: &Inputs) {
     match &mut node.expr {
         Expr::Call(call) => {
             let syntax = patterns_of(call).map(|(syntax, _)| syntax);
-            let last = call.args.len().saturating_sub(1);
+            let first_pattern = call.args.len() - patterns_of(call).map_or(0, |(_, patterns)| patterns.len());
             for (index, argument) in call.args.iter_mut().enumerate() {
-                visit(argument, if syntax.is_some() { syntax.filter(|_| index == last) } else { within }, inputs);
+                visit(
+                    argument,
+                    if syntax.is_some() { syntax.filter(|_| index >= first_pattern) } else { within },
+                    inputs,
+                );
             }
             if let Some(target) = &mut call.target {
                 visit(target, within.filter(|_| syntax.is_none()), inputs);
@@ -63,7 +68,7 @@ fn syntax_of_items(macro_: &ComprehensionExpr) -> Option<Syntax> {
     any_node(&macro_.loop_step, &mut |node| {
         if let Expr::Call(call) = &node.expr
             && let Some((syntax, patterns)) = patterns_of(call)
-            && any_node(patterns, &mut |node| is_item(node))
+            && patterns.iter().any(|pattern| any_node(pattern, &mut |node| is_item(node)))
         {
             found = Some(syntax);
         }

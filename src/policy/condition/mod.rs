@@ -17,7 +17,7 @@ pub(crate) use self::facts::Facts;
 
 /// What `check` needs in order to read an expression's syntax tree.
 pub(crate) mod syntax {
-    pub(crate) use super::functions::{Syntax, written_name};
+    pub(crate) use super::functions::{SQL_READS_ONLY, Syntax, written_name};
     pub(crate) use super::joined_patterns::patterns_of;
     pub(crate) use super::kinds::Kinds;
     pub(crate) use super::tree::{any_node, entry_nodes};

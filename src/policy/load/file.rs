@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::conflicts::{check_issuers_exist, check_rule_issuers};
+use super::conflicts::{check_approvers, check_issuers_exist, check_rule_issuers};
 use crate::config::Config;
 use crate::crypto::digest::{self, Digest};
+use crate::policy::filter::ResultFilter;
 use crate::policy::limit::{Budget, RateLimit};
 use crate::policy::rules::Rule;
 use crate::policy::source::Source;
@@ -24,6 +25,7 @@ pub(super) struct CompiledFile {
     pub tools: Vec<Arc<ToolEntry>>,
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
+    pub filters: Vec<Arc<ResultFilter>>,
     /// The digest of the parsed document.
     pub digest: Digest,
 }
@@ -40,11 +42,17 @@ impl CompiledFile {
         let rules = compiler.compile("rules", |_, spec, source| {
             let rule = Rule::compile(spec, source)?;
             check_rule_issuers(&rule, config)?;
+            check_approvers(&rule, config)?;
             Ok(rule)
         });
         let tools = compiler.compile("tools", |name, spec, source| ToolEntry::compile(name, spec, source, config));
         let rate_limits = compiler.compile("rate_limits", |_, spec, source| RateLimit::compile(spec, source));
         let budgets = compiler.compile("budgets", |_, spec, source| Budget::compile(spec, source));
+        let filters = compiler.compile("filters", |_, spec, source| {
+            let filter = ResultFilter::compile(spec, source)?;
+            check_issuers_exist(&filter.audience, &filter.source, config)?;
+            Ok(filter)
+        });
         for limit in rate_limits.iter().map(|rate| &rate.limit).chain(budgets.iter().map(|budget| &budget.limit)) {
             if let Err(problem) = check_issuers_exist(limit.audience(), &limit.source, config) {
                 problems.push(problem);
@@ -52,7 +60,7 @@ impl CompiledFile {
         }
         let upstreams = upstream_names(&document, config, problems);
         let digest = digest::sha256(document.value.to_string().as_bytes());
-        Self { upstreams, rules, tools, rate_limits, budgets, digest }
+        Self { upstreams, rules, tools, rate_limits, budgets, filters, digest }
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::conflicts::{check_tool_entries, check_unique_ids};
+use super::conflicts::{check_operation_settings, check_tool_entries, check_unique_ids};
 use super::discovery::policy_files;
 use super::file::CompiledFile;
 use crate::config::Config;
@@ -68,14 +68,19 @@ fn combine(files: &[&CompiledFile], problems: &mut Problems) -> Policy {
         policy.tool_entries.extend_from_slice(&file.tools);
         policy.rate_limits.extend_from_slice(&file.rate_limits);
         policy.budgets.extend_from_slice(&file.budgets);
+        policy.filters.extend_from_slice(&file.filters);
     }
+    policy.operation_entries =
+        policy.tool_entries.iter().filter(|entry| entry.spec.operation.is_some()).cloned().collect();
     check_unique_ids(&policy, problems);
+    check_operation_settings(&policy, problems);
     check_tool_entries(&policy, problems);
 
     let mut digests: Vec<_> = files.iter().map(|file| file.digest).collect();
     digests.sort_unstable();
     policy.digest = const_hex::encode(&digest::of_fields(digests)[..8]);
     policy.rules.sort_by(|a, b| a.id.cmp(&b.id));
+    policy.filters.sort_by(|a, b| a.id.cmp(&b.id));
     let restricts_resources = |rule: &&Arc<Rule>| rule.is_restriction() && !rule.targets.resources.listed.is_empty();
     policy.resource_restrictions = policy.rules.iter().filter(restricts_resources).cloned().collect();
     policy

@@ -31,10 +31,15 @@ pub(crate) enum Membership {
 }
 
 impl Audience {
+    /// The people who may do something in the console. They are judged like the audience of an allow.
+    pub(crate) fn of(callers: Callers) -> Self {
+        Self { callers, has_wildcards: false }
+    }
+
     /// The audience of an allow.
     pub(in crate::policy) fn granted(to: Option<To>) -> Self {
         let callers = if let Some(To::Callers(callers)) = to { callers } else { Callers::default() };
-        Self { callers, has_wildcards: false }
+        Self::of(callers)
     }
 
     /// The audience of any other rule, or of a limit.
@@ -75,6 +80,11 @@ impl Audience {
             (Some(reason), true) => Membership::InDoubt(reason),
             (Some(_), false) => Membership::Outside("scopes"),
         }
+    }
+
+    /// Whether the caller belongs beyond doubt.
+    pub(crate) fn is_sure_of(&self, caller: &Caller) -> bool {
+        self.membership(caller) == Membership::Member
     }
 
     /// Whether every member of `other` is sure to be a member of this one.

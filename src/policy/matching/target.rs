@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::tool_name::ToolName;
 use super::uri::{ResourceUri, UriPattern};
 use crate::policy::spec;
 use crate::text::Pattern;
@@ -12,6 +13,8 @@ pub(crate) struct Target {
     pub kind: TargetKind,
     /// The name of a tool or a prompt, or the URI of a resource.
     pub name: Arc<str>,
+    /// Only for a tool that has the `operation` setting.
+    pub operation: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +41,7 @@ pub(crate) struct NamePatterns {
 
 /// A target whose URI, if it is a resource, has been normalized once for comparison with many [`Targets`].
 pub(in crate::policy) enum PreparedTarget<'a> {
-    Tool(&'a str),
+    Tool(ToolName<'a>),
     Prompt(&'a str),
     Resource(ResourceUri),
 }
@@ -50,6 +53,17 @@ pub(in crate::policy) enum UriMatch {
     Every,
     /// One covered form is enough. All other rules, and limits, use this.
     Any,
+}
+
+impl Target {
+    pub(in crate::policy) fn new(kind: TargetKind, name: &str) -> Self {
+        Self { kind, name: name.into(), operation: None }
+    }
+
+    /// The name with the operation, as a policy writes it.
+    pub(crate) fn full_name(&self) -> ToolName<'_> {
+        ToolName { tool: &self.name, operation: self.operation.as_deref() }
+    }
 }
 
 impl TargetKind {
@@ -68,7 +82,7 @@ impl<'a> PreparedTarget<'a> {
     /// `None` for an ambiguous URI, which no rule covers. See [`ResourceUri::parse`].
     pub(in crate::policy) fn new(kind: TargetKind, name: &'a str) -> Option<Self> {
         match kind {
-            TargetKind::Tool => Some(Self::Tool(name)),
+            TargetKind::Tool => Some(Self::Tool(ToolName::whole(name))),
             TargetKind::Prompt => Some(Self::Prompt(name)),
             TargetKind::Resource => ResourceUri::parse(name).map(Self::Resource),
         }
@@ -110,7 +124,7 @@ impl Targets {
 
     pub(in crate::policy) fn covers(&self, target: &PreparedTarget, uri_match: UriMatch) -> bool {
         let uri = match target {
-            PreparedTarget::Tool(name) => return self.tools.contains(name),
+            PreparedTarget::Tool(name) => return self.tools.contains_tool(*name),
             PreparedTarget::Prompt(name) => return self.prompts.contains(name),
             PreparedTarget::Resource(uri) => uri,
         };
@@ -130,8 +144,12 @@ impl NamePatterns {
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
-        self.listed.iter().any(|pattern| pattern.matches(name))
-            && !self.except.iter().any(|pattern| pattern.matches(name))
+        self.contains_tool(ToolName::whole(name))
+    }
+
+    pub(crate) fn contains_tool(&self, name: ToolName) -> bool {
+        self.listed.iter().any(|pattern| name.is_matched_by(pattern))
+            && !self.except.iter().any(|pattern| name.is_matched_by(pattern))
     }
 
     /// Whether this list is sure to contain every name that `pattern` matches.
@@ -139,5 +157,15 @@ impl NamePatterns {
         // Only a `*` can match the `*` in the other pattern's text, so a match means that it is at least as wide.
         self.listed.iter().any(|listed| listed.matches(pattern.as_str()))
             && !self.except.iter().any(|except| except.overlaps(pattern))
+    }
+
+    /// As [`Self::contains_all`], for a pattern of tools in a policy that has tools with operations.
+    pub(crate) fn contains_all_tools(&self, pattern: ToolName) -> bool {
+        let tools = Pattern::new(pattern.tool);
+        let may_take_out = |except: &Pattern| {
+            except.overlaps(&tools)
+                || ToolName::readings(except.as_str()).any(|it| Pattern::new(it.tool).overlaps(&tools))
+        };
+        self.listed.iter().any(|listed| pattern.is_matched_by(listed)) && !self.except.iter().any(may_take_out)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::approvers::Approvers;
 use super::rule::{Effect, Evaluation, Rule};
 use crate::caller::Caller;
 use crate::policy::condition::Facts;
@@ -30,6 +31,8 @@ pub(crate) struct Denial {
     pub rule: Option<Arc<Rule>>,
     /// The scopes that `rule` requires, if it is an allow that the caller matches in all but scopes.
     pub scopes: Vec<String>,
+    /// What the condition of `rule` found wrong with a SQL query.
+    pub sql_fault: Option<String>,
 }
 
 /// Proof that a caller may use a target, if the arguments are right. Only [`Rules::authorize`] makes one.
@@ -43,6 +46,21 @@ pub(crate) struct Authorized {
 pub(crate) struct Permitted {
     rule: Arc<Rule>,
     confirmation: Option<RequiredConfirmation>,
+    approvals: Vec<ApprovalRule>,
+}
+
+/// An enforced `approve` rule.
+#[derive(Clone)]
+pub(crate) struct ApprovalRule {
+    pub rule: Arc<Rule>,
+    pub approvers: Arc<Approvers>,
+}
+
+impl ApprovalRule {
+    pub(crate) fn of(rule: &Arc<Rule>) -> Option<Self> {
+        let approvers = rule.approvers.clone().filter(|_| !rule.monitor)?;
+        Some(Self { rule: rule.clone(), approvers })
+    }
 }
 
 struct RequiredConfirmation {
@@ -66,11 +84,28 @@ impl Permitted {
     pub(crate) fn confirmation(&self) -> Option<(&Arc<Rule>, Confirmation)> {
         self.confirmation.as_ref().map(|required| (&required.rule, required.with))
     }
+
+    /// The rules that must each be satisfied before the call may be sent.
+    pub(crate) fn approvals(&self) -> &[ApprovalRule] {
+        &self.approvals
+    }
+
+    /// Whether `other` needs every approval that this does.
+    pub(crate) fn needs_no_more_approvals_than(&self, other: &Self) -> bool {
+        let is_needed_there =
+            |own: &ApprovalRule| other.approvals.iter().any(|it| it.approvers.digest == own.approvers.digest);
+        self.approvals.iter().all(is_needed_there)
+    }
 }
 
 impl Denial {
     fn by(rule: &Arc<Rule>) -> Self {
-        Self { rule: Some(rule.clone()), scopes: Vec::new() }
+        Self { rule: Some(rule.clone()), ..Self::default() }
+    }
+
+    fn with_sql_fault(self, facts: Facts) -> Self {
+        let when = self.rule.as_ref().and_then(|rule| rule.when.as_ref());
+        Self { sql_fault: when.and_then(|when| when.sql_fault(facts)), ..self }
     }
 
     fn for_lack_of_scopes(allow: &Arc<Rule>) -> Self {
@@ -102,6 +137,7 @@ impl Rules {
             Arc::new(Rule {
                 id: rule.id.clone(),
                 effect: if rule.effect == Effect::Require { Effect::Deny } else { rule.effect },
+                approvers: rule.approvers.clone(),
                 targets: Targets::new(&spec::Targets::default()),
                 audience: Audience::granted(Some(To::Callers(Callers { issuers, ..Callers::default() }))),
                 when: None,
@@ -150,8 +186,9 @@ impl Rules {
     }
 
     pub(crate) fn decide(&self, facts: Facts) -> Result<Permitted, Denial> {
-        let rule = self.find_allow(facts)?.clone();
-        Ok(Permitted { rule, confirmation: self.required_confirmation(facts) })
+        let rule = self.find_allow(facts).map_err(|denial| denial.with_sql_fault(facts))?.clone();
+        let approvals = self.enforced(Effect::Approve).filter(|rule| rule.applies(facts)).filter_map(ApprovalRule::of);
+        Ok(Permitted { rule, confirmation: self.required_confirmation(facts), approvals: approvals.collect() })
     }
 
     /// `user` takes precedence over `flag`.
@@ -164,7 +201,7 @@ impl Rules {
         })
     }
 
-    /// The rules in monitor mode that would have stopped this request, or asked for a confirmation.
+    /// The rules in monitor mode that would have stopped this request, or asked for a confirmation or an approval.
     pub(crate) fn monitored(&self, facts: Facts) -> impl Iterator<Item = &Arc<Rule>> {
         self.iter().filter(move |rule| rule.monitor && rule.applies(facts))
     }

@@ -1,7 +1,8 @@
 //! Allow, deny, require and confirm rules, and the decision that they make together.
 
+mod approvers;
 mod decide;
 mod rule;
 
-pub(crate) use self::decide::{Authorized, Denial, Permitted, Rules, Visibility};
+pub(crate) use self::decide::{ApprovalRule, Authorized, Denial, Permitted, Rules, Visibility};
 pub(crate) use self::rule::{Effect, Evaluation, Rule};

@@ -1,5 +1,8 @@
 //! One rule, and how it is evaluated for one request.
 
+use std::sync::Arc;
+
+use super::approvers::Approvers;
 use crate::policy::condition::{Expression, Facts};
 use crate::policy::matching::{Audience, Membership, PreparedTarget, Targets, UriMatch};
 use crate::policy::source::Source;
@@ -9,6 +12,8 @@ use crate::yaml::{Location, Problem};
 pub(crate) struct Rule {
     pub id: String,
     pub effect: Effect,
+    /// Only an `approve` rule has them.
+    pub approvers: Option<Arc<Approvers>>,
     pub targets: Targets,
     pub audience: Audience,
     pub when: Option<Expression>,
@@ -24,6 +29,7 @@ pub(crate) enum Effect {
     Deny,
     Require,
     Confirm(Confirmation),
+    Approve,
 }
 
 /// The result of evaluating a rule's `to` and `when`.
@@ -46,6 +52,7 @@ impl Effect {
             Self::Deny => "deny",
             Self::Require => "require",
             Self::Confirm(_) => "confirm",
+            Self::Approve => "approve",
         }
     }
 }
@@ -53,12 +60,15 @@ impl Effect {
 impl Rule {
     pub(in crate::policy) fn compile(mut spec: spec::Rule, source: Source) -> Result<Self, Problem> {
         let at = source.at();
-        let (effect, targets) = take_effect_and_targets(&mut spec, &at)?;
+        let approve = spec.approve.take().map(|approve| Approvers::compile(&spec.id, approve, &at.key("approve")));
+        let (approvers, to_approve) = approve.transpose()?.unzip();
+        let (effect, targets) = take_effect_and_targets(&mut spec, to_approve, &at)?;
         check_keys_fit_effect(&spec, effect, &at)?;
         Ok(Self {
             when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
             id: spec.id,
             effect,
+            approvers: approvers.map(Arc::new),
             targets,
             audience: if effect == Effect::Allow { Audience::granted(spec.to) } else { Audience::restricted(spec.to) },
             reason: spec.reason.map(|reason| reason.trim().to_owned()),
@@ -104,7 +114,7 @@ impl Rule {
         let Some(when) = &self.when else { return Evaluation::Holds };
         let result = match self.effect {
             Effect::Allow | Effect::Require => when.holds(facts),
-            Effect::Deny | Effect::Confirm(_) => when.catches(facts),
+            Effect::Deny | Effect::Confirm(_) | Effect::Approve => when.catches(facts),
         };
         match result {
             Ok(true) => Evaluation::Holds,
@@ -120,7 +130,7 @@ impl Rule {
             (_, Evaluation::NotInAudience(_)) => false,
             (Effect::Allow, evaluation) => *evaluation == Evaluation::Holds,
             (Effect::Require, evaluation) => *evaluation != Evaluation::Holds,
-            (Effect::Deny | Effect::Confirm(_), evaluation) => *evaluation != Evaluation::Fails,
+            (Effect::Deny | Effect::Confirm(_) | Effect::Approve, evaluation) => *evaluation != Evaluation::Fails,
         }
     }
 
@@ -134,16 +144,26 @@ impl Rule {
     }
 }
 
-/// Takes the one of `allow`, `deny`, `require` and `confirm` that the rule has.
-fn take_effect_and_targets(spec: &mut spec::Rule, at: &Location) -> Result<(Effect, Targets), Problem> {
-    let (effect, targets) = match (spec.allow.take(), spec.deny.take(), spec.require.take(), spec.confirm.take()) {
-        (Some(targets), None, None, None) => (Effect::Allow, targets),
-        (None, Some(targets), None, None) => (Effect::Deny, targets),
-        (None, None, Some(targets), None) => (Effect::Require, targets),
-        (None, None, None, Some(spec::Confirm { tools, resources, prompts, except, with })) => {
-            (Effect::Confirm(with), spec::Targets { tools, resources, prompts, except })
-        }
-        _ => return Err(at.key("id").error("a rule needs exactly one of `allow`, `deny`, `require` and `confirm`")),
+/// Takes the one kind of rule that `spec` has. `to_approve` has the targets of its `approve`.
+fn take_effect_and_targets(
+    spec: &mut spec::Rule,
+    to_approve: Option<spec::Targets>,
+    at: &Location,
+) -> Result<(Effect, Targets), Problem> {
+    let confirm = spec.confirm.take().map(|spec::Confirm { tools, resources, prompts, except, with }| {
+        (Effect::Confirm(with), spec::Targets { tools, resources, prompts, except })
+    });
+    let kinds = [
+        spec.allow.take().map(|targets| (Effect::Allow, targets)),
+        spec.deny.take().map(|targets| (Effect::Deny, targets)),
+        spec.require.take().map(|targets| (Effect::Require, targets)),
+        confirm,
+        to_approve.map(|targets| (Effect::Approve, targets)),
+    ];
+    let mut given = kinds.into_iter().flatten();
+    let (Some((effect, targets)), None) = (given.next(), given.next()) else {
+        let message = "a rule needs exactly one of `allow`, `deny`, `require`, `confirm` and `approve`";
+        return Err(at.key("id").error(message));
     };
     let targets = Targets::new(&targets);
     if targets.is_empty() {

@@ -61,11 +61,13 @@ impl ToolEntry {
         let injections_differ =
             ours.inject.iter().any(|(argument, value)| differ(&Some(value), &theirs.inject.get(argument)));
         let settings = [
+            ("operation", differ(&ours.operation, &theirs.operation)),
             ("effect", differ(&ours.effect, &theirs.effect)),
             ("closed", differ(&ours.closed, &theirs.closed)),
             ("coerce", differ(&ours.coerce, &theirs.coerce)),
             ("idempotency", differ(&ours.idempotency, &theirs.idempotency)),
             ("timeout", differ(&ours.timeout, &theirs.timeout)),
+            ("validate_output", differ(&ours.validate_output, &theirs.validate_output)),
             ("inject", injections_differ),
         ];
         settings.into_iter().find_map(|(setting, differs)| differs.then_some(setting))
@@ -89,7 +91,7 @@ fn check_idempotency(spec: &spec::Tool, at: &Location) -> Result<(), Problem> {
     if spec.effect == Some(ToolEffect::Read) {
         return Err(at.key_error("a tool with `effect: read` cannot have idempotency settings"));
     }
-    if idempotency.scope == Scope::Global && !matches!(idempotency.key, Some(Key::Derived { .. })) {
+    if idempotency.scope == Some(Scope::Global) && !matches!(idempotency.key, Some(Key::Derived { .. })) {
         return Err(at.key("scope").error("`scope: global` requires `key: { from: [...] }`"));
     }
     if idempotency.ttl.is_some_and(|ttl| ttl.0.as_millis() == 0) {
@@ -109,7 +111,7 @@ fn compile_records_by(spec: &spec::Tool, at: &Location) -> Result<Option<Arc<Exp
         let help = "a retry must find its record; to make the key from arguments, use `key: { from: [...] }`";
         return Err(at.error("`by` may read only `caller`").help(help));
     }
-    if by.source == "caller" || idempotency.scope == Scope::Caller && !by.reads_claims() {
+    if by.source == "caller" || idempotency.scope != Some(Scope::Global) && !by.reads_claims() {
         let help = "each caller has separate records already; name a claim, such as caller.claims.tenant";
         return Err(at.error("`by` names nothing that tells one caller's tokens apart").help(help));
     }

@@ -7,8 +7,10 @@ use indexmap::IndexMap;
 
 use super::entry::ToolEntry;
 use super::fragment::SchemaFragment;
+use super::operations::Operations;
 use crate::config::Template;
 use crate::policy::condition::Expression;
+use crate::policy::matching::ToolName;
 use crate::policy::spec::{Idempotency, Key, KeyNeed, OnToolError, OnUnknown, Scope, ToolEffect};
 
 const DEFAULT_KEY_ARGUMENT: &str = "idempotencyKey";
@@ -16,6 +18,8 @@ const DEFAULT_KEY_TTL: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Clone)]
 pub(crate) struct ToolSettings {
+    /// The same for a tool that has the `operation` setting and for each of its operations.
+    pub operations: Option<Arc<Operations>>,
     pub effect: Option<ToolEffect>,
     pub fragments: Vec<Arc<SchemaFragment>>,
     pub closed: bool,
@@ -24,6 +28,7 @@ pub(crate) struct ToolSettings {
     pub key: Option<Arc<KeySettings>>,
     pub inject: IndexMap<String, Template>,
     pub timeout: Option<Duration>,
+    pub validate_output: bool,
     /// Arguments that are taken to fit the schemas. Only the offline commands name any, for values they cannot know.
     pub assumed_valid: Vec<String>,
 }
@@ -47,19 +52,26 @@ pub(crate) enum KeySource {
 }
 
 impl ToolSettings {
-    /// Takes each setting from the most specific entry that has it. The schemas of all matching entries apply.
-    pub(in crate::policy) fn resolve(entries: &[Arc<ToolEntry>], tool: &str, closed_by_default: bool) -> Self {
-        let mut matching: Vec<_> = entries.iter().filter(|entry| entry.pattern.matches(tool)).collect();
-        matching.sort_by_key(|entry| entry.specificity());
+    /// Takes each setting from the most specific entry that has it, and an operation's entries before its tool's. The
+    /// schemas of all matching entries apply.
+    pub(in crate::policy) fn resolve(entries: &[Arc<ToolEntry>], name: ToolName, closed_by_default: bool) -> Self {
+        let mut matching: Vec<_> = entries.iter().filter(|entry| name.is_matched_by(&entry.pattern)).collect();
+        matching.sort_by_key(|entry| (!entry.pattern.matches(name.tool), entry.specificity()));
         let specs = || matching.iter().rev().map(|entry| &entry.spec);
         let effect = specs().find_map(|spec| spec.effect);
         // Merged by itself. Otherwise a tool's own `ttl` would drop the `by` that a pattern sets for all tools.
         let by = matching.iter().rev().find_map(|entry| entry.records_by.clone());
-        let key = match (effect, specs().find_map(|spec| spec.idempotency.clone())) {
+        let idempotency_of = |is_tool: bool| {
+            let mut own = matching.iter().rev().filter(|entry| entry.pattern.matches(name.tool) == is_tool);
+            own.find_map(|entry| entry.spec.idempotency.clone())
+        };
+        let idempotency = idempotency_of(false).into_iter().chain(idempotency_of(true)).reduce(Idempotency::over);
+        let key = match (effect, idempotency) {
             (Some(ToolEffect::Read), _) | (None, None) => None,
             (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default(), by).map(Arc::new),
         };
         Self {
+            operations: None,
             effect,
             key,
             fragments: matching.iter().filter_map(|entry| entry.fragment.clone()).collect(),
@@ -68,12 +80,13 @@ impl ToolSettings {
             // Merged for each argument. Otherwise a tool's own `inject` would drop, say, the `tenant` of a pattern.
             inject: matching.iter().flat_map(|entry| entry.inject.clone()).collect(),
             timeout: specs().find_map(|spec| spec.timeout).map(|timeout| timeout.0),
+            validate_output: specs().find_map(|spec| spec.validate_output).unwrap_or(false),
             assumed_valid: Vec::new(),
         }
     }
 
     pub(in crate::policy) fn plain_read() -> Self {
-        Self { effect: Some(ToolEffect::Read), ..Self::resolve(&[], "", false) }
+        Self { effect: Some(ToolEffect::Read), ..Self::resolve(&[], ToolName::whole(""), false) }
     }
 
     pub(crate) fn is_read(&self) -> bool {
@@ -102,10 +115,10 @@ impl KeySettings {
         Some(Self {
             source,
             ttl,
-            scope: spec.scope,
+            scope: spec.scope.unwrap_or_default(),
             by,
-            on_tool_error: spec.on_tool_error,
-            on_unknown: spec.on_unknown,
+            on_tool_error: spec.on_tool_error.unwrap_or_default(),
+            on_unknown: spec.on_unknown.unwrap_or_default(),
         })
     }
 }

@@ -75,9 +75,18 @@ impl<'a> ToolSignature<'a> {
         }
         let key = self.take_key(&mut arguments, &server_view);
         let has_flag = self.take_flag(&mut arguments, &server_view, &mut violations);
+        self.drop_arguments_of_other_operations(&mut arguments, &server_view);
         inject(&mut arguments, injected, &view);
         let before_defaults = self.with_defaults(&arguments).map(|filled| std::mem::replace(&mut arguments, filled));
 
+        // Whatever has been done to the arguments, the operation that is sent is the one that was authorized.
+        if let Some(operations) = &settings.operations
+            && operations
+                .named_in(arguments.members())
+                .is_none_or(|sent| Some(sent) != self.policy.target().operation.as_deref())
+        {
+            violations.push(not_accepted(violation::pointer("", &operations.argument), None));
+        }
         if self.has_slow_pattern()
             && let Some(violation) = validation::find_too_slow(arguments.members(), &view)
         {
@@ -90,7 +99,21 @@ impl<'a> ToolSignature<'a> {
 
     /// The arguments that the gateway adds to the listed schema.
     pub(crate) fn own_arguments(&self) -> impl Iterator<Item = &'a str> + Clone {
-        self.policy.settings.key_argument().into_iter().chain(self.policy.rules.uses_confirm_flag().then_some(CONFIRM))
+        let flag = self.policy.rules.uses_confirm_flag().then_some(CONFIRM);
+        self.policy.settings.key_argument().into_iter().chain(flag).chain(self.own_arguments_of_any_operation())
+    }
+
+    fn own_arguments_of_any_operation(&self) -> impl Iterator<Item = &'a str> + Clone {
+        self.policy.settings.operations.iter().flat_map(|operations| {
+            operations.key_arguments.iter().map(String::as_str).chain(operations.uses_confirm_flag.then_some(CONFIRM))
+        })
+    }
+
+    /// All operations share one listed schema, so a model may send the key or the flag with one that has no use for it.
+    fn drop_arguments_of_other_operations(&self, arguments: &mut ParsedObject, server_view: &SchemaView) {
+        for name in self.own_arguments_of_any_operation() {
+            take_own_argument(arguments, name, server_view);
+        }
     }
 
     /// The top level of the server's schema.
@@ -170,9 +193,10 @@ impl<'a> ToolSignature<'a> {
     fn validate(&self, arguments: &Value, mut violations: Vec<Violation>) -> Result<(), InvalidArguments> {
         let of_policy = self.policy.settings.fragments.iter().map(|fragment| (&fragment.schema, &fragment.validator));
         let of_server = self.server.map(|schema| (&schema.input, &schema.validator));
+        let operation_argument = self.policy.settings.operations.as_ref().map(|it| it.argument.as_str());
         let mut in_injected = None;
         for (schema, validator) in of_policy.chain(of_server) {
-            for violation in validation::find_violations(schema, validator, arguments) {
+            for violation in validation::find_violations(schema, validator, arguments, operation_argument) {
                 if self.is_assumed_valid(&violation) {
                     continue;
                 }

@@ -1,7 +1,8 @@
 //! Runs a validator at a bounded cost. Under some legitimate schemas, a small request could otherwise take minutes or
 //! gigabytes.
 
-use jsonschema::Validator;
+use jsonschema::error::ValidationErrorKind as Kind;
+use jsonschema::{ValidationError, Validator};
 use serde_json::Value;
 
 use crate::json::Object;
@@ -18,7 +19,13 @@ const MAX_DEPTH_EXPLAINED: usize = 6;
 /// The limit on the sum of the squared lengths of a call's strings that are matched against a slow pattern.
 const MAX_SLOW_MATCHING_COST: usize = 4096 * 4096;
 
-pub(super) fn find_violations(schema: &Value, validator: &Validator, instance: &Value) -> Vec<Violation> {
+/// `operation_argument` is the argument that names the operation, if the tool has one.
+pub(super) fn find_violations(
+    schema: &Value,
+    validator: &Validator,
+    instance: &Value,
+    operation_argument: Option<&str>,
+) -> Vec<Violation> {
     if validator.is_valid(instance) {
         return Vec::new();
     }
@@ -30,9 +37,37 @@ pub(super) fn find_violations(schema: &Value, validator: &Validator, instance: &
     } else {
         validator.iter_errors(instance).collect()
     };
-    let found: Vec<_> =
-        errors.iter().flat_map(violation::causes).flat_map(violation::describe).take(MAX_VIOLATIONS).collect();
+    let describe = |error| match operation_argument {
+        Some(argument) => describe_for_operation(error, &violation::pointer("", argument)),
+        None => violation::causes(error).into_iter().flat_map(violation::describe).collect(),
+    };
+    let found: Vec<_> = errors.iter().flat_map(describe).take(MAX_VIOLATIONS).collect();
     if found.is_empty() { vec![Violation::new("", "does not match the schema")] } else { found }
+}
+
+/// Describes an error without quoting the schema where it may name other operations, which the caller may not have been
+/// shown. Of the object's variants, it speaks of the one for the call's operation. `argument` is a JSON pointer.
+fn describe_for_operation(error: &ValidationError, argument: &str) -> Vec<Violation> {
+    let path = error.instance_path().as_str();
+    match error.kind() {
+        _ if path == argument => vec![Violation::new(path, "is not accepted with these arguments")],
+        Kind::AnyOf { context } | Kind::OneOfNotValid { context } if path.is_empty() => {
+            let own = context.iter().find(|variant| !is_for_other_operation(variant, argument));
+            own.into_iter().flatten().flat_map(|error| describe_for_operation(error, argument)).collect()
+        }
+        Kind::Not { .. } | Kind::Enum { .. } | Kind::Constant { .. } if path.is_empty() => Vec::new(),
+        _ => violation::causes(error).into_iter().flat_map(violation::describe).collect(),
+    }
+}
+
+/// `errors` are those of one variant.
+fn is_for_other_operation(errors: &[ValidationError], argument: &str) -> bool {
+    errors.iter().any(|error| match (error.instance_path().as_str(), error.kind()) {
+        ("", Kind::AnyOf { context } | Kind::OneOfNotValid { context }) => {
+            context.iter().all(|variant| is_for_other_operation(variant, argument))
+        }
+        (path, _) => path == argument,
+    })
 }
 
 /// Reports the argument at which the cost of slow patterns passes [`MAX_SLOW_MATCHING_COST`].
@@ -45,6 +80,11 @@ pub(super) fn find_too_slow(arguments: &Object, view: &SchemaView) -> Option<Vio
         }
     }
     None
+}
+
+/// Like [`find_too_slow`], for any value.
+pub(in crate::schema) fn is_too_slow(value: &Value, view: &SchemaView) -> bool {
+    matching_cost(value, view) > MAX_SLOW_MATCHING_COST
 }
 
 fn matching_cost(value: &Value, view: &SchemaView) -> usize {

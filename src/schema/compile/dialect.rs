@@ -11,14 +11,14 @@ use crate::schema::view;
 
 const MAX_SUBSCHEMAS: usize = 20_000;
 
-pub(super) struct CompiledSchema {
+pub(in crate::schema) struct CompiledSchema {
     /// The schema after it has been rewritten to standard keywords.
     pub schema: Value,
     pub validator: Validator,
 }
 
 /// `format` is treated as an annotation and is not validated.
-pub(super) fn compile(mut schema: Value) -> Result<CompiledSchema, String> {
+pub(in crate::schema) fn compile(mut schema: Value) -> Result<CompiledSchema, String> {
     let draft = match schema.as_object_mut().and_then(|root| root.shift_remove("$schema")) {
         None => Draft::Draft202012,
         Some(declared) => parse_draft(declared.as_str().unwrap_or_default())

@@ -6,4 +6,5 @@ mod loose;
 mod param_headers;
 mod pattern;
 
+pub(super) use self::dialect::{CompiledSchema, compile};
 pub(crate) use self::input::InputSchema;

@@ -196,7 +196,7 @@ impl LiveConnection {
         let replication = if replicas >= wanted {
             Ok(())
         } else {
-            Err(StoreError::new(format!("{replicas} of {wanted} Redis replicas acknowledged a claim")))
+            Err(StoreError::new(format!("{replicas} of {wanted} Redis replicas acknowledged a change")))
         };
         Ok(Replicated { value, replication })
     }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
-use super::client::RedisClient;
+use super::client::{RedisClient, Replicated};
 use super::connector::Connector;
 use super::refusals::CommandKind;
 use super::script::{BUDGETS, DOCUMENTS, RATE, RECORDS, ScriptCall};
@@ -17,9 +17,9 @@ use crate::store::budget::RECEIPT_TTL;
 use crate::store::record::{FORMAT, MAX_INLINE_RESULT, SMALL_RESULT, check_format};
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{
-    AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, RateDecision, Record,
-    RecordFilter, RecordId, RecordOrigin, RecordOutcome, Reservation, ReserveResponse, Result, Settlement, SharedRates,
-    Store, StoreError, SwapResponse, Usage,
+    AttemptToken, ClaimRequest, ClaimResponse, Counter, Document, DocumentChange, DocumentId, Durability, RateDecision,
+    Record, RecordFilter, RecordId, RecordOrigin, RecordOutcome, Reservation, ReserveResponse, Result, Settlement,
+    SharedRates, Store, StoreError, SwapResponse, Usage,
 };
 
 /// If Redis takes longer than this to count a call, the rate limit is counted in this process alone.
@@ -217,10 +217,16 @@ impl Store for RedisStore {
         let expected = change.replaces.as_ref().map_or("", |version| &version.0);
         let content = change.content.as_ref().map(|content| (&content.text, millis(content.keep)));
         let call = DOCUMENTS.call(&[self.document_key(&change.id)]).arg((expected, &change.token.0)).arg(content);
-        let response =
-            self.client.run(&call).await.inspect_err(|error| self.report_if_no_changes(error, &change.id.name));
-        let (is_swapped, version, content): (bool, _, _) = response?;
-        Ok(if is_swapped { SwapResponse::Swapped } else { SwapResponse::Conflict(decode_document(version, content)) })
+        let response = match change.durability {
+            Durability::Primary => self.client.run(&call).await.map(|value| Replicated { value, replication: Ok(()) }),
+            Durability::Replicated => self.client.run_replicated(&call).await,
+        };
+        let response = response.inspect_err(|error| self.report_if_no_changes(error, &change.id.name))?;
+        let (is_swapped, version, content): (bool, _, _) = response.value;
+        if !is_swapped {
+            return Ok(SwapResponse::Conflict(decode_document(version, content)));
+        }
+        response.replication.map(|()| SwapResponse::Swapped)
     }
 
     fn is_shared(&self) -> bool {

@@ -25,10 +25,11 @@ pub(crate) struct ClientProfile {
     key_length: usize,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub(crate) struct ClientInfo {
     name: Cow<'static, str>,
-    version: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<Cow<'static, str>>,
 }
 
 /// Everything that a server's replies may depend on, apart from the session. The client's name is not part of it.
@@ -56,7 +57,7 @@ impl ClientProfile {
         for text in [",\"", meta::CLIENT_INFO, "\":"] {
             meta_members.extend_from_slice(text.as_bytes());
         }
-        mcp::write_json(&mut meta_members, &client_info);
+        mcp::write_json(&mut meta_members, client_info.for_server());
         Self { revision, capabilities, client_info, meta_members, key_length }
     }
 
@@ -70,11 +71,22 @@ impl ClientProfile {
 }
 
 impl ClientInfo {
-    const GATEWAY: Self = Self { name: Cow::Borrowed("toolgate"), version: Cow::Borrowed(env!("CARGO_PKG_VERSION")) };
+    const GATEWAY: Self =
+        Self { name: Cow::Borrowed("toolgate"), version: Some(Cow::Borrowed(env!("CARGO_PKG_VERSION"))) };
+
+    /// The name and the version, unless the gateway's own stand in for a client that gave none.
+    pub(crate) fn declared(&self) -> Option<(&str, Option<&str>)> {
+        (*self != Self::GATEWAY).then_some((&self.name, self.version.as_deref()))
+    }
+
+    /// The protocol requires a version, so a server is told the gateway's own name if the client gave no version.
+    pub(super) fn for_server(&self) -> &Self {
+        if self.version.is_some() { self } else { &Self::GATEWAY }
+    }
 
     fn parse(declared: Option<&Value>) -> Option<Self> {
         let field = |key| Some(Cow::Owned(truncate(declared?.member(key)?.as_str()?, 64).into_owned()));
-        Some(Self { name: field("name")?, version: field("version")? })
+        Some(Self { name: field("name")?, version: field("version") })
     }
 }
 

@@ -24,7 +24,7 @@ pub(crate) fn initialize_request(client: &ClientProfile) -> EncodedRequest {
     let mut params = RawObject::default();
     params.set("protocolVersion", client.revision.as_str());
     params.set("capabilities", client.capabilities.clone());
-    params.set("clientInfo", json!(client.client_info));
+    params.set("clientInfo", json!(client.client_info.for_server()));
     EncodedRequest::new(Method::Initialize, &params)
 }
 

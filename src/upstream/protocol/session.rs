@@ -57,6 +57,9 @@ pub(crate) struct RemoteSession {
     pub(in crate::upstream) epoch: u64,
     pub(in crate::upstream) revision: Revision,
     pub(in crate::upstream) id: Option<String>,
+    /// The id of the login that opened it. A server may keep its user in the session, so no other login continues it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(in crate::upstream) connection: Option<String>,
     #[serde(default, skip_serializing_if = "CookieJar::is_left_behind")]
     pub(in crate::upstream) cookies: CookieJar,
     #[serde(skip)]
@@ -113,9 +116,9 @@ impl Peer {
 
 impl RemoteSession {
     /// A session whose handshake is still to come.
-    pub(in crate::upstream) fn new(revision: Revision) -> Self {
+    pub(in crate::upstream) fn new(revision: Revision, connection: Option<String>) -> Self {
         let (cookies, health) = (CookieJar::default(), SessionHealth::default());
-        Self { epoch: new_epoch(), revision, id: None, cookies, health, stream: None }
+        Self { epoch: new_epoch(), revision, id: None, connection, cookies, health, stream: None }
     }
 }
 

@@ -9,7 +9,8 @@ pub(super) const SECRET: &str = "s3cret-value-of-the-gateway";
 const PRECISE: &str = "too precise";
 const PRECISE_NUMBER: &str = "0.12345678901234567891";
 pub(super) const UNPINNED_TOOL: &str = "fresh";
-const TOOLS: [&str; 3] = ["read", "write", "plain"];
+/// `tickets` has operations.
+const TOOLS: [&str; 4] = ["read", "write", "plain", "tickets"];
 
 const CONDITIONS: [&str; 16] = [
     "args.n <= 10",
@@ -68,14 +69,17 @@ pub(super) fn callers() -> [Value; 5] {
 }
 
 /// The server's tools. The last is not in the lock file.
-pub(super) fn tools() -> [Value; 4] {
+pub(super) fn tools() -> [Value; 5] {
     let text = json!({ "type": "string" });
     let properties = json!({
         "n": { "type": "integer" }, "amount": { "type": "number" },
         "path": text, "tenant": text, "token": text, "admin": text, "ref": text,
     });
     let tool = |name, required: &[&str]| json!({ "name": name, "inputSchema": { "type": "object", "properties": properties, "required": required } });
-    [tool("read", &[]), tool("write", &["n"]), tool("plain", &[]), tool(UNPINNED_TOOL, &[])]
+    let mut tickets = tool("tickets", &[]);
+    tickets["inputSchema"]["properties"]["action"] =
+        json!({ "enum": ["list", "get_one", "get_list", "reply", "delete"] });
+    [tool("read", &[]), tool("write", &["n"]), tool("plain", &[]), tickets, tool(UNPINNED_TOOL, &[])]
 }
 
 pub(super) struct Generator(pub Rng);
@@ -119,7 +123,10 @@ impl Generator {
         self.maybe_set(&mut budget, 80, "sum", json!(["args.amount", "has(args.amount) ? args.amount : 1", 2_000_000]));
         self.maybe_set(&mut budget, 30, "by", json!(["global", "caller.claims.tenant"]));
 
-        let tools = serde_json::Map::from_iter(TOOLS.map(|name| (name.to_owned(), self.tool_settings(name))));
+        let mut tools = serde_json::Map::from_iter(TOOLS.map(|name| (name.to_owned(), self.tool_settings(name))));
+        tools["tickets"]["operation"] = "action".into();
+        tools.insert("tickets#list".to_owned(), json!({ "effect": "read" }));
+        tools.insert("tickets#get_*".to_owned(), json!({ "effect": "read", "schema": { "required": ["path"] } }));
         json!({ "version": 1, "upstream": "up", "rules": rules, "tools": tools, "rate_limits": [rate], "budgets": [budget] })
     }
 
@@ -174,6 +181,9 @@ impl Generator {
             json!({ "tools": ["write", "plain"] }),
             json!({ "tools": ["*"], "except": ["read"] }),
             json!({ "tools": ["plain"], "prompts": ["report_*"] }),
+            json!({ "tools": ["tickets#list", "tickets#get_*", "read"] }),
+            json!({ "tools": ["tickets"], "except": ["tickets#list", "*#*_one"] }),
+            json!({ "tools": ["*#delete", "tickets#reply", "write"] }),
             json!({ "prompts": ["greet"] }),
             json!({ "prompts": ["*"], "except": ["report_daily"] }),
             json!({ "resources": ["file:///data/*"] }),
@@ -212,7 +222,11 @@ impl Generator {
         }
         if self.chance(20) {
             self.maybe_set(&mut arguments, 50, "admin", json!(["yes", "no"]));
-            self.maybe_set(&mut arguments, 20, "Admin", json!(["yes"]));
+            self.maybe_set(&mut arguments, 45, "Admin", json!(["yes"]));
+            // Few policies read `admin` of a prompt, so such a call misspells a second argument too.
+            if arguments.get("Admin").is_some() {
+                arguments["N"] = "1".into();
+            }
             self.maybe_set(&mut arguments, 30, "path", json!(["/data/a", "/etc/a"]));
             let name = self.pick(&["greet", "report_daily", "report_yearly"]);
             return Call { caller, kind: "prompt", name, arguments, answer };
@@ -225,6 +239,12 @@ impl Generator {
         self.maybe_set(&mut arguments, 75, "path", json!(["/data/a", "/data/b", "/data/../etc"]));
         self.maybe_set(&mut arguments, 10, "tenant", json!(["acme", "globex"]));
         self.maybe_set(&mut arguments, 15, "admin", json!(["yes", "no"]));
+        if name == "tickets" {
+            let actions = json!([
+                "list", "list", "get_one", "get_list", "reply", "reply", "delete", "delete", "Delete", "get_x", 5
+            ]);
+            self.maybe_set(&mut arguments, 94, "action", actions);
+        }
         if policy["tools"][name]["effect"] == "write" {
             self.maybe_set(&mut arguments, 60, "idempotencyKey", json!([format!("key-{number}")]));
         }
@@ -243,7 +263,8 @@ impl Generator {
             merge(&mut arguments, self.pick(&faults));
         }
         // In a policy test, `confirm: accept` also stands for the flag.
-        if answer == Some("accept") && has_flag(policy, name) && arguments.get("confirm").is_none() {
+        let may_have_flag = has_flag(policy, name) || name == "tickets";
+        if answer == Some("accept") && may_have_flag && arguments.get("confirm").is_none() {
             arguments["confirm"] = true.into();
         }
         Call { caller, kind: "tool", name, arguments, answer }

@@ -12,7 +12,7 @@ use self::generate::{Call, Generator, SECRET, UNPINNED_TOOL, callers, spell, too
 use crate::support::*;
 
 const POLICIES: usize = 20;
-const CALLS_PER_POLICY: usize = 110;
+const CALLS_PER_POLICY: usize = 130;
 const EXPLAINED_PER_POLICY: usize = 8;
 /// A name for each kind of audit log, and the fields that it lacks.
 const LOGS: [(&str, &[&str]); 4] = [
@@ -43,7 +43,7 @@ async fn the_offline_commands_agree_with_the_gateway() {
     let mut generator = Generator(fastrand::Rng::with_seed(seed));
     let mock = Mock::start().await;
     mock.answers("resources/read", json!({ "contents": [] })).answers("prompts/get", json!({ "messages": [] }));
-    mock.lists(json!(tools()[..3]));
+    mock.lists(json!(tools()[..4]));
     let pinning = Setup::new(&mock);
     assert_eq!(pinning.cli("pin").await.status, 0);
     let lock = pinning.read("policies/up.lock.json");
@@ -88,6 +88,9 @@ async fn the_offline_commands_agree_with_the_gateway() {
         TOOL_UNAVAILABLE INVALID_PARAMS";
     for outcome in outcomes.split(' ') {
         assert!(tally.get(&format!("outcome {outcome}")) >= 5, "too few calls end in {outcome}");
+    }
+    for outcome in ["allow", "FORBIDDEN", "VALIDATION_ERROR"] {
+        assert!(tally.get(&format!("outcome {outcome}, with operations")) >= 20, "too few operations end in {outcome}");
     }
     for change in ["newly allowed", "newly refused"] {
         assert!(tally.get(&format!("simulate edited, full: {change}")) >= 20, "too few calls are {change}");
@@ -186,6 +189,9 @@ impl Recording {
             let call = &self.calls[*number];
             let outcome = outcome_of(&self.lines[*number]);
             tally.add(format!("outcome {outcome}"));
+            if call.name == "tickets" {
+                tally.add(format!("outcome {outcome}, with operations"));
+            }
             let expect = if call.name == UNPINNED_TOOL && self.is_pinned { "TOOL_UNAVAILABLE" } else { outcome };
             let mut test = json!({
                 "name": number.to_string(), "caller": call.caller, call.kind: call.name, "arguments": call.arguments,
@@ -224,6 +230,8 @@ impl Recording {
         let names_allow = line["rule"].as_str().is_some_and(|rule| rule.starts_with("allow"));
         let is_rule_same = decision["rule"] == line["rule"] || decision["rule"].is_null() && names_allow;
         let is_possible = decision["possible"].as_array().into_iter().flatten().any(|it| it["outcome"] == outcome);
+        let is_rule_possible =
+            decision["possible"].as_array().into_iter().flatten().any(|it| it["rule"] == line["rule"]);
         let assumes = |part: &str| decision["assumptions"].to_string().contains(part);
         let needs_server_schema = outcome == "VALIDATION_ERROR" || self.policy["tools"][call.name]["coerce"] == true;
         let is_assumption_false =
@@ -233,7 +241,7 @@ impl Recording {
             tally.add(format!("{command}: same outcome and rule"));
         } else if decision["outcome"] == "cannot tell" && is_possible {
             tally.add(format!("{command}: cannot tell"));
-        } else if is_assumption_false {
+        } else if is_assumption_false || decision["outcome"] == outcome && is_rule_possible {
             tally.add(format!("{command}: a noted assumption is false"));
         } else {
             tally.disagreements.push(format!("{command} says {decision}\nof {line}\nunder {}", self.policy));
@@ -248,9 +256,11 @@ impl Recording {
             for (call, line) in succeeded.filter(|(call, _)| call.caller == caller) {
                 let covers = |row: &Value| {
                     let pattern = || regex::escape(row["name"].as_str().unwrap()).replace(r"\*", ".*");
+                    let name =
+                        line["operation"].as_str().map_or(call.name.to_owned(), |it| format!("{}#{it}", call.name));
                     row["kind"] == call.kind
                         && row["rule"] == line["rule"]
-                        && Regex::new(&format!("^{}$", pattern())).unwrap().is_match(call.name)
+                        && Regex::new(&format!("^{}$", pattern())).unwrap().is_match(&name)
                 };
                 tally.add("access");
                 for rows in [&for_all, &for_caller] {

@@ -12,9 +12,9 @@ use super::server::Effect;
 use crate::support::*;
 
 /// Longer than a gateway waits for its store before it ends a write.
-const RECORDING_MILLIS: u64 = 10_000;
+pub(super) const RECORDING_MILLIS: u64 = 10_000;
 /// A gateway reads a line's duration first and its time later, and on a busy machine it can be paused in between.
-const CLOCK_SLACK_MILLIS: u64 = 250;
+pub(super) const CLOCK_SLACK_MILLIS: u64 = 250;
 
 #[derive(Default)]
 pub(super) struct AuditCheck {
@@ -43,7 +43,7 @@ pub(super) fn check(history: &History, logs: &[AuditLog]) -> AuditCheck {
     for (key, history) in history.keys.iter().enumerate() {
         let Some(effect) = history.first_effect.filter(|_| !has_line[key]) else { continue };
         // Lines are written in order, so a kill can lose only those that come after the last one in the log.
-        if logs[effect.gateway].was_killed && ended_by(history, effect) >= ends[effect.gateway] {
+        if logs[effect.gateway].killed_at.is_some() && ended_by(history, effect) >= ends[effect.gateway] {
             check.excused += 1;
         } else {
             check.missing.push(BrokenPromise { key, how: "has no audit line" });
@@ -59,7 +59,7 @@ pub(super) fn lines_of(keys: &[usize], logs: &[AuditLog]) -> Vec<(usize, usize, 
 }
 
 /// A kill may have cut the last line short. Such a line is left out.
-fn lines(log: &AuditLog) -> impl Iterator<Item = String> {
+pub(super) fn lines(log: &AuditLog) -> impl Iterator<Item = String> {
     let mut file = BufReader::new(File::open(&log.path).unwrap());
     std::iter::from_fn(move || {
         let mut line = String::new();
@@ -68,10 +68,10 @@ fn lines(log: &AuditLog) -> impl Iterator<Item = String> {
     })
 }
 
-/// The key is the last argument, and the arguments end the line.
+/// The key is the last argument.
 fn key_of(line: &str) -> Option<usize> {
-    let (start, number) = line.strip_suffix("}}")?.rsplit_once(':')?;
-    start.ends_with(r#""key""#).then(|| number.parse().unwrap())
+    let (number, _) = line.rsplit_once(r#""key":"#)?.1.split_once('}')?;
+    Some(number.parse().unwrap())
 }
 
 fn tells_of(line: &str, effect: Effect) -> bool {
@@ -85,7 +85,7 @@ fn tells_of(line: &str, effect: Effect) -> bool {
     }
 }
 
-fn time_of(line: &Value) -> u64 {
+pub(super) fn time_of(line: &Value) -> u64 {
     unix_millis(humantime::parse_rfc3339(line["time"].as_str().unwrap()).unwrap())
 }
 
@@ -118,7 +118,8 @@ fn only_a_writes_own_line_counts_and_a_kill_excuses_only_the_last_writes() {
         (line(other, "ok", 30), true, (1, 0)),
     ] {
         std::fs::write(&file, &text).unwrap();
-        let found = check(&history, &[AuditLog { path: file.path().into(), was_killed }]);
+        let found =
+            check(&history, &[AuditLog { path: file.path().into(), killed_at: was_killed.then_some(2 * RAN_AT) }]);
         assert_eq!((found.missing.len(), found.excused), missing_and_excused, "{text}");
     }
 }

@@ -1,7 +1,10 @@
 //! The gateways of a run. Every process has a number, which the server notes with each write, and its own audit log.
 
 use std::path::PathBuf;
+use std::time::SystemTime;
 
+use super::approvals;
+use super::history::unix_millis;
 use crate::support::*;
 
 pub(super) const MAX_DURATION_MILLIS: u64 = 12_000;
@@ -17,7 +20,8 @@ pub(super) struct Gateways {
 
 pub(super) struct AuditLog {
     pub path: PathBuf,
-    pub was_killed: bool,
+    /// In Unix milliseconds.
+    pub killed_at: Option<u64>,
 }
 
 struct Running {
@@ -39,13 +43,15 @@ impl Gateways {
     pub(super) async fn start(settings: Settings) -> Self {
         let Settings { key, budget, .. } = settings;
         let policy = format!(
-            "tools: {{ write: {{ effect: write, closed: false, idempotency: {{ key: {key} }} }} }}\n\
+            "tools:\n  write: {{ effect: write, closed: false, idempotency: {{ key: {key} }} }}\n  \
+             refund: {{ effect: write, idempotency: {{ key: optional }} }}\n\
              budgets: [{{ id: b, tools: [write], by: global, sum: args.cost, max: {budget}, per: 1d }}]\n"
         );
         let ports = Vec::from_iter((0..settings.count).map(|_| free_port()));
         let mut gateways = Self { ports: ports.clone(), logs: Vec::new(), running: Vec::new(), policy, reloads: 0 };
         for port in ports {
-            let setup = Setup::of(json!({})).config(config(&settings, port)).policy(&gateways.policy());
+            let setup =
+                approvals::configure(Setup::of(json!({}))).config(config(&settings, port)).policy(&gateways.policy());
             let running = gateways.start_process(setup).await;
             gateways.running.push(running);
         }
@@ -55,7 +61,7 @@ impl Gateways {
     pub(super) async fn kill_and_restart(&mut self, index: usize) {
         let Running { number, gateway } = &mut self.running[index];
         gateway.kill();
-        self.logs[*number].was_killed = true;
+        self.logs[*number].killed_at = Some(unix_millis(SystemTime::now()));
         let setup = gateway.setup.clone();
         self.running[index] = self.start_process(setup).await;
     }
@@ -77,13 +83,14 @@ impl Gateways {
     }
 
     fn policy(&self) -> String {
-        format!("rules: [{{ id: r{}, allow: {{ tools: [write] }}, to: anyone }}]\n{}", self.reloads, self.policy)
+        let allow = format!("{{ id: r{}, allow: {{ tools: [write, refund] }}, to: anyone }}", self.reloads);
+        format!("rules: [{allow}, {}]\n{}", approvals::RULE, self.policy)
     }
 
     async fn start_process(&mut self, setup: Setup) -> Running {
         let number = self.logs.len();
         let (name, file) = (number.to_string(), format!("audit-{number}.jsonl"));
-        self.logs.push(AuditLog { path: setup.path(&file), was_killed: false });
+        self.logs.push(AuditLog { path: setup.path(&file), killed_at: None });
         let upstreams =
             json!({ "http": { "headers": { "x-gateway": name } }, "stdio": { "env": { "GATEWAY": name } } });
         let gateway = setup.config(json!({ "audit": { "file": file }, "upstreams": upstreams })).start().await;

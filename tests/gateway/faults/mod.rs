@@ -1,8 +1,9 @@
-//! Writes under seeded faults, checked from their history.
+//! Writes and approvals under seeded faults, checked from their history.
 //!
 //! `FAULT_SEED`, `FAULT_KEYS` and `FAULT_COUNT` make a longer run, and `tests/prove` makes several at once. The seed
 //! fixes the faults and each client's choices, but not how the machine schedules them.
 
+mod approvals;
 mod audit;
 mod clients;
 mod cluster;

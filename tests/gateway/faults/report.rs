@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use super::approvals::{self, Cases};
 use super::audit::{self, AuditCheck};
 use super::clients::CLIENTS;
 use super::gateways::AuditLog;
@@ -10,7 +11,7 @@ use super::history::{BrokenPromise, History};
 use super::inject::Fault;
 use super::wire::Outcome;
 
-/// How many keys with a broken promise are shown in full.
+/// How many keys, and how many cases, with a broken promise are shown in full.
 const EXAMPLES: usize = 5;
 
 pub(super) struct Report {
@@ -21,6 +22,7 @@ pub(super) struct Report {
     over_budget: u64,
     spent: u64,
     may_spend: u64,
+    has_tried_approvals: bool,
     /// It is empty if every promise was kept.
     pub broken: String,
 }
@@ -48,6 +50,7 @@ impl Report {
             over_budget: history.count(|key| key.last_outcome == Outcome::OverBudget && key.runs == 0),
             spent: history.spent(),
             may_spend: budget + (failovers * CLIENTS.div_ceil(10)) as u64,
+            has_tried_approvals: false,
             broken: describe(&broken, history, logs),
         };
         let figures = [
@@ -73,12 +76,29 @@ impl Report {
         report
     }
 
+    /// Adds the verdict on the calls that needed approval, and prints their figures.
+    pub(super) fn with_approvals(mut self, cases: &Cases, logs: &[AuditLog]) -> Self {
+        let audit = approvals::check_lines(cases, logs);
+        let of_audit = [
+            ("approvals, wrong audit lines", audit.broken.len() as u64),
+            ("approvals, lines lost in a kill", audit.excused),
+        ];
+        for (name, value) in cases.figures().into_iter().chain(of_audit) {
+            println!("figure: {name}: {value}");
+        }
+        for broken in [cases.broken_promises(), audit.broken] {
+            broken.iter().take(EXAMPLES).for_each(|case| writeln!(self.broken, "{case}").unwrap());
+        }
+        Self { has_tried_approvals: cases.has_made_progress(), ..self }
+    }
+
     pub(super) fn assert_promises_kept(&self) {
         let Self { keys, done, unknown, over_budget, spent, may_spend, broken, .. } = self;
         assert!(broken.is_empty(), "{broken}");
         assert!(spent <= may_spend && *over_budget > 0, "{spent} of {may_spend} spent");
         assert_eq!(done + unknown + over_budget, *keys, "a key that ran was refused for the budget in the end");
         assert!(*done > keys / 2, "only {done} of {keys} keys are done");
+        assert!(self.has_tried_approvals, "most approvals were lost, or none was taken back");
     }
 }
 

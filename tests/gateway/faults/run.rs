@@ -6,6 +6,7 @@ use std::time::Instant;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use super::approvals::Traffic;
 use super::audit;
 use super::clients::{CLIENTS, Clients};
 use super::gateways::{self, Gateways};
@@ -42,6 +43,7 @@ pub(super) async fn run(store: Store, plan: Plan) -> Report {
     let mut deployment = deploy(store, plan.key, budget).await;
     let history = deployment.history.clone();
     let mut clients = Clients::start(&deployment.gateways.ports, history.clone(), &mut random);
+    let approvals = Traffic::start(&deployment.gateways.ports, random.fork());
 
     let started = Instant::now();
     for (number, fault) in plan.faults.iter().enumerate() {
@@ -62,7 +64,7 @@ pub(super) async fn run(store: Store, plan: Plan) -> Report {
     history.lock().add_effects(&mut deployment.server);
     let mut broken = history.lock().broken_promises();
     println!("{:.1?}: settling", started.elapsed());
-    clients.settle().await;
+    let ((), mut cases) = tokio::join!(clients.settle(), approvals.settle());
     deployment.gateways.stop().await;
 
     println!("{:.1?}: checking", started.elapsed());
@@ -70,7 +72,9 @@ pub(super) async fn run(store: Store, plan: Plan) -> Report {
     history.add_effects(&mut deployment.server);
     broken.extend(history.broken_promises());
     let audit = audit::check(&history, &deployment.gateways.logs);
-    Report::new(&history, &plan.faults, budget, broken, audit, &deployment.gateways.logs)
+    cases.add_runs(&deployment.server);
+    let logs = &deployment.gateways.logs;
+    Report::new(&history, &plan.faults, budget, broken, audit, logs).with_approvals(&cases, logs)
 }
 
 async fn deploy(store: Store, key: &'static str, budget: u64) -> Deployment {

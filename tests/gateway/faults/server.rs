@@ -35,6 +35,17 @@ pub(super) struct Effect {
     pub at: u64,
 }
 
+/// One run of the tool that needs approval.
+#[derive(Debug)]
+pub(super) struct Refund {
+    pub case: usize,
+    pub amount: u64,
+    /// The number of the gateway process that sent the call.
+    pub gateway: usize,
+    /// In Unix milliseconds.
+    pub at: u64,
+}
+
 impl Transport {
     pub(super) fn name(self) -> &'static str {
         match self {
@@ -64,6 +75,19 @@ impl Server {
         std::fs::rename(path("order-new"), path(&format!("order-{}", transport.name()))).unwrap();
         let obeyed = async || Pid::from_raw(std::fs::read_to_string(path("obeyed")).unwrap().parse().ok()?);
         until("the server to take its order", obeyed).await
+    }
+
+    /// All that have run, oldest first.
+    pub(super) fn refunds(&self) -> Vec<Refund> {
+        let read = |line: &str| {
+            let mut numbers = line.split(' ').map(|number| number.parse::<u64>().unwrap());
+            let [case, amount, gateway, at] = [(); 4].map(|()| numbers.next().unwrap());
+            Refund { case: case as usize, amount, gateway: gateway as usize, at }
+        };
+        let text = std::fs::read_to_string(self.folder.path().join("refunds")).unwrap();
+        let mut refunds = Vec::from_iter(text.lines().map(read));
+        refunds.sort_by_key(|refund| refund.at);
+        refunds
     }
 
     /// The next effect that has not been read yet, with its key.

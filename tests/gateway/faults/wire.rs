@@ -111,7 +111,7 @@ impl Endpoint {
     }
 }
 
-/// `key` is the last argument, so that it also ends the audit line.
+/// `key` is the last argument, so that it is found in an audit line without parsing that.
 fn request(key: usize) -> String {
     let (upstream, cost) = (transport(key).name(), cost(key));
     let body = format!(

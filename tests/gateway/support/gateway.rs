@@ -54,7 +54,7 @@ pub(crate) struct Ran {
 }
 
 /// `TOOLGATE_BINARY` lets the long runs use a release build.
-fn binary() -> PathBuf {
+pub(crate) fn binary() -> PathBuf {
     std::path::absolute(std::env::var("TOOLGATE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_toolgate").to_owned())).unwrap()
 }
 

@@ -23,6 +23,7 @@ use super::{STATELESS, Value, eventually, json, sleep};
 
 pub(crate) type Response = http::Response<UnsyncBoxBody<Bytes, std::io::Error>>;
 type Handler = Arc<dyn Fn(Seen) -> BoxFuture<'static, Option<Response>> + Send + Sync>;
+type Middleware = Arc<dyn Fn(&Seen) -> Option<Response> + Send + Sync>;
 
 const PADDING: &str = "<padding>";
 
@@ -38,6 +39,7 @@ struct State {
     seen: Mutex<Vec<Seen>>,
     /// By JSON-RPC method, or else by HTTP method.
     handlers: Mutex<HashMap<String, Handler>>,
+    middleware: Mutex<Option<Middleware>>,
     /// By method. A request waits for its token before it is handled.
     delays: Mutex<HashMap<String, CancellationToken>>,
     released: CancellationToken,
@@ -100,6 +102,11 @@ impl Mock {
     {
         self.state.handlers.lock().insert(method.to_owned(), Arc::new(move |seen| Box::pin(handler(seen))));
         self
+    }
+
+    /// `middleware` sees every request before its handler does, and may answer in the handler's place.
+    pub(crate) fn before_handlers(&self, middleware: impl Fn(&Seen) -> Option<Response> + Send + Sync + 'static) {
+        *self.state.middleware.lock() = Some(Arc::new(middleware));
     }
 
     /// Takes back every handler.
@@ -182,9 +189,11 @@ impl State {
         if let Some(over) = delay {
             over.cancelled().await;
         }
-        let response = match handler {
-            Some(handler) => handler(seen).await,
-            None => self.usual(seen).await,
+        let middleware = self.middleware.lock().clone();
+        let response = match (middleware.and_then(|middleware| middleware(&seen)), handler) {
+            (Some(response), _) => Some(response),
+            (None, Some(handler)) => handler(seen).await,
+            (None, None) => self.usual(seen).await,
         };
         watcher.disarm();
         response.ok_or("hung up")

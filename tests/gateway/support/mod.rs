@@ -2,6 +2,7 @@
 
 pub(crate) mod balancer;
 mod client;
+pub(crate) mod console;
 mod gateway;
 pub(crate) mod mock;
 pub(crate) mod pki;
@@ -18,7 +19,7 @@ use std::time::{Duration, Instant};
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use self::client::{Answer, Client, Events, HANDSHAKE, STATELESS, post_head};
-pub(crate) use self::gateway::{Gateway, Ran, STORES, Setup, Store, toolgate};
+pub(crate) use self::gateway::{Gateway, Ran, STORES, Setup, Store, binary, toolgate};
 pub(crate) use self::mock::{Mock, Seen};
 pub(crate) use self::redis::{Redis, SentinelSet, free_port, wait_for};
 

@@ -6,7 +6,8 @@ use cel::common::ast::{CallExpr, Expr, operators};
 use super::checker::{Access, Checker};
 use super::value_type::{Shape, Type};
 use crate::offline::lint::patterns;
-use crate::policy::syntax::{Kinds, Syntax, any_node, patterns_of, written_name};
+use crate::policy::syntax::{Kinds, SQL_READS_ONLY, Syntax, any_node, patterns_of, written_name};
+use crate::sql::Dialect;
 
 impl<'a> Checker<'a> {
     pub(super) fn infer_call(&mut self, call: &CallExpr) -> Type<'a> {
@@ -16,7 +17,7 @@ impl<'a> Checker<'a> {
         let nodes: Vec<_> = call.target.as_deref().into_iter().chain(&call.args).collect();
         let operands: Vec<_> = nodes.iter().map(|node| self.infer(node)).collect();
         let name = written_name(call);
-        if let Some((syntax, node)) = patterns_of(call)
+        if let Some((syntax, [node])) = patterns_of(call)
             && let [value, patterns] = &operands[..]
         {
             self.expect(value, Kinds::STRING, &format!("`{name}`"));
@@ -27,6 +28,15 @@ impl<'a> Checker<'a> {
             (operators::LOGICAL_AND | operators::LOGICAL_OR | operators::LOGICAL_NOT, _) => {
                 for operand in &operands {
                     self.expect(operand, Kinds::BOOL, "a condition");
+                }
+                Kinds::BOOL.into()
+            }
+            (SQL_READS_ONLY, [query, dialect, tables, functions]) => {
+                self.expect(query, Kinds::STRING, "a query");
+                self.check_dialect(dialect);
+                self.check_patterns(Syntax::Sql, tables, nodes[2]);
+                if !matches!(&nodes[3].expr, Expr::List(list) if list.elements.is_empty()) {
+                    self.check_patterns(Syntax::Sql, functions, nodes[3]);
                 }
                 Kinds::BOOL.into()
             }
@@ -113,6 +123,13 @@ impl<'a> Checker<'a> {
             };
             let help = format!("{help}; if the remainder is meant to be dropped, put the dividend in `int(...)`");
             self.warn("a division of whole numbers drops the remainder, so that 99 / 100 is 0".to_owned(), Some(help));
+        }
+    }
+
+    fn check_dialect(&mut self, dialect: &Type<'a>) {
+        self.expect(dialect, Kinds::STRING, "a dialect");
+        for cause in dialect.constants().filter_map(|name| Dialect::named(name.as_str()?).err()) {
+            self.warn(cause, None);
         }
     }
 

@@ -3,16 +3,19 @@
 use cel::common::ast::{CallExpr, Expr, LiteralValue};
 use cel::{ExecutionError, IdedExpr};
 
-use super::arithmetic;
 use super::environment::{CACHED_MATCHES, PatternFunction, ROOT_CONTEXT, cached_regex};
+use super::literals::{literal_patterns, string_literal};
+use super::sql::SQL_READS_ONLY;
+use super::{arithmetic, sql};
 use crate::yaml::{Location, Problem};
 
 /// The names that are suggested in place of an unknown function.
-const COMMON_FUNCTIONS: [&str; 16] = [
+const COMMON_FUNCTIONS: [&str; 17] = [
     "path_matches",
     "path_matches_ignoring_case",
     "url_matches",
     "url_matches_ignoring_case",
+    SQL_READS_ONLY,
     "startsWith",
     "endsWith",
     "contains",
@@ -36,6 +39,7 @@ pub(in crate::policy::condition) fn prepare_call(call: &mut CallExpr, at: &Locat
     arithmetic::rewrite(call);
     match call.func_name.as_str() {
         "matches" => prepare_regex_call(call, at),
+        SQL_READS_ONLY => sql::prepare_call(call, at),
         name if is_operator(name) || function_exists(call) => Ok(()),
         name => Err(at.error(format!("there is no function `{name}`")).suggest(name, COMMON_FUNCTIONS)),
     }
@@ -50,9 +54,7 @@ fn check_patterns(call: &CallExpr, function: PatternFunction, at: &Location) -> 
     let (None, [_, patterns]) = (&call.target, &call.args[..]) else {
         return Err(at.error(format!("wrong arguments; write {}(value, [patterns])", call.func_name)));
     };
-    let patterns =
-        if let Expr::List(list) = &patterns.expr { &list.elements[..] } else { std::slice::from_ref(patterns) };
-    for pattern in patterns.iter().filter_map(string_literal) {
+    for pattern in literal_patterns(patterns) {
         function.check_pattern(pattern).map_err(|cause| at.error(cause))?;
     }
     Ok(())
@@ -91,8 +93,4 @@ pub(crate) fn written_name(call: &CallExpr) -> &str {
         CACHED_MATCHES => "matches",
         name => arithmetic::OPERATORS.iter().find(|operator| operator.function == name).map_or(name, |it| it.written),
     }
-}
-
-pub(crate) fn string_literal(node: &IdedExpr) -> Option<&str> {
-    if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }

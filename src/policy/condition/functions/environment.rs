@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::joins::Syntax;
 use super::path::{Case, Match};
-use super::{arithmetic, path, url};
+use super::{arithmetic, path, sql, url};
 use crate::cache::{BoundedMap, bounded_map};
 
 /// The library's `matches` compiles its regex on every call. Calls to it are rewritten to this function, which caches.
@@ -34,6 +34,8 @@ pub(in crate::policy::condition) static ROOT_CONTEXT: LazyLock<Context<'static, 
             .map(|regex| regex.is_match(&text))
             .map_err(|error| ExecutionError::function_error("matches", error))
     }));
+    added.push(root.add_function(sql::SQL_READS_ONLY, sql::reads_only));
+    added.push(root.add_function(sql::SQL_FAULT, sql::fault_as_error));
     for syntax in Syntax::ALL {
         added.push(root.add_function(syntax.join_function(), move |parts: Value, are_input: Value| {
             syntax.join(&parts, &are_input)

@@ -4,16 +4,20 @@ use std::ops::Add;
 
 use cel::{ExecutionError, Value};
 
+use crate::sql::NamePattern;
+
 /// The language that a pattern is written in.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Syntax {
     Path,
     Url,
     Regex,
+    /// The name of a table or a function.
+    Sql,
 }
 
 impl Syntax {
-    pub(crate) const ALL: [Self; 3] = [Self::Path, Self::Url, Self::Regex];
+    pub(crate) const ALL: [Self; 4] = [Self::Path, Self::Url, Self::Regex, Self::Sql];
 
     /// The function that takes the place of a chain of `+` in such a pattern.
     pub(crate) fn join_function(self) -> &'static str {
@@ -21,6 +25,7 @@ impl Syntax {
             Self::Path => "@join_path",
             Self::Url => "@join_url",
             Self::Regex => "@join_regex",
+            Self::Sql => "@join_sql",
         }
     }
 
@@ -53,6 +58,7 @@ impl Syntax {
         match self {
             Self::Path => is_safe_in_path(value),
             Self::Url => is_safe_in_url(before, value, after),
+            Self::Sql => NamePattern::can_join(before, value, after),
             // Dots and dashes are common in names, and are escaped. The rest may have been meant as a regex.
             Self::Regex => !value.is_empty() && !value.contains(|character| r"\+*?()|[]{}^$".contains(character)),
         }

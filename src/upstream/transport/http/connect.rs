@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue};
 use url::Url;
 
@@ -26,6 +27,7 @@ pub(in crate::upstream) struct HttpTransport {
     url: Url,
     /// The endpoint without any configured header or query parameter.
     base: Arc<HttpEndpoint>,
+    /// A login's `Authorization`, and then the configured headers.
     header_names: Vec<HeaderName>,
     query_names: Vec<String>,
     timeout: Duration,
@@ -59,10 +61,15 @@ impl HttpTransport {
             None => HttpClient::with_proxies(None, proxies),
         };
         let uri = url.as_str().parse().map_err(|_| "the URL is not valid")?;
-        let header_names: Result<_, _> = settings.headers.keys().map(|name| name.parse()).collect();
+        let header_names: Result<_, _> = settings
+            .login
+            .iter()
+            .map(|_| Ok(AUTHORIZATION))
+            .chain(settings.headers.keys().map(|name| name.parse()))
+            .collect();
         Ok(Self {
             url,
-            base: Arc::new(HttpEndpoint { client, uri, headers: Headers::new(), upstream }),
+            base: Arc::new(HttpEndpoint { client, uri, headers: Headers::new(), connection: None, upstream }),
             header_names: header_names.map_err(|_| "a header name is not valid")?,
             query_names: settings.query.keys().cloned().collect(),
             timeout: settings.timeout(),
@@ -75,40 +82,52 @@ impl HttpTransport {
         &self,
         peer: &Peer,
         values: Vec<String>,
+        connection: Option<&str>,
         redaction: RedactionScope,
     ) -> Result<(Link, Option<ServerInfo>), Failure> {
-        let endpoint = self.endpoint(peer, values)?;
+        let endpoint = self.endpoint(peer, values, connection)?;
         let Some(session) = &peer.session else {
             let revision = peer.client.revision;
             let target = HttpTarget { revision: Some(revision), ..HttpTarget::without_session(endpoint) };
             return Ok((Link::new(Channel::Streamable(target), revision, 0, redaction), None));
         };
-        match session.live_remote().filter(|remote| !remote.health.is_in_doubt()) {
+        match session
+            .live_remote()
+            .filter(|remote| !remote.health.is_in_doubt() && remote.connection == endpoint.connection)
+        {
             Some(remote) => Ok((session::link(endpoint, &remote, redaction), None)),
             None => Box::pin(session::open(session, &peer.client, endpoint, redaction, self.timeout)).await,
         }
     }
 
-    pub(crate) async fn close(&self, peer: &Peer, values: Vec<String>) {
+    pub(crate) async fn close(&self, peer: &Peer, values: Vec<String>, connection: Option<&str>) {
         if let Some(remote) = peer.session.as_ref().and_then(|session| session.take_remote())
             && remote.id.is_some()
-            && let Ok(endpoint) = self.endpoint(peer, values)
+            && remote.connection.as_deref() == connection
+            && let Ok(endpoint) = self.endpoint(peer, values, connection)
         {
             session::target(endpoint, &remote).delete().await;
         }
     }
 
-    fn endpoint(&self, peer: &Peer, values: Vec<String>) -> Result<Arc<HttpEndpoint>, Failure> {
+    fn endpoint(
+        &self,
+        peer: &Peer,
+        values: Vec<String>,
+        connection: Option<&str>,
+    ) -> Result<Arc<HttpEndpoint>, Failure> {
         if values.is_empty() {
             return Ok(self.base.clone());
         }
         let key = peer.profile.credentials;
         if let Some(cached) = self.endpoints.lock().get(&key)
             && cached.values == values
+            && cached.endpoint.connection.as_deref() == connection
         {
             return Ok(cached.endpoint.clone());
         }
-        let endpoint = Arc::new(self.build_endpoint(&values)?);
+        let endpoint =
+            Arc::new(HttpEndpoint { connection: connection.map(str::to_owned), ..self.build_endpoint(&values)? });
         self.endpoints.lock().put(key, CachedEndpoint { values, endpoint: endpoint.clone() });
         Ok(endpoint)
     }

@@ -57,7 +57,7 @@ pub(super) async fn open(
     request_timeout: Duration,
 ) -> Result<(Link, Option<ServerInfo>), Failure> {
     let _opening = session.opening.lock().await;
-    let (remote, info) = match session.live_remote() {
+    let (remote, info) = match session.live_remote().filter(|remote| remote.connection == endpoint.connection) {
         None => initialize(client, &endpoint, &redaction).await?,
         Some(old) => match replacement(&old, client, &endpoint, &redaction, request_timeout).await {
             Some(opened) => opened,
@@ -114,7 +114,7 @@ async fn initialize(
     endpoint: &Arc<HttpEndpoint>,
     redaction: &RedactionScope,
 ) -> Result<(RemoteSession, ServerInfo), Failure> {
-    let mut remote = RemoteSession::new(client.revision);
+    let mut remote = RemoteSession::new(client.revision, endpoint.connection.clone());
     let target = target_before_handshake(endpoint.clone(), &remote);
     let first_link = Link::new(Channel::Streamable(target.clone()), remote.revision, remote.epoch, redaction.clone());
 

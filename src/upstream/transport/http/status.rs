@@ -10,6 +10,7 @@ use hyper::body::Incoming;
 use regex::bytes::Regex;
 
 use crate::mcp::echoed_id;
+use crate::net::challenge::BearerChallenge;
 use crate::upstream::outcome::{AccessDenial, Failure, FailureKind};
 
 const REFUSAL_BODY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -27,7 +28,12 @@ pub(super) fn refusal(status: StatusCode, headers: &HeaderMap) -> Option<Failure
         StatusCode::FORBIDDEN => Some(AccessDenial::Forbidden),
         _ => None,
     };
-    Some(Failure { denial, ..Failure::new(kind, format!("the server answered {status}")) })
+    let challenge = denial.map(|_| BearerChallenge::of(headers));
+    let offers_login = challenge.as_ref().is_some_and(|challenge| challenge.resource_metadata.is_some());
+    let advice = if offers_login { ", and offers an OAuth login; see the upstream's `login` setting" } else { "" };
+    let challenge = challenge.filter(|challenge| challenge.error.as_deref() == Some("insufficient_scope"));
+    let missing_scopes = challenge.map(|challenge| challenge.scope.unwrap_or_default().into());
+    Some(Failure { denial, missing_scopes, ..Failure::new(kind, format!("the server answered {status}{advice}")) })
 }
 
 /// Notes in a [`refusal`] whether its body may come from the request's handler: it has a result under the request's id

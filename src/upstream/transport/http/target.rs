@@ -32,6 +32,8 @@ pub(super) struct HttpEndpoint {
     pub client: HttpClient,
     pub uri: Uri,
     pub headers: Headers,
+    /// The id of the login whose token is among the headers.
+    pub connection: Option<String>,
     pub upstream: Arc<UpstreamState>,
 }
 

@@ -1,0 +1,118 @@
+//! `toolgate callers`.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::client;
+use crate::admin::{AdminCommand, BlockRequest};
+use crate::blocks::Target;
+use crate::cli::output::{self, FormatFlag, SUCCESS};
+use crate::config::Config;
+use crate::error::Error;
+use crate::text::quoted;
+use crate::yaml::Problems;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum CallersCommand {
+    /// Refuse all of a caller's requests, on every replica
+    #[command(after_help = "Example:\n  toolgate callers block nightly-report --note 'its key was leaked'")]
+    Block {
+        #[command(flatten)]
+        arguments: ChangeArguments,
+        /// Take the subject as it is, also with spaces at its ends or invisible characters
+        #[arg(long)]
+        exact: bool,
+    },
+    /// Lift a caller's block
+    Unblock(ChangeArguments),
+    /// List the blocked callers
+    List {
+        #[command(flatten)]
+        format: FormatFlag,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ChangeArguments {
+    /// The caller's subject, exactly as the audit log has it
+    subject: String,
+    /// Only under this issuer, by the name that policies use. Default: under every issuer
+    #[arg(long, value_name = "NAME")]
+    issuer: Option<String>,
+    /// The reason, for the audit log
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    #[command(flatten)]
+    format: FormatFlag,
+}
+
+impl CallersCommand {
+    pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
+        let config = client::load_config(config)?;
+        match self {
+            Self::Block { arguments, exact } => {
+                if arguments.issuer.is_some() {
+                    require_issuers_filled(&config)?;
+                }
+                let request = BlockRequest::new(&arguments.subject, arguments.issuer.as_deref(), exact, &config)?;
+                let command = AdminCommand::Block { request, note: arguments.redacted_note(&config) };
+                arguments.report("Blocked ", &client::execute(&config, command).await?)
+            }
+            Self::Unblock(arguments) => {
+                let target = Target::new(&arguments.subject, arguments.issuer.as_deref(), &config.auth);
+                let command = AdminCommand::Unblock { target, note: arguments.redacted_note(&config) };
+                arguments.report("Unblocked ", &client::execute(&config, command).await?)
+            }
+            Self::List { format } => match client::execute(&config, AdminCommand::Blocks).await? {
+                Value::Array(mut blocks) if !format.json => {
+                    for block in &mut blocks {
+                        if block["issuer"].is_null() {
+                            block["issuer"] = "(every)".into();
+                        }
+                        block["subject"] = show_ends(block["subject"].as_str().unwrap_or_default()).into();
+                    }
+                    Ok(output::table(&["subject", "issuer", "blocked_at", "by", "by_issuer", "note"], &blocks)?)
+                }
+                blocks => Ok(output::json(&blocks)?),
+            },
+        }
+    }
+}
+
+impl ChangeArguments {
+    fn redacted_note(&self, config: &Config) -> Option<String> {
+        self.note.as_ref().map(|note| client::redactor(config).text(note).into_owned())
+    }
+
+    fn report(&self, verb: &str, change: &Value) -> Result<(), Error> {
+        if let Some(warning) = change["warning"].as_str() {
+            output::note(warning);
+        }
+        if self.format.json {
+            return Ok(output::json(change)?);
+        }
+        let issuer = self.issuer.as_deref().map_or("every issuer".to_owned(), quoted);
+        let rest = format!(
+            "{} under {issuer}. Gateways of this version follow within 2 seconds; older ones ignore blocks.",
+            quoted(&self.subject)
+        );
+        Ok(output::line(SUCCESS, verb, &rest)?)
+    }
+}
+
+/// A table would hide a space at either end of a subject, so such a subject is put in quotes. So is one that starts with a
+/// quote, which could otherwise pass for it.
+fn show_ends(subject: &str) -> String {
+    if subject.trim() != subject || subject.starts_with('"') { format!("\"{subject}\"") } else { subject.to_owned() }
+}
+
+/// A block keeps its issuer's name and identifier, so neither may depend on a variable that is not set.
+fn require_issuers_filled(config: &Config) -> Result<(), Error> {
+    let jwt = (0..config.auth.jwt.len()).map(|index| format!("/auth/jwt/{index}"));
+    let providers = jwt.chain(["/auth/introspection".to_owned()]);
+    let keys = Vec::from_iter(providers.flat_map(|at| [format!("{at}/issuer"), format!("{at}/name")]));
+    let mut problems = Problems::default();
+    config.require_filled(&Vec::from_iter(keys.iter().map(String::as_str)), &mut problems);
+    Ok(problems.or_fail(Some(()))?)
+}

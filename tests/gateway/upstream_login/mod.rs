@@ -1,0 +1,4 @@
+//! Servers that have their own OAuth login.
+
+mod mock;
+mod real;

@@ -78,10 +78,12 @@ impl LockFile {
         let version = &file["version"];
         let server = match version.as_u64() {
             Some(1) => None,
-            Some(2) => Some(
-                ServerDescription::deserialize(&file["server"])
-                    .map_err(|error| problem(format!("`server` is not valid: {error}")))?,
-            ),
+            Some(2) => {
+                let mut server = ServerDescription::deserialize(&file["server"])
+                    .map_err(|error| problem(format!("`server` is not valid: {error}")))?;
+                server.capabilities = file["capabilities"].as_object().cloned();
+                Some(server)
+            }
             _ => return Err(problem(format!("its version is {version}, and this toolgate reads versions 1 and 2"))),
         };
         let named = |tool: &Value| tool["name"].is_string();
@@ -93,10 +95,14 @@ impl LockFile {
     /// Invisible characters are written as escapes, so that a review of the file shows them.
     pub(crate) fn to_text(&self) -> String {
         let tools: Vec<_> = self.definitions().map(|(_, definition)| definition).collect();
-        let file = match &self.server {
-            Some(server) => json!({ "version": 2, "server": server, "tools": tools }),
-            None => json!({ "version": 1, "tools": tools }),
+        let mut file = match &self.server {
+            Some(server) => json!({ "version": 2, "server": server }),
+            None => json!({ "version": 1 }),
         };
+        if let Some(capabilities) = self.capabilities() {
+            file["capabilities"] = json!(capabilities);
+        }
+        file["tools"] = json!(tools);
         format!("{file:#}").lines().map(|line| text::escape_invisible(line) + "\n").collect()
     }
 
@@ -106,6 +112,11 @@ impl LockFile {
 
     pub(crate) fn server(&self) -> Option<&ServerDescription> {
         self.server.as_ref()
+    }
+
+    /// What the server offered when it was pinned. Files of earlier releases do not say.
+    pub(crate) fn capabilities(&self) -> Option<&Object> {
+        self.server.as_ref()?.capabilities.as_ref()
     }
 
     pub(crate) fn admits(&self, tool: &Tool) -> bool {

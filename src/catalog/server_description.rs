@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::{self, Object, RawObject};
+use crate::mcp::capabilities;
 
 const INSTRUCTIONS: &str = "instructions";
 /// Where the result of `initialize` has the server's name, title and the like.
@@ -20,6 +21,9 @@ pub(crate) struct ServerDescription {
     instructions: Option<Value>,
     #[serde(skip_serializing_if = "Object::is_empty")]
     server_info: Object,
+    /// They are recorded and not pinned, so a lock file has them beside the description.
+    #[serde(skip)]
+    pub(super) capabilities: Option<Object>,
 }
 
 impl ServerDescription {
@@ -28,12 +32,19 @@ impl ServerDescription {
         if self.instructions.is_none() {
             self.instructions = result.get(INSTRUCTIONS).filter(|text| !text.is_null());
         }
+        for (name, options) in capabilities::of_server(result.get("capabilities").as_ref()) {
+            self.capabilities.get_or_insert_default().entry(name).or_insert(options);
+        }
         let in_meta = result.object("_meta").and_then(|meta| meta.get(SERVER_INFO_IN_META));
         for (key, value) in result.get(SERVER_INFO).into_iter().chain(in_meta).flat_map(json::into_object) {
             if key != VERSION && !value.is_null() {
                 self.server_info.entry(key).or_insert(value);
             }
         }
+    }
+
+    pub(crate) fn instructions(&self) -> Option<&Value> {
+        self.instructions.as_ref()
     }
 
     pub(crate) fn to_object(&self) -> Object {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::address::{address, http_url};
+use super::endpoint::MergedEndpoint;
 use super::proxy::Proxy;
 use super::{Template, approvals, auth, console, gateway, secret, store, upstream};
 use crate::net::address::is_loopback;
@@ -65,6 +66,9 @@ pub(crate) struct ConfigFile {
     pub secrets: BTreeMap<String, secret::Secret>,
     /// The MCP servers behind the gateway. Each is served at /mcp/NAME.
     pub upstreams: IndexMap<String, upstream::Upstream>,
+    /// Endpoints that serve several upstreams at one /mcp/NAME.
+    #[serde(default)]
+    pub endpoints: IndexMap<String, MergedEndpoint>,
 }
 
 impl ConfigFile {
@@ -79,6 +83,11 @@ impl ConfigFile {
             return None;
         }
         upstream.proxy.as_ref().or(self.proxy.as_ref())
+    }
+
+    /// Each NAME that is served at /mcp/NAME.
+    pub(crate) fn endpoint_names(&self) -> impl Iterator<Item = &String> {
+        self.upstreams.keys().chain(self.endpoints.keys())
     }
 
     pub(crate) fn session_timeout(&self) -> Duration {

@@ -9,6 +9,7 @@ pub(crate) mod auth;
 mod callers;
 mod check;
 pub(crate) mod console;
+pub(crate) mod endpoint;
 mod environment;
 mod file;
 pub(crate) mod gateway;

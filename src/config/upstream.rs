@@ -44,12 +44,15 @@ pub(crate) struct Upstream {
     pub isolation: Option<Isolation>,
     /// How many processes may run at once. Default: 32.
     max_processes: Option<NonZeroU32>,
-    /// How long an idle process keeps running. Default: 10m.
+    /// How long an idle process, or an idle session that translation has opened, is kept. Default: 10m.
     pub(super) idle_timeout: Option<HumanDuration>,
     /// How many calls each gateway sends at once. The others wait their turn. Default: no limit.
     pub concurrency: Option<NonZeroU32>,
     /// The newest revision that the server speaks. With one before 2026-07-28, it is never sent `server/discover`.
     revision: Option<RevisionName>,
+    /// Translates for every 2026-07-28 client of an older server, instead of telling it to fall back to `initialize`.
+    #[serde(default)]
+    pub translate: bool,
     /// How long to wait for a response. A progress notification restarts the wait. Default: 55s.
     pub(super) timeout: Option<HumanDuration>,
     /// The longest that a call may take. Default: 10m.

@@ -15,6 +15,7 @@ mod rules;
 mod source;
 pub(crate) mod spec;
 mod tools;
+mod uri_owner;
 
 pub(crate) use self::access::UpstreamAccess;
 pub(crate) use self::compiled::{Embedding, Policy, TargetPolicy};
@@ -27,3 +28,4 @@ pub(crate) use self::rules::{
     ApprovalRule, Authorized, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility,
 };
 pub(crate) use self::tools::{KeySettings, KeySource, Operations, SchemaFragment, ToolEntry};
+pub(crate) use self::uri_owner::UriOwner;

@@ -117,8 +117,10 @@ async fn pin(
     }
     let changes = offline::tool_changes(old.as_ref(), &new);
     let server_diff = offline::server_diff(old.as_ref(), &new);
-    let differs =
-        !changes.is_empty() || !server_diff.is_empty() || old.is_none_or(|old| old.coverage() != new.coverage());
+    // Capabilities are not pinned, so they fail no check.
+    let needs_rewrite =
+        |old: LockFile| old.coverage() != new.coverage() || (!is_check && old.capabilities() != new.capabilities());
+    let differs = !changes.is_empty() || !server_diff.is_empty() || old.is_none_or(needs_rewrite);
     if differs && !is_check {
         write_atomically(&path, &new.to_text())?;
     }

@@ -4,6 +4,7 @@ mod approvals;
 mod auth;
 mod checker;
 mod console;
+mod endpoint;
 mod gateway;
 mod proxy;
 mod secret;
@@ -25,4 +26,5 @@ pub(super) fn check_values(config: &ConfigFile, document: &Document, unfilled: &
     secret::check(&mut checker);
     store::check(&mut checker);
     upstream::check(&mut checker);
+    endpoint::check(&mut checker);
 }

@@ -29,7 +29,7 @@ pub(super) fn check(checker: &mut Checker) {
             }
             None => {
                 check_http(checker, &at, upstream);
-                (&["env", "cwd", "isolation", "max_processes", "idle_timeout"], "a `url` or a `socket`")
+                (&["env", "cwd", "isolation", "max_processes"], "a `url` or a `socket`")
             }
         };
         for key in forbidden_keys {

@@ -26,6 +26,12 @@ impl UpstreamName {
 }
 
 impl EndpointName {
+    /// Stands in for [`UpstreamName::label`] while a request has no upstream. An upstream's own endpoint has the same
+    /// one, and a merged endpoint has one that no upstream has.
+    pub(crate) fn label(&self) -> &Arc<str> {
+        &self.0
+    }
+
     pub(crate) fn new(name: &str) -> Self {
         Self(name.into())
     }

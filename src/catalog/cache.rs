@@ -61,6 +61,18 @@ impl CatalogCache {
         }
     }
 
+    /// The catalog that a call would use without asking the server, if there is one.
+    pub(crate) fn peek(&self, peer: &Peer) -> Option<Arc<Catalog>> {
+        let query =
+            CatalogQuery { freshness: Freshness::Usable, at: Instant::now(), changes: self.upstream.tool_changes() };
+        self.slot(peer).cached.lock().lookup(query)?.ok()
+    }
+
+    /// The catalog that serves the peer during an outage, however old it is.
+    pub(crate) fn last(&self, peer: &Peer) -> Option<Arc<Catalog>> {
+        self.last_good(peer, &self.slot(peer))
+    }
+
     /// Refreshes the catalog. If that is slow, a call continues with the old one.
     async fn refresh_or_keep(
         &self,
@@ -121,7 +133,7 @@ impl CatalogCache {
     }
 
     fn slot(&self, peer: &Peer) -> Arc<CatalogSlot> {
-        let Some(session) = peer.stateful_session() else { return self.profile_slot(peer) };
+        let Some(session) = self.upstream.stateful_session(peer) else { return self.profile_slot(peer) };
         self.by_session.lock().get_or_insert((peer.profile().clone(), session.to_owned()), Arc::default).clone()
     }
 

@@ -2,6 +2,7 @@
 
 mod cache;
 mod freshness;
+mod last_listings;
 mod mismatches;
 pub(crate) mod pins;
 mod server_description;
@@ -10,6 +11,7 @@ mod tool_list;
 
 pub(crate) use self::cache::CatalogCache;
 pub(crate) use self::freshness::Freshness;
+pub(crate) use self::last_listings::LastListings;
 pub(crate) use self::mismatches::PinMismatches;
 pub(crate) use self::server_description::ServerDescription;
 pub(crate) use self::tool::{Coverage, Tool, with_sorted_schemas};

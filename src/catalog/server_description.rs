@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::json::{self, Object, RawObject};
-use crate::mcp::capabilities;
+use crate::mcp::{capabilities, meta};
 
 const INSTRUCTIONS: &str = "instructions";
 /// Where the result of `initialize` has the server's name, title and the like.
 const SERVER_INFO: &str = "serverInfo";
 /// Where the `_meta` of the result of `server/discover` has them.
-const SERVER_INFO_IN_META: &str = "io.modelcontextprotocol/serverInfo";
+const SERVER_INFO_IN_META: &str = meta::SERVER_INFO;
 /// This member of the server's info changes with every release, so it is not pinned.
 const VERSION: &str = "version";
 

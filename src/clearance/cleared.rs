@@ -158,6 +158,11 @@ impl Cleared {
 }
 
 impl ClearedRequest {
+    /// Whether it takes answers or the server's own state back to the server.
+    pub(crate) fn continues_call(&self) -> bool {
+        self.params.raw("requestState").or(self.params.raw("inputResponses")).is_some()
+    }
+
     pub(crate) fn new(method: Method, Extras { params, meta }: Extras) -> Self {
         Self {
             method,

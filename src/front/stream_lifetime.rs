@@ -10,7 +10,7 @@ use crate::clock::now_ms;
 use crate::gateway::{Route, has_access};
 
 /// Returns when the stream must end: with its client, its credential or the gateway, when `stopped` fires, when the
-/// caller is blocked, and when a reload changes who the caller is, whether they may use the upstream, or where that is.
+/// caller is blocked, and when a reload changes who the caller is, which upstreams they may use, or where those are.
 /// The client then opens another.
 /// `lists_changed` is called for each reload that may change what the caller is shown.
 pub(super) async fn until_stream_ends(
@@ -33,20 +33,22 @@ pub(super) async fn until_stream_ends(
 /// Returns when a reload ends the stream.
 async fn follow_reloads(request: &HttpRequest, caller: &Caller, lists_changed: impl Fn()) {
     let first = &request.route;
-    let had_access = has_access(first, caller);
-    let mut list_digest = first.backend().list_digest.clone();
+    let access_at = |route: &Route| Vec::from_iter(route.endpoint.members.iter().map(|it| has_access(it, caller)));
+    let digests_at = |route: &Route| Vec::from_iter(route.endpoint.members.iter().map(|it| it.list_digest.clone()));
+    let had_access = access_at(first);
+    let mut list_digests = digests_at(first);
     let mut snapshots = request.gateway.watch_reloads();
     loop {
         let snapshot = snapshots.borrow_and_update().clone();
         let Some(route) = Route::new(snapshot, first.endpoint.name.as_str()) else { return };
-        let has_moved = !route.backend().has_same_upstream(first.backend());
-        if has_moved || route.backend().list_digest != list_digest {
-            list_digest = route.backend().list_digest.clone();
+        let has_moved = !route.endpoint.has_same_servers(&first.endpoint);
+        if has_moved || digests_at(&route) != list_digests {
+            list_digests = digests_at(&route);
             lists_changed();
         }
         let is_same_caller = |now: &Caller| Caller::FIELDS.iter().all(|field| now.field(field) == caller.field(field));
         let caller_now = Box::pin(request.credential.check(&route)).await;
-        if has_moved || !caller_now.is_ok_and(|now| is_same_caller(&now)) || has_access(&route, caller) != had_access {
+        if has_moved || !caller_now.is_ok_and(|now| is_same_caller(&now)) || access_at(&route) != had_access {
             return;
         }
         drop(route);

@@ -19,11 +19,14 @@ pub(super) fn start_span(
     let traces = request.gateway.traces.as_ref()?;
     let redactor = request.route.snapshot.secrets.redactor(record.caller.as_deref());
     let id = message.id.as_str().map_or(message.id.to_string(), str::to_owned);
+    let endpoint = &request.route.endpoint;
+    // On a merged endpoint, the upstream is added when the span ends.
+    let route_key = if endpoint.merged.is_some() { "toolgate.endpoint" } else { "toolgate.upstream" };
     let mut attributes = vec![
         ("mcp.method.name", method.as_str().to_owned()),
         ("mcp.protocol.version", revision.as_str().to_owned()),
         ("jsonrpc.request.id", truncate(&redactor.text(&id), 100).into_owned()),
-        ("toolgate.upstream", request.route.backend().name.as_str().to_owned()),
+        (route_key, endpoint.name.as_str().to_owned()),
     ];
     let target = truncate(&redactor.text(record.name.as_deref().unwrap_or_default()), 200).into_owned();
     let named_target = method.takes_arguments().then(|| target.clone());

@@ -3,13 +3,13 @@
 //! Streams, notifications and a session's end are not operations. Fronts call [`super::methods`] for them.
 
 use super::refusal::{Code, RequestError};
-use super::request::{AuditRecord, Findings, Operation, RequestContext, Step};
-use super::{call, methods};
+use super::request::{AuditRecord, EndpointContext, Findings, Operation, RequestContext, Step};
+use super::{call, merged, methods};
 use crate::mcp::{Method, RpcError};
 
 /// Serves one operation, up to its reply or to the next thing that it must wait for. It adds to `record` what it finds.
 pub(crate) async fn dispatch(
-    context: RequestContext<'_>,
+    context: EndpointContext<'_>,
     operation: &mut Operation,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
@@ -19,6 +19,11 @@ pub(crate) async fn dispatch(
     monitored.retain(|id| operation.counted_rates.contains(id));
     record.findings = Findings { monitored, ..Findings::default() };
     context.gateway.check_not_blocked(&operation.caller)?;
+    let context = match context.route.endpoint.own_upstream() {
+        Some(backend) => context.at(backend),
+        None if merged::is_for_one_member(operation.method) => merged::resolve(context, operation, record)?,
+        None => return Box::pin(merged::serve(context, operation)).await,
+    };
     let step = match operation.method {
         Method::CallTool | Method::GetPrompt | Method::ReadResource => call::call(context, operation, record).await,
         // Boxed, so that the methods that are seldom called do not add to the size of every call's future.
@@ -52,7 +57,7 @@ async fn other_method(
 ) -> Result<Step, RequestError> {
     match operation.method {
         Method::Initialize | Method::Discover => methods::server_info(context, operation).await,
-        Method::Ping => Ok(methods::empty_result(context, operation)),
+        Method::Ping => Ok(Step::empty()),
         Method::SetLogLevel => methods::set_log_level(context, operation, record).await,
         Method::ListTools => methods::list_tools(context, operation).await,
         Method::ListResources | Method::ListTemplates | Method::ListPrompts => methods::list(context, operation).await,

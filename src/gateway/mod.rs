@@ -7,6 +7,8 @@ pub(crate) mod approvals;
 mod call;
 mod dispatch;
 mod filter;
+mod held;
+mod merged;
 mod methods;
 mod refusal;
 mod request;
@@ -17,12 +19,12 @@ pub(crate) use self::call::{Environment, authorize_and_count, decide};
 pub(crate) use self::dispatch::dispatch;
 pub(crate) use self::filter::{Filtered, Happened, Origin, ResultPolicy};
 pub(crate) use self::methods::{
-    LIST_CHANGES, Subscription, check_upstream, close_session, follow_session, forward_roots_change, has_access,
+    Subscription, check_generation, check_upstream, close_session, follow_session, forward_roots_change, has_access,
     restore_session,
 };
 pub(crate) use self::refusal::{Code, Refusal, RequestError, messages};
 pub(crate) use self::request::{
-    AuditRecord, CONTINUATION_LIFETIME, Client, Continuation, Findings, InputRequest, Operation, ReplyKind,
-    RequestContext, Resumption, Step,
+    AuditRecord, CONTINUATION_LIFETIME, Client, Continuation, EndpointContext, Findings, InputRequest, Operation,
+    ReplyKind, Resumption, Step,
 };
 pub(crate) use self::state::{Backend, Gateway, Load, Permit, Route, Seals, Snapshot};

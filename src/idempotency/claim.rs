@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -12,6 +13,7 @@ use crate::buffers::{BufferPool, NoRoom, Room};
 use crate::caller::Caller;
 use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
+use crate::json::RawObject;
 use crate::names::UpstreamName;
 use crate::policy::KeySource;
 use crate::store::{
@@ -37,6 +39,14 @@ pub(crate) struct Claimant<'a> {
     pub max_duration: Duration,
     /// Either of them ends that wait.
     pub interruptions: [&'a CancellationToken; 2],
+    pub held_attempts: Option<&'a dyn HeldAttempts>,
+}
+
+/// Knows which running attempts are held open at their servers, for a client's answer.
+#[async_trait]
+pub(crate) trait HeldAttempts: Sync {
+    /// A result with the attempt's open questions, if it has any.
+    async fn input_request(&self, attempt: &AttemptToken) -> Option<RawObject>;
 }
 
 /// Whether a write may go on towards being sent.
@@ -152,9 +162,16 @@ impl Claimant<'_> {
             match existing::interpret(found, key, &digest::short(&self.caller.identity), self.answering, room)? {
                 Existing::Answers(answer) => return Ok(ClaimResult::Answered(answer)),
                 Existing::CanBeTakenOver(takeover) => return Ok(ClaimResult::Proceed(Some(takeover))),
-                Existing::IsRunning if Instant::now() >= deadline => return Err(ClaimError::InProgress),
-                Existing::IsRunning => {
-                    tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_delay())).await
+                Existing::IsRunning(owner) => {
+                    if let Some(held) = self.held_attempts
+                        && let Some(result) = held.input_request(&owner).await
+                    {
+                        return Ok(ClaimResult::Answered(StoredAnswer::Held { owner, result }));
+                    }
+                    if Instant::now() >= deadline {
+                        return Err(ClaimError::InProgress);
+                    }
+                    tokio::time::sleep_until(deadline.min(Instant::now() + backoff.next_delay())).await;
                 }
             }
             self.check_interruptions()?;

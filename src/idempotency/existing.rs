@@ -8,6 +8,7 @@ use super::key::WriteKey;
 use super::stored;
 use crate::buffers::Room;
 use crate::clock::millis;
+use crate::json::RawObject;
 use crate::mcp::Reply;
 use crate::policy::KeySource;
 use crate::policy::spec::OnUnknown;
@@ -19,7 +20,7 @@ const OFFER_QUESTION_FOR: Duration = Duration::from_secs(5 * 60);
 pub(super) enum Existing {
     Answers(StoredAnswer),
     CanBeTakenOver(Takeover),
-    IsRunning,
+    IsRunning(AttemptToken),
 }
 
 /// An answer from the record.
@@ -35,6 +36,8 @@ pub(crate) enum StoredAnswer {
         /// What that attempt stored with the question.
         progress: Option<Value>,
     },
+    /// The attempt that is running waits at its server for the answers to the questions in `result`.
+    Held { owner: AttemptToken, result: RawObject },
 }
 
 /// A record that a new attempt may take over.
@@ -87,7 +90,7 @@ pub(super) fn interpret(
     let take_over = |continues| Ok(Existing::CanBeTakenOver(Takeover { owner: record.owner.clone(), continues }));
     let is_stale = record.seen_at.saturating_sub(record.ended_at.unwrap_or(at)) >= millis(OFFER_QUESTION_FOR);
     match (record.state, record.result.and_then(stored::decode)) {
-        (RecordState::Running, _) => Ok(Existing::IsRunning),
+        (RecordState::Running, _) => Ok(Existing::IsRunning(record.owner)),
         (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result { reply, first_ran: at, room })),
         (RecordState::Done, None) => Err(ClaimError::AlreadyDone { at }),
         (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),

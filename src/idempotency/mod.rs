@@ -10,7 +10,7 @@ mod stored;
 mod tests;
 
 pub(crate) use self::attempt::AttemptOutcome;
-pub(crate) use self::claim::{Claim, ClaimResult, Claimant};
+pub(crate) use self::claim::{Claim, ClaimResult, Claimant, HeldAttempts};
 pub(crate) use self::existing::{ClaimError, StoredAnswer, Takeover};
 pub(crate) use self::forwarded::{PER_TOKEN_CLAIMS, claims_digest, forwarded_claims};
 pub(crate) use self::key::{Idempotency, KeyError, META_KEY, Tenancy};

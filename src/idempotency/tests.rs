@@ -70,6 +70,7 @@ impl KeyedWrite {
             timeout: TIMEOUT,
             max_duration: 10 * TIMEOUT,
             interruptions: self.interruptions.each_ref(),
+            held_attempts: None,
         };
         self.idempotency.claim(&claimant, "request", None).await
     }
@@ -87,7 +88,9 @@ impl KeyedWrite {
                 let Reply::Result(result) = super::replay(reply, first_ran) else { panic!("a replay is a result") };
                 format!("replays {}", result.text("receipt").unwrap())
             }
-            Ok(ClaimResult::Answered(StoredAnswer::Question { .. })) => "is asked".to_owned(),
+            Ok(ClaimResult::Answered(StoredAnswer::Question { .. } | StoredAnswer::Held { .. })) => {
+                "is asked".to_owned()
+            }
             Err(ClaimError::InProgress) => "in progress".to_owned(),
             Err(ClaimError::Unknown { .. }) => "unknown".to_owned(),
             Err(ClaimError::Duplicate | ClaimError::MadeByClient(_)) => "duplicate".to_owned(),
@@ -260,7 +263,7 @@ async fn a_waiting_record_is_taken_over_by_exactly_one_answer() {
             "runs"
         }
         ClaimResult::Answered(StoredAnswer::Result { .. }) => "replays",
-        ClaimResult::Answered(StoredAnswer::Question { .. }) => "is asked",
+        ClaimResult::Answered(StoredAnswer::Question { .. } | StoredAnswer::Held { .. }) => "is asked",
     };
     let mut outcomes = join_all((0..4).map(|_| answer())).await;
     outcomes.sort_unstable();

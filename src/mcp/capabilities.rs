@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::revision::Revision;
 use crate::json::{Lookup, Object, RawObject};
 
 /// Something that a server may ask of a client.
@@ -16,6 +17,8 @@ pub(crate) enum ClientFeature {
 }
 
 impl ClientFeature {
+    pub(crate) const ALL: [Self; 3] = [Self::Elicitation, Self::Sampling, Self::Roots];
+
     pub(crate) fn of_method(method: &str) -> Option<Self> {
         match method {
             "elicitation/create" => Some(Self::Elicitation),
@@ -55,6 +58,22 @@ pub(crate) fn of_client(declared: Option<&Value>, features: &[ClientFeature]) ->
         Some((feature.key().to_owned(), Value::from_iter(options)))
     };
     features.iter().filter_map(offered).collect()
+}
+
+/// What a server of the other generation may be offered of the capabilities that [`of_client`] has kept for a client
+/// of `revision`: only what that revision defines, and what translation carries.
+pub(crate) fn for_other_generation(offered: &Object, revision: Revision) -> Object {
+    let mut kept = offered.clone();
+    if revision < Revision::V2025_06_18 {
+        kept.shift_remove(ClientFeature::Elicitation.key());
+    }
+    for (key, options) in &mut kept {
+        // The stateless revision cannot say that the roots have changed.
+        if revision < Revision::V2025_11_25 || key == ClientFeature::Roots.key() {
+            *options = json!({});
+        }
+    }
+    kept
 }
 
 /// Whether a client can show a form. An empty `elicitation` means forms only.

@@ -56,6 +56,8 @@ impl RpcError {
     pub(crate) const METHOD_NOT_FOUND: i64 = -32601;
     pub(crate) const INVALID_PARAMS: i64 = -32602;
     pub(crate) const INTERNAL: i64 = -32603;
+    /// Only the handshake revisions have this code.
+    pub(crate) const RESOURCE_NOT_FOUND: i64 = -32002;
     pub(crate) const HEADER_MISMATCH: i64 = -32020;
     pub(crate) const MISSING_CAPABILITY: i64 = -32021;
     pub(crate) const UNSUPPORTED_VERSION: i64 = -32022;
@@ -67,6 +69,13 @@ impl RpcError {
 
     pub(crate) fn invalid_params(message: impl Into<String>) -> Self {
         Self::new(Self::INVALID_PARAMS, message)
+    }
+
+    /// `required` are the capabilities that the client would have to declare.
+    pub(crate) fn missing_capabilities(required: &Value) -> Self {
+        let data = Some(serde_json::json!({ "requiredCapabilities": required }).to_string().into());
+        let message = "The server asks for input that this client has not declared support for.";
+        Self { data, ..Self::new(Self::MISSING_CAPABILITY, message) }
     }
 
     /// Reads the `error` member of a response. `None` unless it is unambiguous JSON with an integer `code`.

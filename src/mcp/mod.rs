@@ -21,12 +21,20 @@ pub(crate) use self::revision::Revision;
 /// The first message of a `subscriptions/listen` stream, which says what the server agrees to report.
 pub(crate) const ACKNOWLEDGED: &str = "notifications/subscriptions/acknowledged";
 
+/// Each notification that a list has changed, with the name by which a subscription asks for it.
+pub(crate) const LIST_CHANGES: [(&str, &str); 3] = [
+    ("notifications/tools/list_changed", "toolsListChanged"),
+    ("notifications/prompts/list_changed", "promptsListChanged"),
+    ("notifications/resources/list_changed", "resourcesListChanged"),
+];
+
 /// Keys of `_meta` that the protocol defines.
 pub(crate) mod meta {
     pub(crate) const PROGRESS_TOKEN: &str = "progressToken";
     pub(crate) const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
     pub(crate) const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
     pub(crate) const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub(crate) const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     pub(crate) const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
     pub(crate) const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
     pub(crate) const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";

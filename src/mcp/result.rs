@@ -21,28 +21,45 @@ pub(crate) fn add_stateless_members(result: &mut RawObject, method: Method) {
     }
 }
 
-/// Takes out of a tool result, which may have been stored under a later revision, what the handshake revision
-/// `revision` does not know. Such a content block becomes text.
-pub(crate) fn downgrade_tool_result(result: &mut RawObject, revision: Revision) {
-    result.remove("resultType");
-    if result.raw("structuredContent").is_some_and(|structured| !structured.starts_with(b"{")) {
-        result.remove("structuredContent");
+/// Takes out of a result that was made under a later revision what the handshake revision `revision` does not know. Such a
+/// content block becomes text.
+pub(crate) fn downgrade(result: &mut RawObject, method: Method, revision: Revision) {
+    result.retain(|key| !["resultType", "ttlMs", "cacheScope"].contains(&key));
+    if result.raw("structuredContent").is_some_and(|structured| !structured.starts_with(b"{"))
+        && let Some(structured) = result.remove("structuredContent")
+        && result.items("content").is_none_or(|content| content.is_empty())
+    {
+        result.set_items("content", &[as_text_block(&structured)]);
     }
     if revision >= Revision::V2025_06_18 {
         return;
     }
-    let Some(mut content) = result.items("content") else { return };
-    for block in &mut content {
-        let is_known = match RawObject::text_in(block, "type").as_deref() {
-            Some("resource_link") => false,
-            Some("audio") => revision >= Revision::V2025_03_26,
-            _ => true,
-        };
-        if !is_known {
-            *block = text_block(&String::from_utf8_lossy(block));
-        }
+    if let Some(content) = result.items("content").filter(|_| method == Method::CallTool) {
+        result.set_items("content", &Vec::from_iter(content.iter().map(|block| downgrade_block(block, revision))));
     }
-    result.set_items("content", &content);
+    if let Some(mut messages) = result.items("messages").filter(|_| method == Method::GetPrompt) {
+        for message in &mut messages {
+            let Ok(mut parsed) = RawObject::parse(message) else { continue };
+            let Some(block) = parsed.raw("content") else { continue };
+            parsed.set_raw("content", downgrade_block(block, revision));
+            *message = parsed.to_bytes();
+        }
+        result.set_items("messages", &messages);
+    }
+}
+
+/// `revision` is one before 2025-06-18.
+fn downgrade_block(block: &Bytes, revision: Revision) -> Bytes {
+    let is_known = match RawObject::text_in(block, "type").as_deref() {
+        Some("resource_link") => false,
+        Some("audio") => revision >= Revision::V2025_03_26,
+        _ => true,
+    };
+    if is_known { block.clone() } else { as_text_block(block) }
+}
+
+fn as_text_block(json: &[u8]) -> Bytes {
+    text_block(&String::from_utf8_lossy(json))
 }
 
 /// Under the handshake revisions an output schema must be of an object. Clients refuse the whole list over one that

@@ -15,8 +15,17 @@ pub(crate) struct UpstreamAccess(());
 impl UpstreamAccess {
     /// `None` if no request by this caller could be allowed.
     pub(crate) fn check(policy: &Policy, caller: &Caller) -> Option<Self> {
+        Self::check_among(policy, caller, &TargetKind::ALL)
+    }
+
+    /// `None` if no request by this caller for a target of this kind could be allowed.
+    pub(crate) fn check_for(policy: &Policy, caller: &Caller, kind: TargetKind) -> Option<Self> {
+        Self::check_among(policy, caller, &[kind])
+    }
+
+    fn check_among(policy: &Policy, caller: &Caller, kinds: &[TargetKind]) -> Option<Self> {
         let mut allows = policy.rules.iter().filter(|rule| rule.effect == Effect::Allow);
-        allows.any(|allow| grants_something(policy, allow, caller)).then_some(Self(()))
+        allows.any(|allow| grants_something(policy, allow, caller, kinds)).then_some(Self(()))
     }
 
     /// For `init` and `pin`, which read a server's tools on the operator's behalf. No policy applies to them.
@@ -31,7 +40,7 @@ impl From<&Authorized> for UpstreamAccess {
     }
 }
 
-fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
+fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller, kinds: &[TargetKind]) -> bool {
     let is_in_audience = match allow.audience.membership(caller) {
         Membership::Member => true,
         Membership::LacksScopes => allow.step_up,
@@ -44,7 +53,7 @@ fn grants_something(policy: &Policy, allow: &Rule, caller: &Caller) -> bool {
     {
         return false;
     }
-    TargetKind::ALL.into_iter().any(|kind| {
+    kinds.iter().any(|&kind| {
         let names = allow.targets.of_kind(kind);
         if kind == TargetKind::Tool && policy.has_operations() {
             let mut listed = names.listed.iter().map(|pattern| policy.read_tool_name(pattern.as_str()));

@@ -99,9 +99,13 @@ fn bind(address: std::net::SocketAddr) -> Result<TcpListener, String> {
 }
 
 fn log_endpoints(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<()> {
-    for name in snapshot.config.upstreams.keys() {
+    for name in snapshot.config.endpoint_names() {
         tracing::info!(url = %format!("{}/mcp/{name}", snapshot.public_url), "serving");
-        if snapshot.endpoint(name).is_some_and(|endpoint| endpoint.backend.policy.rules.is_empty()) {
+        if snapshot
+            .endpoint(name)
+            .and_then(|endpoint| endpoint.own_upstream())
+            .is_some_and(|it| it.policy.rules.is_empty())
+        {
             tracing::warn!(upstream = name, "this upstream has no policy rules, so every call to it is refused");
         }
     }

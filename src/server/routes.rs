@@ -55,7 +55,7 @@ fn respond(
     let asks_for_metadata = prefix.strip_prefix(METADATA_PATH).is_some_and(is_ours);
     let response = match asks_for_metadata.then(|| resource_metadata(&snapshot, name)).flatten() {
         Some(metadata) => plain(StatusCode::OK, "application/json", metadata.to_string()),
-        None => plain(StatusCode::NOT_FOUND, "text/plain", "Each upstream is served at /mcp/NAME.\n"),
+        None => plain(StatusCode::NOT_FOUND, "text/plain", "Each upstream and endpoint is served at /mcp/NAME.\n"),
     };
     Either::Right(std::future::ready(Ok(response)))
 }

@@ -34,6 +34,12 @@ pub(crate) struct AuditEntry<'a> {
     pub rule: Option<&'a str>,
     pub policy: Option<&'a str>,
     pub duration_ms: f64,
+    /// The merged endpoint that the request came to. `upstream` is empty unless the request was for one of its members.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<&'a str>,
+    /// The upstream speaks only the other generation of MCP than the client.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub translated: bool,
     /// Of a tool that has the `operation` setting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation: Option<&'a str>,

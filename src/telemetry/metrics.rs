@@ -15,6 +15,7 @@ use prometheus_client::registry::Registry;
 use super::approval_metrics::ApprovalMetrics;
 use super::block_metrics::BlockGauges;
 use super::console_metrics::ConsoleMetrics;
+use super::endpoint_metrics::EndpointMetrics;
 use super::login_metrics::LoginMetrics;
 use super::logs;
 use super::policy_metrics::PolicyMetrics;
@@ -38,6 +39,7 @@ pub(crate) struct Metrics {
     pub policy: PolicyMetrics,
     pub approvals: ApprovalMetrics,
     pub logins: LoginMetrics,
+    pub endpoints: EndpointMetrics,
     /// By upstream name.
     latencies: SeriesMap<Arc<str>, Latencies>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
@@ -65,6 +67,7 @@ pub(crate) struct Gauges {
     pub audit_dropped: u64,
     pub calls: usize,
     pub streams: usize,
+    pub held_calls: usize,
     pub blocks: BlockGauges,
     pub activity_dropped: u64,
     /// Upstream, tool (empty for the upstream's own breaker), and whether it is open.
@@ -113,6 +116,7 @@ impl Default for Metrics {
             policy: PolicyMetrics::default(),
             approvals: ApprovalMetrics::default(),
             logins: LoginMetrics::default(),
+            endpoints: EndpointMetrics::default(),
             latencies: SeriesMap::new(),
             reloads: Family::default(),
             config_stale: Gauge::default(),
@@ -167,6 +171,7 @@ impl Metrics {
     /// Starts an upstream's series at zero.
     pub(crate) fn add_upstream(&self, upstream: &Arc<str>) {
         self.withheld(upstream, 0);
+        self.endpoints.add_upstream(upstream);
         for times in [&self.last_unknown_outcome, &self.last_tool_unavailable] {
             times.get_or_create(&ToolLabels { upstream: upstream.clone(), tool: None }).inc_by(0);
         }
@@ -244,6 +249,7 @@ impl Metrics {
         self.policy.register(&mut registry, &gauges.budgets);
         self.approvals.register(&mut registry);
         self.logins.register(&mut registry);
+        self.endpoints.register(&mut registry, gauges.held_calls);
         registry.register(
             "withheld_resources",
             "Embedded resources that the policy took out of results",

@@ -12,6 +12,7 @@ mod audit_log;
 mod audit_output;
 mod block_metrics;
 mod console_metrics;
+mod endpoint_metrics;
 mod log_queue;
 mod login_metrics;
 mod logs;

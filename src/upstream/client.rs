@@ -5,20 +5,22 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::breaker::Breakers;
 use super::connector::{Connector, Credentials};
-use super::event::{EventSink, ServerEvent};
+use super::event::EventSink;
+use super::link::Link;
 use super::outcome::{Failure, FailureKind};
 use super::pagination::{self, Listing};
 use super::protocol::client_profile::ClientProfile;
+use super::protocol::peer::Peer;
 use super::protocol::reply::{self, ServerReply};
-use super::protocol::session::{Peer, UpstreamSession};
+use super::protocol::session::UpstreamSession;
 use super::queue::CallQueue;
 use super::request::Exchange;
-use super::shared_streams::{Publisher, SharedStreams, StreamEvent};
+use super::subscriptions::Subscriptions;
+use super::translation;
 use super::transport::progress::{OnOpen, StreamPosition};
 use super::transport::stdio::{ChildProcesses, Isolation, Purpose};
 use crate::buffers::BufferPool;
@@ -26,21 +28,19 @@ use crate::caller::Caller;
 use crate::clearance::{Cleared, ClearedRequest, Extras};
 use crate::config::{self, Config};
 use crate::credentials::Secrets;
-use crate::crypto::digest;
 use crate::json::RawObject;
-use crate::mcp::{self, Method, Reply, Revision, RpcError};
+use crate::mcp::{self, Method, Reply, Revision};
 use crate::policy::UpstreamAccess;
-use crate::text::quoted;
 use crate::yaml::Problem;
 
 pub(crate) struct Upstream {
     pub name: String,
     pub settings: config::upstream::Upstream,
     pub breakers: Breakers,
-    connector: Connector,
+    connector: Arc<Connector>,
     /// `None` without `concurrency`.
     queue: Option<CallQueue>,
-    streams: SharedStreams,
+    subscriptions: Subscriptions,
 }
 
 impl Upstream {
@@ -55,12 +55,13 @@ impl Upstream {
         let settings = config.upstreams.get(name).ok_or_else(|| at.error("there is no such upstream"))?.clone();
         let isolation = Isolation::compile(config, name)?;
         let connector = Connector::new(config, name, &settings, isolation, credentials, children);
+        let connector = Arc::new(connector.map_err(|cause| at.error(cause))?);
         Ok(Self {
             name: name.to_owned(),
             breakers: Breakers::new(settings.breaker, settings.is_one_server()),
-            connector: connector.map_err(|cause| at.error(cause))?,
             queue: settings.concurrency.map(CallQueue::new),
-            streams: SharedStreams::default(),
+            subscriptions: Subscriptions::new(connector.clone()),
+            connector,
             settings,
         })
     }
@@ -103,7 +104,18 @@ impl Upstream {
         session: Option<Arc<UpstreamSession>>,
     ) -> Peer {
         let profile = self.connector.profile_key(&caller, client.clone());
-        Peer { caller, client, session, profile }
+        Peer::new(caller, client, session, profile)
+    }
+
+    /// Whether the server is known to speak only the other generation than this client's.
+    pub(crate) fn translates(&self, client: &ClientProfile) -> bool {
+        self.connector.state.generations.is_translated(client.revision)
+    }
+
+    /// The id of the peer's session, if the server distinguishes it from other sessions and so may list other tools for it.
+    pub(crate) fn stateful_session<'a>(&self, peer: &'a Peer) -> Option<&'a str> {
+        let session = self.connector.for_server(peer).session.as_deref()?;
+        session.is_stateful().then_some(&session.id)
     }
 
     /// Waits for its turn, passes the circuit breakers and connects. On an error the request has not been sent.
@@ -118,7 +130,8 @@ impl Upstream {
 
     /// A stored request for input, if this peer's client could be asked it by the server itself.
     pub(crate) fn stored_input_request(&self, peer: &Peer, stored: Reply) -> Option<RawObject> {
-        match reply::classify(stored, peer.client.revision, self.settings.client_features()) {
+        match reply::classify(stored, self.connector.for_server(peer).client.revision, self.settings.client_features())
+        {
             Ok(ServerReply::InputRequired(result)) => Some(result),
             _ => None,
         }
@@ -133,7 +146,11 @@ impl Upstream {
             refreshed
         };
         let refreshed = timeout(self.settings.timeout(), refreshing).await.unwrap_or_else(|_| Err(Failure::timeout()));
-        let mut info = self.connector.negotiations.server_info(&peer.profile, refreshed)?;
+        let sender = self.connector.for_server(peer);
+        let mut info = self.connector.negotiations.server_info(&sender.profile, refreshed)?;
+        if !std::ptr::eq(sender, peer) {
+            return Ok(translation::server_info_for(peer.client.revision, &info, &self.name));
+        }
         // A shared process was offered the newest revision, which this client may not speak.
         let chosen = info.text("protocolVersion").and_then(|name| Revision::parse_handshake(&name));
         if self.settings.is_shared_process() && chosen > Some(peer.client.revision) {
@@ -147,7 +164,8 @@ impl Upstream {
         if !method.is_list() {
             return Err(Failure::new(FailureKind::Rejected, format!("{} is not a list method", method.as_str())));
         }
-        let reading = pagination::read_all(method, key, peer.client.revision, |params| self.ask(peer, method, params));
+        let revision = || self.connector.for_server(peer).client.revision;
+        let reading = pagination::read_all(method, key, revision, |params| self.ask(peer, method, params));
         timeout(self.settings.timeout(), reading).await.unwrap_or_else(|_| Err(Failure::timeout()))
     }
 
@@ -160,53 +178,39 @@ impl Upstream {
         sink: EventSink<'_>,
     ) -> Result<(), Failure> {
         let link = Box::pin(self.connector.connect_for_stream(peer)).await?;
-        let ended = tokio::select! {
-            ended = link.listen(position, on_open, sink) => ended,
-            failure = self.connector.until_disconnected(peer, link.connection.as_deref()) => Err(failure),
-        };
-        if let Err(failure) = &ended {
-            link.reject_tokens_after(failure);
-            if failure.kind == FailureKind::SessionLost {
-                peer.forget_remote_session(link.epoch);
+        match (self.connector.counterpart_on(&link, peer), &peer.session) {
+            (Some(counterpart), Some(session)) => {
+                drop(link);
+                Box::pin(translation::listen_for_session(&self.subscriptions, counterpart, session, on_open, sink))
+                    .await
             }
+            _ => self.connector.listen(peer, &link, position, on_open, sink).await,
         }
-        ended
     }
 
     /// Receives the notifications of a `subscriptions/listen`, on a stream that equal requests share. `Ok` means that the
     /// server has no such stream.
-    pub(crate) async fn subscribe(
-        self: &Arc<Self>,
-        peer: &Peer,
-        cleared: Cleared,
-        sink: EventSink<'_>,
-    ) -> Result<(), Failure> {
+    pub(crate) async fn subscribe(&self, peer: &Peer, cleared: Cleared, sink: EventSink<'_>) -> Result<(), Failure> {
         let request = cleared.into_request();
-        let key = (peer.profile.clone(), digest::of_fields([request.params.to_bytes()]));
-        let mut membership = self.streams.join(key, |publisher| {
-            let (upstream, peer) = (self.clone(), peer.clone());
-            async move {
-                let ended = upstream.read_stream(&peer, request, &publisher).await;
-                publisher.publish(StreamEvent::Ended(ended));
-            }
-        });
-        while let Some(event) = membership.next().await {
-            match &*event {
-                // The stream has removed the secrets of the caller who opened it, which this caller's may differ from.
-                StreamEvent::Notification { method, params } => {
-                    if let Ok(params) = RawObject::parse(&self.connector.redactor(&peer.caller).json(params.clone())) {
-                        sink(ServerEvent::Notification { method: method.clone(), params });
-                    }
-                }
-                StreamEvent::Ended(ended) => return ended.clone(),
-            }
+        let link = Box::new(Box::pin(self.connector.connect_for_stream(peer)).await?);
+        if let Some(counterpart) = self.connector.counterpart_on(&link, peer) {
+            return Box::pin(translation::listen_in_hidden_session(&self.connector, counterpart, *link, request, sink))
+                .await;
         }
-        Err(Failure::unreachable("notifications came faster than they could be delivered"))
+        drop(link);
+        self.subscriptions.follow(peer, request, sink).await
+    }
+
+    /// Ends the sessions that translation has opened, and that nothing has used for `idle_for`.
+    pub(crate) fn close_hidden_sessions(&self, idle_for: Duration) -> impl Future<Output = ()> + use<> {
+        translation::close_hidden_sessions(self.connector.clone(), self.connector.hidden_sessions.take_idle(idle_for))
     }
 
     /// Tells the server that the client's roots have changed. A failure is ignored.
     pub(crate) async fn notify_roots_changed(&self, peer: &Peer) {
-        if let Ok(Ok(link)) = timeout(self.settings.timeout(), self.connector.connect(peer, Purpose::Request)).await {
+        if let Ok(Ok(link)) = timeout(self.settings.timeout(), self.connector.connect(peer, Purpose::Request)).await
+            && !link.revision.is_stateless()
+        {
             let notification = mcp::encode_notification("notifications/roots/list_changed", &RawObject::default());
             link.channel.post_in_background(notification);
         }
@@ -223,13 +227,13 @@ impl Upstream {
     /// who has lost theirs can still clean up.
     pub(crate) async fn close(&self, caller: Arc<Caller>, client: Arc<ClientProfile>, session: Arc<UpstreamSession>) {
         let profile = self.connector.profile_key(&caller, client.clone());
-        self.connector.close(&Peer { caller, client, session: Some(session), profile }).await;
+        self.connector.close(&Peer::new(caller, client, Some(session), profile)).await;
     }
 
     async fn prepare_request<'a>(
         &'a self,
         peer: &'a Peer,
-        request: ClearedRequest,
+        mut request: ClearedRequest,
         connect_timeout: Duration,
     ) -> Result<Exchange<'a>, Failure> {
         let turn = match &self.queue {
@@ -239,9 +243,9 @@ impl Upstream {
             _ => None,
         };
         let permit = self.breakers.admit(request.tool.clone(), peer.caller.identity)?;
-        let connected = timeout_if_pending(connect_timeout, pin!(self.connector.connect(peer, Purpose::Request))).await;
+        let connected = timeout_if_pending(connect_timeout, pin!(self.connect_for(peer, &mut request))).await;
         match connected.unwrap_or_else(|| Err(Failure::unreachable("no MCP session could be opened in time"))) {
-            Ok(link) => Ok(Exchange::new(&self.connector, peer, link, request, Some(permit), turn)),
+            Ok((link, sender)) => Ok(Exchange::new(&self.connector, sender, link, request, Some(permit), turn)),
             Err(failure) => {
                 permit.record(Some(failure.kind));
                 Err(failure)
@@ -256,31 +260,30 @@ impl Upstream {
         exchange.run_or_cancel(&drop).await.into_reply()
     }
 
-    /// Sends a `subscriptions/listen`, and publishes its notifications until it ends.
-    async fn read_stream(&self, peer: &Peer, request: ClearedRequest, publisher: &Publisher) -> Result<(), Failure> {
-        let link = Box::pin(self.connector.connect_for_stream(peer)).await?;
-        let connection = link.connection.clone();
-        let exchange = Exchange::new(&self.connector, peer, link, request, None, None);
-        let torn_down = Notify::new();
-        let sink = |event| match event {
-            ServerEvent::Notification { method, .. } if method == "notifications/cancelled" => torn_down.notify_one(),
-            ServerEvent::Notification { method, params } => {
-                publisher.publish(StreamEvent::Notification { method, params: params.to_bytes() });
-            }
-            ServerEvent::Question(_) => {}
-        };
-        let reply = tokio::select! {
-            outcome = exchange.run_or_cancel(&sink) => outcome.into_reply()?,
-            () = torn_down.notified() => Reply::empty(),
-            failure = self.connector.until_disconnected(peer, connection.as_deref()) => return Err(failure),
-        };
-        match reply {
-            Reply::Error(error) if error.code == RpcError::METHOD_NOT_FOUND => Ok(()),
-            Reply::Error(error) => {
-                let cause = format!("subscriptions/listen failed: {}", quoted(&error.message));
-                Err(Failure::new(FailureKind::Rejected, cause))
-            }
-            Reply::Result(_) => Err(Failure::unreachable("the server ended its stream")),
+    /// A link for `request`, and the peer that sends it there. For a link of the other generation, the request is translated.
+    async fn connect_for<'a>(&self, peer: &'a Peer, request: &mut ClearedRequest) -> Result<(Link, &'a Peer), Failure> {
+        let link = self.connector.connect(peer, Purpose::Request).await?;
+        // A handshake server would ignore the answers, and run the call from its start.
+        if request.continues_call() && !link.revision.is_stateless() {
+            let cause = "the server has stopped speaking the revision under which it asked its question";
+            return Err(Failure::new(FailureKind::Rejected, cause));
+        }
+        let Some(counterpart) = self.connector.counterpart_on(&link, peer) else { return Ok((link, peer)) };
+        let wants_logs = translation::adapt_meta(&mut request.meta, peer);
+        let preparing =
+            translation::prepare_hidden_session(&self.connector, counterpart, link, request.method, wants_logs);
+        Ok((preparing.await?, counterpart))
+    }
+}
+
+/// The servers' hidden sessions end with the upstream that a reload has replaced.
+impl Drop for Upstream {
+    fn drop(&mut self) {
+        let sessions = self.connector.hidden_sessions.take_idle(Duration::ZERO);
+        // A session's stream holds the connector, which would otherwise never be dropped.
+        self.connector.hidden_sessions.clear();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(translation::close_hidden_sessions(self.connector.clone(), sessions));
         }
     }
 }

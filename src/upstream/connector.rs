@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
+use super::event::EventSink;
 use super::link::Link;
 use super::outcome::{Failure, FailureKind};
 use super::protocol::client_profile::{ClientProfile, ProfileKey};
 use super::protocol::discovery;
 use super::protocol::encoding::EncodedRequest;
 use super::protocol::negotiation::{NegotiationStatus, Negotiations, ServerInfo};
-use super::protocol::session::Peer;
+use super::protocol::peer::Peer;
 use super::redaction::RedactionScope;
+use super::translation::HiddenSessions;
 use super::transport::http::HttpTransport;
-use super::transport::progress::SendProgress;
+use super::transport::progress::{OnOpen, SendProgress, StreamPosition};
 use super::transport::state::UpstreamState;
 use super::transport::stdio::{ChildProcesses, Isolation, ProcessPool, Purpose};
 use crate::caller::Caller;
@@ -32,6 +34,7 @@ const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) struct Connector {
     pub negotiations: Negotiations,
     pub state: Arc<UpstreamState>,
+    pub hidden_sessions: HiddenSessions,
     transport: Transport,
     /// The upstream's headers, query, environment and command, in that order.
     templates: Vec<Template>,
@@ -40,7 +43,7 @@ pub(super) struct Connector {
     isolation: Isolation,
     /// The newest revision that the server speaks, if the config says so.
     revision: Option<Revision>,
-    timeout: Duration,
+    pub timeout: Duration,
     secrets: RwLock<Arc<Secrets>>,
     live_secrets: LiveSecrets,
 }
@@ -88,6 +91,7 @@ impl Connector {
         Ok(Self {
             negotiations: Negotiations::default(),
             state,
+            hidden_sessions: HiddenSessions::default(),
             transport,
             templates: settings.templates().cloned().collect(),
             login,
@@ -142,8 +146,61 @@ impl Connector {
         self.live_secrets.redactor(caller)
     }
 
-    /// A link on which the peer's requests can be sent.
+    /// The peer as the server is known to need it: itself, or its counterpart in the other generation.
+    pub(super) fn for_server<'a>(&self, peer: &'a Peer) -> &'a Peer {
+        let is_translated = peer.may_translate && self.state.generations.is_translated(peer.client.revision);
+        if is_translated { self.counterpart(peer) } else { peer }
+    }
+
+    /// The counterpart that speaks for `peer` on a link of the other generation, or `None` on one of its own.
+    pub(super) fn counterpart_on<'a>(&self, link: &Link, peer: &'a Peer) -> Option<&'a Peer> {
+        (link.revision.is_stateless() != peer.client.revision.is_stateless()).then(|| self.counterpart(peer))
+    }
+
+    fn counterpart<'a>(&self, peer: &'a Peer) -> &'a Peer {
+        peer.counterpart.get_or_init(|| {
+            let caller = peer.caller.clone();
+            let counterpart = if peer.client.revision.is_stateless() {
+                Peer::in_hidden_session(
+                    caller,
+                    self.hidden_sessions.find_or_add(&peer.caller, &peer.client, &peer.profile),
+                )
+            } else {
+                let client = peer.client.in_other_generation();
+                Peer::new(caller, client.clone(), None, peer.profile.with_client(client.clone())).without_translation()
+            };
+            Arc::new(Peer { may_start_process: peer.may_start_process, ..counterpart })
+        })
+    }
+
+    /// A link on which the peer's requests can be sent. It is of the other generation if the server speaks only that.
     pub(super) async fn connect(&self, peer: &Peer, purpose: Purpose) -> Result<Link, Failure> {
+        self.in_either_generation(peer, |peer| self.connect_as(peer, purpose)).await
+    }
+
+    /// Tries the generation that the server is known to need and, if the server refuses that, the other.
+    async fn in_either_generation<'a, F>(
+        &self,
+        peer: &'a Peer,
+        connect: impl Fn(&'a Peer) -> F,
+    ) -> Result<Link, Failure>
+    where
+        F: Future<Output = Result<Link, Failure>>,
+    {
+        let first = self.for_server(peer);
+        match connect(first).await {
+            Err(failure) if failure.kind == FailureKind::GenerationMismatch && peer.may_translate => {}
+            connected => return connected,
+        }
+        let was_translated = !std::ptr::eq(first, peer);
+        let second = if was_translated { peer } else { self.counterpart(peer) };
+        let link = Box::pin(connect(second)).await?;
+        self.state.generations.set_translated(peer.client.revision, !was_translated);
+        Ok(link)
+    }
+
+    /// A link of the peer's own generation.
+    pub(super) async fn connect_as(&self, peer: &Peer, purpose: Purpose) -> Result<Link, Failure> {
         let is_known_to_be_stateless = self.revision == Some(Revision::STATELESS) && peer.session.is_none();
         let status =
             if is_known_to_be_stateless { NegotiationStatus::Done } else { self.negotiations.status(&peer.profile) };
@@ -174,6 +231,28 @@ impl Connector {
         }
     }
 
+    /// Receives what a handshake server sends to the peer's session outside its calls. `Ok` means that it has no such stream.
+    pub(super) async fn listen(
+        &self,
+        peer: &Peer,
+        link: &Link,
+        position: &mut StreamPosition,
+        on_open: OnOpen<'_>,
+        sink: EventSink<'_>,
+    ) -> Result<(), Failure> {
+        let ended = tokio::select! {
+            ended = link.listen(position, on_open, sink) => ended,
+            failure = self.until_disconnected(peer, link.connection.as_deref()) => Err(failure),
+        };
+        if let Err(failure) = &ended {
+            link.reject_tokens_after(failure);
+            if failure.kind == FailureKind::SessionLost {
+                peer.forget_remote_session(link.epoch);
+            }
+        }
+        ended
+    }
+
     /// Returns when the login with the id `connection` has been disconnected, and never without a login. A server may check a
     /// token only when a stream opens, so the stream must be ended here.
     pub(super) async fn until_disconnected(&self, peer: &Peer, connection: Option<&str>) -> Failure {
@@ -186,7 +265,9 @@ impl Connector {
 
     /// Asks a stateless server for its info again. A session or a process keeps the info from its handshake.
     pub(super) async fn refresh_server_info(&self, peer: &Peer) -> Result<(), Failure> {
-        self.negotiate(peer, NegotiationStatus::Needed, Purpose::Request).await.map(drop)
+        self.in_either_generation(peer, |peer| self.negotiate(peer, NegotiationStatus::Needed, Purpose::Request))
+            .await
+            .map(drop)
     }
 
     pub(super) async fn close(&self, peer: &Peer) {

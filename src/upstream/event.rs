@@ -1,5 +1,7 @@
 //! The notifications and requests that a server sends besides its responses.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::transport::channel::Channel;
@@ -25,11 +27,13 @@ pub(crate) struct ServerQuestion {
     id: Value,
     /// Where the answer goes. `None` once the question is answered or withdrawn.
     channel: Option<Channel>,
+    /// Shared with the call that translation has given the question to, which so knows that it is waiting.
+    pub(super) waiting_call: Option<Arc<()>>,
 }
 
 impl ServerQuestion {
     pub(super) fn new(key: String, method: String, params: RawObject, id: Value, channel: Channel) -> Self {
-        Self { key, method, params, id, channel: Some(channel) }
+        Self { key, method, params, id, channel: Some(channel), waiting_call: None }
     }
 
     /// Whether the question is known to belong to the request that received it. On a stream that several

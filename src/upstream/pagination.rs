@@ -13,7 +13,7 @@ const MAX_PAGES: usize = 1000;
 const MAX_ITEMS: usize = 50_000;
 const MAX_BYTES: usize = 32 << 20;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Listing {
     pub items: Vec<Bytes>,
     pub notes: ListNotes,
@@ -28,11 +28,12 @@ pub(crate) struct ListNotes {
     pub meta: Option<Bytes>,
 }
 
-/// The items under `key` on all pages. `fetch_page` sends one request with the given parameters.
+/// The items under `key` on all pages. `fetch_page` sends one request with the given parameters, after which the
+/// server's `revision` is known.
 pub(super) async fn read_all<F>(
     method: Method,
     key: &str,
-    revision: Revision,
+    revision: impl Fn() -> Revision,
     fetch_page: impl Fn(RawObject) -> F,
 ) -> Result<Listing, Failure>
 where
@@ -66,7 +67,7 @@ where
             None => return Err(Failure::unusable(format!("the server's response has no list of `{key}`"))),
         };
         // Only the stateless revision says that an empty cursor is one to follow.
-        let next = page.text("nextCursor").filter(|next| revision.is_stateless() || !next.is_empty());
+        let next = page.text("nextCursor").filter(|next| revision().is_stateless() || !next.is_empty());
         cursor = next.map(String::from);
         let has_come_round = cursor.as_ref().is_some_and(|next| !followed.insert(next.clone()));
         if has_come_round {

@@ -15,8 +15,9 @@ use super::event::EventSink;
 use super::link::{Link, LinkOutcome};
 use super::outcome::{Failure, FailureKind, SendOutcome};
 use super::protocol::encoding::EncodedRequest;
+use super::protocol::peer::Peer;
 use super::protocol::reply::{self, ServerReply};
-use super::protocol::session::Peer;
+use super::translation::{self, OpenCalls};
 use super::transport::channel::Channel;
 use super::transport::progress::SendProgress;
 use super::transport::stdio::Purpose;
@@ -29,6 +30,7 @@ use crate::mcp::{self, Method, Reply};
 /// A request that is ready to be sent. Nothing is sent until [`Self::run`] is polled.
 pub(crate) struct Exchange<'a> {
     connector: &'a Connector,
+    /// In the server's generation.
     peer: &'a Peer,
     request: EncodedRequest,
     link: Link,
@@ -81,6 +83,34 @@ impl<'a> Exchange<'a> {
 
     /// Sends the request and waits for its outcome, with no timeout.
     pub(crate) async fn run(&self, sink: EventSink<'_>) -> SendOutcome {
+        if !self.request.method.exists_in(self.link.revision) {
+            let info = self.connector.negotiations.server_info(&self.peer.profile, Ok(())).ok();
+            return SendOutcome::Reply(translation::reply_to_setting(self.request.method, info.as_ref()));
+        }
+        let Some(call) = self.calls_of_hidden_session().map(OpenCalls::add) else { return self.send(sink).await };
+        let assigning = |event| call.on_event(event, sink);
+        Box::pin(async {
+            tokio::select! {
+                biased;
+                outcome = self.send(&assigning) => outcome,
+                never = call.receive(sink) => match never {},
+            }
+        })
+        .await
+    }
+
+    /// Whether the server may ask a question in the middle of this request, although its client has no session.
+    pub(crate) fn is_in_hidden_session(&self) -> bool {
+        self.peer.hidden.is_some()
+    }
+
+    /// `None` unless the server may ask about this request without saying that it does.
+    fn calls_of_hidden_session(&self) -> Option<&OpenCalls> {
+        let may_be_asked = self.request.method.is_call() && !self.peer.client.capabilities.is_empty();
+        self.peer.hidden.as_ref().filter(|_| may_be_asked).map(|hidden| &*hidden.calls)
+    }
+
+    async fn send(&self, sink: EventSink<'_>) -> SendOutcome {
         let mut result = {
             let mut calling = pin!(self.link.call(&self.request, &self.progress, sink));
             poll_fn(|context| {
@@ -151,7 +181,12 @@ impl<'a> Exchange<'a> {
     /// Says what a reply to this request means. `features` are what the server may ask of a client.
     pub(crate) fn classify(&self, reply: Reply, features: &[ClientFeature]) -> Result<ServerReply, Failure> {
         let revision = self.reopened_link.lock().as_ref().map_or(self.link.revision, |link| link.revision);
-        reply::classify(reply, revision, features)
+        match reply::classify(reply, revision, features)? {
+            ServerReply::Complete(reply) if self.is_in_hidden_session() => {
+                Ok(ServerReply::Complete(translation::reply_for_stateless_client(reply)))
+            }
+            reply => Ok(reply),
+        }
     }
 
     /// Counts a timeout against the tool's circuit breaker, and has its session or process checked. The request continues.
@@ -236,7 +271,7 @@ impl<'a> Exchange<'a> {
             // Lets the caller see that the request is unsent, even if the new link is ready at once.
             tokio::task::yield_now().await;
             let purpose = if self.request.method == Method::Listen { Purpose::Stream } else { Purpose::Request };
-            let mut next = match self.connector.connect(self.peer, purpose).await {
+            let mut next = match self.connector.connect_as(self.peer, purpose).await {
                 Ok(next) => next,
                 Err(failure) => return SendOutcome::NotRun(Failure { may_have_run: false, ..failure }).into(),
             };

@@ -134,7 +134,7 @@ async fn reset_counter(request: &ConsoleRequest, Reset { upstream, id, key }: Re
 }
 
 fn definition(snapshot: &Snapshot, counter: &Counter) -> Option<Arc<policy::Budget>> {
-    let budgets = &snapshot.endpoint(&counter.upstream)?.backend.policy.budgets;
+    let budgets = &snapshot.endpoint(&counter.upstream)?.own_upstream()?.policy.budgets;
     budgets.iter().find(|budget| budget.limit.id == counter.id).cloned()
 }
 

@@ -12,7 +12,7 @@ use crate::crypto::random;
 use crate::front::http::HttpRequest;
 use crate::gateway::{AuditRecord, Code, InputRequest, Operation, RequestError, Resumption, messages};
 use crate::json::RawObject;
-use crate::mcp::{self, Reply};
+use crate::mcp::{self, Reply, capabilities};
 
 /// How long a call is held open for each answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10 * 60);
@@ -26,25 +26,46 @@ pub(super) async fn ask(
     operation: &mut Operation,
     record: &mut AuditRecord,
 ) -> Result<(), RequestError> {
+    let questions = input.result.object("inputRequests").unwrap_or_default();
+    let questions = Vec::from_iter(questions.iter().map(|(key, it)| (key, RawObject::parse(it).unwrap_or_default())));
+    let is_servers = input.asker.is_server();
+    if is_servers && !questions.iter().all(|(_, question)| can_be_asked(request, session, question)) {
+        return Err(Code::UpstreamError
+            .because("The server asks for input that this client cannot be asked for.")
+            .into());
+    }
     let mut answers = RawObject::default();
-    for (key, question) in input.result.object("inputRequests").unwrap_or_default().iter() {
+    for (key, question) in questions {
         let asked_at = Instant::now();
-        let question = RawObject::parse(question).unwrap_or_default();
         let answer = ask_one(request, &operation.caller, session, cancelled, &question).await;
         record.time_with_person += asked_at.elapsed();
-        let Some(ClientAnswer { reply, credential }) = answer? else {
-            // Silence counts as a dialog that the person has dismissed.
-            answers.set(key, json!({ "action": "cancel" }));
-            continue;
-        };
-        request.credential = credential;
+        let reply = answer?.map(|ClientAnswer { reply, credential }| {
+            request.credential = credential;
+            reply
+        });
         match reply {
-            Reply::Result(answer) => answers.set_raw(key, answer.to_bytes()),
-            Reply::Error(_) => operation.can_ask_person = false,
+            Some(Reply::Result(answer)) => answers.set_raw(key, answer.to_bytes()),
+            Some(Reply::Error(_)) if !is_servers => operation.can_ask_person = false,
+            // A stateless server cannot be sent an error, so this counts as a dialog that the person has dismissed.
+            _ if question.text("method").is_some_and(|method| method == "elicitation/create") => {
+                answers.set(key, json!({ "action": "cancel" }));
+            }
+            _ => {
+                return Err(Code::UpstreamError
+                    .because("The client has not given the input that the server needs.")
+                    .into());
+            }
         }
     }
     operation.resumption = Some(Resumption::kept_by_front(input.continuation, answers));
     Ok(())
+}
+
+fn can_be_asked(request: &HttpRequest, session: &ClientSession, question: &RawObject) -> bool {
+    let method = question.text("method").unwrap_or_default();
+    let params = question.object("params").unwrap_or_default();
+    let declared = &session.profile.capabilities;
+    request.responder.may_stream() && capabilities::missing_for(&method, &params, |key| declared.get(key)).is_none()
 }
 
 /// `None` if no answer comes in time.

@@ -8,19 +8,22 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::ask::withdraw_question;
+use super::rounds::RisingProgress;
 use super::session::{ClientSession, OnAnswer};
 use crate::buffers::Room;
 use crate::front::http::HttpRequest;
-use crate::gateway::{AuditRecord, Client, Filtered, LIST_CHANGES, RequestError};
+use crate::gateway::{AuditRecord, Client, Filtered, Refusal, RequestError};
 use crate::json::RawObject;
-use crate::mcp::{self, capabilities};
-use crate::upstream::{ClientProfile, ServerEvent, ServerQuestion, UpstreamSession};
+use crate::mcp::{self, LIST_CHANGES, capabilities};
+use crate::names::UpstreamName;
+use crate::upstream::{ClientProfile, ServerEvent, ServerQuestion, UpstreamSessions};
 
 pub(super) struct HandshakeClient<'a> {
     request: &'a HttpRequest,
     session: &'a Arc<ClientSession>,
     cancellation: &'a CancellationToken,
     pub progress_token: Option<Bytes>,
+    pub progress: Option<&'a RisingProgress>,
     /// The ids of the server's questions about this request that the client has been asked.
     asked: Mutex<Vec<String>>,
 }
@@ -31,16 +34,21 @@ impl<'a> HandshakeClient<'a> {
         session: &'a Arc<ClientSession>,
         cancellation: &'a CancellationToken,
     ) -> Self {
-        Self { request, session, cancellation, progress_token: None, asked: Mutex::default() }
+        Self { request, session, cancellation, progress_token: None, progress: None, asked: Mutex::default() }
     }
 
-    fn on_notification(&self, method: &str, params: &RawObject) {
+    fn on_notification(&self, method: &str, mut params: RawObject) {
+        if method == "notifications/progress" {
+            if self.progress.is_none_or(|progress| progress.keep_rising(&mut params)) {
+                self.request.responder.notify(method, &params);
+            }
+            return;
+        }
         let session = self.session;
         let text = |key| params.text(key).unwrap_or_default();
         let is_wanted = match method {
-            "notifications/progress" => true,
             "notifications/message" => {
-                let least = session.upstream.log_level().map_or(Some(0), |level| mcp::severity(&level));
+                let least = session.upstream.own.log_level().map_or(Some(0), |level| mcp::severity(&level));
                 least.is_some() && mcp::severity(&text("level")) >= least
             }
             "notifications/resources/updated" => session.upstream.is_subscribed(&text("uri")),
@@ -49,7 +57,6 @@ impl<'a> HandshakeClient<'a> {
                 let id = session.question_id(&text("requestId"));
                 if let Some(on_answer) = session.take_question(&id) {
                     on_answer(None);
-                    let mut params = params.clone();
                     params.set("requestId", id);
                     self.request.responder.notify(method, &params);
                 }
@@ -59,7 +66,7 @@ impl<'a> HandshakeClient<'a> {
             _ => LIST_CHANGES.iter().any(|(change, _)| *change == method),
         };
         if is_wanted {
-            self.request.responder.notify(method, params);
+            self.request.responder.notify(method, &params);
         }
     }
 
@@ -96,7 +103,7 @@ impl<'a> HandshakeClient<'a> {
     /// For a question whose call is not known. By then that call has ended.
     fn withdraw_later(&self, id: String) {
         let session = Arc::downgrade(self.session);
-        let max_duration = self.request.route.backend().settings().max_duration();
+        let max_duration = self.request.route.endpoint.max_duration();
         tokio::spawn(async move {
             tokio::time::sleep(max_duration).await;
             if let Some(session) = session.upgrade() {
@@ -125,8 +132,12 @@ impl Client for HandshakeClient<'_> {
         &self.session.profile
     }
 
-    fn session(&self) -> Option<&Arc<UpstreamSession>> {
+    fn sessions(&self) -> Option<&UpstreamSessions> {
         Some(&self.session.upstream)
+    }
+
+    fn count_against(&self, member: &UpstreamName) -> Result<(), Box<Refusal>> {
+        self.request.responder.move_permit(member)
     }
 
     /// These revisions cancel with a notification. A client that hangs up has not cancelled.
@@ -140,7 +151,7 @@ impl Client for HandshakeClient<'_> {
 
     fn deliver(&self, event: Filtered<ServerEvent>) {
         match event.into_inner() {
-            ServerEvent::Notification { method, params } => self.on_notification(&method, &params),
+            ServerEvent::Notification { method, params } => self.on_notification(&method, params),
             ServerEvent::Question(question) => self.on_question(question),
         }
     }
@@ -156,7 +167,7 @@ impl Client for HandshakeClient<'_> {
     fn detach(&self, error: RequestError, record: &AuditRecord) {
         self.withdraw_questions();
         self.withdraw_unattributed_questions();
-        self.request.detach(error, record);
+        self.request.detach(Err(error.into()), record);
     }
 }
 

@@ -101,7 +101,7 @@ pub(in crate::front) async fn end_session(
     session.ended.cancel();
     // The other replicas stop first, or one of them would open a new session at the server.
     sessions.save(&session, Purpose::Delete).await;
-    close_session(&request.route, caller, &session.profile, &session.upstream).await;
+    close_session(&request.route, caller, &session.profile, session.upstream.all()).await;
     Ok(Answer::Empty(StatusCode::OK))
 }
 

@@ -8,6 +8,7 @@ mod messages;
 mod notice_board;
 mod notification_stream;
 mod requests;
+mod rounds;
 mod session;
 mod session_cache;
 mod session_id;

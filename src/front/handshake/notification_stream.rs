@@ -12,8 +12,9 @@ use super::sessions::Sessions;
 use crate::caller::Caller;
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{AuditRecord, LIST_CHANGES, follow_session, restore_session};
+use crate::gateway::{AuditRecord, follow_session, restore_session};
 use crate::json::RawObject;
+use crate::mcp::LIST_CHANGES;
 
 pub(in crate::front) async fn notification_stream(
     request: &HttpRequest,

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use super::client::HandshakeClient;
+use super::rounds::ServerRounds;
 use super::session::ClientSession;
 use super::session_id::NewId;
 use super::sessions::Sessions;
@@ -15,7 +16,7 @@ use crate::front::resume;
 use crate::gateway::{AuditRecord, Code, Operation, ReplyKind, RequestError, Step, dispatch};
 use crate::json::RawObject;
 use crate::mcp::{Method, Reply, Revision, capabilities, meta, result};
-use crate::upstream::{ClientProfile, UpstreamSession};
+use crate::upstream::{ClientProfile, UpstreamSession, UpstreamSessions};
 
 /// `revision` is the one that the request's headers declare.
 pub(in crate::front) async fn serve(
@@ -40,8 +41,10 @@ pub(in crate::front) async fn serve(
     operation.can_open_url = capabilities::opens_urls(&session.profile.capabilities) && request.responder.may_stream();
 
     let mut early_id = None;
+    let mut rounds = ServerRounds::default();
     let (reply, kind) = loop {
         let mut client = HandshakeClient::new(request, &session, &call.cancelled);
+        client.progress = Some(&rounds.progress);
         client.progress_token =
             operation.params.meta.raw(meta::PROGRESS_TOKEN).filter(|token| *token != "null").cloned();
         let opener = (operation.method == Method::Initialize).then(|| operation.caller.clone());
@@ -62,6 +65,15 @@ pub(in crate::front) async fn serve(
         match step? {
             Step::Done(reply, kind) => break (reply, kind),
             Step::NeedsInput(input) => {
+                if input.asker.is_server() {
+                    let max_duration = record.upstream(&request.route).map(|it| it.settings().max_duration());
+                    let pause = rounds.count(max_duration.unwrap_or_default())?;
+                    if input.result.object("inputRequests").is_none_or(|questions| questions.is_empty()) {
+                        call.cancelled.run_until_cancelled(Box::pin(tokio::time::sleep(pause))).await;
+                    }
+                    // These rounds have their own bound.
+                    request.resumptions = 0;
+                }
                 Box::pin(ask::ask(request, &session, &call.cancelled, *input, &mut operation, record)).await?;
                 Box::pin(sessions.check_for_missed_cancellation(&session, &call)).await;
                 if call.cancelled.is_cancelled() {
@@ -78,21 +90,22 @@ pub(in crate::front) async fn serve(
     let outcome = kind.outcome(&reply);
     let mut reply = reply.into_inner();
     if let Reply::Result(result) = &mut reply {
+        // The result may have been made under a later revision than this client's.
+        let is_shared_process = || record.upstream(&request.route).is_some_and(|it| it.settings().is_shared_process());
+        if kind == ReplyKind::Replay || record.is_translated(&request.route) || is_shared_process() {
+            result::downgrade(result, operation.method, session.revision);
+        }
         match operation.method {
             Method::Initialize => {
                 session = open_session(request, sessions, &operation, &session, early_id, result);
                 *result = initialize_result(result, session.revision);
             }
             Method::ListTools => result::downgrade_tool_list(result),
-            // The result may have been made under a later revision than this client's.
-            Method::CallTool if kind == ReplyKind::Replay || request.route.backend().settings().is_shared_process() => {
-                result::downgrade_tool_result(result, session.revision);
-            }
             _ => {}
         }
     }
     if let Some(stored) = &session.stored
-        && (stored.has_unsaved_remote(&session.upstream)
+        && (stored.has_unsaved_remote(&session.upstream, record.member_name())
             || (changes_settings && stored.has_unsaved_changes(&session.upstream)))
     {
         Box::pin(sessions.save(&session, Purpose::Use)).await;
@@ -107,10 +120,16 @@ fn offered_session(request: &HttpRequest, params: &RawObject) -> Result<ClientSe
         .ok_or_else(|| RequestError::invalid_params("`protocolVersion` must be a string."))?;
     let revision = Revision::parse_handshake(&asked).unwrap_or(Revision::LAST_HANDSHAKE);
     let declared = params.get("capabilities");
-    let offered = capabilities::of_client(declared.as_ref(), request.route.backend().settings().client_features());
+    let offered = capabilities::of_client(declared.as_ref(), &request.route.endpoint.client_features);
     let profile = Arc::new(ClientProfile::new(revision, offered, params.get("clientInfo").as_ref()));
     let shows_forms = capabilities::shows_forms(declared.as_ref());
-    Ok(ClientSession::new(Digest::default(), revision, profile, shows_forms, Arc::new(UpstreamSession::new())))
+    Ok(ClientSession::new(
+        Digest::default(),
+        revision,
+        profile,
+        shows_forms,
+        Arc::new(UpstreamSessions::new(UpstreamSession::new())),
+    ))
 }
 
 /// Settles an offered session on the revision that the server chose, and gives it its id unless it has one.

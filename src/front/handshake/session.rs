@@ -11,14 +11,13 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::session_state::remote_id;
 use super::stored_session::StoredSession;
 use crate::clock::now_ms;
 use crate::crypto::digest::{self, Digest};
 use crate::crypto::random;
 use crate::front::http::Credential;
 use crate::mcp::{Reply, Revision};
-use crate::upstream::{ClientProfile, UpstreamSession};
+use crate::upstream::{ClientProfile, UpstreamSessions};
 
 const MAX_QUESTIONS: usize = 256;
 const MAX_QUESTION_ID_BYTES: usize = 100;
@@ -39,7 +38,7 @@ pub(super) struct ClientSession {
     pub profile: Arc<ClientProfile>,
     /// Whether the client can show the gateway's question to its user.
     pub shows_forms: bool,
-    pub upstream: Arc<UpstreamSession>,
+    pub upstream: Arc<UpstreamSessions>,
     pub ended: CancellationToken,
     /// Ends the notification stream, of which a session has one.
     pub stream: Mutex<CancellationToken>,
@@ -93,7 +92,7 @@ impl ClientSession {
         revision: Revision,
         profile: Arc<ClientProfile>,
         shows_forms: bool,
-        upstream: Arc<UpstreamSession>,
+        upstream: Arc<UpstreamSessions>,
     ) -> Self {
         Self {
             key,
@@ -120,9 +119,9 @@ impl ClientSession {
         Self { is_stand_in: true, ..self }
     }
 
-    /// Whether the server has a session that lasts until it is closed.
+    /// Whether any server has a session that lasts until it is closed.
     pub(super) fn has_state_at_server(&self) -> bool {
-        remote_id(self.upstream.remote().as_ref()).is_some()
+        self.upstream.any(|_, session| session.has_remote_id_other_than(None))
     }
 
     /// Whether it has been deleted here, and the store or the other replicas have not been told yet.

@@ -18,7 +18,7 @@ use crate::front::http::{HttpError, HttpRequest};
 use crate::gateway::Seals;
 use crate::json::Object;
 use crate::mcp::{Revision, headers};
-use crate::upstream::{ClientProfile, RemoteSession, UpstreamSession};
+use crate::upstream::{ClientProfile, RemoteSession, UpstreamSession, UpstreamSessions};
 
 /// The content of a session id. It is a list, which keeps the id short, and clients hold ids across an upgrade, so the
 /// order stays as it is.
@@ -50,9 +50,9 @@ pub(super) struct NewId {
 pub(super) fn issue(request: &HttpRequest, caller: &Caller, offered: &ClientSession, revision: Revision) -> NewId {
     let ClientSession { profile, upstream, shows_forms, .. } = offered;
     let expires_at = next_expiry(request.route.snapshot.config.session_timeout());
-    let remote = upstream.remote();
+    let remote = upstream.own.remote();
     let token = SessionToken(
-        format!("{}.{expires_at}", upstream.id),
+        format!("{}.{expires_at}", upstream.own.id),
         revision,
         profile.revision,
         profile.capabilities.clone(),
@@ -165,7 +165,7 @@ fn get_or_remember(
 /// A session of a client whose `initialize` is not known.
 fn blank_session(key: Digest, revision: Revision) -> ClientSession {
     let profile = Arc::new(ClientProfile::new(revision, Object::new(), None));
-    ClientSession::new(key, revision, profile, false, Arc::new(UpstreamSession::new()))
+    ClientSession::new(key, revision, profile, false, Arc::new(UpstreamSessions::new(UpstreamSession::new())))
 }
 
 /// With an empty `id` this is what a seal is made over. With an id it is that session's key in the cache.
@@ -180,7 +180,7 @@ impl SessionToken {
         let (id, date) = dated_id.split_once('.').unwrap_or((&dated_id, ""));
         let state = SessionState::implied_by_id(date.parse().unwrap_or(UNDATED), remote.clone());
         let profile = Arc::new(ClientProfile::new(offered, capabilities, Some(&client_info)));
-        let upstream = Arc::new(UpstreamSession::resume(id.to_owned(), remote));
+        let upstream = Arc::new(UpstreamSessions::new(UpstreamSession::resume(id.to_owned(), remote)));
         let mut session = ClientSession::new(key, revision, profile, shows_forms, upstream);
         session.stored.insert(StoredSession::new(&key, session_id, &session.copy, state)).mark_stale();
         session

@@ -72,8 +72,8 @@ impl Sessions {
             tokio::time::sleep(EXPIRY_OBJECTION_PERIOD).await;
             synced = self.sync_document(session, purpose).await.unwrap_or(synced);
         }
-        if let Some(remote) = synced.superseded.take() {
-            self.close_superseded(session, remote);
+        for (member, remote) in synced.superseded.drain(..) {
+            self.close_superseded(session, member, remote);
         }
         if synced.is_over {
             session.ended.cancel();
@@ -93,7 +93,7 @@ impl Sessions {
     }
 
     /// Closes a session at the server that no replica will use again, once the calls that may be in it have ended.
-    fn close_superseded(&self, session: &ClientSession, remote: RemoteSession) {
+    fn close_superseded(&self, session: &ClientSession, member: String, remote: RemoteSession) {
         let Some(CachedSession { session, owner, endpoint, .. }) = self.cache.peek_entry(&session.key) else { return };
         let Some(route) = Route::new(self.gateway.snapshot(), endpoint.as_str()) else { return };
         tokio::spawn(async move {
@@ -102,9 +102,9 @@ impl Sessions {
                     tokio::time::sleep(CALL_CHECK_INTERVAL).await;
                 }
             };
-            let _ = tokio::time::timeout(route.backend().settings().max_duration(), calls_ending).await;
-            let superseded = Arc::new(UpstreamSession::resume(session.upstream.id.clone(), Some(remote)));
-            close_session(&route, &owner, &session.profile, &superseded).await;
+            let _ = tokio::time::timeout(route.endpoint.max_duration(), calls_ending).await;
+            let superseded = Arc::new(UpstreamSession::resume(session.upstream.at(&member).id.clone(), Some(remote)));
+            close_session(&route, &owner, &session.profile, vec![(member, superseded)]).await;
         });
     }
 

@@ -1,17 +1,18 @@
 //! Keeps one process's copy of a session in step with the session's document in the store.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::session_state::{SessionState, remote_id};
+use super::session_state::{AtServer, SessionState};
 use crate::clock::{millis, now_ms};
 use crate::crypto::digest::{self, Digest};
 use crate::gateway::Seals;
 use crate::store::{DocumentContent, DocumentId, Result, StoreClient};
-use crate::upstream::{RemoteSession, UpstreamSession};
+use crate::upstream::{RemoteSession, UpstreamSession, UpstreamSessions};
 
 /// A document outlasts its session by this much, for replicas whose clocks are behind.
 const CLOCK_MARGIN: Duration = Duration::from_secs(5 * 60);
@@ -79,8 +80,9 @@ pub(super) struct Synced {
     pub is_abandoned: bool,
     pub has_new_settings: bool,
     pub has_new_remote: bool,
-    /// The server's session that this copy opened in vain, because another replica was quicker to store its own.
-    pub superseded: Option<RemoteSession>,
+    /// The servers' sessions that this copy opened in vain, because another replica was quicker to store its own. Each comes
+    /// with its member's name.
+    pub superseded: Vec<(String, RemoteSession)>,
 }
 
 /// When a session that is used now expires. The extra tenth lets it be used for a while without a write to the store.
@@ -130,20 +132,29 @@ impl StoredSession {
         state.is_deleted || (state.expires_at != UNDATED && self.latest_use.lock().extend(state.expires_at) <= now_ms())
     }
 
-    pub(super) fn has_unsaved_remote(&self, upstream: &UpstreamSession) -> bool {
-        let remote = upstream.remote();
-        self.known.lock().state.lacks_remote(remote.as_ref())
+    /// With a `member`, only the session at that one counts.
+    pub(super) fn has_unsaved_remote(&self, upstream: &UpstreamSessions, member: Option<&str>) -> bool {
+        let known = &self.known.lock().state;
+        let is_unsaved =
+            |member: &str, session: &UpstreamSession| session.has_remote_id_other_than(known.at(member).remote_id());
+        match member {
+            Some(member) => is_unsaved(member, &upstream.at(member)),
+            None => upstream.any(is_unsaved),
+        }
     }
 
-    pub(super) fn has_unsaved_changes(&self, upstream: &UpstreamSession) -> bool {
-        self.has_unsaved_remote(upstream) || !upstream.has_settings(&self.known.lock().state.settings)
+    pub(super) fn has_unsaved_changes(&self, upstream: &UpstreamSessions) -> bool {
+        self.has_unsaved_remote(upstream, None) || {
+            let known = &self.known.lock().state;
+            upstream.any(|member, session| !session.has_settings(&known.at(member).settings))
+        }
     }
 
     /// It may be dropped at any point: what it has not finished, the next sync does. `timeout` is `session_timeout`.
     pub(super) async fn sync(
         &self,
         store: &StoreClient,
-        upstream: &UpstreamSession,
+        upstream: &UpstreamSessions,
         purpose: Purpose,
         timeout: Duration,
     ) -> Result<Synced> {
@@ -153,9 +164,9 @@ impl StoredSession {
         if known.expires_at == UNDATED {
             known.expires_at = undated_deadline(store, timeout).await?;
         }
-        let settings = upstream.settings();
-        let remote = upstream.remote();
-        if purpose == Purpose::Delete || settings != known.settings || known.lacks_remote(remote.as_ref()) {
+        let mut local =
+            BTreeMap::from_iter(upstream.all().into_iter().map(|(member, session)| (member, AtServer::of(&session))));
+        if purpose == Purpose::Delete || local.iter().any(|(member, here)| known.at(member).lacks_changes_of(here)) {
             self.owes_notice.store(true, SeqCst);
         }
 
@@ -174,7 +185,9 @@ impl StoredSession {
             if merged.is_over(now_ms()) {
                 return (None, Update { found: stored.clone(), merged: stored.clone(), next: stored, is_stored: true });
             }
-            merged.merge(&known, &settings, remote.as_ref());
+            for (member, here) in &local {
+                merged.merge(&known, member, here);
+            }
             let next = self.apply(purpose, merged.clone(), timeout, is_shared);
             // A store that has lost the document is given it again.
             let must_write = next != stored || (has_document && content.is_none());
@@ -187,20 +200,34 @@ impl StoredSession {
         let mut synced = Synced { is_over: next.is_over(now_ms()), ..Synced::default() };
         synced.has_expired = synced.is_over && !next.is_deleted;
         synced.is_abandoned = next.holders.is_empty();
-        let own_remote = remote_id(remote.as_ref());
-        if found.is_deleted {
-            // The replica that took the DELETE has closed the server's session.
-            if own_remote.is_some() && own_remote == found.remote_id() {
-                upstream.replace_remote(None);
-            }
-        } else if merged.remote_id() != known.remote_id() && merged.remote_id() != own_remote {
-            synced.superseded = remote.filter(|own| known.lacks_remote(Some(own)));
-            upstream.replace_remote(merged.remote);
-            synced.has_new_remote = true;
+        for member in merged.members.keys() {
+            local.entry(member.clone()).or_default();
         }
-        if merged.settings != settings {
-            upstream.change_settings(&settings, &merged.settings);
-            synced.has_new_settings = true;
+        for (member, here) in local {
+            let session = upstream.at(&member);
+            let (known, stored) = (known.at(&member), merged.at(&member));
+            if stored.settings != here.settings {
+                session.change_settings(&here.settings, &stored.settings);
+                synced.has_new_settings = true;
+                // The other replica may not have told a member's server yet.
+                if member != UpstreamSessions::OWN
+                    && let Some(level) = &stored.settings.log_level
+                {
+                    session.set_log_level_lazily(level);
+                }
+            }
+            if found.is_deleted {
+                // The replica that took the DELETE has closed the server's session.
+                if here.remote_id().is_some() && here.remote_id() == found.at(&member).remote_id() {
+                    session.replace_remote(None);
+                }
+            } else if stored.remote_id() != known.remote_id() && stored.remote_id() != here.remote_id() {
+                session.replace_remote(stored.remote.clone());
+                synced.has_new_remote = true;
+                if known.lacks_remote_of(&here) {
+                    synced.superseded.extend(here.remote.map(|remote| (member, remote)));
+                }
+            }
         }
         *self.known.lock() = KnownState { state: next, has_document: is_stored };
         self.changes_read.store(changes, SeqCst);
@@ -213,18 +240,18 @@ impl StoredSession {
         }
         match purpose {
             Purpose::Refresh | Purpose::Use => {
-                if is_shared && state.remote_id().is_some() {
+                if is_shared && state.at_each_server().any(|at_server| at_server.remote_id().is_some()) {
                     state.add_holder(&self.holder);
                 }
             }
             Purpose::Delete => {
                 state.is_deleted = true;
-                state.settings = Default::default();
+                state.at_each_server().for_each(|at_server| at_server.settings = Default::default());
             }
             Purpose::Forget => {
                 state.holders.retain(|holder| is_shared && *holder != self.holder);
                 if state.holders.is_empty() {
-                    state.remote = None;
+                    state.at_each_server().for_each(|at_server| at_server.remote = None);
                 }
             }
         }

@@ -143,6 +143,6 @@ async fn close_if_unused(sessions: &Sessions, cached: CachedSession) {
         }
     }
     if let Some(route) = Route::new(sessions.gateway.snapshot(), endpoint.as_str()) {
-        close_session(&route, &owner, &session.profile, &session.upstream).await;
+        close_session(&route, &owner, &session.profile, session.upstream.all()).await;
     }
 }

@@ -31,7 +31,8 @@ pub(in crate::front) async fn admit(
         Code::Forbidden => HttpError::new(StatusCode::FORBIDDEN, refusal),
         _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, refusal),
     })?;
-    let admit = |load| gateway.admission.admit(load, config.limits, route.backend().name.clone(), caller.identity);
+    let admit =
+        |load| gateway.admission.admit(load, config.limits, route.endpoint.name.label().clone(), caller.identity);
     let permit = match *verb {
         Verb::GET => admit(Load::STREAM)?,
         // Only a session has answers and cancellations.
@@ -50,7 +51,7 @@ pub(in crate::front) async fn authenticate(
     credential: &Credential,
     request_id: &str,
 ) -> Result<Arc<Caller>, HttpError> {
-    let upstream = route.backend().name.as_str();
+    let upstream = route.endpoint.name.as_str();
     let unauthenticated = |message| HttpError::new(StatusCode::UNAUTHORIZED, Code::Unauthenticated.because(message));
     let unavailable = |code: Code, message| HttpError::new(StatusCode::SERVICE_UNAVAILABLE, code.because(message));
     credential.check(route).await.map_err(|rejection| match rejection {

@@ -77,7 +77,7 @@ fn providers<'a>(snapshot: &'a Snapshot, endpoint: &str) -> Vec<IssuerSettings<'
         provider.login.unwrap_or(true)
             && http_url(provider.issuer).is_ok()
             && audiences_allow_endpoint(&snapshot.config, provider.audiences, endpoint)
-            && admits_issuer(&served.backend.policy, provider.name)
+            && served.members.iter().any(|member| admits_issuer(&member.policy, provider.name))
     };
     snapshot.config.auth.issuer_settings().filter(is_of_use).collect()
 }
@@ -94,7 +94,7 @@ fn admits_issuer(policy: &Policy, name: &str) -> bool {
 fn first_scopes<'a>(snapshot: &Snapshot, endpoint: &str, providers: &[IssuerSettings<'a>]) -> BTreeSet<&'a str> {
     let is_of_use = |scope: &&str| {
         belongs_to(snapshot, endpoint, scope)
-            || !snapshot.config.upstreams.keys().any(|other| belongs_to(snapshot, other, scope))
+            || !snapshot.config.endpoint_names().any(|other| belongs_to(snapshot, other, scope))
     };
     let configured = providers.iter().flat_map(|provider| provider.scopes).map(String::as_str);
     configured.filter(|scope| *scope != OFFLINE_ACCESS).filter(is_of_use).collect()
@@ -105,7 +105,7 @@ fn belongs_to(snapshot: &Snapshot, endpoint: &str, scope: &str) -> bool {
     let Some(served) = snapshot.endpoint(endpoint) else { return false };
     let is_below = scope.starts_with(&format!("{}/mcp/{endpoint}/", snapshot.public_url));
     is_below
-        || served.backend.policy.rules.iter().any(|rule| {
+        || served.members.iter().flat_map(|member| &member.policy.rules).any(|rule| {
             rule.audience.callers().scopes.iter().any(|named| named == scope)
                 || rule.when.as_ref().is_some_and(|when| when.source.contains("scopes") && when.source.contains(scope))
         })

@@ -11,7 +11,7 @@ use super::credential::{Certificate, Credential};
 use super::oauth;
 use super::responder::{AcceptsStreams, PendingResponse, Responder};
 use super::status::HttpError;
-use crate::gateway::{AuditRecord, Client, Gateway, Load, Refusal, RequestContext, RequestError, Route};
+use crate::gateway::{AuditRecord, Client, EndpointContext, Gateway, Load, Refusal, RequestError, Route};
 use crate::mcp::{self, Method, Reply, Revision, RpcError, headers, result};
 
 const UNCOUNTED_LIST_BYTES: usize = 64 << 10;
@@ -63,8 +63,8 @@ impl HttpRequest {
         self.credential.headers = kept;
     }
 
-    pub(in crate::front) fn context<'a>(&'a self, client: &'a dyn Client) -> RequestContext<'a> {
-        RequestContext { gateway: &self.gateway, route: &self.route, client }
+    pub(in crate::front) fn context<'a>(&'a self, client: &'a dyn Client) -> EndpointContext<'a> {
+        EndpointContext { gateway: &self.gateway, route: &self.route, client }
     }
 
     pub(in crate::front) fn require_event_stream(&self) -> Result<(), HttpError> {
@@ -98,10 +98,10 @@ impl HttpRequest {
         }
     }
 
-    /// Answers with `error` while the request's write goes on. The write no longer takes the place of a call.
-    pub(in crate::front) fn detach(&self, error: RequestError, record: &AuditRecord) {
+    /// Answers the client while its call goes on at the server. That no longer takes the place of a call in flight.
+    pub(in crate::front) fn detach(&self, answer: Result<Answer, HttpError>, record: &AuditRecord) {
         let _ = self.responder.resize_permit(Load { bytes: self.responder.load().bytes, ..Load::DETACHED });
-        self.finish(Err(error.into()), record);
+        self.finish(answer, record);
     }
 
     /// The gateway writes each list anew for its caller, so no upstream's buffers count it.

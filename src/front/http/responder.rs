@@ -16,6 +16,7 @@ use super::body::{Body, EventSender, KEEP_ALIVE_INTERVAL};
 use crate::buffers::Room;
 use crate::gateway::{Load, Permit, Refusal};
 use crate::mcp::sse;
+use crate::names::UpstreamName;
 
 /// A client that is this far behind gets no further events. It still gets its answer.
 const MAX_UNSENT: usize = 1 << 20;
@@ -102,6 +103,10 @@ impl Responder {
 
     pub(in crate::front) fn resize_permit(&self, load: Load) -> Result<(), Box<Refusal>> {
         self.permit.get().map_or(Ok(()), |permit| permit.resize(load))
+    }
+
+    pub(in crate::front) fn move_permit(&self, upstream: &UpstreamName) -> Result<(), Box<Refusal>> {
+        self.permit.get().map_or(Ok(()), |permit| permit.move_to(upstream.label()))
     }
 
     pub(in crate::front) fn keep_until_sent(&self, answer: Arc<Room>) {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::client::{Declaration, StatelessClient};
 use crate::caller::Caller;
 use crate::front::http::{HttpError, HttpRequest};
-use crate::gateway::{RequestError, check_upstream};
+use crate::gateway::{RequestError, check_generation};
 use crate::json::RawObject;
 use crate::mcp::{Revision, RpcError, headers};
 
-/// The error for an unknown revision advises the stateless one. If the server lacks that, it gets the earlier ones instead.
+/// The error for an unknown revision advises the stateless one. Where that client would be told to fall back,
+/// it gets the earlier ones instead.
 pub(in crate::front) async fn correct_advice(
     request: &HttpRequest,
     caller: &Arc<Caller>,
@@ -23,7 +24,7 @@ pub(in crate::front) async fn correct_advice(
     }
     let declared = Declaration::read(request, &RawObject::default());
     let client = StatelessClient { request, declared: &declared, on_notification: &|_, _| {} };
-    let Err(RequestError::GenerationMismatch(_)) = check_upstream(request.context(&client), caller).await else {
+    let Err(RequestError::GenerationMismatch(_)) = check_generation(request.context(&client), caller).await else {
         return failed;
     };
     let requested = request.headers().get(headers::PROTOCOL_VERSION).and_then(|header| header.to_str().ok());

@@ -6,12 +6,14 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::request_state;
 use crate::buffers::Room;
 use crate::front::http::HttpRequest;
-use crate::gateway::{AuditRecord, Client, Filtered, RequestError};
+use crate::gateway::{AuditRecord, Client, Filtered, InputRequest, Operation, Refusal, RequestError};
 use crate::json::RawObject;
 use crate::mcp::{self, Revision, capabilities, meta};
-use crate::upstream::{ClientProfile, ServerEvent, UpstreamSession};
+use crate::names::UpstreamName;
+use crate::upstream::{ClientProfile, ServerEvent, UpstreamSessions};
 
 /// What a request's `_meta` says about its client.
 pub(super) struct Declaration {
@@ -33,7 +35,7 @@ pub(super) struct StatelessClient<'a> {
 impl Declaration {
     pub(super) fn read(request: &HttpRequest, meta: &RawObject) -> Self {
         let declared = meta.get(meta::CLIENT_CAPABILITIES);
-        let offered = capabilities::of_client(declared.as_ref(), request.route.backend().settings().client_features());
+        let offered = capabilities::of_client(declared.as_ref(), &request.route.endpoint.client_features);
         Self {
             profile: Arc::new(ClientProfile::new(Revision::STATELESS, offered, meta.get(meta::CLIENT_INFO).as_ref())),
             shows_forms: capabilities::shows_forms(declared.as_ref()),
@@ -63,8 +65,12 @@ impl Client for StatelessClient<'_> {
         &self.declared.profile
     }
 
-    fn session(&self) -> Option<&Arc<UpstreamSession>> {
+    fn sessions(&self) -> Option<&UpstreamSessions> {
         None
+    }
+
+    fn count_against(&self, member: &UpstreamName) -> Result<(), Box<Refusal>> {
+        self.request.responder.move_permit(member)
     }
 
     /// This revision cancels a request by hanging up.
@@ -92,6 +98,10 @@ impl Client for StatelessClient<'_> {
     }
 
     fn detach(&self, error: RequestError, record: &AuditRecord) {
-        self.request.detach(error, record);
+        self.request.detach(Err(error.into()), record);
+    }
+
+    fn detach_with_questions(&self, operation: &Operation, input: InputRequest, record: &AuditRecord) {
+        self.request.detach(request_state::ask(self.request, operation, input), record);
     }
 }

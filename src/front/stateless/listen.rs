@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::client::{Declaration, StatelessClient};
 use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::front::stream_lifetime::until_stream_ends;
-use crate::gateway::{AuditRecord, Client, LIST_CHANGES, Load, Operation, Subscription, check_upstream};
+use crate::gateway::{AuditRecord, Client, Load, Operation, Subscription, check_upstream};
 use crate::json::{Object, RawObject};
-use crate::mcp::{self, Reply, meta};
+use crate::mcp::{self, LIST_CHANGES, Reply, meta};
 
 /// The response begins after this long, even if the upstream has not acknowledged anything yet.
 const OPEN_WITHIN: Duration = Duration::from_secs(2);

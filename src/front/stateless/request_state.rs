@@ -4,13 +4,14 @@
 //! in it, is sealed over the caller and the call.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::clock::{millis, now_ms};
 use crate::crypto::digest::{Digest, Hasher};
-use crate::front::http::HttpRequest;
+use crate::front::http::{Answer, HttpError, HttpRequest};
 use crate::gateway::{CONTINUATION_LIFETIME, Continuation, InputRequest, Operation, Resumption};
 use crate::json::{RawObject, canonical};
-use crate::mcp::{Reply, RpcError};
+use crate::mcp::{Reply, RpcError, capabilities, meta};
 
 #[derive(Serialize, Deserialize)]
 struct RequestState {
@@ -20,8 +21,9 @@ struct RequestState {
     continuation: Continuation,
 }
 
-/// The result that asks the client for input.
-pub(super) fn seal(request: &HttpRequest, operation: &Operation, input: InputRequest) -> Reply {
+/// The answer that asks the client for input.
+pub(super) fn ask(request: &HttpRequest, operation: &Operation, input: InputRequest) -> Result<Answer, HttpError> {
+    check_capabilities(&input.result, &operation.params.meta)?;
     let state = RequestState { expires: now_ms() + millis(CONTINUATION_LIFETIME), continuation: input.continuation };
     let mut result = input.result.into_inner();
     if result.object("inputRequests").is_none_or(|questions| questions.is_empty()) {
@@ -29,7 +31,21 @@ pub(super) fn seal(request: &HttpRequest, operation: &Operation, input: InputReq
     }
     result.set("resultType", "input_required");
     result.set("requestState", request.gateway.seals.seal(&binding(request, operation), &state));
-    Reply::Result(result)
+    Ok(Answer::ok(Reply::Result(result), input.asker.outcome()))
+}
+
+/// Fails if `result` has a question that the client has not declared support for. The question may be a stored one,
+/// which another of the caller's clients was asked.
+fn check_capabilities(result: &RawObject, request_meta: &RawObject) -> Result<(), RpcError> {
+    let declared = request_meta.get(meta::CLIENT_CAPABILITIES).unwrap_or_default();
+    let questions = result.object("inputRequests").unwrap_or_default();
+    let missing_for = |(_, question)| {
+        let question = RawObject::parse(question).ok()?;
+        let params = question.object("params").unwrap_or_default();
+        capabilities::missing_for(&question.text("method")?, &params, |key| declared.get(key))
+    };
+    let missing = Value::from_iter(questions.iter().filter_map(missing_for));
+    if missing == json!({}) { Ok(()) } else { Err(RpcError::missing_capabilities(&missing)) }
 }
 
 /// `None` for the first round of a call, and for a method that has only one.
@@ -63,7 +79,7 @@ fn binding(request: &HttpRequest, operation: &Operation) -> Digest {
         .field(operation.caller.identity)
         .field(request.route.endpoint.name.as_str())
         .field(operation.method.as_str())
-        .field(&*operation.params.name(operation.method).unwrap_or_default())
+        .field(&*operation.name_as_called())
         .field(canonical::digest(operation.params.arguments.members()))
         .finish()
 }

@@ -41,11 +41,7 @@ pub(in crate::front) async fn serve(
         };
         match step? {
             Step::Done(reply, kind) => return answer(operation.method, reply, kind),
-            Step::NeedsInput(input) => {
-                check_capabilities(&input.result, &operation.params.meta)?;
-                let outcome = input.asker.outcome();
-                return Ok(Answer::ok(request_state::seal(request, &operation, *input), outcome));
-            }
+            Step::NeedsInput(input) => return request_state::ask(request, &operation, *input),
             Step::Outdated => Box::pin(resume::refresh(request, &mut operation, record)).await?,
         }
     }
@@ -78,25 +74,6 @@ fn check_log_level(request_meta: &mut RawObject) -> Result<(), RpcError> {
         Some(_) | None => {}
     }
     Ok(())
-}
-
-/// Fails if `result` has a question that the client has not declared support for. The question may be a stored one,
-/// which another of the caller's clients was asked.
-fn check_capabilities(result: &RawObject, request_meta: &RawObject) -> Result<(), RpcError> {
-    let declared = request_meta.get(meta::CLIENT_CAPABILITIES).unwrap_or_default();
-    let questions = result.object("inputRequests").unwrap_or_default();
-    let missing_for = |(_, question)| {
-        let question = RawObject::parse(question).ok()?;
-        let params = question.object("params").unwrap_or_default();
-        capabilities::missing_for(&question.text("method")?, &params, |key| declared.get(key))
-    };
-    let missing = Value::from_iter(questions.iter().filter_map(missing_for));
-    if missing == json!({}) {
-        return Ok(());
-    }
-    let data = Some(json!({ "requiredCapabilities": missing }).to_string().into());
-    let message = "The server asks for input that this client has not declared support for.";
-    Err(RpcError { data, ..RpcError::new(RpcError::MISSING_CAPABILITY, message) })
 }
 
 /// The result of `server/discover`.

@@ -7,6 +7,7 @@ use super::holds::Recorded;
 use super::rounds::{self, Progress};
 use super::stages::DecidedCall;
 use crate::crypto::random;
+use crate::gateway::held;
 use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::{Asker, AuditRecord, Consent, InputRequest, ReplyKind, Step};
 use crate::gateway::send::{Delivery, NotRun};
@@ -15,7 +16,7 @@ use crate::json::RawObject;
 use crate::policy::TargetKind;
 use crate::policy::spec::OnUnknown;
 use crate::store::AttemptToken;
-use crate::upstream::ServerReply;
+use crate::upstream::{Failure, ServerReply};
 
 pub(super) fn from_delivery(
     call: &DecidedCall,
@@ -25,12 +26,26 @@ pub(super) fn from_delivery(
 ) -> Result<Step, RequestError> {
     let record_owner = recorded.record_owner();
     let delivery = recorded.into_delivery();
-    let is_read = call.decision.policy.settings.is_read();
-    if !is_read {
+    if !call.decision.policy.settings.is_read() {
         let metrics = &call.context.gateway.metrics;
         let is_unknown = matches!(delivery, Delivery::Unknown(_));
         metrics.write_ended(call.context.backend().name.label(), record.tool_label(metrics), is_unknown);
     }
+    match delivery {
+        Delivery::Answered(ServerReply::InputRequired(result)) => {
+            with_servers_questions(call, result, record_owner, progress, Asker::Server, record)
+        }
+        delivery => from_final_delivery(call, delivery, record),
+    }
+}
+
+/// For a delivery after which the server expects no further round.
+pub(super) fn from_final_delivery(
+    call: &DecidedCall,
+    delivery: Delivery,
+    record: &mut AuditRecord,
+) -> Result<Step, RequestError> {
+    let is_read = call.decision.policy.settings.is_read();
     let filter = call.context.filter(&call.operation.caller);
     let origin = call.origin();
     let mut unfinished = |reply, kind| Ok(Step::Done(filter.unfinished(reply, origin, &mut record.findings)?, kind));
@@ -39,9 +54,7 @@ pub(super) fn from_delivery(
         Delivery::Answered(ServerReply::Complete(reply)) => (reply, ReplyKind::Write),
         Delivery::Answered(ServerReply::MissingCapability(reply)) => return unfinished(reply, ReplyKind::Read),
         Delivery::Answered(ServerReply::UrlElicitation(reply)) => return unfinished(reply, ReplyKind::UrlElicitation),
-        Delivery::Answered(ServerReply::InputRequired(result)) => {
-            return with_servers_questions(call, result, record_owner, progress, Asker::Server, record);
-        }
+        Delivery::Answered(ServerReply::InputRequired(_)) => return Err(Failure::unusable("it asks for input").into()),
         Delivery::ReplyDropped { cause, .. } if is_read => return Err(cause.into()),
         Delivery::ReplyDropped { is_error, cause } => return Err(messages::result_dropped(is_error, cause).into()),
         Delivery::Unknown(failure) if !is_read => {
@@ -77,6 +90,9 @@ pub(super) fn from_record(
             let filter = call.context.filter(&call.operation.caller);
             Ok(Step::Done(filter.replay(reply, first_ran, call.origin(), &mut record.findings)?, ReplyKind::Replay))
         }
+        StoredAnswer::Held { owner, result } => {
+            with_held_questions(call, owner.as_str(), result, Asker::Record, record)
+        }
         StoredAnswer::Question { reply, owner, claimed_at, progress } => {
             let upstream = &call.context.backend().upstream;
             // A client that cannot answer the question cannot continue the write that another request began.
@@ -104,6 +120,18 @@ pub(super) fn with_question(call: &DecidedCall, question: Question, record: &mut
     Step::NeedsInput(Box::new(InputRequest { result, continuation: question.continuation, asker: Asker::Gateway }))
 }
 
+/// `id` is that of the call that waits at its server for the answers.
+pub(super) fn with_held_questions(
+    call: &DecidedCall,
+    id: &str,
+    result: RawObject,
+    asker: Asker,
+    record: &mut AuditRecord,
+) -> Result<Step, RequestError> {
+    let input = held::next_round(call.context, call.operation, call.origin(), id, result, &mut record.findings)?;
+    Ok(Step::NeedsInput(Box::new(InputRequest { asker, ..input })))
+}
+
 fn with_servers_questions(
     call: &DecidedCall,
     result: RawObject,
@@ -112,10 +140,9 @@ fn with_servers_questions(
     asker: Asker,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
-    let questions = result.object("inputRequests").unwrap_or_default();
     let mut continuation = rounds::next_round(call.operation, progress.payment);
     continuation.server_state = result.get("requestState").filter(|state| !state.is_null());
-    continuation.open_questions = questions.iter().map(|(key, _)| key.to_owned()).collect();
+    continuation.open_questions = rounds::question_keys(&result);
     continuation.record_owner = record_owner;
     continuation.approval_use = progress.approval_use;
     continuation.consent = progress.was_confirmed.then(|| Consent::Given(random::hex::<16>()));

@@ -2,6 +2,7 @@
 
 use super::rounds::Progress;
 use crate::gateway::approvals::UsedApproval;
+use crate::gateway::held::HeldSlot;
 use crate::gateway::send::Delivery;
 use crate::idempotency::{AttemptOutcome, Claim};
 use crate::limits::Reservations;
@@ -18,6 +19,7 @@ pub(super) struct Holds {
     /// The amounts that are reserved in budgets.
     pub spending: Reservations,
     pub approval: Option<UsedApproval>,
+    pub held: HeldSlot,
 }
 
 /// Proof that what became of a call has been recorded. Without [`Holds::settle`], the key of a write that ran would be
@@ -51,6 +53,7 @@ impl Holds {
         quota: usize,
     ) -> Recorded {
         let record_owner = self.use_up(store, &delivery, key_settings, progress, quota).await;
+        self.held.end(&delivery);
         Recorded { delivery, record_owner }
     }
 

@@ -5,17 +5,19 @@ mod approval_subject;
 mod approve;
 mod confirm;
 mod decide;
+mod held_round;
 mod holds;
 mod live;
 mod login;
 mod pipeline;
 mod question_text;
 mod quota;
-mod rounds;
+pub(super) mod rounds;
 mod stages;
 #[cfg(test)]
 mod tests;
 mod tool_operations;
+mod url_elicitation;
 
 pub(super) use self::decide::usable_schema;
 pub(crate) use self::decide::{Environment, authorize_and_count, decide};

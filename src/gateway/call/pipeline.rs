@@ -7,10 +7,10 @@ use super::holds::Holds;
 use super::live::LiveEnvironment;
 use super::rounds::Progress;
 use super::stages::DecidedCall;
-use super::{answer, login, quota, rounds};
+use super::{answer, held_round, login, quota, rounds, url_elicitation};
 use crate::clearance::CallProofs;
 use crate::gateway::refusal::RequestError;
-use crate::gateway::request::{AuditRecord, Operation, RequestContext, Step};
+use crate::gateway::request::{AuditRecord, Operation, ReplyKind, RequestContext, Step};
 use crate::idempotency::ClaimResult;
 
 pub(in crate::gateway) async fn call(
@@ -24,6 +24,9 @@ pub(in crate::gateway) async fn call(
     if login::was_asked(operation) {
         return Box::pin(login::wait(context, operation)).await;
     }
+    if url_elicitation::was_asked(operation) {
+        Box::pin(url_elicitation::start_afresh(&context.gateway.store, operation)).await?;
+    }
     let mut holds = Holds::default();
     let step = pipeline(context, operation, record, &mut holds).await;
     // Whatever the call still holds here, it took for a request that did not run.
@@ -34,6 +37,9 @@ pub(in crate::gateway) async fn call(
     match step {
         Err(error) if context.backend().login.is_some() => {
             Box::pin(login::ask(context, operation, error, record)).await
+        }
+        Ok(Step::Done(error, ReplyKind::UrlElicitation)) if context.client.sessions().is_none() => {
+            url_elicitation::ask(context, operation, &error, record)
         }
         step => step,
     }
@@ -54,6 +60,9 @@ async fn pipeline(
     let room = quota::check(context, &operation.caller, &mut decision).await;
     let call = DecidedCall { context, operation, decision: &decision, live: &live };
     record.name_write_record(decision.idempotency.record_id());
+    if let Some(id) = call.operation.held_call() {
+        return Box::pin(held_round::resume(&call, id, record)).await;
+    }
     let arguments = decision.encode_arguments();
 
     let takeover = match call.look_for_replay(arguments.is_err() || room.is_err()).await? {
@@ -96,7 +105,7 @@ async fn pipeline(
         within_budget,
         approved,
     };
-    let delivery = call.send(call.clear(proofs), claim, record).await;
+    let delivery = call.send(call.clear(proofs), claim, &holds.held, record).await;
     let progress = Progress {
         payment,
         was_confirmed: confirmed.by_person(),

@@ -11,6 +11,7 @@ use crate::clock::{millis, now_ms};
 use crate::crypto::random;
 use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Payment, Resumption};
 use crate::idempotency::Claim;
+use crate::json::RawObject;
 use crate::limits::{Breach, Charges, Reservations};
 use crate::store::StoreClient;
 
@@ -96,8 +97,13 @@ pub(super) async fn carry_over_rate_counts(store: &StoreClient, operation: &mut 
     }
 }
 
+/// The keys of the questions in a result that asks for input.
+pub(in crate::gateway) fn question_keys(result: &RawObject) -> Vec<String> {
+    result.object("inputRequests").unwrap_or_default().iter().map(|(key, _)| key.to_owned()).collect()
+}
+
 /// The continuation for the round after this one, with what the call has been counted for and has paid.
-pub(super) fn next_round(operation: &Operation, payment: Payment) -> Continuation {
+pub(in crate::gateway) fn next_round(operation: &Operation, payment: Payment) -> Continuation {
     let rounds = operation.resumption.as_ref().map_or(0, |resumption| resumption.continuation.free_rounds) + 1;
     let is_free = rounds <= MAX_FREE_ROUNDS;
     Continuation {
@@ -105,6 +111,7 @@ pub(super) fn next_round(operation: &Operation, payment: Payment) -> Continuatio
         free_rounds: if is_free { rounds } else { 0 },
         counted_rates: if is_free { operation.counted_rates.clone() } else { Vec::new() },
         payment: Payment { id: random::hex::<16>(), ..payment },
+        resolved_to: operation.resolved_to(),
         ..Continuation::default()
     }
 }

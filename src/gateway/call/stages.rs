@@ -12,6 +12,7 @@ use super::rounds::{self, Progress};
 use crate::clearance::{CallProofs, Cleared};
 use crate::clock::now_ms;
 use crate::gateway::filter::Origin;
+use crate::gateway::held::{HeldSlot, Holder};
 use crate::gateway::refusal::{Refusal, RequestError};
 use crate::gateway::request::{AuditRecord, Findings, Operation, Payment, RequestContext};
 use crate::gateway::send::{self, Delivery, SendOptions};
@@ -108,7 +109,13 @@ impl DecidedCall<'_> {
     }
 
     /// A keyed write holds its lease while it runs, and goes on without its client.
-    pub(super) async fn send(&self, cleared: Cleared, claim: &Claim, record: &mut AuditRecord) -> Delivery {
+    pub(super) async fn send(
+        &self,
+        cleared: Cleared,
+        claim: &Claim,
+        slot: &HeldSlot,
+        record: &mut AuditRecord,
+    ) -> Delivery {
         let attempt = claim.attempt();
         let options = SendOptions {
             timeout: self.timeout(),
@@ -118,6 +125,12 @@ impl DecidedCall<'_> {
             is_later_round: self.operation.continues_at_server(),
             still_holds: &|now| self.still_holds(now),
             origin: Some(self.origin()),
+            holder: Some(Holder {
+                operation: self.operation,
+                origin: self.origin(),
+                attempt: attempt.map(|it| &it.token),
+                slot,
+            }),
         };
         let sending = send::send(self.context, self.live.peer(&self.decision.authorized), cleared, options, record);
         let renewing = async {
@@ -176,7 +189,7 @@ impl DecidedCall<'_> {
         self.context.backend().settings().max_duration()
     }
 
-    fn timeout(&self) -> Duration {
+    pub(super) fn timeout(&self) -> Duration {
         self.decision.policy.settings.timeout.unwrap_or(self.context.backend().settings().timeout())
     }
 
@@ -196,6 +209,7 @@ impl DecidedCall<'_> {
             timeout: self.timeout().min(self.max_duration()),
             max_duration: self.max_duration(),
             interruptions: [self.context.client.cancellation(), &self.context.gateway.draining],
+            held_attempts: Some(&**self.context.gateway),
         }
     }
 }

@@ -169,6 +169,7 @@ impl FakeEnvironment {
             timeout: MINUTE,
             max_duration: MINUTE,
             interruptions: [&never, &never],
+            held_attempts: None,
         };
         match decision.idempotency.claim(&claimant, "request", None).await.unwrap() {
             ClaimResult::Proceed(claim) => claim,

@@ -5,6 +5,7 @@ mod completions;
 mod embedded;
 mod filtered;
 mod masking;
+pub(super) mod merged;
 mod results;
 mod stage;
 

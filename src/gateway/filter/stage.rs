@@ -11,6 +11,7 @@ use bytes::Bytes;
 use super::completions::{Completion, retain_suggestions};
 use super::filtered::Filtered;
 use super::masking::Happened;
+use super::merged;
 use super::results::{Origin, ResultPolicy};
 use crate::caller::Caller;
 use crate::catalog::{Catalog, Tool};
@@ -32,6 +33,8 @@ pub(in crate::gateway) struct Filter<'a> {
     backend: Cow<'a, Arc<Backend>>,
     secrets: &'a LiveSecrets,
     caller: &'a Caller,
+    /// The client reaches several servers as one, so it is told which of them asks a question.
+    is_merged: bool,
 }
 
 impl<'a> Filter<'a> {
@@ -39,8 +42,9 @@ impl<'a> Filter<'a> {
         backend: Cow<'a, Arc<Backend>>,
         secrets: &'a LiveSecrets,
         caller: &'a Caller,
+        is_merged: bool,
     ) -> Self {
-        Self { backend, secrets, caller }
+        Self { backend, secrets, caller, is_merged }
     }
 
     /// A reply that no filter of the policy can name, such as an empty one or a page of a list.
@@ -91,6 +95,9 @@ impl<'a> Filter<'a> {
     ) -> Result<Filtered<Reply>, Box<Refusal>> {
         let filter = |origin: Origin| self.result_policy().filter_message(&mut reply, Some(origin), findings);
         self.in_force(origin, filter).map_err(|withheld| withheld.into_refusal(Happened::Question))?;
+        if self.is_merged {
+            merged::name_asker_in_reply(&mut reply, &self.backend.name);
+        }
         Ok(Filtered(reply))
     }
 
@@ -224,6 +231,11 @@ impl<'a> Filter<'a> {
         *params = into_object(message);
         if let Some(uri) = kept_uri {
             params.set_raw("uri", uri);
+        }
+        if self.is_merged
+            && let ServerEvent::Question(question) = &mut event
+        {
+            merged::name_asker(&mut question.params, &self.backend.name);
         }
         Some(Filtered(event))
     }

@@ -7,36 +7,62 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::caller::Caller;
 use crate::clock::Backoff;
-use crate::gateway::request::RequestContext;
+use crate::gateway::request::{EndpointContext, RequestContext};
 use crate::gateway::send::pass_event;
-use crate::upstream::{StreamPosition, StreamStart};
+use crate::json::RawObject;
+use crate::policy::UpstreamAccess;
+use crate::upstream::{ServerEvent, StreamPosition, StreamStart};
 
-/// Each notification that a list has changed, with the name by which a subscription asks for it.
-pub(crate) const LIST_CHANGES: [(&str, &str); 3] = [
-    ("notifications/tools/list_changed", "toolsListChanged"),
-    ("notifications/prompts/list_changed", "promptsListChanged"),
-    ("notifications/resources/list_changed", "resourcesListChanged"),
-];
 /// A gap is reported once the next stream has been open for this long.
 const REPORT_GAP_AFTER: Duration = Duration::from_secs(1);
 /// A stream that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(5);
 const MIN_RETRY: Duration = Duration::from_millis(100);
 
-/// Delivers what a server sends to a session outside its calls. It returns only if the server has no stream for that.
+/// Delivers what the servers send to a session outside its calls. It returns only if none has a stream for that.
 /// `after_gap` is called when some notifications may have been lost.
-pub(crate) async fn follow_session(context: RequestContext<'_>, caller: &Arc<Caller>, after_gap: impl Fn()) {
-    let Some(access) = context.access(caller) else { return };
-    let peer = context.peer(&access, caller);
+pub(crate) async fn follow_session(context: EndpointContext<'_>, caller: &Arc<Caller>, after_gap: impl Fn()) {
+    let members = context.members_for(caller);
+    let following = join_all(members.iter().map(|(member, access)| follow_member(*member, access, caller, &after_gap)));
+    tokio::join!(following, follow_late_lists(context, caller));
+}
+
+/// On a merged endpoint, tells the client of each list that has come too late for its caller. Elsewhere it returns at once.
+pub(super) async fn follow_late_lists(context: EndpointContext<'_>, caller: &Caller) {
+    let endpoint = &context.route.endpoint;
+    if endpoint.merged.is_none() {
+        return;
+    }
+    let following = context.gateway.late_lists.follow(|list| {
+        if list.caller == caller.identity
+            && let Some(member) = endpoint.members.iter().find(|member| member.name == list.upstream)
+        {
+            let event =
+                ServerEvent::Notification { method: list.notification.to_owned(), params: RawObject::default() };
+            pass_event(context.at(member), caller, event);
+        }
+    });
+    Box::pin(following).await;
+}
+
+async fn follow_member(
+    context: RequestContext<'_>,
+    access: &UpstreamAccess,
+    caller: &Arc<Caller>,
+    after_gap: impl Fn(),
+) {
+    let peer = context.background_peer(access, caller);
     let sink = |event| pass_event(context, caller, event);
     let mut position = StreamPosition::default();
     let mut backoff = StreamBackoff::new();
-    let has_gap = AtomicBool::new(false);
+    // Until its process runs, such a member is listed from its lock file.
+    let has_gap = AtomicBool::new(context.waits_for_first_request());
     for attempt in 0u64.. {
         let (is_open, opened) = (AtomicBool::new(false), Notify::new());
         let on_open = |start| {
@@ -57,6 +83,10 @@ pub(crate) async fn follow_session(context: RequestContext<'_>, caller: &Arc<Cal
             never = reporting_gap => never,
         };
         if ended.is_ok() {
+            // A member that was down is back, and may have been left out of the lists.
+            if attempt > 0 && context.is_merged() {
+                after_gap();
+            }
             return;
         }
         backoff.wait(position.retry, is_open.load(Relaxed)).await;

@@ -8,6 +8,28 @@ use crate::mcp::Method;
 use crate::policy::TargetKind;
 use crate::upstream::{Failure, Listing};
 
+/// What a list of prompts, resources or templates holds.
+#[derive(Clone, Copy)]
+pub(in crate::gateway) struct ListKind {
+    pub kind: TargetKind,
+    /// The member of the result that has the items.
+    pub key: &'static str,
+    /// The member of an item that rules name it by.
+    pub name_key: &'static str,
+}
+
+impl ListKind {
+    pub(in crate::gateway) fn of(method: Method) -> Self {
+        match method {
+            Method::ListPrompts => Self { kind: TargetKind::Prompt, key: "prompts", name_key: "name" },
+            Method::ListTemplates => {
+                Self { kind: TargetKind::Resource, key: "resourceTemplates", name_key: "uriTemplate" }
+            }
+            _ => Self { kind: TargetKind::Resource, key: "resources", name_key: "uri" },
+        }
+    }
+}
+
 pub(in crate::gateway) async fn list_tools(
     context: RequestContext<'_>,
     operation: &Operation,
@@ -34,11 +56,7 @@ pub(in crate::gateway) async fn list_tools(
 /// Prompts, resources or resource templates.
 pub(in crate::gateway) async fn list(context: RequestContext<'_>, operation: &Operation) -> Result<Step, RequestError> {
     refuse_cursor(&operation.params.others)?;
-    let (kind, key, name_key) = match operation.method {
-        Method::ListPrompts => (TargetKind::Prompt, "prompts", "name"),
-        Method::ListTemplates => (TargetKind::Resource, "resourceTemplates", "uriTemplate"),
-        _ => (TargetKind::Resource, "resources", "uri"),
-    };
+    let ListKind { kind, key, name_key } = ListKind::of(operation.method);
     let caller = &operation.caller;
     let listing = match context.access(caller) {
         Some(access) => {
@@ -64,7 +82,7 @@ async fn unless_cancelled<T>(
     Ok(read.ok_or(RequestError::Cancelled)??)
 }
 
-fn refuse_cursor(params: &RawObject) -> Result<(), RequestError> {
+pub(in crate::gateway) fn refuse_cursor(params: &RawObject) -> Result<(), RequestError> {
     match params.get("cursor").filter(|cursor| !cursor.is_null() && *cursor != "") {
         Some(_) => Err(RequestError::invalid_params("The list has one page, so no cursor is valid.")),
         None => Ok(()),

@@ -7,11 +7,11 @@ mod server_info;
 mod session;
 mod subscription;
 
-pub(crate) use self::changes::{LIST_CHANGES, follow_session};
+pub(crate) use self::changes::follow_session;
 pub(super) use self::completion::complete;
-pub(super) use self::lists::{list, list_tools};
-pub(crate) use self::server_info::check_upstream;
-pub(super) use self::server_info::{empty_result, server_info};
+pub(super) use self::lists::{ListKind, list, list_tools, refuse_cursor};
+pub(crate) use self::server_info::{check_generation, check_upstream};
+pub(super) use self::server_info::{own_info, reviewed_info, server_info, show_info};
 pub(crate) use self::session::{close_session, forward_roots_change, has_access, restore_session};
-pub(super) use self::session::{set_log_level, subscribe, unsubscribe};
+pub(super) use self::session::{log_level, set_log_level, subscribe, unsubscribe};
 pub(crate) use self::subscription::Subscription;

@@ -12,7 +12,7 @@ use crate::caller::Caller;
 use crate::config::gateway::OnFailure;
 use crate::crypto::random;
 use crate::gateway::refusal::{Code, Refusal, RequestError};
-use crate::gateway::state::{Gateway, Route, Snapshot};
+use crate::gateway::state::{Backend, Gateway, Route, Snapshot};
 use crate::json::{self, Object, ParsedObject};
 use crate::mcp::Method;
 use crate::redact::{MASK, MIN_LENGTH, Redactor};
@@ -28,6 +28,8 @@ pub(crate) struct AuditRecord {
     pub caller: Option<Arc<Caller>>,
     pub client: Option<Arc<ClientProfile>>,
     pub address: Option<IpAddr>,
+    /// The member that a merged endpoint has resolved the request to.
+    pub(in crate::gateway) member: Option<Arc<Backend>>,
     /// As the client spelled it.
     pub method: Option<String>,
     /// Of the tool, the prompt or the resource.
@@ -54,6 +56,7 @@ impl AuditRecord {
             caller: None,
             client: None,
             address: None,
+            member: None,
             method: None,
             name: None,
             arguments: None,
@@ -82,6 +85,26 @@ impl AuditRecord {
         Ok(())
     }
 
+    /// `None` on a merged endpoint, for a request that is about all members or about none.
+    pub(crate) fn upstream<'a>(&'a self, route: &'a Route) -> Option<&'a Arc<Backend>> {
+        self.member.as_ref().or(route.endpoint.own_upstream())
+    }
+
+    /// The member that a merged endpoint has resolved the request to.
+    pub(crate) fn member_name(&self) -> Option<&str> {
+        self.member.as_ref().map(|member| member.name.as_str())
+    }
+
+    /// Whether the request's upstream speaks only the other generation of MCP than its client.
+    pub(crate) fn is_translated(&self, route: &Route) -> bool {
+        self.upstream(route).zip(self.client.as_ref()).is_some_and(|(upstream, client)| upstream.translates(client))
+    }
+
+    /// Stands for the upstream in metrics and in the log.
+    fn upstream_label<'a>(&'a self, route: &'a Route) -> &'a Arc<str> {
+        self.member.as_ref().map_or(route.endpoint.name.label(), |member| member.name.label())
+    }
+
     fn line_owner(&self) -> LineOwner {
         self.caller.as_ref().map_or(LineOwner::Unauthenticated, |caller| LineOwner::Caller(caller.identity))
     }
@@ -105,11 +128,14 @@ impl AuditRecord {
         self.write_line(gateway, route, outcome, error, duration, false);
 
         let metrics = &gateway.metrics;
-        let upstream = route.backend().name.label();
+        let upstream = self.upstream_label(route);
         let method = self.method.as_deref().and_then(Method::parse).map_or("other", Method::as_str);
         metrics.request(upstream, method, self.tool_label(metrics), outcome);
         if let Some(at_upstream) = self.time_at_upstream {
             metrics.latency(upstream, at_upstream, duration.saturating_sub(at_upstream + self.time_with_person));
+        }
+        if self.is_translated(route) {
+            metrics.endpoints.count_translated(upstream);
         }
         if self.findings.withheld > 0 {
             metrics.withheld(upstream, self.findings.withheld);
@@ -125,6 +151,9 @@ impl AuditRecord {
         }
         if let Some(span) = &self.span {
             span.set("toolgate.request_id", &self.request_id);
+            if let Some(member) = &self.member {
+                span.set("toolgate.upstream", member.name.as_str());
+            }
             span.end(Some(outcome).filter(|outcome| !["ok", "replayed"].contains(outcome)), self.findings.tool_exists);
         }
     }
@@ -137,7 +166,7 @@ impl AuditRecord {
     /// Logs why an upstream failed this request. The caller is told only the kind of failure.
     pub(crate) fn log_failure(&self, route: &Route, failure: &Failure) {
         let request_id = self.request_id.as_str();
-        let upstream = route.backend().name.as_str();
+        let upstream = &**self.upstream_label(route);
         let cause = route.snapshot.secrets.redactor(self.caller.as_deref()).text(&failure.cause);
         let cause = &*cause;
         match failure.kind {
@@ -170,17 +199,20 @@ impl AuditRecord {
         let operation = self.findings.operation.as_deref().map(|operation| redactor.text(operation));
         let client = self.client.as_ref().and_then(|profile| profile.client_info.declared());
         let more = self.optional_fields(&route.snapshot, &redactor);
+        let upstream = self.upstream(route);
         let entry = AuditEntry {
             request_id: &self.request_id,
             issuer: caller.map(|caller| caller.issuer.as_str()),
             subject: caller.map(|caller| caller.subject.as_str()),
-            upstream: route.backend().name.as_str(),
+            upstream: upstream.map_or("", |upstream| upstream.name.as_str()),
+            endpoint: route.endpoint.merged.is_some().then(|| route.endpoint.name.as_str()),
+            translated: self.is_translated(route),
             method: method.as_deref(),
             name: name.as_deref(),
             operation: operation.as_deref(),
             outcome,
             rule: refusal.and_then(|refusal| refusal.rule.as_deref()).or(self.findings.rule.as_deref()),
-            policy: Some(&route.backend().policy.digest),
+            policy: upstream.map(|upstream| upstream.policy.digest.as_str()),
             client: client.map(|client| declared_client(client, &redactor)),
             address: self.address,
             late,

@@ -7,17 +7,23 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::audit::AuditRecord;
+use super::operation::Operation;
+use super::step::InputRequest;
 use crate::buffers::Room;
 use crate::gateway::filter::Filtered;
-use crate::gateway::refusal::RequestError;
-use crate::upstream::{ClientProfile, ServerEvent, UpstreamSession};
+use crate::gateway::refusal::{Refusal, RequestError};
+use crate::names::UpstreamName;
+use crate::upstream::{ClientProfile, ServerEvent, UpstreamSessions};
 
 pub(crate) trait Client: Sync {
     /// What the upstream is told about the client. The core passes it on without looking inside.
     fn profile(&self) -> &Arc<ClientProfile>;
 
-    /// The upstream's side of the client's session, if the client has one.
-    fn session(&self) -> Option<&Arc<UpstreamSession>>;
+    /// The upstreams' sides of the client's session, if the client has one.
+    fn sessions(&self) -> Option<&UpstreamSessions>;
+
+    /// Counts the request against the bounds of the member that a merged endpoint has chosen for it.
+    fn count_against(&self, member: &UpstreamName) -> Result<(), Box<Refusal>>;
 
     /// Fires when the client cancels the request.
     fn cancellation(&self) -> &CancellationToken;
@@ -38,4 +44,10 @@ pub(crate) trait Client: Sync {
     /// Answers the client with `error` at once, while its write goes on. The step in which the write ends is then
     /// only recorded.
     fn detach(&self, error: RequestError, record: &AuditRecord);
+
+    /// Answers the client with questions, while its call goes on waiting at the server. The step in which the call ends is
+    /// then only recorded. A client with a session is asked on the call's stream instead, and so is never given this.
+    fn detach_with_questions(&self, _: &Operation, _: InputRequest, record: &AuditRecord) {
+        self.detach(RequestError::Cancelled, record);
+    }
 }

@@ -43,6 +43,15 @@ pub(crate) struct Continuation {
     /// Set if this round asks the person to log in. It has the id of the connection that is to be replaced, or is empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(in crate::gateway) login_replaces: Option<String>,
+    /// This round sends the person to a server's URL, after which the call is sent afresh.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(in crate::gateway) restarts_call: bool,
+    /// The id of the call that waits at a handshake server for these answers. It is never sent again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::gateway) held_call: Option<String>,
+    /// What a merged endpoint resolved the call to. A reload can give the same name or URI to another member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::gateway) resolved_to: Option<String>,
 }
 
 /// Which budgets a call has paid, and until when that covers its next round.

@@ -10,7 +10,8 @@ mod step;
 
 pub(crate) use self::audit::AuditRecord;
 pub(crate) use self::client::Client;
-pub(crate) use self::context::RequestContext;
+pub(crate) use self::context::EndpointContext;
+pub(super) use self::context::RequestContext;
 pub(crate) use self::continuation::{CONTINUATION_LIFETIME, Continuation, Resumption};
 pub(super) use self::continuation::{Consent, Payment};
 pub(crate) use self::findings::Findings;

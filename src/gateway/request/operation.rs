@@ -12,6 +12,7 @@ use crate::gateway::refusal::RequestError;
 use crate::json::RawObject;
 use crate::mcp::headers::ParamCopies;
 use crate::mcp::{Method, Params, RpcError};
+use crate::names::UpstreamName;
 
 /// One request. It owns its data and the core leaves it whole, so it can wait for a person and be dispatched again.
 pub(crate) struct Operation {
@@ -34,6 +35,10 @@ pub(crate) struct Operation {
     pub(in crate::gateway) counted_rates: Vec<String>,
     /// When the call began to wait for an approval. `approvals.hold` counts from here, however often it is dispatched.
     pub(in crate::gateway) held_since: OnceLock<Instant>,
+    /// On a merged endpoint: the member that the request was last resolved to.
+    pub(in crate::gateway) member: Option<UpstreamName>,
+    /// On a merged endpoint: the tool or prompt as the client named it. [`Self::params`] then have the member's own name.
+    pub(in crate::gateway) listed_name: Option<String>,
 }
 
 impl Operation {
@@ -50,7 +55,24 @@ impl Operation {
             deferred_error: None,
             counted_rates: Vec::new(),
             held_since: OnceLock::new(),
+            member: None,
+            listed_name: None,
         }
+    }
+
+    /// The tool, prompt or resource as the client named it.
+    pub(crate) fn name_as_called(&self) -> Cow<'_, str> {
+        self.listed_name.as_deref().map(Cow::Borrowed).or_else(|| self.params.name(self.method)).unwrap_or_default()
+    }
+
+    /// The member and its own name for the target, on a merged endpoint.
+    pub(in crate::gateway) fn resolved_to(&self) -> Option<String> {
+        Some(format!("{}/{}", self.member.as_ref()?.as_str(), self.params.name(self.method)?))
+    }
+
+    /// The id of the call that waits at its server for this round's answers.
+    pub(in crate::gateway) fn held_call(&self) -> Option<&str> {
+        self.resumption.as_ref()?.continuation.held_call.as_deref()
     }
 
     /// Whether this round follows a question of the server's, as opposed to only the gateway's own.

@@ -46,6 +46,13 @@ pub(crate) enum Asker {
     Record,
 }
 
+impl Step {
+    /// For a request that the gateway answers by itself.
+    pub(in crate::gateway) fn empty() -> Self {
+        Self::Done(Filtered::empty(), ReplyKind::Read)
+    }
+}
+
 impl ReplyKind {
     /// The audit outcome and the metric label of a reply of this kind.
     pub(crate) fn outcome(self, reply: &Reply) -> &'static str {
@@ -58,6 +65,10 @@ impl ReplyKind {
 }
 
 impl Asker {
+    pub(crate) fn is_server(self) -> bool {
+        matches!(self, Self::Server | Self::Record)
+    }
+
     /// The audit outcome and the metric label of a request that is answered with questions.
     pub(crate) fn outcome(self) -> &'static str {
         match self {

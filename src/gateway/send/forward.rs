@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -14,6 +15,7 @@ use super::wait::{ClientLimits, Interruption, WaitLimits, await_response};
 use crate::caller::Caller;
 use crate::clearance::Cleared;
 use crate::gateway::filter::Origin;
+use crate::gateway::held::{Holder, HoldingClient};
 use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::{AuditRecord, Findings, RequestContext};
 use crate::mcp::Reply;
@@ -39,6 +41,8 @@ pub(in crate::gateway) struct SendOptions<'a> {
     pub still_holds: &'a (dyn Fn(Instant) -> bool + Sync),
     /// Says which filters apply to the notifications and questions of a call.
     pub origin: Option<Origin<'a>>,
+    /// Holds a call open if its server asks a question that the client can answer only in another request.
+    pub holder: Option<Holder<'a>>,
 }
 
 /// Sends a request that has no effects and takes one round. `None` means that the operation is outdated, and was not
@@ -58,6 +62,7 @@ pub(in crate::gateway) async fn forward_read(
         is_later_round: false,
         still_holds: &|_| !context.is_outdated_for(peer.caller()),
         origin: None,
+        holder: None,
     };
     match send(context, peer, cleared, options, record).await {
         Delivery::Answered(
@@ -92,7 +97,19 @@ pub(in crate::gateway) async fn send(
                 exchange.mark_as_read();
             }
             let of_events = Mutex::new(None);
-            let delivery = run(context, &exchange, peer.caller(), &options, record, &of_events).await;
+            let holder = options.holder.filter(|_| exchange.is_in_hidden_session());
+            let holding = holder.map(|holder| HoldingClient::new(context, holder, options.deadline, options.timeout));
+            let client = holding.as_ref().map_or(context.client, |holding| holding);
+            let running =
+                run(RequestContext { client, ..context }, &exchange, peer.caller(), &options, record, &of_events);
+            let mut delivery = tokio::select! {
+                biased;
+                Some(never) = OptionFuture::from(holding.as_ref().map(|it| it.attend_to_client(record))) => match never {},
+                delivery = running => delivery,
+            };
+            if let Some(holding) = holding.as_ref().filter(|_| options.is_read) {
+                delivery = holding.explain_failure(delivery);
+            }
             if let Some(findings) = of_events.into_inner() {
                 record.findings.add_filtered(&findings);
             }

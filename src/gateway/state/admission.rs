@@ -9,7 +9,6 @@ use crate::buffers::Room;
 use crate::config::gateway::Limits;
 use crate::crypto::digest::Digest;
 use crate::gateway::refusal::{Code, Refusal};
-use crate::names::UpstreamName;
 
 #[derive(Clone, Default)]
 pub(crate) struct Admission(Arc<Mutex<Loads>>);
@@ -17,7 +16,8 @@ pub(crate) struct Admission(Arc<Mutex<Loads>>);
 #[derive(Default)]
 struct Loads {
     total: Load,
-    by_upstream: HashMap<UpstreamName, Load>,
+    /// By the label of the upstream or, for a request that has none yet, of the endpoint.
+    by_upstream: HashMap<Arc<str>, Load>,
     by_caller: HashMap<Digest, Load>,
 }
 
@@ -37,10 +37,14 @@ pub(crate) struct Load {
 pub(crate) struct Permit {
     admission: Admission,
     limits: Limits,
-    upstream: UpstreamName,
     caller: Digest,
-    held: Mutex<Load>,
+    held: Mutex<Share>,
     answer: Mutex<Option<Arc<Room>>>,
+}
+
+struct Share {
+    load: Load,
+    upstream: Arc<str>,
 }
 
 impl Load {
@@ -80,15 +84,14 @@ impl Admission {
         &self,
         load: Load,
         limits: Limits,
-        upstream: UpstreamName,
+        upstream: Arc<str>,
         caller: Digest,
     ) -> Result<Permit, Box<Refusal>> {
         let permit = Permit {
             admission: self.clone(),
             limits,
-            upstream,
             caller,
-            held: Mutex::default(),
+            held: Mutex::new(Share { load: Load::NONE, upstream }),
             answer: Mutex::default(),
         };
         permit.resize(load)?;
@@ -102,7 +105,7 @@ impl Admission {
 
 impl Permit {
     pub(crate) fn load(&self) -> Load {
-        *self.held.lock()
+        self.held.lock().load
     }
 
     /// The memory of a large answer is released along with the permit.
@@ -112,20 +115,43 @@ impl Permit {
 
     /// A separate permit for `bytes` more of the same caller's.
     pub(crate) fn admit_bytes(&self, bytes: usize) -> Result<Self, Box<Refusal>> {
-        self.admission.admit(Load { bytes, ..Load::NONE }, self.limits, self.upstream.clone(), self.caller)
+        let upstream = self.held.lock().upstream.clone();
+        self.admission.admit(Load { bytes, ..Load::NONE }, self.limits, upstream, self.caller)
     }
 
-    /// Changes what the permit holds. Holding less never fails.
-    pub(crate) fn resize(&self, new: Load) -> Result<(), Box<Refusal>> {
+    /// Counts the request against this upstream from now on. It is for a request that came to a merged endpoint.
+    pub(crate) fn move_to(&self, upstream: &Arc<str>) -> Result<(), Box<Refusal>> {
+        let mut held = self.held.lock();
+        if held.upstream == *upstream {
+            return Ok(());
+        }
+        let limit = self.upstream_limit();
+        let by_upstream = &mut self.admission.0.lock().by_upstream;
+        let entered = by_upstream.entry(upstream.clone()).or_default();
+        *entered = entered.replace(Load::NONE, held.load, limit, "This upstream")?;
+        let left = by_upstream.entry(std::mem::replace(&mut held.upstream, upstream.clone())).or_default();
+        *left = left.replace(held.load, Load::NONE, limit, "This upstream")?;
+        Ok(())
+    }
+
+    fn total_limit(&self) -> Load {
         let limits = &self.limits;
-        let total_limit = Load {
+        Load {
             calls: limits.calls(),
             overflow: limits.calls(),
             streams: limits.streams(),
             bytes: limits.buffered(),
             ..Load::NONE
-        };
-        let upstream_limit = Load { calls: limits.calls_per_upstream(), ..total_limit };
+        }
+    }
+
+    fn upstream_limit(&self) -> Load {
+        Load { calls: self.limits.calls_per_upstream(), ..self.total_limit() }
+    }
+
+    /// Changes what the permit holds. Holding less never fails.
+    pub(crate) fn resize(&self, new: Load) -> Result<(), Box<Refusal>> {
+        let limits = &self.limits;
         let caller_limit = Load {
             calls: limits.calls_per_caller(),
             overflow: limits.calls_per_caller(),
@@ -136,19 +162,19 @@ impl Permit {
 
         let mut held = self.held.lock();
         let Loads { total, by_upstream, by_caller } = &mut *self.admission.0.lock();
-        let of_upstream = by_upstream.entry(self.upstream.clone()).or_default();
+        let of_upstream = by_upstream.entry(held.upstream.clone()).or_default();
         let of_caller = by_caller.get(&self.caller).copied().unwrap_or_default();
 
-        let new_of_caller = of_caller.replace(*held, new, caller_limit, "This caller")?;
-        let new_total = total.replace(*held, new, total_limit, "The gateway")?;
-        *of_upstream = of_upstream.replace(*held, new, upstream_limit, "This upstream")?;
+        let new_of_caller = of_caller.replace(held.load, new, caller_limit, "This caller")?;
+        let new_total = total.replace(held.load, new, self.total_limit(), "The gateway")?;
+        *of_upstream = of_upstream.replace(held.load, new, self.upstream_limit(), "This upstream")?;
         *total = new_total;
         if new_of_caller == Load::default() {
             by_caller.remove(&self.caller);
         } else {
             by_caller.insert(self.caller, new_of_caller);
         }
-        *held = new;
+        held.load = new;
         Ok(())
     }
 }

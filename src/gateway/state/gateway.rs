@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::admission::Admission;
+use super::late_lists::LateLists;
 use super::running_writes::RunningWrites;
 use super::seal::Seals;
 use super::snapshot::Snapshot;
 use crate::activity;
 use crate::blocks::Blocks;
 use crate::caller::Caller;
+use crate::gateway::held::HeldCalls;
 use crate::gateway::refusal::{Refusal, messages};
 use crate::limits::RateCounters;
 use crate::store::{self, StoreClient};
@@ -42,6 +44,8 @@ pub(crate) struct Gateway {
     last_seal_sync: Mutex<SealSync>,
     pub admission: Admission,
     pub running_writes: RunningWrites,
+    pub(in crate::gateway) held_calls: HeldCalls,
+    pub(in crate::gateway) late_lists: LateLists,
     /// The requests in flight. Some go on without their connection, such as a write whose client has gone.
     pub tasks: TaskTracker,
     /// Fires when shutdown begins. Streams end, and so do waits for a person or for another attempt.
@@ -73,6 +77,8 @@ impl Gateway {
             last_seal_sync: Mutex::new(SealSync { started: Instant::now(), result: Ok(()) }),
             admission: Admission::default(),
             running_writes: RunningWrites::default(),
+            held_calls: HeldCalls::default(),
+            late_lists: LateLists::default(),
             tasks: TaskTracker::new(),
             draining: CancellationToken::new(),
             grace_expired: CancellationToken::new(),
@@ -163,6 +169,7 @@ impl Gateway {
             calls: load.in_flight(),
             streams: load.streams,
             blocks: self.blocks.gauges(),
+            held_calls: self.held_calls.len(),
             activity_dropped: self.activity.dropped(),
             ..Gauges::default()
         };
@@ -204,7 +211,10 @@ impl Gateway {
             let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.activity.flush(&self.store)).await;
             self.store.backend.close().await;
         };
-        let (flushed, ..) = tokio::join!(self.audit.close(FLUSH_TIMEOUT), snapshot.children.stop(), store, traces);
+        let closing = snapshot.backends().map(|backend| backend.upstream.close_hidden_sessions(Duration::ZERO));
+        let sessions = tokio::time::timeout(FLUSH_TIMEOUT, join_all(closing));
+        let (flushed, ..) =
+            tokio::join!(self.audit.close(FLUSH_TIMEOUT), snapshot.children.stop(), store, traces, sessions);
         flushed
     }
 
@@ -243,6 +253,9 @@ impl Gateway {
     async fn run_housekeeping(self: Arc<Self>) {
         while tokio::time::timeout(HOUSEKEEPING_INTERVAL, self.draining.cancelled()).await.is_err() {
             self.rates.sweep();
+            for backend in self.snapshot().backends() {
+                tokio::spawn(backend.upstream.close_hidden_sessions(backend.settings().idle_timeout()));
+            }
             let _ = self.sync_seals().await;
         }
     }

@@ -1,25 +1,26 @@
 //! Config, policies and lock files, compiled into one value that a reload swaps whole.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use ipnet::IpNet;
 use url::Url;
 
+use super::backend::Backend;
+use super::endpoint::Endpoint;
 use crate::auth::Authenticator;
 use crate::catalog::pins::LockFile;
-use crate::catalog::{Catalog, CatalogCache, Freshness, PinMismatches, Tool};
+use crate::catalog::{CatalogCache, PinMismatches};
 use crate::config::Config;
 use crate::credentials::{LiveSecrets, Secrets};
 use crate::crypto::digest;
 use crate::login::{Connections, LoginTokens, Provider, VaultSlot};
-use crate::names::{EndpointName, UpstreamName};
+use crate::names::UpstreamName;
 use crate::net::forwarded::address_range;
 use crate::notify::Receiver;
-use crate::policy::{Policies, Policy};
+use crate::policy::Policies;
 use crate::text::Pattern;
-use crate::upstream::{ChildProcesses, Credentials, Failure, Peer, Upstream};
+use crate::upstream::{ChildProcesses, Credentials, Upstream};
 use crate::yaml::Problems;
 
 /// The lock file of each upstream that has one.
@@ -50,43 +51,6 @@ pub(crate) struct Snapshot {
     endpoints: HashMap<String, Arc<Endpoint>>,
 }
 
-/// What clients connect to, at `/mcp/NAME`.
-pub(crate) struct Endpoint {
-    pub name: EndpointName,
-    pub backend: Arc<Backend>,
-}
-
-/// One upstream and what governs it.
-pub(crate) struct Backend {
-    pub name: UpstreamName,
-    pub policy: Arc<Policy>,
-    pub lock: Option<LockFile>,
-    /// Digest of the policy and the lock file, which affect what lists show. When it changes, clients get
-    /// `list_changed`.
-    pub list_digest: String,
-    /// `None` unless the server has its own login.
-    pub login: Option<Arc<Connections>>,
-    /// The lock file's tools, for a caller who cannot ask the server yet.
-    locked_tools: OnceLock<Arc<Catalog>>,
-    /// Only the core can reach the upstream. A front sees the rest.
-    pub(in crate::gateway) upstream: Arc<Upstream>,
-    pub(in crate::gateway) catalogs: Arc<CatalogCache>,
-    pub(in crate::gateway) mismatches: Arc<PinMismatches>,
-}
-
-/// What this gateway has seen of an upstream while it served its clients.
-pub(crate) struct Health {
-    /// The upstream's own breaker is open.
-    pub is_unreachable: bool,
-    pub was_tried: bool,
-    pub has_answered: bool,
-    /// The tools whose last call failed, and whether a breaker is open for each.
-    pub failing_tools: BTreeMap<String, bool>,
-    pub processes: usize,
-    pub withheld_tools: Vec<Arc<Tool>>,
-    pub is_description_withheld: bool,
-}
-
 /// The endpoint that a request came to, in the snapshot under which the request is decided.
 #[derive(Clone)]
 pub(crate) struct Route {
@@ -98,53 +62,6 @@ impl Route {
     /// `None` if the snapshot has no such endpoint.
     pub(crate) fn new(snapshot: Arc<Snapshot>, name: &str) -> Option<Self> {
         Some(Self { endpoint: snapshot.endpoint(name)?.clone(), snapshot })
-    }
-
-    pub(crate) fn backend(&self) -> &Arc<Backend> {
-        &self.endpoint.backend
-    }
-}
-
-impl Backend {
-    pub(crate) fn settings(&self) -> &crate::config::upstream::Upstream {
-        &self.upstream.settings
-    }
-
-    /// The server's tools. Those that differ from the lock file are reported to the operator.
-    pub(in crate::gateway) async fn catalog(&self, peer: &Peer, freshness: Freshness) -> Result<Arc<Catalog>, Failure> {
-        let catalog = self.catalogs.get(peer, freshness).await?;
-        if let Some(lock) = &self.lock {
-            self.mismatches.note_tools(peer, &catalog, lock);
-        }
-        Ok(catalog)
-    }
-
-    /// `None` without a lock file.
-    pub(in crate::gateway) fn locked_tools(&self) -> Option<Arc<Catalog>> {
-        let lock = self.lock.as_ref()?;
-        let compile = || {
-            let texts = lock.definitions().filter_map(|(_, definition)| serde_json::to_vec(definition).ok());
-            Arc::new(Catalog::new(self.name.as_str(), &Vec::from_iter(texts.map(Into::into))))
-        };
-        Some(self.locked_tools.get_or_init(compile).clone())
-    }
-
-    pub(crate) fn health(&self) -> Health {
-        let mut failing_tools = self.upstream.breakers.states();
-        Health {
-            is_unreachable: failing_tools.remove("").unwrap_or_default(),
-            was_tried: self.upstream.breakers.was_tried(),
-            has_answered: self.upstream.breakers.has_answered(),
-            failing_tools,
-            processes: self.upstream.processes(),
-            withheld_tools: self.mismatches.withheld_tools(),
-            is_description_withheld: self.mismatches.has_description(),
-        }
-    }
-
-    /// Whether both talk to the server over the same connections and processes.
-    pub(crate) fn has_same_upstream(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.upstream, &other.upstream)
     }
 }
 
@@ -199,11 +116,11 @@ impl Snapshot {
     }
 
     pub(crate) fn backends(&self) -> impl Iterator<Item = &Arc<Backend>> {
-        self.endpoints.values().map(|endpoint| &endpoint.backend)
+        self.endpoints.values().filter_map(|endpoint| endpoint.own_upstream())
     }
 
     pub(crate) fn backend(&self, name: &UpstreamName) -> Option<&Arc<Backend>> {
-        self.backends().find(|backend| backend.name == *name)
+        self.endpoint(name.as_str())?.own_upstream()
     }
 
     pub(crate) fn allows_origin(&self, origin: &[u8]) -> bool {
@@ -234,7 +151,7 @@ impl Snapshot {
         let live_secrets = old.map_or_else(|| LiveSecrets::new(secrets.clone()), |old| old.live_secrets.clone());
         let vault = old.map(|old| old.vault.clone()).unwrap_or_default();
 
-        let mut endpoints = HashMap::default();
+        let mut endpoints = HashMap::<String, Arc<Endpoint>>::default();
         for (name, policy) in policies.by_upstream {
             let upstream_name = UpstreamName::new(&name);
             let lock = locks.remove(&name);
@@ -269,6 +186,8 @@ impl Snapshot {
                     Arc::ptr_eq(&it.upstream, &upstream) && it.lock.as_ref().map(LockFile::digest) == lock_digest
                 })
                 .map_or_else(|| Arc::new(PinMismatches::new(&name)), |it| it.mismatches.clone());
+            let last_listings =
+                previous.filter(|it| Arc::ptr_eq(&it.upstream, &upstream)).map(|it| it.last_listings.clone());
             let backend = Arc::new(Backend {
                 name: upstream_name,
                 policy,
@@ -278,9 +197,16 @@ impl Snapshot {
                 locked_tools: OnceLock::new(),
                 upstream,
                 catalogs,
+                last_listings: last_listings.unwrap_or_default(),
                 mismatches,
             });
-            endpoints.insert(name.clone(), Arc::new(Endpoint { name: EndpointName::new(&name), backend }));
+            endpoints.insert(name.clone(), Arc::new(Endpoint::new(&name, None, vec![backend])));
+        }
+        for (name, merged) in &config.endpoints {
+            // An upstream is missing only if it has a mistake, for which this snapshot is refused.
+            let members = merged.upstreams.iter().filter_map(|member| endpoints.get(member)?.own_upstream().cloned());
+            let endpoint = Endpoint::new(name, Some(merged.clone()), members.collect());
+            endpoints.insert(name.clone(), Arc::new(endpoint));
         }
         let snapshot = Self {
             number: old.map_or(0, |old| old.number + 1),

@@ -121,7 +121,7 @@ impl<'a> OperatorClient<'a> {
         let client = Arc::new(ClientProfile::new(revision, offered, None));
         #[expect(clippy::disallowed_methods, reason = "the operator runs this command, and no caller is served")]
         let access = UpstreamAccess::for_operator();
-        let peer = upstream.peer(&access, self.caller.clone(), client.clone(), session.clone());
+        let peer = upstream.peer(&access, self.caller.clone(), client.clone(), session.clone()).without_translation();
         let reading = async {
             let info = upstream.server_info(&peer).await?;
             Ok(Shown { info, tools: upstream.list(&peer, Method::ListTools, "tools").await?.items })

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::crypto::digest::{Digest, Hasher};
 use crate::json::{Lookup, Object};
+use crate::mcp::capabilities::{self, ClientFeature};
 use crate::mcp::{self, Revision, meta};
 use crate::text::truncate;
 
@@ -23,9 +24,10 @@ pub(crate) struct ClientProfile {
     meta_members: Vec<u8>,
     /// The length of the prefix of `meta_members` that holds the revision and the capabilities.
     key_length: usize,
+    in_other_generation: OnceLock<Arc<Self>>,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub(crate) struct ClientInfo {
     name: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +47,30 @@ pub(crate) struct ProfileKey {
 impl ClientProfile {
     /// `capabilities` must be in the normal form of [`mcp::capabilities::of_client`], because they key caches.
     pub(crate) fn new(revision: Revision, capabilities: Object, client_info: Option<&Value>) -> Self {
-        let client_info = ClientInfo::parse(client_info).unwrap_or(ClientInfo::GATEWAY);
+        Self::with_info(revision, capabilities, ClientInfo::parse(client_info).unwrap_or(ClientInfo::GATEWAY))
+    }
+
+    /// The profile with only those capabilities that are among `features`.
+    pub(crate) fn limited_to(self: &Arc<Self>, features: &[ClientFeature]) -> Arc<Self> {
+        let is_allowed = |key: &String| features.iter().any(|feature| feature.key() == key);
+        if self.capabilities.keys().all(is_allowed) {
+            return self.clone();
+        }
+        let mut capabilities = self.capabilities.clone();
+        capabilities.retain(|key, _| is_allowed(key));
+        Arc::new(Self::with_info(self.revision, capabilities, self.client_info.clone()))
+    }
+
+    /// What a server of the other generation is told about this client.
+    pub(in crate::upstream) fn in_other_generation(&self) -> &Arc<Self> {
+        self.in_other_generation.get_or_init(|| {
+            let revision = if self.revision.is_stateless() { Revision::LAST_HANDSHAKE } else { Revision::STATELESS };
+            let capabilities = capabilities::for_other_generation(&self.capabilities, self.revision);
+            Arc::new(Self::with_info(revision, capabilities, self.client_info.clone()))
+        })
+    }
+
+    fn with_info(revision: Revision, capabilities: Object, client_info: ClientInfo) -> Self {
         let mut meta_members = Vec::with_capacity(256);
         for text in
             ["\"", meta::PROTOCOL_VERSION, "\":\"", revision.as_str(), "\",\"", meta::CLIENT_CAPABILITIES, "\":"]
@@ -58,7 +83,7 @@ impl ClientProfile {
             meta_members.extend_from_slice(text.as_bytes());
         }
         mcp::write_json(&mut meta_members, client_info.for_server());
-        Self { revision, capabilities, client_info, meta_members, key_length }
+        Self { revision, capabilities, client_info, meta_members, key_length, in_other_generation: OnceLock::new() }
     }
 
     pub(super) fn meta_members(&self) -> &[u8] {
@@ -97,6 +122,11 @@ impl ProfileKey {
         process_owner: Option<Digest>,
     ) -> Self {
         Self { client, credentials, process_owner }
+    }
+
+    /// The key of the same caller with another client.
+    pub(in crate::upstream) fn with_client(&self, client: Arc<ClientProfile>) -> Self {
+        Self::new(client, self.credentials, self.process_owner)
     }
 
     /// Adds the key to a digest.

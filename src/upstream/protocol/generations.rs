@@ -3,6 +3,8 @@
 //! A server that has spoken one is believed to have stopped only if it goes on refusing it. A single refusal is more
 //! likely to come from a proxy or from a server that is starting.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,6 +22,8 @@ const FORGET_REFUSAL_AFTER: Duration = Duration::from_secs(600);
 pub(crate) struct Generations {
     handshake: Mutex<Standing>,
     stateless: Mutex<Standing>,
+    /// For the handshake and for the stateless generation: the server has refused it, and accepted the other.
+    is_translated: [AtomicBool; 2],
 }
 
 #[derive(Default)]
@@ -36,6 +40,16 @@ impl Generations {
 
     pub(crate) fn record_success(&self, revision: Revision) {
         *self.standing(revision).lock() = Standing { is_spoken: true, refused_since: None };
+        self.set_translated(revision, false);
+    }
+
+    /// Whether requests of this revision's generation go to the server in the other one.
+    pub(crate) fn is_translated(&self, revision: Revision) -> bool {
+        self.is_translated[usize::from(revision.is_stateless())].load(Relaxed)
+    }
+
+    pub(crate) fn set_translated(&self, revision: Revision, is_translated: bool) {
+        self.is_translated[usize::from(revision.is_stateless())].store(is_translated, Relaxed);
     }
 
     /// Turns a generation mismatch that is not believed into a failure that is worth another try.

@@ -1,13 +1,12 @@
-//! For which caller, and in which session, the gateway sends requests to an upstream.
+//! The server's side of a client's MCP session, and what the client has set on it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
-use super::client_profile::{ClientProfile, ProfileKey};
-use crate::caller::Caller;
 use crate::crypto::random;
 use crate::mcp::{self, Revision};
 use crate::upstream::transport::http::{CookieJar, LegacyStream, SessionHealth};
@@ -16,16 +15,6 @@ use crate::upstream::transport::state::new_epoch;
 const MAX_SUBSCRIPTIONS: usize = 1000;
 const MAX_SUBSCRIPTION_BYTES: usize = 128 << 10;
 
-/// The caller and the client on whose behalf a request is sent.
-#[derive(Clone)]
-pub(crate) struct Peer {
-    pub(in crate::upstream) caller: Arc<Caller>,
-    pub(in crate::upstream) client: Arc<ClientProfile>,
-    /// `None` under the stateless revision.
-    pub(in crate::upstream) session: Option<Arc<UpstreamSession>>,
-    pub(in crate::upstream) profile: ProfileKey,
-}
-
 /// The server's side of one client's MCP session. It is opened when first needed, and again
 /// whenever the server has lost it.
 pub(crate) struct UpstreamSession {
@@ -33,6 +22,8 @@ pub(crate) struct UpstreamSession {
     /// Held during the handshake, so that concurrent requests open only one session.
     pub(in crate::upstream) opening: tokio::sync::Mutex<()>,
     state: Mutex<UpstreamSessionState>,
+    /// Fires when the subscriptions change, and when their follower has caught up.
+    subscriptions_changed: Notify,
 }
 
 #[derive(Default)]
@@ -41,6 +32,10 @@ struct UpstreamSessionState {
     settings: SessionSettings,
     /// The epoch of the link whose server has been told `settings`.
     restored_on: Option<u64>,
+    /// Counts the changes of the subscriptions.
+    subscriptions_version: u64,
+    /// The version that a `subscriptions/listen` to the server is following, while translation holds one open.
+    followed_version: Option<u64>,
 }
 
 /// What the client has set on its session.
@@ -89,31 +84,6 @@ impl RemoteSession {
     }
 }
 
-impl Peer {
-    pub(crate) fn caller(&self) -> &Arc<Caller> {
-        &self.caller
-    }
-
-    pub(crate) fn profile(&self) -> &ProfileKey {
-        &self.profile
-    }
-
-    /// The session's id, if the server distinguishes it from other sessions and so may list other tools for it.
-    pub(crate) fn stateful_session(&self) -> Option<&str> {
-        let session = self.session.as_deref()?;
-        let state = session.state.lock();
-        let remote = state.remote.as_ref()?;
-        (remote.id.is_some() || remote.stream.is_some()).then_some(&session.id)
-    }
-
-    /// Makes the next request open a new session, unless the one with this epoch has already been replaced.
-    pub(in crate::upstream) fn forget_remote_session(&self, epoch: u64) {
-        if let Some(session) = &self.session {
-            session.state.lock().remote.take_if(|remote| remote.epoch == epoch);
-        }
-    }
-}
-
 impl RemoteSession {
     /// A session whose handshake is still to come.
     pub(in crate::upstream) fn new(revision: Revision, connection: Option<String>) -> Self {
@@ -129,12 +99,26 @@ impl UpstreamSession {
 
     pub(crate) fn resume(id: String, remote: Option<RemoteSession>) -> Self {
         let state = UpstreamSessionState { remote: remote.map(Arc::new), ..UpstreamSessionState::default() };
-        Self { id, opening: tokio::sync::Mutex::default(), state: Mutex::new(state) }
+        Self {
+            id,
+            opening: tokio::sync::Mutex::default(),
+            state: Mutex::new(state),
+            subscriptions_changed: Notify::new(),
+        }
     }
 
     /// What another replica needs to continue the session. An HTTP+SSE session cannot be continued elsewhere.
     pub(crate) fn remote(&self) -> Option<RemoteSession> {
         self.state.lock().remote.as_deref().filter(|remote| remote.stream.is_none()).cloned()
+    }
+
+    /// Whether [`Self::remote`] is a session that the server has given an id, and that is not `known`.
+    pub(crate) fn has_remote_id_other_than(&self, known: Option<&str>) -> bool {
+        let state = self.state.lock();
+        state
+            .remote
+            .as_ref()
+            .is_some_and(|remote| remote.stream.is_none() && remote.id.is_some() && remote.id() != known)
     }
 
     /// Continues the server's session that another replica has opened. With `None`, the next request opens one.
@@ -156,6 +140,7 @@ impl UpstreamSession {
     pub(crate) fn change_settings(&self, before: &SessionSettings, after: &SessionSettings) {
         self.state.lock().settings.apply_difference(before, after);
         self.require_restore();
+        self.note_subscriptions_change();
     }
 
     /// Has the next link tell the server the settings again. Returns false, and does nothing, if the replicas share one
@@ -177,6 +162,13 @@ impl UpstreamSession {
         self.state.lock().settings.log_level = Some(level.to_owned());
     }
 
+    /// Sets the level without a request of its own. The server is told before the session's next request.
+    pub(crate) fn set_log_level_lazily(&self, level: &str) {
+        let mut state = self.state.lock();
+        state.settings.log_level = Some(level.to_owned());
+        state.restored_on = None;
+    }
+
     pub(crate) fn has_room_to_subscribe(&self) -> bool {
         let uris = &self.state.lock().settings.subscriptions;
         uris.len() < MAX_SUBSCRIPTIONS && uris.iter().map(String::len).sum::<usize>() < MAX_SUBSCRIPTION_BYTES
@@ -184,10 +176,57 @@ impl UpstreamSession {
 
     pub(crate) fn subscribe(&self, uri: &str) {
         self.state.lock().settings.subscriptions.insert(uri.to_owned());
+        self.note_subscriptions_change();
     }
 
     pub(crate) fn unsubscribe(&self, uri: &str) {
         self.state.lock().settings.subscriptions.remove(uri);
+        self.note_subscriptions_change();
+    }
+
+    /// Whether the session has subscribed to exactly this URI.
+    pub(crate) fn has_subscription(&self, uri: &str) -> bool {
+        self.state.lock().settings.subscriptions.contains(uri)
+    }
+
+    pub(crate) fn has_subscriptions(&self) -> bool {
+        !self.state.lock().settings.subscriptions.is_empty()
+    }
+
+    /// Returns once updates of the present subscriptions reach the session, or at once if nothing follows them.
+    pub(crate) async fn until_subscriptions_are_followed(&self) {
+        let wanted = self.state.lock().subscriptions_version;
+        self.until(|state| state.followed_version.is_none_or(|followed| followed >= wanted)).await;
+    }
+
+    /// The subscriptions and their version.
+    pub(in crate::upstream) fn subscriptions(&self) -> (BTreeSet<String>, u64) {
+        let state = self.state.lock();
+        (state.settings.subscriptions.clone(), state.subscriptions_version)
+    }
+
+    pub(in crate::upstream) async fn until_subscriptions_differ(&self, version: u64) {
+        self.until(|state| state.subscriptions_version != version).await;
+    }
+
+    pub(in crate::upstream) fn set_followed_version(&self, version: Option<u64>) {
+        self.state.lock().followed_version = version;
+        self.subscriptions_changed.notify_waiters();
+    }
+
+    fn note_subscriptions_change(&self) {
+        self.state.lock().subscriptions_version += 1;
+        self.subscriptions_changed.notify_waiters();
+    }
+
+    async fn until(&self, holds: impl Fn(&UpstreamSessionState) -> bool) {
+        loop {
+            let changed = self.subscriptions_changed.notified();
+            if holds(&self.state.lock()) {
+                return;
+            }
+            changed.await;
+        }
     }
 
     pub(crate) fn is_subscribed(&self, uri: &str) -> bool {
@@ -198,6 +237,16 @@ impl UpstreamSession {
     pub(in crate::upstream) fn live_remote(&self) -> Option<Arc<RemoteSession>> {
         let remote = self.state.lock().remote.clone()?;
         remote.stream.as_ref().is_none_or(|stream| !stream.demux.is_closed()).then_some(remote)
+    }
+
+    /// Whether the server tells this session from others.
+    pub(in crate::upstream) fn is_stateful(&self) -> bool {
+        self.state.lock().remote.as_ref().is_some_and(|remote| remote.id.is_some() || remote.stream.is_some())
+    }
+
+    /// Makes the next request open a new session, unless the one with this epoch has already been replaced.
+    pub(in crate::upstream) fn forget_remote(&self, epoch: u64) {
+        self.state.lock().remote.take_if(|remote| remote.epoch == epoch);
     }
 
     pub(in crate::upstream) fn set_remote(&self, remote: RemoteSession) {

@@ -88,7 +88,9 @@ async fn list(request: ConsoleRequest, _: NoInput) -> Result<ConnectionList> {
     let snapshot = &request.site.snapshot;
     let mut rows = Vec::new();
     for upstream in snapshot.config.upstreams.keys() {
-        let Some(connections) = snapshot.endpoint(upstream).and_then(|it| it.backend.login.as_ref()) else { continue };
+        let Some(connections) = snapshot.endpoint(upstream).and_then(|it| it.own_upstream()?.login.as_ref()) else {
+            continue;
+        };
         let connection = connections.connection(&request.person.caller).await?;
         rows.push(ConnectionRow {
             upstream: upstream.clone(),

@@ -9,7 +9,7 @@ use crate::console::site::Site;
 use crate::login::Connections;
 
 pub(super) fn connections_of<'a>(site: &'a Site, upstream: &str) -> Result<&'a Connections> {
-    let connections = site.snapshot.endpoint(upstream).and_then(|endpoint| endpoint.backend.login.as_deref());
+    let connections = site.snapshot.endpoint(upstream).and_then(|endpoint| endpoint.own_upstream()?.login.as_deref());
     connections.ok_or_else(|| ConsoleError::not_found("No server of this name has a login."))
 }
 

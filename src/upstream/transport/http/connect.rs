@@ -18,7 +18,7 @@ use crate::net::tls;
 use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::protocol::negotiation::ServerInfo;
-use crate::upstream::protocol::session::Peer;
+use crate::upstream::protocol::peer::Peer;
 use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::state::UpstreamState;

@@ -22,7 +22,7 @@ use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::protocol::client_profile::ClientProfile;
 use crate::upstream::protocol::negotiation::{Negotiated, ServerInfo};
-use crate::upstream::protocol::session::Peer;
+use crate::upstream::protocol::peer::Peer;
 use crate::upstream::redaction::RedactionScope;
 use crate::upstream::transport::channel::Channel;
 use crate::upstream::transport::state::UpstreamState;
@@ -124,6 +124,9 @@ impl ProcessPool {
                 None => {}
                 Some(crash) => crashes = self.check_restart(crash, slot.crashes, peer.client.revision)?,
             }
+        }
+        if !peer.may_start_process {
+            return Err(Failure::new(FailureKind::Overloaded, "no request has started the process yet"));
         }
         let owner = peer.profile.process_owner;
         self.make_room(&mut slots, owner, purpose)?;

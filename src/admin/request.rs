@@ -43,6 +43,9 @@ pub(crate) struct BudgetFilter {
     pub upstream: Option<String>,
     pub id: Option<String>,
     pub holder: Option<String>,
+    /// The owner and the id of each budget that `upstream` shares with others. Their counters match as its own do.
+    #[serde(default)]
+    pub shared: Vec<(String, String)>,
 }
 
 impl AdminCommand {
@@ -59,8 +62,9 @@ impl BudgetFilter {
     /// The gateway's internal counters never match. A holder matches by its label or by its key.
     pub(crate) fn matches(&self, counter: &Counter) -> bool {
         let same = |wanted: &Option<String>, found: &String| wanted.as_ref().is_none_or(|wanted| wanted == found);
+        let is_shared = || self.shared.iter().any(|(owner, id)| *owner == counter.upstream && *id == counter.id);
         !counter.is_internal()
-            && same(&self.upstream, &counter.upstream)
+            && (same(&self.upstream, &counter.upstream) || is_shared())
             && same(&self.id, &counter.id)
             && (same(&self.holder, &counter.label) || same(&self.holder, &counter.holder))
     }

@@ -11,7 +11,7 @@ pub(crate) const SEPARATOR: &str = "__";
 #[serde(deny_unknown_fields)]
 pub(crate) struct MergedEndpoint {
     /// The members. Their tools and prompts are named UPSTREAM__NAME.
-    #[schemars(length(min = 1))]
+    #[schemars(with = "Vec<String>", length(min = 1))]
     pub upstreams: IndexSet<String>,
     /// Other names for some tools and prompts, as `UPSTREAM__NAME: NEW_NAME`.
     #[serde(default)]
@@ -44,7 +44,7 @@ impl MergedEndpoint {
     }
 
     /// Reads `UPSTREAM__NAME`. Either part may hold the separator too, but the config's check leaves only one reading.
-    pub(super) fn split<'a>(&'a self, prefixed: &'a str) -> Option<MemberName<'a>> {
+    pub(crate) fn split<'a>(&'a self, prefixed: &'a str) -> Option<MemberName<'a>> {
         self.upstreams.iter().enumerate().find_map(|(index, upstream)| {
             let name = prefixed.strip_prefix(upstream)?.strip_prefix(SEPARATOR)?;
             Some(MemberName { index, upstream, name })

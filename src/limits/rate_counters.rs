@@ -1,5 +1,6 @@
 //! The counts behind rate limits: kept in the store where replicas share one, and always in this process.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -18,9 +19,9 @@ use crate::store::{RateDecision, StoreClient};
 /// next.
 const MAX_COUNTERS: usize = 100_000;
 
-/// This process's counts, by upstream and limit id. They live beside the policy, so that they survive a reload.
+/// This process's counts, by their owner and limit id. They live beside the policy, so that they survive a reload.
 #[derive(Default)]
-pub(crate) struct RateCounters(Mutex<HashMap<UpstreamName, HashMap<String, LimitCounters>>>);
+pub(crate) struct RateCounters(Mutex<HashMap<Arc<str>, HashMap<String, LimitCounters>>>);
 
 /// The counters of one limit.
 #[derive(Default)]
@@ -91,10 +92,11 @@ impl RateCounters {
         holder: Option<Digest>,
         caller: Digest,
     ) -> Result<(), Cause> {
+        let owner = rate.limit.counter_owner(upstream);
         let mut all = self.0.lock();
-        let counters = match all.get_mut(upstream).and_then(|limits| limits.get_mut(&rate.limit.id)) {
+        let counters = match all.get_mut(owner).and_then(|limits| limits.get_mut(&rate.limit.id)) {
             Some(counters) => counters,
-            None => all.entry(upstream.clone()).or_default().entry(rate.limit.id.clone()).or_default(),
+            None => all.entry(owner.clone()).or_default().entry(rate.limit.id.clone()).or_default(),
         };
         let callers_choose = rate.limit.by().is_some_and(|by| by.reads_arguments() || by.reads_tool());
         if callers_choose && !counters.has_room(holder, caller) {

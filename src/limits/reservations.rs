@@ -1,5 +1,6 @@
 //! What a call has reserved in the store, so that it can be given back if the call does not run.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::crypto::digest;
@@ -50,10 +51,12 @@ impl Reservations {
         self.0.is_empty()
     }
 
-    /// The id of each budget that holds a reservation, and the amount.
-    pub(crate) fn amounts(&self) -> Vec<(String, f64)> {
+    /// The counters' owner and the id of each budget that holds a reservation, and the amount.
+    pub(crate) fn amounts(&self) -> Vec<(Arc<str>, String, f64)> {
         let of_budgets = self.0.iter().filter(|reservation| !reservation.counter.is_internal());
-        of_budgets.map(|reservation| (reservation.counter.id.clone(), reservation.amount)).collect()
+        of_budgets
+            .map(|Reservation { counter, amount, .. }| (counter.upstream.as_str().into(), counter.id.clone(), *amount))
+            .collect()
     }
 
     pub(crate) async fn give_back(self, store: &StoreClient) {
@@ -66,7 +69,7 @@ impl Reservations {
 /// The store's counter for one holder under one limit.
 pub(super) fn counter(upstream: &UpstreamName, limit: &Limit, holder: Holder) -> Counter {
     Counter {
-        upstream: upstream.as_str().to_owned(),
+        upstream: limit.counter_owner(upstream).to_string(),
         id: limit.id.clone(),
         holder: holder.digest.as_ref().map_or_else(|| "global".to_owned(), digest::short),
         label: holder.label.into_owned(),

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::decision::one_line;
 use super::project::Project;
 use crate::caller::Caller;
+use crate::config::endpoint::MergedEndpoint;
 use crate::policy::spec::{Confirmation, ToolEffect};
 use crate::policy::{
     Audience, Effect, Evaluation, Expression, Facts, Policy, ResultFilter, Rule, TargetKind, TargetPolicy, Targets,
@@ -61,6 +62,32 @@ pub(crate) fn access_rows(project: &Project, upstream: &str, policy: &Policy, ca
         rows.extend(granting.into_iter().map(|allow| row(Some(allow))));
     }
     rows
+}
+
+/// The rows of an endpoint's upstreams. Each also has the `listed_name` that clients see there.
+pub(crate) fn endpoint_access_rows(
+    project: &Project,
+    endpoint: &MergedEndpoint,
+    caller: Option<&Caller>,
+) -> Result<Vec<Value>, String> {
+    let mut rows = Vec::new();
+    for upstream in &endpoint.upstreams {
+        let policy = project.policy(upstream)?;
+        for mut row in access_rows(project, upstream, policy, caller) {
+            let name = row["name"].as_str().unwrap_or_default();
+            let listed_name = if row["kind"] == TargetKind::Tool.as_str() {
+                let ToolName { tool, operation } = policy.read_tool_name(name);
+                ToolName { tool: &endpoint.listed_name(upstream, tool), operation }.to_string()
+            } else if row["kind"] == TargetKind::Prompt.as_str() {
+                endpoint.listed_name(upstream, name)
+            } else {
+                name.to_owned()
+            };
+            row["listed_name"] = listed_name.into();
+            rows.push(row);
+        }
+    }
+    Ok(rows)
 }
 
 /// The lock file's tools, and otherwise whatever the allows list.

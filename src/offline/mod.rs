@@ -13,11 +13,11 @@ mod scaffold;
 mod simulate;
 mod withheld;
 
-pub(crate) use self::access::access_rows;
+pub(crate) use self::access::{access_rows, endpoint_access_rows};
 pub(crate) use self::audit::{AuditFiles, Filter, FoundLine, Remarks, Strictness, Verdict, search, verify};
 pub(crate) use self::decision::{
-    CallerSpec, ConfirmAnswer, GivenResult, OfflineCall, decide_call, explain_filters, explain_limits, explain_rules,
-    filter_result, parse_arguments,
+    CallerSpec, ConfirmAnswer, GivenResult, OfflineCall, OfflineDecision, Resolution, decide_call, explain_filters,
+    explain_limits, explain_rules, filter_result, parse_arguments, resolve_call,
 };
 pub(crate) use self::pin::{Reading, ToolChange, read_tools, server_diff, tool_changes};
 pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};

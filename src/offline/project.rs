@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
+use crate::config::endpoint::MergedEndpoint;
 use crate::config::{Config, Environment};
 use crate::gateway::Snapshot;
 use crate::names::UpstreamName;
@@ -67,6 +68,16 @@ impl Project {
 
     pub(crate) fn policy(&self, upstream: &str) -> Result<&Arc<Policy>, String> {
         self.policies.by_upstream.get(upstream).ok_or_else(|| unknown_upstream(&self.config, upstream))
+    }
+
+    /// For a command that takes an upstream or an endpoint. `None` if `name` is an upstream.
+    pub(crate) fn endpoint(&self, name: &str) -> Result<Option<&MergedEndpoint>, String> {
+        let config = &self.config;
+        if config.endpoint_names().any(|known| known == name) {
+            return Ok(config.endpoints.get(name));
+        }
+        let kinds = if config.endpoints.is_empty() { "upstream" } else { "upstream or endpoint" };
+        Err(unknown_name(kinds, name, config.endpoint_names()))
     }
 
     /// The lock file's tools, or else those that rules name exactly or that have the `operation` setting.
@@ -134,7 +145,14 @@ fn compile_tools(lock: &LockFile) -> IndexMap<String, Arc<Tool>> {
 }
 
 pub(crate) fn unknown_upstream(config: &Config, name: &str) -> String {
-    let meant = closest(name, config.upstreams.keys().map(String::as_str));
+    if config.endpoints.contains_key(name) {
+        return format!("`{name}` is an endpoint; name one of its upstreams");
+    }
+    unknown_name("upstream", name, config.upstreams.keys())
+}
+
+fn unknown_name<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> String {
+    let meant = closest(name, known.map(String::as_str));
     let help = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
-    format!("the config has no upstream {}{help}", quoted(name))
+    format!("the config has no {kind} {}{help}", quoted(name))
 }

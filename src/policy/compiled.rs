@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use super::condition::{Expression, Facts};
 use super::filter::ResultFilter;
-use super::limit::{Budget, RateLimit};
+use super::limit::{Budget, Limit, RateLimit};
 use super::matching::{PreparedTarget, Target, TargetKind, Targets, ToolName, UriMatch, operations_named};
 use super::rules::{Rule, Rules, Visibility};
 use super::tools::{Operations, ToolEntry, ToolSettings};
 use crate::cache::{BoundedMap, bounded_map};
 use crate::caller::Caller;
 use crate::json::Object;
+use crate::names::UpstreamName;
 use crate::text::Pattern;
 
 /// Callers choose the tool name, so a name is cached only if it is short enough to be a real one.
@@ -142,13 +143,32 @@ impl Policy {
         self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, TargetKind::Resource, uri)).is_ok()
     }
 
+    /// The rate limits and the budgets.
+    pub(crate) fn limits(&self) -> impl Iterator<Item = &Limit> {
+        self.rate_limits.iter().map(|rate| &rate.limit).chain(self.budgets.iter().map(|budget| &budget.limit))
+    }
+
+    /// As [`Limit::counter_owner`], for the limit with this id. `upstream` is the one whose policy this is.
+    pub(crate) fn counter_owner<'a>(&'a self, upstream: &'a UpstreamName, id: &str) -> &'a Arc<str> {
+        self.limits().find(|limit| limit.id == id).map_or(upstream.label(), |limit| limit.counter_owner(upstream))
+    }
+
+    /// The budget that charges the counters of `owner` and `id`. `upstream` is the one whose policy this is.
+    pub(crate) fn budget_charging(&self, upstream: &UpstreamName, owner: &str, id: &str) -> Option<&Arc<Budget>> {
+        self.budgets.iter().find(|budget| budget.limit.id == id && **budget.limit.counter_owner(upstream) == *owner)
+    }
+
+    /// The owner and the id of each budget that has `across_upstreams`.
+    pub(crate) fn shared_budgets(&self) -> Vec<(String, String)> {
+        let key = |limit: &Limit| Some((limit.shared.as_ref()?.owner.to_string(), limit.id.clone()));
+        self.budgets.iter().filter_map(|budget| key(&budget.limit)).collect()
+    }
+
     /// The ids of the rules, limits and filters that are in monitor mode.
     pub(crate) fn monitor_ids(&self) -> impl Iterator<Item = &str> {
         let rules = self.rules.iter().filter(|rule| rule.monitor).map(|rule| rule.id.as_str());
-        let limits =
-            self.rate_limits.iter().map(|rate| &rate.limit).chain(self.budgets.iter().map(|budget| &budget.limit));
         let filters = self.filters.iter().filter(|filter| filter.monitor).map(|filter| filter.id.as_str());
-        rules.chain(limits.filter(|limit| limit.monitor).map(|limit| limit.id.as_str())).chain(filters)
+        rules.chain(self.limits().filter(|limit| limit.monitor).map(|limit| limit.id.as_str())).chain(filters)
     }
 
     /// The filters that name a resource whose contents a server embeds in a result, and that apply to the caller.

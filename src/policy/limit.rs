@@ -2,14 +2,17 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::condition::{Expression, Facts};
 use super::matching::{Audience, Membership, Targets};
+use super::shared_counters::SharedCounters;
 use super::source::Source;
 use super::spec::{self, Mode, Sum};
 use crate::caller::Caller;
 use crate::crypto::digest::{self, Digest};
+use crate::names::UpstreamName;
 use crate::text::truncate;
 use crate::yaml::Problem;
 
@@ -35,6 +38,8 @@ pub(crate) struct Limit {
     audience: Audience,
     pub when: Option<Expression>,
     by: CountedBy,
+    /// `None` unless the limit has `across_upstreams`.
+    pub shared: Option<SharedCounters>,
     pub per: Duration,
     pub reason: Option<String>,
     pub monitor: bool,
@@ -63,7 +68,7 @@ impl<'a> Holder<'a> {
 }
 
 impl Limit {
-    fn compile(spec: spec::Limit, source: Source) -> Result<Self, Problem> {
+    fn compile(spec: spec::Limit, source: Source, of_file: &SharedCounters) -> Result<Self, Problem> {
         let at = source.at();
         if spec.per.0.as_millis() == 0 {
             return Err(at.key("per").error("`per` must be at least 1ms"));
@@ -84,6 +89,7 @@ impl Limit {
             when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
             audience: Audience::restricted(spec.to),
             by,
+            shared: spec.across_upstreams.then(|| of_file.clone()),
             per: spec.per.0,
             reason: spec.reason,
             monitor: spec.mode == Mode::Monitor,
@@ -95,6 +101,11 @@ impl Limit {
     pub(crate) fn applies(&self, facts: Facts) -> bool {
         matches!(self.audience.membership(facts.caller), Membership::Member | Membership::InDoubt(_))
             && self.when.as_ref().is_none_or(|when| when.catches(facts) != Ok(false))
+    }
+
+    /// What the counters for a request to `upstream` belong to: that upstream, or the limit's file.
+    pub(crate) fn counter_owner<'a>(&'a self, upstream: &'a UpstreamName) -> &'a Arc<str> {
+        self.shared.as_ref().map_or(upstream.label(), |shared| &shared.owner)
     }
 
     pub(crate) fn audience(&self) -> &Audience {
@@ -131,13 +142,13 @@ impl Limit {
 }
 
 impl RateLimit {
-    pub(super) fn compile(spec: spec::RateLimit, source: Source) -> Result<Self, Problem> {
+    pub(super) fn compile(spec: spec::RateLimit, source: Source, of_file: &SharedCounters) -> Result<Self, Problem> {
         let burst = spec.burst.unwrap_or(spec.calls);
         let refill_seconds = spec.limit.per.0.as_secs_f64() * f64::from(burst.get()) / f64::from(spec.calls.get());
         if refill_seconds > MAX_REFILL_SECONDS {
             return Err(source.at().key("burst").error("at this rate the burst takes more than 100 years to refill"));
         }
-        Ok(Self { limit: Limit::compile(spec.limit, source)?, calls: spec.calls, burst })
+        Ok(Self { limit: Limit::compile(spec.limit, source, of_file)?, calls: spec.calls, burst })
     }
 
     /// How long one call takes to refill.
@@ -147,13 +158,13 @@ impl RateLimit {
 }
 
 impl Budget {
-    pub(super) fn compile(spec: spec::Budget, source: Source) -> Result<Self, Problem> {
+    pub(super) fn compile(spec: spec::Budget, source: Source, of_file: &SharedCounters) -> Result<Self, Problem> {
         let sum = match spec.sum.unwrap_or(Sum::Constant(1.0)) {
             Sum::Expression(expression) => expression,
             Sum::Constant(amount) => format!("{amount:?}"),
         };
         let sum = Expression::compile(&sum, &source.at().key("sum"))?;
-        Ok(Self { sum, limit: Limit::compile(spec.limit, source)?, max: spec.max })
+        Ok(Self { sum, limit: Limit::compile(spec.limit, source, of_file)?, max: spec.max })
     }
 
     pub(crate) fn reads_arguments(&self) -> bool {

@@ -12,6 +12,7 @@ mod limit;
 mod load;
 mod matching;
 mod rules;
+mod shared_counters;
 mod source;
 pub(crate) mod spec;
 mod tools;

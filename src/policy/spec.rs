@@ -307,6 +307,9 @@ pub(crate) struct Limit {
     pub when: Option<String>,
     /// One counter for each `caller` (the default), one `global` counter, or one for each value of a CEL expression.
     pub by: Option<String>,
+    /// Counts the requests to all the upstreams of this file together. Otherwise each upstream has its own counters.
+    #[serde(default)]
+    pub across_upstreams: bool,
     pub per: HumanDuration,
     /// Shown to the caller when this limit refuses a request.
     pub reason: Option<String>,

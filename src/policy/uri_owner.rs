@@ -16,11 +16,15 @@ pub(crate) enum UriOwner {
 
 impl UriOwner {
     pub(crate) fn find<'a>(policies: impl Iterator<Item = &'a Policy>, caller: &Caller, uri: &str) -> Self {
-        let facts = Facts::new(caller, TargetKind::Resource, uri);
+        Self::of_read(policies, Facts::new(caller, TargetKind::Resource, uri))
+    }
+
+    /// For a read that `facts` describe, which may be at another time than now.
+    pub(crate) fn of_read<'a>(policies: impl Iterator<Item = &'a Policy>, facts: Facts) -> Self {
         let mut allowing = Vec::new();
         let mut refusing = None;
         for (index, policy) in policies.enumerate() {
-            match policy.rules_for(TargetKind::Resource, uri).decide(facts) {
+            match policy.rules_for(TargetKind::Resource, facts.name).decide(facts) {
                 Ok(_) => allowing.push(index),
                 Err(denial) if denial.rule.is_some() => refusing = refusing.or(Some(index)),
                 Err(_) => {}

@@ -18,6 +18,7 @@ pub(super) const RECEIPT_TTL: Duration = Duration::from_secs(15 * 60);
 /// One holder's count under one budget or rate limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Counter {
+    /// An upstream's name, or `file:PATH` for a limit that the upstreams of a policy file share.
     pub upstream: String,
     pub id: String,
     pub holder: String,

@@ -32,6 +32,7 @@ struct RuleLabels {
 
 #[derive(Clone, Debug, Hash, PartialEq, Eq, EncodeLabelSet)]
 struct BudgetLabels {
+    /// The owner of the budget's counters, which is a file if upstreams share them.
     upstream: Arc<str>,
     budget: String,
 }
@@ -55,17 +56,17 @@ impl BudgetLabels {
 }
 
 impl PolicyMetrics {
-    /// Starts the series of a policy's monitors and budgets at zero.
+    /// Starts the series of a policy's monitors and budgets at zero. Each budget is given by its owner and its id.
     pub(crate) fn add<'a>(
         &self,
         upstream: &Arc<str>,
         monitors: impl Iterator<Item = &'a str>,
-        budgets: impl Iterator<Item = &'a str>,
+        budgets: impl Iterator<Item = (&'a Arc<str>, &'a str)>,
     ) {
         for id in monitors {
             self.monitor_hits.get_or_create(&RuleLabels::new(upstream, id)).inc_by(0);
         }
-        for labels in budgets.map(|id| BudgetLabels::new(upstream, id)) {
+        for labels in budgets.map(|(owner, id)| BudgetLabels::new(owner, id)) {
             self.budget_spent.get_or_create(&labels).inc_by(0.0);
             self.budget_refusals.get_or_create(&labels).inc_by(0);
         }
@@ -88,15 +89,15 @@ impl PolicyMetrics {
         }
     }
 
-    /// `amounts` has each budget's id, and what one call has used of it.
-    pub(crate) fn budgets_spent(&self, upstream: &Arc<str>, amounts: &[(String, f64)]) {
-        for (id, amount) in amounts {
-            self.budget_spent.get_or_create(&BudgetLabels::new(upstream, id)).inc_by(*amount);
+    /// `amounts` has each budget's owner and id, and what one call has used of it.
+    pub(crate) fn budgets_spent(&self, amounts: &[(Arc<str>, String, f64)]) {
+        for (owner, id, amount) in amounts {
+            self.budget_spent.get_or_create(&BudgetLabels::new(owner, id)).inc_by(*amount);
         }
     }
 
-    pub(crate) fn budget_refused(&self, upstream: &Arc<str>, id: &str) {
-        self.budget_refusals.get_or_create(&BudgetLabels::new(upstream, id)).inc();
+    pub(crate) fn budget_refused(&self, owner: &Arc<str>, id: &str) {
+        self.budget_refusals.get_or_create(&BudgetLabels::new(owner, id)).inc();
     }
 
     /// `budgets` has the upstream, the id and the `max` of each budget in force.

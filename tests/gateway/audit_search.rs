@@ -17,14 +17,19 @@ fn call(day: u8, subject: &str, upstream: &str, name: &str, outcome: &str) -> Va
 
 #[tokio::test]
 async fn a_line_must_match_every_filter() {
+    let mut through_endpoint = call(2, "alice2", "orders", "refund", "FORBIDDEN");
+    through_endpoint["endpoint"] = "all".into();
     let setup = with_log(&[
         call(1, "alice", "orders", "refund", "ok"),
-        call(2, "alice2", "orders", "refund", "FORBIDDEN"),
+        through_endpoint,
         call(3, "alice", "files", "a\"b", "ok"),
     ]);
     for (filters, ids) in [
         ("--subject alice", "13"),
         ("--upstream orders", "12"),
+        ("--endpoint all", "2"),
+        ("--endpoint all --upstream files", ""),
+        ("--endpoint orders", ""),
         ("--tool a\"b", "3"),
         ("--outcome forbidden", "2"),
         ("--subject alice --tool refund", "1"),

@@ -50,10 +50,13 @@ pub(crate) struct SearchCommand {
     /// Only this caller or operator
     #[arg(long)]
     subject: Option<String>,
-    /// Only this upstream
+    /// Only this upstream, through whichever endpoint
     #[arg(long)]
     upstream: Option<String>,
-    /// Only this tool, TOOL#OPERATION, prompt or resource
+    /// Only requests to this entry of the config's `endpoints`
+    #[arg(long)]
+    endpoint: Option<String>,
+    /// Only this tool, TOOL#OPERATION, prompt or resource, by the upstream's own name for it
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
     /// Only this outcome, such as ok or FORBIDDEN
@@ -75,14 +78,14 @@ pub(crate) struct SearchCommand {
 
 impl SearchCommand {
     pub(super) fn run(self) -> Result<(), Error> {
-        let Self { files, subject, upstream, tool, outcome, since, until, json, csv } = self;
+        let Self { files, subject, upstream, endpoint, tool, outcome, since, until, json, csv } = self;
         if since.zip(until).is_some_and(|(since, until)| since >= until) {
             let message = "no line can match, because --since is not earlier than --until; \
                            a date means the start of that day, and an age counts back from now";
             return Err(message.to_owned().into());
         }
         let files = AuditFiles::in_order(files);
-        let filter = Filter { subject, upstream, name: tool, outcome, since, until };
+        let filter = Filter { subject, upstream, endpoint, name: tool, outcome, since, until };
         let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, io::stdout().lock());
         if csv {
             rows::write_csv_header(&mut out)?;

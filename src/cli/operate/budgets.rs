@@ -8,6 +8,7 @@ use super::client;
 use crate::admin::{AdminCommand, BudgetFilter};
 use crate::cli::output::{self, FormatFlag, SUCCESS};
 use crate::error::Error;
+use crate::names::UpstreamName;
 use crate::policy::Policies;
 use crate::redact::Redactor;
 use crate::yaml::Problems;
@@ -16,7 +17,7 @@ use crate::yaml::Problems;
 pub(crate) enum BudgetsCommand {
     /// Show what has been spent
     Show {
-        /// Only this upstream's budgets
+        /// Only this upstream's budgets, with those that it shares
         upstream: Option<String>,
         /// Only the budget with this id
         id: Option<String>,
@@ -26,6 +27,7 @@ pub(crate) enum BudgetsCommand {
     /// Set a budget's counter back to zero
     #[command(after_help = "Example:\n  toolgate budgets reset orders refund-total --holder alice")]
     Reset {
+        /// An upstream that has the budget, or the file:PATH that `show` prints for a shared one
         upstream: String,
         /// The budget's id in the policy
         id: String,
@@ -44,11 +46,13 @@ impl BudgetsCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
         let config = client::load_config(config)?;
         let redactor = client::redactor(&config);
+        let policies = Policies::load(&config, &mut Problems::default());
+        let shared_by = |upstream: &String| policies.by_upstream.get(upstream).map(|policy| policy.shared_budgets());
         match self {
             Self::Show { upstream, id, format } => {
-                let filter = BudgetFilter { upstream, id, holder: None };
+                let shared = upstream.as_ref().and_then(shared_by).unwrap_or_default();
+                let filter = BudgetFilter { upstream, id, holder: None, shared };
                 let counters = client::list(&config, AdminCommand::Budgets(filter)).await?;
-                let policies = Policies::load(&config, &mut Problems::default());
                 let rows = counters.iter().map(|row| Ok(with_limits(redact_holder(row?, &redactor), &policies)));
                 if format.json {
                     output::json_array(rows)?;
@@ -57,7 +61,9 @@ impl BudgetsCommand {
                 }
             }
             Self::Reset { upstream, id, holder, format, .. } => {
-                let filter = BudgetFilter { upstream: Some(upstream), id: Some(id), holder };
+                let shared = shared_by(&upstream).unwrap_or_default();
+                let is_shared = shared.iter().any(|(_, shared_id)| *shared_id == id);
+                let filter = BudgetFilter { upstream: Some(upstream), id: Some(id), holder, shared };
                 let reset = client::list(&config, AdminCommand::Reset(filter)).await?;
                 let count = reset.count();
                 if count == 0 {
@@ -66,7 +72,8 @@ impl BudgetsCommand {
                 if format.json {
                     output::json_array(reset.iter().map(|row| Ok(redact_holder(row?, &redactor))))?;
                 } else {
-                    output::line(SUCCESS, "Reset ", &output::count(count, "counter"))?;
+                    let reach = if is_shared { ", for all the upstreams that share the budget" } else { "" };
+                    output::line(SUCCESS, "Reset ", &(output::count(count, "counter") + reach))?;
                 }
             }
         }
@@ -83,10 +90,15 @@ fn redact_holder(mut counter: Value, redactor: &Redactor) -> Value {
 }
 
 /// Adds the budget's `max` and `per` to a counter. Both are null if the budget has been removed from the policy.
+/// A counter that upstreams share also gets their names.
 fn with_limits(mut counter: Value, policies: &Policies) -> Value {
-    let policy = counter["upstream"].as_str().and_then(|name| policies.by_upstream.get(name));
-    let budget = policy.and_then(|policy| policy.budgets.iter().find(|budget| counter["id"] == budget.limit.id));
+    let [owner, id] = ["upstream", "id"].map(|member| counter[member].as_str().unwrap_or_default());
+    let mut by_upstream = policies.by_upstream.iter();
+    let budget = by_upstream.find_map(|(name, policy)| policy.budget_charging(&UpstreamName::new(name), owner, id));
     counter["max"] = json!(budget.map(|budget| budget.max));
     counter["per"] = json!(budget.map(|budget| humantime::format_duration(budget.limit.per).to_string()));
+    if let Some(shared) = budget.and_then(|budget| budget.limit.shared.as_ref()) {
+        counter["shared_by"] = json!(shared.upstreams);
+    }
     counter
 }

@@ -11,7 +11,7 @@ use crate::offline::{self, Project};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  toolgate access\n  toolgate access orders --role support")]
 pub(crate) struct AccessCommand {
-    /// Only this upstream
+    /// Only this upstream, or this endpoint with the names that clients see there
     upstream: Option<String>,
     #[command(flatten)]
     format: FormatFlag,
@@ -23,18 +23,21 @@ impl AccessCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let project = Project::open(config)?;
         let caller = self.caller.are_given().then(|| self.caller.into_spec().into_caller(&project.config));
-        let names = match self.upstream {
-            Some(name) => vec![name],
-            None => project.config.upstreams.keys().cloned().collect(),
-        };
+        let endpoint = self.upstream.as_ref().map_or(Ok(None), |name| project.endpoint(name))?;
         let mut rows = Vec::new();
-        for name in names {
-            rows.extend(offline::access_rows(&project, &name, project.policy(&name)?, caller.as_ref()));
+        if let Some(endpoint) = endpoint {
+            rows = offline::endpoint_access_rows(&project, endpoint, caller.as_ref())?;
+        } else {
+            let is_wanted = |name: &&String| self.upstream.as_ref().is_none_or(|wanted| wanted == *name);
+            for name in project.config.upstreams.keys().filter(is_wanted) {
+                rows.extend(offline::access_rows(&project, name, project.policy(name)?, caller.as_ref()));
+            }
         }
         if self.format.json {
             output::json(&rows.into())?;
         } else {
-            output::table(&["upstream", "name", "effect", "who", "rule", "conditions"], &rows)?;
+            let name = if endpoint.is_some() { "listed_name" } else { "name" };
+            output::table(&["upstream", name, "effect", "who", "rule", "conditions"], &rows)?;
         }
         Ok(())
     }

@@ -8,8 +8,9 @@ use super::caller::{CallerFlags, parse_name_value};
 use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
 use crate::json::ParsedObject;
-use crate::offline::{self, ConfirmAnswer, GivenResult, OfflineCall, Project};
+use crate::offline::{self, ConfirmAnswer, GivenResult, OfflineCall, OfflineDecision, Project, Resolution};
 use crate::policy::TargetKind;
+use crate::text::quoted;
 
 /// Show how each rule decides one call, and why
 #[derive(clap::Args)]
@@ -17,8 +18,9 @@ use crate::policy::TargetKind;
     after_help = "Example:\n  toolgate explain files read_text_file --role reader --args '{\"path\": \"/data/a.md\"}'"
 )]
 pub(crate) struct ExplainCommand {
+    /// An upstream, or an endpoint
     upstream: String,
-    /// The name of the tool, or TOOL#OPERATION
+    /// The name of the tool as clients see it there, or TOOL#OPERATION
     name: String,
     /// NAME is a prompt
     #[arg(long)]
@@ -53,7 +55,7 @@ pub(crate) struct ExplainCommand {
 impl ExplainCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
         let project = Project::open(config)?;
-        let policy = project.policy(&self.upstream)?;
+        let is_endpoint = project.endpoint(&self.upstream)?.is_some();
         let kind = if self.prompt {
             TargetKind::Prompt
         } else if self.resource {
@@ -73,6 +75,10 @@ impl ExplainCommand {
             answer: self.confirm,
             approval: self.approve,
         };
+        let (call, policy) = match offline::resolve_call(&project, call)? {
+            Resolution::Resolved(call, policy) => (call, policy),
+            Resolution::Refused(decision) => return Ok(print_unresolved(&decision, self.format.json)?),
+        };
         let call = call.with_named_operation(policy)?;
         let mut decision = offline::decide_call(&project, policy, &call);
         if let Some(path) = &self.result {
@@ -82,8 +88,15 @@ impl ExplainCommand {
         let limits = offline::explain_limits(policy, &call, &decision);
         let filters = offline::explain_filters(policy, &call, &decision);
         if self.format.json {
-            let explanation = json!({ "decision": decision, "rules": rules, "limits": limits, "filters": filters });
+            let mut explanation = json!({ "decision": decision, "rules": rules, "limits": limits, "filters": filters });
+            if is_endpoint {
+                explanation["resolved"] = json!({ "upstream": call.upstream, "name": call.name });
+            }
             return Ok(output::json(&explanation)?);
+        }
+        if is_endpoint {
+            let target = format!("the {} {} of `{}`", kind.as_str(), quoted(&call.name), call.upstream);
+            output::text(&format!("This resolves to {target}.\n"))?;
         }
         if rules.is_empty() {
             output::text("No rule names this tool, prompt or resource.")?;
@@ -108,6 +121,16 @@ impl ExplainCommand {
         }
         Ok(output::line(if decision.is_allowed() { SUCCESS } else { FAILURE }, &decision.to_string(), "")?)
     }
+}
+
+/// For a call that an endpoint refuses before any upstream's policy decides it.
+fn print_unresolved(decision: &OfflineDecision, as_json: bool) -> std::io::Result<()> {
+    if as_json {
+        return output::json(
+            &json!({ "decision": decision, "rules": [], "limits": [], "filters": [], "resolved": null }),
+        );
+    }
+    output::line(FAILURE, &decision.to_string(), "")
 }
 
 fn rows(items: &[impl serde::Serialize]) -> Vec<Value> {

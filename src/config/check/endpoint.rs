@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use super::checker::Checker;
 use crate::config::endpoint::{MergedEndpoint, SEPARATOR};
 use crate::config::upstream::is_valid_name;
@@ -24,8 +26,15 @@ pub(super) fn check(checker: &mut Checker) {
 
 fn check_members(checker: &mut Checker, at: &Location, endpoint: &MergedEndpoint) {
     let upstreams = &checker.config.upstreams;
-    for (index, member) in endpoint.upstreams.iter().enumerate() {
+    // The parsed set has lost any repeats, so the list is read as it is written.
+    let written = at.value().and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
+    let mut listed = HashSet::new();
+    for (index, member) in written.enumerate() {
         let at = at.key(index);
+        if !listed.insert(member) {
+            checker.error(&at, format!("{} is listed twice", quoted(member)));
+            continue;
+        }
         if !upstreams.contains_key(member) {
             let problem = at.error(format!("no upstream is named {}", quoted(member)));
             checker.problems.push(problem.suggest(member, upstreams.keys().map(String::as_str)));

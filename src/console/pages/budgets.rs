@@ -17,6 +17,7 @@ use crate::console::request::ConsoleRequest;
 use crate::console::route::Route;
 use crate::crypto::digest;
 use crate::gateway::Snapshot;
+use crate::names::UpstreamName;
 use crate::policy::{self, Facts, TargetKind};
 use crate::store::{Counter, Usage};
 use crate::text;
@@ -33,6 +34,7 @@ pub(in crate::console) fn routes() -> Vec<Route> {
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct BudgetQuery {
+    /// Only this upstream's budgets, with those that it shares.
     upstream: Option<String>,
     /// The budget's id in the policy.
     id: Option<String>,
@@ -52,7 +54,10 @@ pub(super) struct BudgetList {
 /// One holder's counter under one budget.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Budget {
+    /// An upstream's name, or `file:PATH` for a budget with `across_upstreams`.
     pub upstream: String,
+    /// The upstreams that the counter is for, if the budget has `across_upstreams`. Otherwise it is empty.
+    pub shared_by: Vec<String>,
     pub id: String,
     /// A subject, `global`, or the value of the budget's `by`.
     pub holder: String,
@@ -70,6 +75,7 @@ pub(super) struct Budget {
 
 #[derive(Deserialize, JsonSchema)]
 struct Reset {
+    /// The counter's `upstream`, as the list gives it.
     upstream: String,
     id: String,
     /// The counter's `key`, as the list gives it.
@@ -93,7 +99,9 @@ async fn reset(request: ConsoleRequest, body: Reset) -> Result<Budget> {
 /// The store yields counters in no order, so the fullest are kept while all are read.
 pub(super) async fn fullest(request: &ConsoleRequest, query: &BudgetQuery) -> Result<BudgetList> {
     check_after(query.after.as_deref(), 3)?;
-    let filter = BudgetFilter { upstream: query.upstream.clone(), id: query.id.clone(), holder: None };
+    let backend = query.upstream.as_ref().and_then(|name| request.site.snapshot.backend(&UpstreamName::new(name)));
+    let shared = backend.map(|backend| backend.policy.shared_budgets()).unwrap_or_default();
+    let filter = BudgetFilter { upstream: query.upstream.clone(), id: query.id.clone(), holder: None, shared };
     let part = query.holder.as_deref().unwrap_or_default().trim().to_lowercase();
     let store = &request.gateway().store;
     let mut counters = store.backend.budgets();
@@ -118,7 +126,7 @@ pub(super) async fn fullest(request: &ConsoleRequest, query: &BudgetQuery) -> Re
 }
 
 async fn reset_counter(request: &ConsoleRequest, Reset { upstream, id, key }: Reset) -> Result<Budget> {
-    let filter = BudgetFilter { upstream: Some(upstream), id: Some(id), holder: None };
+    let filter = BudgetFilter { upstream: Some(upstream), id: Some(id), ..BudgetFilter::default() };
     let is_meant = |usage: &Usage| std::future::ready(filter.matches(&usage.counter) && usage.counter.holder == key);
     let store = &request.gateway().store;
     let usage = store.count_error(store.backend.budgets().try_filter(is_meant).try_next().await)?;
@@ -134,8 +142,8 @@ async fn reset_counter(request: &ConsoleRequest, Reset { upstream, id, key }: Re
 }
 
 fn definition(snapshot: &Snapshot, counter: &Counter) -> Option<Arc<policy::Budget>> {
-    let budgets = &snapshot.endpoint(&counter.upstream)?.own_upstream()?.policy.budgets;
-    budgets.iter().find(|budget| budget.limit.id == counter.id).cloned()
+    let mut backends = snapshot.backends();
+    backends.find_map(|backend| backend.policy.budget_charging(&backend.name, &counter.upstream, &counter.id)).cloned()
 }
 
 /// A counter does not store its issuer. A caller's has a digest of the issuer and the subject, so each issuer is tried.
@@ -158,8 +166,10 @@ impl Budget {
     fn of(request: &ConsoleRequest, Usage { counter, spent }: &Usage) -> Self {
         let snapshot = &request.site.snapshot;
         let budget = definition(snapshot, counter);
+        let shared = budget.as_ref().and_then(|budget| budget.limit.shared.as_ref());
         Self {
             upstream: counter.upstream.clone(),
+            shared_by: shared.map(|shared| shared.upstreams.clone()).unwrap_or_default(),
             id: counter.id.clone(),
             // The label may have been stored before its value was known as a secret.
             holder: snapshot.secrets.redactor(None).truncated_text(&counter.label),

@@ -153,7 +153,7 @@ impl DecidedCall<'_> {
             holds.settle(self.store(), delivery, self.decision.idempotency.settings(), progress, quota).await;
         // What the call still holds will be given back.
         if holds.spending.is_empty() {
-            self.context.gateway.metrics.policy.budgets_spent(self.context.backend().name.label(), &reserved);
+            self.context.gateway.metrics.policy.budgets_spent(&reserved);
         }
         recorded
     }

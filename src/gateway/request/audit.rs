@@ -144,7 +144,10 @@ impl AuditRecord {
         metrics.policy.filtered(upstream, &self.findings.filtered);
         if let Some(RequestError::Refused(refusal)) = error {
             match (refusal.code, &refusal.rule) {
-                (Code::BudgetExceeded, Some(budget)) => metrics.policy.budget_refused(upstream, budget),
+                (Code::BudgetExceeded, Some(budget)) => {
+                    let backend = route.backend();
+                    metrics.policy.budget_refused(backend.policy.counter_owner(&backend.name, budget), budget);
+                }
                 (Code::ToolUnavailable, _) => metrics.tool_unavailable(upstream, self.tool_label(metrics)),
                 _ => {}
             }

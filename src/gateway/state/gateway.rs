@@ -177,8 +177,10 @@ impl Gateway {
             let label = backend.name.label();
             let states = backend.upstream.breakers.states().into_iter();
             gauges.breakers.extend(states.map(|(tool, open)| (label.clone(), tool, open)));
-            let budgets = backend.policy.budgets.iter();
-            gauges.budgets.extend(budgets.map(|budget| (label.clone(), budget.limit.id.clone(), budget.max)));
+            for budget in &backend.policy.budgets {
+                let owner = budget.limit.counter_owner(&backend.name);
+                gauges.budgets.push((owner.clone(), budget.limit.id.clone(), budget.max));
+            }
             gauges.processes.push((label.clone(), backend.upstream.processes()));
             gauges.tools_withheld.push((label.clone(), backend.mismatches.withheld_tools().len()));
             gauges.instructions_withheld.push((label.clone(), backend.mismatches.has_description().into()));
@@ -225,7 +227,8 @@ impl Gateway {
         for backend in snapshot.backends() {
             let (label, policy) = (backend.name.label(), &backend.policy);
             self.metrics.add_upstream(label);
-            self.metrics.policy.add(label, policy.monitor_ids(), policy.budgets.iter().map(|budget| &*budget.limit.id));
+            let budgets = policy.budgets.iter().map(|it| (it.limit.counter_owner(&backend.name), &*it.limit.id));
+            self.metrics.policy.add(label, policy.monitor_ids(), budgets);
             if backend.login.is_some() {
                 self.metrics.logins.add_upstream(label);
             }

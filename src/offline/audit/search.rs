@@ -15,6 +15,8 @@ use crate::policy::ToolName;
 pub(crate) struct Filter {
     pub subject: Option<String>,
     pub upstream: Option<String>,
+    /// Only the lines of an endpoint with several upstreams name it.
+    pub endpoint: Option<String>,
     /// Of the tool, the prompt or the resource, or `TOOL#OPERATION`.
     pub name: Option<String>,
     pub outcome: Option<String>,
@@ -57,6 +59,7 @@ impl Filter {
         let has_outcome = |wanted: &String| line.text("outcome").is_some_and(|it| it.eq_ignore_ascii_case(wanted));
         has("subject", &self.subject)
             && has("upstream", &self.upstream)
+            && has("endpoint", &self.endpoint)
             && (has("name", &self.name) || self.names_operation_of(line))
             && self.outcome.as_ref().is_none_or(has_outcome)
             && self.includes_time_of(line)

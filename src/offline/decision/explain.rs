@@ -68,7 +68,8 @@ pub(crate) fn explain_limits(policy: &Policy, call: &OfflineCall, decision: &Off
         let (result, why) = if secrets.affect_limit(limit, sum) {
             (CANNOT_TELL, READS_SECRET.to_owned())
         } else if applies {
-            ("applies", format!("{allowance} per {}", period(limit.per)))
+            let across = limit.shared.as_ref().map(|shared| format!(", across {}", shared.upstreams.join(", ")));
+            ("applies", format!("{allowance} per {}{}", period(limit.per), across.unwrap_or_default()))
         } else {
             ("no match", why_skipped(limit.when.as_ref(), limit.audience(), facts))
         };

@@ -9,6 +9,7 @@ mod decider;
 mod environment;
 mod explain;
 mod outcome;
+mod resolve;
 mod result;
 mod unknowns;
 
@@ -17,6 +18,8 @@ pub(crate) use self::decide_call::decide_call;
 pub(super) use self::decider::{Decider, Scenario};
 pub(super) use self::explain::one_line;
 pub(crate) use self::explain::{explain_filters, explain_limits, explain_rules};
-pub(super) use self::outcome::{ALLOW, CANNOT_TELL, INVALID_PARAMS, OfflineDecision};
+pub(crate) use self::outcome::OfflineDecision;
+pub(super) use self::outcome::{ALLOW, CANNOT_TELL, INVALID_PARAMS};
+pub(crate) use self::resolve::{Resolution, resolve_call};
 pub(crate) use self::result::{GivenResult, filter_result};
 pub(super) use self::unknowns::{UnknownMembers, Unknowns};

@@ -9,8 +9,8 @@ use super::callers::KnownCallers;
 use super::guard::Guard;
 use super::pinned::{GovernedTools, PinnedTool, ToolsByName};
 use super::{
-    allows, approvers, argument_names, comments, filters, injections, logins, omissions, operations, patterns, schemas,
-    targets, tool_entries, types,
+    allows, approvers, argument_names, comments, endpoints, filters, injections, logins, omissions, operations,
+    patterns, schemas, shared_limits, targets, tool_entries, types, uri_overlaps,
 };
 use crate::offline::project::Project;
 use crate::policy::Policy;
@@ -47,7 +47,12 @@ impl Project {
             allows::check(self, upstream, policy, problems);
             logins::check(self, upstream, policy, problems);
             approvers::check(&self.config, policy, problems);
+            shared_limits::check(self, upstream, policy, problems);
             self.suggest_records_by(upstream, policy, problems);
+        }
+        for (name, endpoint) in &self.config.endpoints {
+            endpoints::check(self, name, endpoint, problems);
+            uri_overlaps::check(self, name, endpoint, problems);
         }
         self.report_unused_files(problems);
     }

@@ -18,6 +18,7 @@ use crate::yaml::{Time, Version};
 pub(crate) struct TestFile {
     #[expect(dead_code, reason = "there is one version so far")]
     version: Version,
+    /// An upstream, or an endpoint. The tests of an endpoint use the names that clients see there.
     pub(super) upstream: String,
     pub(super) tests: Vec<TestCase>,
 }

@@ -9,10 +9,14 @@ use super::file::{TestCase, TestFile};
 use super::report::{TestReport, TestResult, UnexercisedRule};
 use super::texts;
 use crate::gateway::Code;
-use crate::offline::decision::{ALLOW, GivenResult, OfflineCall, decide_call, explain_rules, filter_result};
+use crate::offline::decision::{
+    ALLOW, GivenResult, OfflineCall, OfflineDecision, Resolution, decide_call, explain_rules, filter_result,
+    resolve_call,
+};
 use crate::offline::project::Project;
 use crate::policy::{Policy, TargetKind, policy_files};
 use crate::schema::ToolSignature;
+use crate::text::quoted;
 use crate::yaml::{Document, Location, Problem, Problems, Shape};
 
 /// Mistakes in the test files go to `problems`.
@@ -24,23 +28,14 @@ pub(crate) fn run_tests(project: &Project, problems: &mut Problems) -> TestRepor
     for path in problems.ok_or_record(test_files(project)).unwrap_or_default() {
         let Some(document) = problems.ok_or_record(Document::read(&path)) else { continue };
         let Some(TestFile { upstream, tests, .. }) = parse(&document, &shape, problems) else { continue };
-        let policy = project.policy(&upstream).map_err(|message| document.at("/upstream").error(message));
-        let Some(policy) = problems.ok_or_record(policy) else { continue };
+        if let Err(message) = project.endpoint(&upstream) {
+            problems.push(document.at("/upstream").error(message));
+            continue;
+        }
         for (index, case) in tests.into_iter().enumerate() {
             let at = document.at("/tests").key(index);
-            let Some(call) = problems.ok_or_record(call_of(project, &case, &upstream, policy, &at)) else { continue };
-            let mut actual = decide_call(project, policy, &call);
-            if let Some(result) = &case.result {
-                filter_result(project, policy, &call, GivenResult::new(result), &mut actual);
-            }
-            let has_acted = |id: &String| actual.filtered.contains(id) || actual.monitored.contains(id);
-            let filters = policy.filters.iter().filter(|filter| has_acted(&filter.id));
-            exercised.extend(filters.map(|filter| (filter.source.at().origin(), filter.id.clone())));
-            for explained in explain_rules(policy, &call, &actual) {
-                if explained.takes_effect || actual.rule.as_ref() == Some(&explained.rule) {
-                    exercised.insert((explained.source, explained.rule));
-                }
-            }
+            let actual = decide_case(project, &case, &upstream, &at, &mut exercised);
+            let Some(actual) = problems.ok_or_record(actual) else { continue };
             let mismatches = texts::mismatches(&case, &actual);
             let expected = case.expect.unwrap_or_else(|| ALLOW.to_owned());
             report.tests.push(TestResult {
@@ -90,13 +85,49 @@ fn parse(document: &Document, shape: &Shape, problems: &mut Problems) -> Option<
     problems.ok_or_record(file.map_err(|error| document.at("").error(error.to_string())))
 }
 
-fn call_of(
+/// `upstream` may be an endpoint. The rules and filters that take effect are added to `exercised`.
+fn decide_case(
     project: &Project,
     case: &TestCase,
     upstream: &str,
-    policy: &Policy,
     at: &Location,
-) -> Result<OfflineCall, Problem> {
+    exercised: &mut BTreeSet<(String, String)>,
+) -> Result<OfflineDecision, Problem> {
+    let call = call_of(project, case, upstream, at)?;
+    let (kind, listed) = (call.kind, quoted(&call.name));
+    let (call, policy) = match resolve_call(project, call).map_err(|cause| at.error(cause))? {
+        Resolution::Resolved(call, policy) => (call, policy),
+        Resolution::Refused(mut refusal) => {
+            // A test that expects a refusal also passes with a name that lacks its prefix, so that is noted.
+            if kind != TargetKind::Resource {
+                refusal.assumptions.push(format!("{listed}, which is no name at `{upstream}`, is not misspelled"));
+            }
+            return Ok(refusal);
+        }
+    };
+    check_spent(case, policy, at)?;
+    let written = call.name.clone();
+    let call = call.with_named_operation(policy).map_err(|cause| at.key("tool").error(cause))?;
+    if kind == TargetKind::Tool {
+        check_pinned(project, case, &call, &written, policy, at)?;
+    }
+
+    let mut actual = decide_call(project, policy, &call);
+    if let Some(result) = &case.result {
+        filter_result(project, policy, &call, GivenResult::new(result), &mut actual);
+    }
+    let has_acted = |id: &String| actual.filtered.contains(id) || actual.monitored.contains(id);
+    let filters = policy.filters.iter().filter(|filter| has_acted(&filter.id));
+    exercised.extend(filters.map(|filter| (filter.source.at().origin(), filter.id.clone())));
+    for explained in explain_rules(policy, &call, &actual) {
+        if explained.takes_effect || actual.rule.as_ref() == Some(&explained.rule) {
+            exercised.insert((explained.source, explained.rule));
+        }
+    }
+    Ok(actual)
+}
+
+fn call_of(project: &Project, case: &TestCase, upstream: &str, at: &Location) -> Result<OfflineCall, Problem> {
     let (kind, name) = match (&case.tool, &case.prompt, &case.resource) {
         (Some(name), None, None) => (TargetKind::Tool, name),
         (None, Some(name), None) => (TargetKind::Prompt, name),
@@ -104,12 +135,7 @@ fn call_of(
         _ => return Err(at.key("name").error("a test needs exactly one of `tool`, `prompt` and `resource`")),
     };
     texts::check(case, at)?;
-    let budgets = || policy.budgets.iter().map(|budget| budget.limit.id.as_str());
-    if let Some(id) = case.spent.keys().find(|id| !budgets().any(|known| known == *id)) {
-        let problem = at.key("spent").key(id).key_error(format!("no budget has the id `{id}`"));
-        return Err(problem.suggest(id, budgets()));
-    }
-    let call = OfflineCall {
+    Ok(OfflineCall {
         upstream: upstream.to_owned(),
         caller: case.caller.clone().into_caller(&project.config).into(),
         kind,
@@ -120,19 +146,25 @@ fn call_of(
         spent: case.spent.clone(),
         answer: case.confirm,
         approval: case.approve,
-    };
-    let call = call.with_named_operation(policy).map_err(|cause| at.key("tool").error(cause))?;
-    if kind == TargetKind::Tool {
-        check_pinned(project, case, &call, policy, at)?;
-    }
-    Ok(call)
+    })
 }
 
-/// A misspelled tool or operation is refused just like a forbidden one, so its test would pass.
+fn check_spent(case: &TestCase, policy: &Policy, at: &Location) -> Result<(), Problem> {
+    let budgets = || policy.budgets.iter().map(|budget| budget.limit.id.as_str());
+    if let Some(id) = case.spent.keys().find(|id| !budgets().any(|known| known == *id)) {
+        let problem = at.key("spent").key(id).key_error(format!("no budget has the id `{id}`"));
+        return Err(problem.suggest(id, budgets()));
+    }
+    Ok(())
+}
+
+/// A misspelled tool or operation is refused just like a forbidden one, so its test would pass. `written` is the
+/// upstream's name for the tool, with the operation if the test gives that in the name.
 fn check_pinned(
     project: &Project,
     case: &TestCase,
     call: &OfflineCall,
+    written: &str,
     policy: &Policy,
     at: &Location,
 ) -> Result<(), Problem> {
@@ -144,7 +176,7 @@ fn check_pinned(
         return Err(problem.suggest(name, tools.keys().map(String::as_str)));
     };
     let policy = call.policy_in(policy);
-    let is_in_name = case.tool.as_ref() != Some(name) && !case.expects(Code::ValidationError);
+    let is_in_name = written != name && !case.expects(Code::ValidationError);
     if let Some(operation) = policy.target().operation.as_deref().filter(|_| is_in_name)
         && let Some(choices) =
             (ToolSignature { server: tool.schema.as_ref().ok(), policy: &policy }).operation_choices()

@@ -58,6 +58,8 @@ impl AuditLine {
     pub(super) fn recorded_decision(&self) -> Option<&'static str> {
         let is_allowed = match self.outcome.as_str() {
             _ if self.late => return None,
+            // An endpoint has answered or refused the request without choosing one of its upstreams.
+            _ if self.upstream.is_empty() => return None,
             "ok" | "tool_error" => true,
             // The client left while the call waited for its approvers.
             "cancelled" if self.approval_id.is_some() && self.approved_by.is_empty() => {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -12,6 +13,7 @@ use crate::crypto::digest::{self, Digest};
 use crate::policy::filter::ResultFilter;
 use crate::policy::limit::{Budget, RateLimit};
 use crate::policy::rules::Rule;
+use crate::policy::shared_counters::SharedCounters;
 use crate::policy::source::Source;
 use crate::policy::spec;
 use crate::policy::tools::ToolEntry;
@@ -38,6 +40,8 @@ impl CompiledFile {
             malformed.push(pointer);
             problems.push(problem);
         }
+        let upstreams = upstream_names(&document, config, problems);
+        let shared = SharedCounters::of_file(document.path(), &config.policy_path(), upstreams.clone());
         let mut compiler = SectionCompiler { document: &document, malformed, problems };
         let rules = compiler.compile("rules", |_, spec, source| {
             let rule = Rule::compile(spec, source)?;
@@ -46,8 +50,8 @@ impl CompiledFile {
             Ok(rule)
         });
         let tools = compiler.compile("tools", |name, spec, source| ToolEntry::compile(name, spec, source, config));
-        let rate_limits = compiler.compile("rate_limits", |_, spec, source| RateLimit::compile(spec, source));
-        let budgets = compiler.compile("budgets", |_, spec, source| Budget::compile(spec, source));
+        let rate_limits = compiler.compile("rate_limits", |_, spec, source| RateLimit::compile(spec, source, &shared));
+        let budgets = compiler.compile("budgets", |_, spec, source| Budget::compile(spec, source, &shared));
         let filters = compiler.compile("filters", |_, spec, source| {
             let filter = ResultFilter::compile(spec, source)?;
             check_issuers_exist(&filter.audience, &filter.source, config)?;
@@ -58,7 +62,6 @@ impl CompiledFile {
                 problems.push(problem);
             }
         }
-        let upstreams = upstream_names(&document, config, problems);
         let digest = digest::sha256(document.value.to_string().as_bytes());
         Self { upstreams, rules, tools, rate_limits, budgets, filters, digest }
     }
@@ -118,8 +121,17 @@ fn upstream_names(document: &Document, config: &Config, problems: &mut Problems)
             let at = document.at("/upstream");
             let at = if value.is_array() { at.key(index) } else { at };
             let problem = at.error(format!("the config has no upstream `{name}`"));
-            problems.push(problem.suggest(name, config.upstreams.keys().map(String::as_str)));
+            problems.push(match config.endpoints.get(name) {
+                Some(endpoint) => problem.help(format!(
+                    "`{name}` is an endpoint, and policies belong to its upstreams: write {}",
+                    Value::from_iter(endpoint.upstreams.iter().cloned())
+                )),
+                None => problem.suggest(name, config.upstreams.keys().map(String::as_str)),
+            });
         }
     }
-    if names.iter().any(|name| name == "*") { config.upstreams.keys().cloned().collect() } else { names }
+    if names.iter().any(|name| name == "*") {
+        return config.upstreams.keys().cloned().collect();
+    }
+    IndexSet::<String>::from_iter(names).into_iter().collect()
 }

@@ -290,12 +290,12 @@ mod tests {
     const HOUR: Duration = Duration::from_secs(3600);
 
     /// One replica's copy of the session.
-    struct Replica(StoredSession, UpstreamSession);
+    struct Replica(StoredSession, UpstreamSessions);
 
     impl Replica {
         fn new(expires_at: u64) -> Self {
             let state = SessionState::implied_by_id(expires_at, None);
-            Self(StoredSession::new(&[1; 32], b"id", "holder", state), UpstreamSession::new())
+            Self(StoredSession::new(&[1; 32], b"id", "holder", state), UpstreamSessions::new(UpstreamSession::new()))
         }
 
         async fn sync(&self, store: &StoreClient, purpose: Purpose) -> Result<Synced> {
@@ -308,8 +308,8 @@ mod tests {
         let memory = MemoryStore::new();
         let store = memory.client();
         let [first, second] = [(); 2].map(|()| Replica::new(next_expiry(HOUR)));
-        first.1.subscribe("x://a");
-        second.1.subscribe("x://b");
+        first.1.own.subscribe("x://a");
+        second.1.own.subscribe("x://b");
         memory.fail_next(Command::Swap, Fault::ResponseLost);
         let (one, other) = tokio::join!(first.sync(&store, Purpose::Use), second.sync(&store, Purpose::Use));
         assert!(one.is_err() != other.is_err());
@@ -341,7 +341,7 @@ mod tests {
         let [first, second] = [(); 2].map(|()| Replica::new(next_expiry(HOUR)));
         assert!(!second.sync(&store, Purpose::Use).await.unwrap().is_over);
         first.sync(&store, Purpose::Delete).await.unwrap();
-        second.1.subscribe("x://a");
+        second.1.own.subscribe("x://a");
         assert!(second.sync(&store, Purpose::Use).await.unwrap().is_over);
     }
 }

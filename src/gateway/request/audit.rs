@@ -145,8 +145,8 @@ impl AuditRecord {
         if let Some(RequestError::Refused(refusal)) = error {
             match (refusal.code, &refusal.rule) {
                 (Code::BudgetExceeded, Some(budget)) => {
-                    let backend = route.backend();
-                    metrics.policy.budget_refused(backend.policy.counter_owner(&backend.name, budget), budget);
+                    let owner = self.upstream(route).map(|it| it.policy.counter_owner(&it.name, budget));
+                    metrics.policy.budget_refused(owner.unwrap_or(upstream), budget);
                 }
                 (Code::ToolUnavailable, _) => metrics.tool_unavailable(upstream, self.tool_label(metrics)),
                 _ => {}

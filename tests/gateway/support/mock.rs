@@ -109,6 +109,19 @@ impl Mock {
         *self.state.middleware.lock() = Some(Arc::new(middleware));
     }
 
+    /// Refuses the other generation than that of `revision`, as the official SDKs do.
+    pub(crate) fn speaks_only(&self, revision: &'static str) -> &Self {
+        self.before_handlers(move |seen| {
+            let is_stateless = seen.header("mcp-protocol-version") == Some(STATELESS);
+            (is_stateless != (revision == STATELESS)).then(|| {
+                let mut refusal = seen.error(if is_stateless { -32000 } else { -32022 });
+                *refusal.status_mut() = http::StatusCode::BAD_REQUEST;
+                refusal
+            })
+        });
+        self
+    }
+
     /// Takes back every handler.
     pub(crate) fn behaves_as_usual(&self) {
         self.state.handlers.lock().clear();

@@ -26,6 +26,7 @@ use crate::{server, telemetry};
     after_help = "\
 Examples:
   toolgate demo                                        Show each safeguard on a sample server
+  toolgate init --from ~/.cursor/mcp.json              Put all of a client's servers behind the gateway
   toolgate init docs --url http://127.0.0.1:9000/mcp   Put a server behind the gateway
   toolgate check && toolgate test && toolgate run"
 )]

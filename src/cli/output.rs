@@ -74,6 +74,11 @@ pub(crate) fn note(message: &str) {
     let _ = writeln!(anstream::stderr(), "{NOTE}note{NOTE:#}: {}", escape_invisible(message));
 }
 
+/// Prints a line about the work in hand on standard error, apart from the command's result.
+pub(crate) fn progress(line: &str) {
+    let _ = writeln!(anstream::stderr(), "{}", escape_invisible(line));
+}
+
 pub(crate) fn problems(out: &mut impl Write, problems: &Problems) -> io::Result<()> {
     for problem in problems.sorted() {
         writeln!(out, "{}\n", problem.render(true))?;

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use http::HeaderName;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,6 +15,10 @@ use super::proxy::Proxy;
 use crate::mcp::Revision;
 use crate::mcp::capabilities::ClientFeature;
 use crate::yaml::HumanDuration;
+
+/// The gateway sets these headers itself, as it does those that start with `mcp-`.
+const RESERVED_HEADERS: [&str; 7] =
+    ["accept", "accept-encoding", "content-type", "content-length", "transfer-encoding", "connection", "last-event-id"];
 
 /// Takes `url`, `socket` or `command`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -181,6 +186,10 @@ impl Upstream {
         let maps = [&self.headers, &self.query, &self.env];
         maps.into_iter().flat_map(IndexMap::values).chain(self.command.iter().flatten())
     }
+}
+
+pub(crate) fn is_reserved_header(name: &HeaderName) -> bool {
+    RESERVED_HEADERS.contains(&name.as_str()) || name.as_str().starts_with("mcp-")
 }
 
 pub(crate) fn is_valid_name(name: &str) -> bool {

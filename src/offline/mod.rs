@@ -22,5 +22,8 @@ pub(crate) use self::decision::{
 pub(crate) use self::pin::{Reading, ToolChange, read_tools, server_diff, tool_changes};
 pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};
 pub(crate) use self::project::{PinnedTools, Project, unknown_upstream};
-pub(crate) use self::scaffold::{Header, NewCallers, NewUpstream, RegisteredApp, Scaffold, why_unnameable};
+pub(crate) use self::scaffold::{
+    ClientFile, ConfigDraft, Header, IMPORT_ENDPOINT, ImportPlan, NewCallers, NewServer, NewUpstream, Planned,
+    RegisteredApp, SECRETS_FOLDER, Scaffold, SecretFile, why_unnameable,
+};
 pub(crate) use self::simulate::{Simulation, simulate};

@@ -39,6 +39,7 @@ mod failures;
 mod faults;
 mod filters;
 mod identity;
+mod import;
 mod keep_alive;
 mod large_answers;
 mod limits;

@@ -4,13 +4,9 @@ use http::HeaderName;
 
 use super::checker::Checker;
 use crate::config::login::UpstreamLogin;
-use crate::config::upstream::{Upstream, is_valid_name};
+use crate::config::upstream::{Upstream, is_reserved_header, is_valid_name};
 use crate::config::{Template, http_url, provider_url};
 use crate::yaml::Location;
-
-/// The gateway sets these headers itself, as it does those that start with `mcp-`.
-const RESERVED_HEADERS: [&str; 7] =
-    ["accept", "accept-encoding", "content-type", "content-length", "transfer-encoding", "connection", "last-event-id"];
 
 pub(super) fn check(checker: &mut Checker) {
     let config = checker.config;
@@ -64,9 +60,7 @@ fn check_http(checker: &mut Checker, at: &Location, upstream: &Upstream) {
     for name in upstream.headers.keys() {
         let reason = match name.parse::<HeaderName>() {
             Err(_) => "is not a valid header name",
-            Ok(name) if RESERVED_HEADERS.contains(&name.as_str()) || name.as_str().starts_with("mcp-") => {
-                "is set by the gateway"
-            }
+            Ok(name) if is_reserved_header(&name) => "is set by the gateway",
             Ok(_) => continue,
         };
         checker.problems.push(at.key("headers").key(name).key_error(format!("`{name}` {reason}")));

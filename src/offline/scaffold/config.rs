@@ -17,9 +17,8 @@ use crate::policy::{Effect, Policies};
 use crate::yaml::splice::{append, flow, scalar};
 use crate::yaml::{Document, Problems};
 
-const NEW_CONFIG: &str = "\
-version: 1
-listen: 127.0.0.1:8080
+pub(super) const DEFAULT_PORT: u16 = 8080;
+const NEW_SETTINGS: &str = "\
 strict: true
 unlisted_tools: tool_error
 audit: { file: audit.jsonl, claims: true }
@@ -38,6 +37,19 @@ pub(crate) struct NewCallers {
     pub claims: Object,
 }
 
+/// Whom a starter policy grants the server's reads.
+#[derive(Clone)]
+pub(super) struct Grant {
+    pub role: String,
+    /// Whether the role was made up for an API key.
+    pub is_role_of_key: bool,
+    pub claims: Object,
+    /// The API key, if it is new.
+    pub key: Option<String>,
+    /// The subject of the API key, new or not.
+    pub subject: Option<String>,
+}
+
 pub(crate) struct Scaffold {
     pub name: String,
     pub role: String,
@@ -45,6 +57,7 @@ pub(crate) struct Scaffold {
     pub(super) issuers: Vec<String>,
     pub(super) claims: Object,
     pub key: Option<String>,
+    pub(super) subject: Option<String>,
     /// Whether the config had the upstream already.
     pub was_configured: bool,
     /// The environment variables that a new upstream's entry refers to.
@@ -55,7 +68,8 @@ pub(crate) struct Scaffold {
 impl Scaffold {
     /// The config at `path`, or a new one, with the server added unless it is there. Nothing is written.
     pub(crate) fn new(path: &Path, name: &str, server: &NewUpstream, callers: &NewCallers) -> Result<Self, Error> {
-        let old = if path.try_exists()? { Document::read(path)? } else { Document::parse(path, new_config())? };
+        let old =
+            if path.try_exists()? { Document::read(path)? } else { Document::parse(path, new_config(DEFAULT_PORT))? };
         let configured = old.value["upstreams"].get(name);
         let was_configured = configured.is_some();
         if configured.is_some_and(|entry| !server.agrees_with(entry)) {
@@ -79,9 +93,27 @@ impl Scaffold {
                 (text, key) = (with_key, Some(generated.key));
             }
         }
+        let is_role_of_key = key.is_some() && callers.role.is_none();
+        let subject = key.is_some().then(|| Self::agent_subject(name));
+        let grant = Grant { role, is_role_of_key, claims: callers.claims.clone(), key, subject };
+        Self::with_server(&old, text, name, server, grant)
+    }
+
+    /// Adds the server to `text`, which was made by appending to `old`, unless `old` has it.
+    pub(super) fn with_server(
+        old: &Document,
+        mut text: String,
+        name: &str,
+        server: &NewUpstream,
+        grant: Grant,
+    ) -> Result<Self, Error> {
+        let was_configured = old.value["upstreams"].get(name).is_some();
         let variables = if was_configured { Vec::new() } else { server.variables()? };
         for variable in variables.iter().filter(|variable| variable.is_secret) {
             text = append(&text, &["secrets"], &variable.secret_entry(name));
+        }
+        for file in &server.secret_files {
+            text = append(&text, &["secrets"], &file.secret_entry());
         }
         if !was_configured {
             let mut entry = server.entry(name, &variables)?;
@@ -92,14 +124,14 @@ impl Scaffold {
             text = append(&text, &["upstreams"], &entry);
         }
 
-        let Some(new) = extend(&old, text).filter(|new| new.value["upstreams"].get(name).is_some()) else {
+        let Some(new) = extend(old, text).filter(|new| new.value["upstreams"].get(name).is_some()) else {
             let cause = "write `auth`, `api_keys`, `secrets` and `upstreams` as blocks, not in braces or brackets";
-            return Err(format!("cannot add to {}: {cause}", path.display()).into());
+            return Err(format!("cannot add to {}: {cause}", old.path().display()).into());
         };
         let config = load(new)?;
-        let issuers = granted_issuers(&config, key.is_some() && callers.role.is_none());
-        let claims = callers.claims.clone();
-        Ok(Self { name: name.to_owned(), role, issuers, claims, key, was_configured, variables, config })
+        let Grant { role, is_role_of_key, claims, key, subject } = grant;
+        let issuers = granted_issuers(&config, is_role_of_key);
+        Ok(Self { name: name.to_owned(), role, issuers, claims, key, subject, was_configured, variables, config })
     }
 
     /// A starter policy beside the upstream's own would grant more than someone has reviewed. A file that applies to
@@ -147,7 +179,7 @@ impl Scaffold {
 }
 
 impl NewCallers {
-    fn generate_key(&self, upstream: &str, role: &str) -> GeneratedApiKey {
+    pub(super) fn generate_key(&self, upstream: &str, role: &str) -> GeneratedApiKey {
         let mut generated = GeneratedApiKey::new(&Scaffold::agent_subject(upstream), &[role.to_owned()], &[]);
         if !self.claims.is_empty() {
             generated.entry["claims"] = json!(self.claims);
@@ -159,8 +191,9 @@ impl NewCallers {
     }
 }
 
-fn new_config() -> String {
-    NEW_CONFIG.to_owned() + if has_proxy_variables() { PROXY_SETTING } else { "" }
+pub(super) fn new_config(port: u16) -> String {
+    format!("version: 1\nlisten: 127.0.0.1:{port}\n{NEW_SETTINGS}")
+        + if has_proxy_variables() { PROXY_SETTING } else { "" }
 }
 
 fn has_proxy_variables() -> bool {
@@ -168,7 +201,7 @@ fn has_proxy_variables() -> bool {
 }
 
 /// Parses `text`, which was made by appending to `old`. `None` if the appending has damaged it.
-fn extend(old: &Document, text: String) -> Option<Document> {
+pub(super) fn extend(old: &Document, text: String) -> Option<Document> {
     Document::parse(old.path(), text).ok().filter(|new| contains(&new.value, &old.value))
 }
 
@@ -180,7 +213,7 @@ fn load(document: Document) -> Result<Config, Problems> {
 
 /// Whether a config's `auth` takes tokens or certificates, and no API key. A key would be a new way in, past the
 /// identity provider, to all that any upstream allows to `anyone`.
-fn has_only_other_credentials(auth: &Value) -> bool {
+pub(super) fn has_only_other_credentials(auth: &Value) -> bool {
     let has = |key: &str| !auth[key].is_null() && auth[key] != json!([]);
     !has("api_keys") && ["jwt", "introspection", "client_certificates"].into_iter().any(has)
 }

@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::words::words;
+use crate::redact::MIN_LENGTH;
 
 /// A word that ends with one of these names a credential, as `PGPASSWORD` does.
 const CREDENTIAL_ENDINGS: [&str; 12] = [
@@ -65,6 +66,16 @@ pub(super) fn looks_like_credential(name: &str, value: &str) -> bool {
         return has_random_part(value) || words.iter().any(|word| word == "webhook");
     }
     !SETTING_WORDS.contains(&last) && (names_credential(&words) || has_random_part(value))
+}
+
+/// Whether a variable is a path, is too short to be redacted, or has the name of a setting.
+pub(super) fn is_plainly_setting(name: &str, value: &str) -> bool {
+    let is_path = value.starts_with('/') && std::env::split_paths(value).any(|path| path.exists());
+    is_path || value.len() < MIN_LENGTH || names_setting(name)
+}
+
+pub(super) fn names_setting(name: &str) -> bool {
+    words(name).last().is_some_and(|last| SETTING_WORDS.contains(&last.as_str()))
 }
 
 fn names_credential(words: &[String]) -> bool {

@@ -10,6 +10,7 @@ use crate::login::Provider;
 use crate::yaml::splice::{append, flow, scalar};
 
 /// An app that the operator has registered at the provider.
+#[derive(Clone)]
 pub(crate) struct RegisteredApp {
     pub client_id: Option<String>,
     /// The variable that holds its secret.
@@ -30,7 +31,8 @@ impl Scaffold {
         }
     }
 
-    /// Returns the new console key. It has the identity of the new API key, and there is none without that.
+    /// Returns the new console key. It has the identity of the agent's API key, and there is none without that, or if
+    /// an earlier run has made both.
     pub(crate) fn add_login(&mut self, app: &RegisteredApp) -> Result<Option<String>, Error> {
         let name = &self.name;
         let mut text = self.config.source().text().to_owned();
@@ -44,8 +46,10 @@ impl Scaffold {
         text =
             append(&text, &["upstreams", name], &format!("login: {settings} # each person connects their own account"));
 
-        let console_key =
-            self.key.is_some().then(|| GeneratedApiKey::for_console(&Self::agent_subject(name), &[], &[]));
+        let console_keys = self.config.source().value["console"]["api_keys"].as_array();
+        let can_sign_in = |subject: &str| console_keys.into_iter().flatten().any(|key| key["subject"] == subject);
+        let subject = self.subject.as_deref().filter(|subject| self.key.is_some() || !can_sign_in(subject));
+        let console_key = subject.map(|subject| GeneratedApiKey::for_console(subject, &[], &[]));
         match &console_key {
             Some(key) => text = append(&text, &["console", "api_keys"], &format!("- {}", flow(&key.entry))),
             None if self.config.console.is_none() => {

@@ -2,6 +2,7 @@
 
 mod config;
 mod credential_hints;
+mod import;
 mod locations;
 mod login;
 mod policy;
@@ -12,6 +13,7 @@ mod upstream;
 mod words;
 
 pub(crate) use self::config::{NewCallers, Scaffold};
+pub(crate) use self::import::{ClientFile, ConfigDraft, IMPORT_ENDPOINT, ImportPlan, NewServer, Planned};
 pub(crate) use self::login::RegisteredApp;
 pub(crate) use self::tools::why_unnameable;
-pub(crate) use self::upstream::{Header, NewUpstream};
+pub(crate) use self::upstream::{Header, NewUpstream, SECRETS_FOLDER, SecretFile};

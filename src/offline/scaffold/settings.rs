@@ -111,12 +111,29 @@ pub(super) fn template(text: &str) -> Result<Template, String> {
     Template::parse(&START.replace_all(text, escape_others))
 }
 
+/// The text that [`template`] reads as `value`.
+pub(super) fn spell(value: &Template) -> Result<String, String> {
+    static REFERENCE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{\s*(?:env|secrets|caller)\.").expect("a valid regex"));
+    let spell_part = |part: &TemplatePart| match part {
+        TemplatePart::Text(text) => REFERENCE.replace_all(text, "$$${0}").into_owned(),
+        reference => Template(vec![reference.clone()]).source(),
+    };
+    let text: String = value.0.iter().map(spell_part).collect();
+    let is_same = |read: &Template| read.source() == value.source() && variables_in(read).eq(variables_in(value));
+    if template(&text).is_ok_and(|read| is_same(&read)) {
+        Ok(text)
+    } else {
+        Err("a config cannot hold a `$` just before a variable; move it into the variable's value".to_owned())
+    }
+}
+
 pub(super) fn variables_in(template: &Template) -> impl Iterator<Item = &String> {
     template.0.iter().filter_map(|part| if let TemplatePart::Env(name) = part { Some(name) } else { None })
 }
 
 /// The gateway encodes the values under `query` itself.
-fn decode_texts(mut template: Template) -> Template {
+pub(super) fn decode_texts(mut template: Template) -> Template {
     for part in &mut template.0 {
         if let TemplatePart::Text(text) = part {
             *text = decode(text);
@@ -125,6 +142,6 @@ fn decode_texts(mut template: Template) -> Template {
     template
 }
 
-fn decode(text: &str) -> String {
+pub(super) fn decode(text: &str) -> String {
     percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
 }

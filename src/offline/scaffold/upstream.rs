@@ -1,4 +1,4 @@
-//! A server as the command line describes it, and the entries that it needs in a config.
+//! A server as the command line or a client's file describes it, and the entries that it needs in a config.
 
 use std::str::FromStr;
 
@@ -10,6 +10,10 @@ use super::settings::{Setting, SplitUrl, command_settings, template, variables_i
 use crate::config::{Template, TemplatePart};
 use crate::yaml::splice::{flow, scalar};
 
+/// Beside the config. It holds the credentials that were taken out of a client's file.
+pub(crate) const SECRETS_FOLDER: &str = "secrets";
+
+#[derive(Default)]
 pub(crate) struct NewUpstream {
     pub url: Option<String>,
     pub headers: Vec<Header>,
@@ -21,12 +25,24 @@ pub(crate) struct NewUpstream {
     pub env: Vec<String>,
     /// Variables that are secrets whatever they look like. A command gets them too.
     pub secret_env: Vec<String>,
+    /// Variables of its command that have a value of their own.
+    pub env_values: Vec<(String, Template)>,
+    /// Like `secret_env`, but they count only where a setting refers to them.
+    pub secret_variables: Vec<String>,
+    /// The secrets that its settings refer to, other than variables.
+    pub secret_files: Vec<SecretFile>,
+}
+
+/// A secret that is kept in [`SECRETS_FOLDER`], in a file of the same name.
+pub(crate) struct SecretFile {
+    pub name: String,
+    pub value: String,
 }
 
 #[derive(Clone)]
 pub(crate) struct Header {
-    name: String,
-    value: Template,
+    pub(super) name: String,
+    pub(super) value: Template,
 }
 
 /// An environment variable that the upstream's entry refers to.
@@ -76,7 +92,8 @@ impl NewUpstream {
         let variable = |name: &String| {
             let value = std::env::var(name).ok().filter(|value| !value.is_empty());
             let value = value.ok_or_else(|| format!("the environment variable {name} is not set, or is empty"))?;
-            let is_secret = self.token_env.iter().chain(&self.secret_env).any(|secret| secret == name)
+            let mut declared = self.token_env.iter().chain(&self.secret_env).chain(&self.secret_variables);
+            let is_secret = declared.any(|secret| secret == name)
                 || looks_like_credential(name, &value)
                 || settings.iter().any(|setting| setting.takes_as_credential(name, &value));
             Ok(Variable { name: name.clone(), is_secret })
@@ -90,8 +107,19 @@ impl NewUpstream {
         Ok(exposed.map(|setting| setting.place).collect())
     }
 
+    /// The names of the variables, headers and query parameters whose values are written into the config as they are.
+    pub(crate) fn plain_settings(&self) -> Result<Vec<String>, String> {
+        // The settings start with the URL itself, or with the words of the command.
+        let named = self.settings()?.into_iter().skip(self.command.len().max(1));
+        Ok(named.filter(|setting| setting.value.literal().is_some()).map(|setting| setting.name).collect())
+    }
+
     fn settings(&self) -> Result<Vec<Setting>, String> {
-        let Some(url) = &self.url else { return command_settings(&self.command) };
+        let Some(url) = &self.url else {
+            let values = self.env_values.iter().cloned();
+            let values = values.map(|(name, value)| Setting { place: format!("the variable {name}"), name, value });
+            return Ok(command_settings(&self.command)?.into_iter().chain(values).collect());
+        };
         let headers = self.headers.iter().cloned();
         let headers =
             headers.map(|Header { name, value }| Setting { place: format!("the header `{name}`"), name, value });
@@ -114,7 +142,7 @@ impl NewUpstream {
                 entry += &format!("  command: [{}]\n", arguments.collect::<Result<Vec<_>, _>>()?.join(", "));
                 let names: IndexSet<_> = self.env.iter().chain(&self.secret_env).collect();
                 let passed_on = |name: &String| (name.clone(), Template(vec![TemplatePart::Env(name.clone())]));
-                vec![("env", names.into_iter().map(passed_on).collect())]
+                vec![("env", names.into_iter().map(passed_on).chain(self.env_values.iter().cloned()).collect())]
             }
         };
         if let Some(cwd) = &self.cwd {
@@ -142,6 +170,18 @@ impl NewUpstream {
             templates.push((name.clone(), value.clone()));
         }
         Ok(templates)
+    }
+}
+
+impl SecretFile {
+    /// From the config's folder.
+    pub(crate) fn path(&self) -> String {
+        format!("{SECRETS_FOLDER}/{}", self.name)
+    }
+
+    /// The file's entry under the config's `secrets`.
+    pub(super) fn secret_entry(&self) -> String {
+        format!("{}: {}", scalar(&self.name), flow(&json!({ "file": self.path() })))
     }
 }
 

@@ -77,6 +77,28 @@ async fn init_logs_in_to_the_official_sdk_behind_oidc_provider() {
 }
 
 #[tokio::test]
+async fn an_import_names_the_command_that_logs_in() {
+    let (setup, notes) = (empty(), Notes::start(Kind::Sdk, HOUR).await);
+    let servers = json!({ "up": { "type": "http", "url": notes.url }, "other": { "command": node("older-server.js").join(" ") } });
+    setup.write(".mcp.json", &json!({ "mcpServers": servers }).to_string());
+    let first = setup.cli("init --from .mcp.json --yes --json").await;
+    assert_eq!(
+        (first.status, each(&first.json()["servers"], "outcome")),
+        (1, vec!["failed".into(), "imported".into()])
+    );
+    assert_eq!(setup.read("opened"), "");
+    let cause = each(&first.json()["servers"], "cause").remove(0);
+    let command = cause.lines().last().unwrap().strip_prefix("toolgate ").unwrap();
+    assert_eq!(command, "init up --from .mcp.json --yes");
+
+    // The key of the first run reaches the server, and the console key of the second connects its account.
+    let second = with_login(&setup, &notes, &format!("{command} --json")).await;
+    assert_eq!(second.json()["key"], Value::Null);
+    let keys = json!({ "key": first.json()["key"], "console_key": second.json()["console_key"] });
+    assert_works(&setup, &notes, &Ran { out: keys.to_string(), ..second }, free_port()).await;
+}
+
+#[tokio::test]
 async fn init_uses_an_app_that_was_registered_at_the_provider() {
     let [login_port, port] = [free_port(), free_port()];
     let callbacks =

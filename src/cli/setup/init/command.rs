@@ -1,18 +1,22 @@
-//! `toolgate init`.
+//! The options of `toolgate init`, and what it does for one server.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::catalog::pins::LockFile;
+use super::import::Import;
+use super::policy_files::PolicyFiles;
+use super::steps::{Login, apply_reading, gateway_url, how_to_log_in, variable_names};
 use crate::cli::atomic_write::write_atomically;
 use crate::cli::output::{self, FormatFlag, NOTE, SUCCESS, count};
 use crate::cli::review::parse_name_value;
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
-use crate::offline::{self, CallerSpec, Header, NewCallers, NewUpstream, Reading, RegisteredApp, Scaffold};
-use crate::redact::MASK;
-use crate::text::quoted;
+use crate::offline::{CallerSpec, Header, NewCallers, NewUpstream, Reading, RegisteredApp, Scaffold};
+
+/// The options that describe a server, as a client's file does.
+const ONE_SERVER_OPTIONS: [&str; 9] =
+    ["url", "command", "token_env", "headers", "env", "secret_env", "cwd", "claims", "subject"];
 
 /// Read a server's tools, and write a config, a policy, its tests and a lock file
 ///
@@ -21,14 +25,24 @@ use crate::text::quoted;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
+  toolgate init --from ~/.cursor/mcp.json
   toolgate init orders --url https://orders.example.com/mcp --token-env ORDERS_TOKEN
   toolgate init files -- npx -y @modelcontextprotocol/server-filesystem /data
   toolgate init search --url https://search.example.com/mcp --header 'X-Api-Key: ${env.SEARCH_KEY}'
   toolgate init billing")]
 pub(crate) struct InitCommand {
-    /// A name for the server. It is served at /mcp/NAME
-    #[arg(value_parser = parse_name)]
-    name: String,
+    /// A name for the server. It is served at /mcp/NAME. With --from, only this server is imported, and it may log in
+    #[arg(value_parser = parse_name, required_unless_present = "from")]
+    name: Option<String>,
+    /// Import the servers in a config file of Claude Desktop, Claude Code, Cursor or VS Code, and serve them at /mcp/all
+    #[arg(long, value_name = "FILE", conflicts_with_all = ONE_SERVER_OPTIONS)]
+    from: Option<PathBuf>,
+    /// With --from: the project whose servers to import, and the folder that ${workspaceFolder} stands for
+    #[arg(long, value_name = "FOLDER", requires = "from", conflicts_with_all = ONE_SERVER_OPTIONS)]
+    project: Option<PathBuf>,
+    /// With --from: run the file's commands and contact its URLs without asking
+    #[arg(long, requires = "from", conflicts_with_all = ONE_SERVER_OPTIONS)]
+    yes: bool,
     /// The server's URL, which may hold ${env.VARIABLE}
     #[arg(long, conflicts_with = "command")]
     url: Option<String>,
@@ -39,13 +53,13 @@ pub(crate) struct InitCommand {
     #[arg(long = "header", value_name = "NAME: VALUE", conflicts_with = "command")]
     headers: Vec<Header>,
     /// For a server with its own login whose provider wants a registered app: the app's client id
-    #[arg(long, value_name = "ID", conflicts_with_all = ["command", "token_env"])]
+    #[arg(long, value_name = "ID", requires = "name", conflicts_with_all = ["command", "token_env"])]
     client_id: Option<String>,
     /// The environment variable that holds that app's secret
     #[arg(long, value_name = "VARIABLE", requires = "client_id")]
     client_secret_env: Option<String>,
     /// The port on loopback that a server's own login comes back to [default: any]
-    #[arg(long, value_name = "PORT", conflicts_with = "command")]
+    #[arg(long, value_name = "PORT", requires = "name", conflicts_with = "command")]
     login_port: Option<u16>,
     /// An environment variable to pass to the command, as a secret if it looks like a credential; repeat for several
     #[arg(long, value_name = "VARIABLE", conflicts_with = "url")]
@@ -62,7 +76,7 @@ pub(crate) struct InitCommand {
     /// The subject for whom the tools are read, where the upstream's settings need one
     #[arg(long)]
     subject: Option<String>,
-    /// The role that is granted the server's reads [default: NAME-reader]
+    /// The role that is granted the server's reads [default: NAME-reader, or all-reader with --from]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     role: Option<String>,
     /// Add an API key, also to a config that has none
@@ -80,66 +94,52 @@ pub(crate) struct InitCommand {
 
 impl InitCommand {
     pub(crate) async fn run(self, path: &Path) -> Result<(), Error> {
-        let Self { name, url, token_env, headers, env, secret_env, cwd, subject, format, command, .. } = self;
+        let Self {
+            name,
+            from,
+            project,
+            yes,
+            url,
+            token_env,
+            headers,
+            env,
+            secret_env,
+            cwd,
+            subject,
+            format,
+            command,
+            ..
+        } = self;
         let claims = self.claims.into_iter().collect();
         let callers = NewCallers { role: self.role, wants_key: self.api_key, key_expires: self.expires, claims };
-        let server = NewUpstream { url, headers, token_env, command, cwd, env, secret_env };
+        let app = RegisteredApp { client_id: self.client_id, secret_env: self.client_secret_env };
+        let login = Login { app, port: self.login_port.unwrap_or(0) };
+        if let Some(file) = from {
+            return Import { file, project, only: name, yes, callers, login, json: format.json }.run(path).await;
+        }
+        let name = name.ok_or_else(|| "give a name for the server, or `--from FILE`".to_owned())?;
+        let server = NewUpstream { url, headers, token_env, command, cwd, env, secret_env, ..NewUpstream::default() };
         let mut scaffold = Scaffold::new(path, &name, &server, &callers)?;
-        let folder = scaffold.config.policy_path();
-        if folder.is_file() {
-            return Err(
-                format!("`policies` names the single file {}; change it to a folder first", folder.display()).into()
-            );
-        }
-        let policy_file = folder.join(format!("{name}.yaml"));
-        let tests_file = folder.join(format!("{name}.test.yaml"));
-        let lock_file = LockFile::path(&scaffold.config, &name);
-        // The lock file of a configured upstream holds what someone has reviewed, so the policy is made from that.
-        let reviewed = if scaffold.was_configured { LockFile::read(&lock_file)? } else { None };
-        let mut paths = vec![policy_file.clone(), tests_file];
-        paths.extend(reviewed.is_none().then_some(lock_file));
-        if let Some(existing) = paths.iter().find(|path| path.symlink_metadata().is_ok()) {
-            return Err(format!("{} exists, and is not overwritten", existing.display()).into());
-        }
+        let mut files = PolicyFiles::of(&scaffold)?;
         scaffold.refuse_second_policy()?;
 
         let caller = CallerSpec { subject, claims: callers.claims, ..CallerSpec::default() };
-        let app = RegisteredApp { client_id: self.client_id, secret_env: self.client_secret_env };
-        let login_port = self.login_port.unwrap_or(0);
-        let mut console_key = if app.client_id.is_some() { scaffold.add_login(&app)? } else { None };
-        let Reading { lock, older_revision } = match reviewed {
-            Some(lock) => Reading { lock, older_revision: None },
-            None => match read_server(&scaffold, caller.clone(), login_port).await {
-                Err(_) if scaffold.needs_login().await => {
-                    console_key = scaffold.add_login(&app)?;
-                    read_server(&scaffold, caller, login_port).await?
-                }
-                reading => reading?,
-            },
+        let (reading, console_key) = match files.reviewed.take() {
+            Some(lock) => (Reading { lock, older_revision: None }, login.add_registered_app(&mut scaffold)?),
+            None => login.read_server(&mut scaffold, caller).await?,
         };
-        refuse_redacted_names(&scaffold, &lock)?;
-        let mut notes = notes_on_secrets(&scaffold, &server, &lock)?;
-        for (tool, _) in lock.definitions() {
-            let left_out = |why| format!("the policy leaves out the tool {}, because its name {why}", quoted(tool));
-            notes.extend(offline::why_unnameable(tool).map(left_out));
-        }
-        notes.extend(scaffold.notes_on_operations(&lock));
-        if let Some(revision) = older_revision {
-            let setting = format!("`revision: {}`", revision.as_str());
-            let outcome = if scaffold.set_revision(revision) { "the upstream has" } else { "give the upstream" };
-            notes.push(format!("the server does not speak MCP 2026-07-28, so {outcome} {setting}"));
-        }
-
-        for (path, text) in paths.iter().zip([scaffold.policy(&lock), scaffold.tests(&lock), lock.to_text()]) {
-            write_atomically(path, &text)?;
-        }
+        let mut notes = notes_on_secrets(&scaffold, &server)?;
+        notes.extend(apply_reading(&mut scaffold, &reading)?);
+        let lock = reading.lock;
+        let mut paths = files.write(&scaffold, &lock)?;
+        let policy_file = files.policy;
         let config_text = scaffold.config.source().text();
         if std::fs::read(path).ok().as_deref() != Some(config_text.as_bytes()) {
             write_atomically(path, config_text)?;
             paths.insert(0, path.to_owned());
         }
 
-        let url = endpoint_url(&scaffold);
+        let url = format!("{}/mcp/{name}", gateway_url(&scaffold));
         let files: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         if format.json {
             let secrets = variable_names(&scaffold, true);
@@ -166,29 +166,8 @@ impl InitCommand {
     }
 }
 
-async fn read_server(scaffold: &Scaffold, caller: CallerSpec, login_port: u16) -> Result<Reading, Error> {
-    let config = &scaffold.config;
-    std::fs::create_dir_all(config.path("."))?;
-    offline::read_tools(config, &scaffold.name, caller.into_caller(config), login_port).await
-}
-
-/// A tool or an argument whose name is redacted cannot be used, because the server does not know it by that name.
-fn refuse_redacted_names(scaffold: &Scaffold, lock: &LockFile) -> Result<(), String> {
-    let Some(what) = lock.redacted_names().into_iter().next() else { return Ok(()) };
-    let config = &scaffold.config;
-    let used = config.upstreams[&scaffold.name].templates().flat_map(|template| template.secrets());
-    let sources: Vec<_> = used.map(|secret| config.secrets[secret].env.as_deref().unwrap_or(secret)).collect();
-    Err(format!(
-        "the name of {what} holds the value of a secret (one of: {}), so it could never be used\n\
-         Nothing was written. Give the credential a value that is not an ordinary word. If it is no credential, write \
-         the upstream into the config with `${{env.VARIABLE}}` in place of the secret, and run `toolgate init {}`.",
-        sources.join(", "),
-        scaffold.name
-    ))
-}
-
 /// Says which values are secrets, and where that may not be what the operator wants.
-fn notes_on_secrets(scaffold: &Scaffold, server: &NewUpstream, lock: &LockFile) -> Result<Vec<String>, String> {
+fn notes_on_secrets(scaffold: &Scaffold, server: &NewUpstream) -> Result<Vec<String>, String> {
     let mut notes = Vec::new();
     let [secret, plain] = [true, false].map(|is_secret| variable_names(scaffold, is_secret).join(", "));
     if !secret.is_empty() {
@@ -203,40 +182,7 @@ fn notes_on_secrets(scaffold: &Scaffold, server: &NewUpstream, lock: &LockFile) 
              move its value to `secrets`"
         ));
     }
-    if lock.to_text().contains(MASK) {
-        notes.push(format!("the server's definitions hold the value of a secret, which clients will see as {MASK}"));
-    }
     Ok(notes)
-}
-
-fn variable_names(scaffold: &Scaffold, is_secret: bool) -> Vec<&str> {
-    let variables = scaffold.variables.iter().filter(|variable| variable.is_secret == is_secret);
-    variables.map(|variable| variable.name.as_str()).collect()
-}
-
-fn endpoint_url(scaffold: &Scaffold) -> String {
-    format!("{}/mcp/{}", gateway_url(scaffold), scaffold.name)
-}
-
-/// It is empty unless the server has its own login.
-fn how_to_log_in(scaffold: &Scaffold, console_key: Option<&str>) -> String {
-    if scaffold.config.upstreams[&scaffold.name].login.is_none() {
-        return String::new();
-    }
-    let page = format!("{}/console/connect/{}", gateway_url(scaffold), scaffold.name);
-    let text = format!("\n\nThe login just now was not kept. Once the gateway runs, connect an account at {page}");
-    match console_key {
-        Some(key) => format!(
-            "{text}\nSign in there with this key, which is shown only now. Do not give it to the agent:\n  {key}"
-        ),
-        None => text,
-    }
-}
-
-fn gateway_url(scaffold: &Scaffold) -> String {
-    let config = &scaffold.config;
-    let base = config.public_url.clone().or(config.listen_address().ok().map(|address| format!("http://{address}")));
-    base.unwrap_or_default().trim_end_matches('/').to_owned()
 }
 
 fn how_to_connect(scaffold: &Scaffold, url: &str) -> String {

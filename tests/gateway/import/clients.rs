@@ -3,7 +3,7 @@
 use super::*;
 
 #[tokio::test]
-async fn claude_desktops_real_servers_get_one_key_that_only_reads() {
+async fn claude_desktops_real_servers_are_served_on_one_endpoint_to_a_key_that_only_reads() {
     let setup = empty();
     setup.write("data/note.txt", "hello");
     let data = setup.path("data").to_str().unwrap().to_owned();
@@ -33,12 +33,17 @@ async fn claude_desktops_real_servers_get_one_key_that_only_reads() {
     ends_with(0, &setup, "test").await;
 
     let gateway = start(&setup).await;
-    let files = session(&gateway, "My-Files", &report).await;
     let path = format!("{data}/note.txt");
-    assert_eq!(files.call("read_text_file", json!({ "path": path })).await.is("ok").said(), "hello");
-    assert_ne!(files.call("write_file", json!({ "path": path, "content": "gone" })).await.outcome(), "ok");
+    let older = session(&gateway, "all", &report).await;
+    let newer = Client::new(&older.url, report["key"].as_str().unwrap());
+    for client in [older, newer] {
+        let tools = each(&client.tools().await, "name");
+        assert!(tools.contains(&"My-Files__read_text_file".into()) && !tools.contains(&"My-Files__write_file".into()));
+        assert_eq!(client.call("My-Files__read_text_file", json!({ "path": path })).await.is("ok").said(), "hello");
+        assert_has(client.call("all-server__read_graph", json!({})).await.is("ok").said(), "entities");
+        client.call("My-Files__write_file", json!({ "path": path, "content": "gone" })).await.is("FORBIDDEN");
+    }
     assert_eq!(setup.read("data/note.txt"), "hello");
-    session(&gateway, "all-server", &report).await.call("read_graph", json!({})).await.is("ok");
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn a_file_that_is_ambiguous_or_has_no_servers_runs_nothing() {
 #[tokio::test]
 async fn nothing_runs_without_a_yes() {
     let setup = empty();
-    write_servers(&setup, "mcp.json", json!({ "up": stdio("older-server.js", &[]) }));
+    write_servers(&setup, "mcp.json", json!({ "up": stdio("older-server.js", &[]), "odd": {} }));
     let answering = async |answer: &str, through: &str| {
         let mut shell = tokio::process::Command::new("sh");
         shell.args(["-c", &format!("echo {answer} | {through} \"$TOOLGATE init --from mcp.json\"")]);
@@ -38,6 +38,7 @@ async fn nothing_runs_without_a_yes() {
     let piped = answering("y", "sh -c").await;
     assert_eq!(piped.status, 1);
     assert!(piped.err.contains("older-server.js") && piped.err.contains("add --yes"), "{}", piped.err);
+    assert_has(&piped.err, "`odd` is left out: it has neither");
     // `script` gives the command a terminal.
     let terminal = "script --quiet --return /dev/null --command";
     let declined = answering("n", terminal).await;
@@ -46,7 +47,7 @@ async fn nothing_runs_without_a_yes() {
     assert!(!setup.path("input").exists());
     assert_nothing_written(&setup);
 
-    assert_eq!(answering("y", terminal).await.status, 0);
+    assert_has(answering("y", terminal).await.out, "this entry replaces `up`:");
     assert!(setup.path("policies/up.yaml").exists());
 }
 

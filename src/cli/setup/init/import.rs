@@ -57,7 +57,7 @@ impl Import {
                 Planned::Failed(cause) => Outcome::Failed(cause),
                 Planned::New(new) => {
                     candidates.push(Candidate { index, name: server.name.clone(), server: new });
-                    Outcome::Failed("it was not read".to_owned())
+                    Outcome::NotRead
                 }
             };
             report.servers.push(ServerReport::new(server.client_name, server.name, outcome));
@@ -65,7 +65,7 @@ impl Import {
         candidates.retain(|candidate| report.servers[candidate.index].check(candidate.scaffold(&draft)).is_some());
 
         if !candidates.is_empty() {
-            self.ask(&candidates)?;
+            self.ask(&candidates, &report)?;
             self.import(path, &file, &mut draft, &candidates, &mut report).await?;
         }
         report.print(&self.file, self.json)?;
@@ -73,7 +73,9 @@ impl Import {
     }
 
     /// The file may have come with a repository, so its commands are shown before they are run.
-    fn ask(&self, candidates: &[Candidate]) -> Result<(), Error> {
+    fn ask(&self, candidates: &[Candidate], report: &Report) -> Result<(), Error> {
+        // The report is not printed if the answer is no, and these may be the reason to say no and try again.
+        report.servers.iter().filter_map(ServerReport::why_left_out).for_each(|why| output::note(&why));
         output::progress("To read their tools, these commands are run and these URLs are contacted:");
         for line in candidates.iter().flat_map(|candidate| candidate.server.entry.lines()) {
             output::progress(&format!("  {line}"));

@@ -39,6 +39,8 @@ pub(super) enum Outcome {
     Imported {
         tools: usize,
     },
+    /// It has passed the checks, and is still to be read.
+    NotRead,
     /// The endpoint serves it already.
     Present,
     Skipped(&'static str),
@@ -48,7 +50,7 @@ pub(super) enum Outcome {
 impl Report {
     pub(super) fn result(&self, file: &Path) -> Result<(), Error> {
         let outcomes = || self.servers.iter().map(|server| &server.outcome);
-        if outcomes().any(|outcome| matches!(outcome, Outcome::Failed(_))) {
+        if outcomes().any(|outcome| matches!(outcome, Outcome::Failed(_) | Outcome::NotRead)) {
             Err(Error::Failed)
         } else if outcomes().all(|outcome| matches!(outcome, Outcome::Skipped(_))) {
             Err(format!("{} has no servers to import: each is disabled, or is this gateway", file.display()).into())
@@ -118,6 +120,11 @@ impl ServerReport {
         matches!(self.outcome, Outcome::Imported { .. })
     }
 
+    pub(super) fn why_left_out(&self) -> Option<String> {
+        let Outcome::Failed(cause) = &self.outcome else { return None };
+        Some(format!("{} is left out: {}", quoted(&self.client_name), cause.lines().next()?))
+    }
+
     /// Records an error as this server's outcome.
     pub(super) fn check<T>(&mut self, result: Result<T, Error>) -> Option<T> {
         let cause = match result {
@@ -143,6 +150,7 @@ impl ServerReport {
             Outcome::Present => {
                 output::line(NOTE, "present", &format!("  {name}: the config has it already, and it is left as it is"))?
             }
+            Outcome::NotRead => output::line(FAILURE, "failed", &format!("   {name}: it was not read"))?,
             Outcome::Skipped(reason) => output::line(NOTE, "skipped", &format!("  {name}: {reason}"))?,
             Outcome::Failed(cause) => {
                 let mut lines = cause.lines();
@@ -166,6 +174,7 @@ impl ServerReport {
     fn to_json(&self) -> Value {
         let (outcome, tools, cause) = match &self.outcome {
             Outcome::Imported { tools } => ("imported", Some(*tools), None),
+            Outcome::NotRead => ("failed", None, Some("it was not read")),
             Outcome::Present => ("present", None, None),
             Outcome::Skipped(reason) => ("skipped", None, Some(*reason)),
             Outcome::Failed(cause) => ("failed", None, Some(cause.as_str())),

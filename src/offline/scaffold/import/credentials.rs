@@ -216,7 +216,11 @@ mod tests {
         {
             assert_eq!(moved(&[argument]), (vec![argument.to_owned()], Vec::new()));
         }
-        for argument in ["postgres://app:hunter2@db${env.PATH}", "Password=hunter2;Path=${env.PATH}", "hunter2abcdefghijklmnop:${env.PATH}"] {
+        for argument in [
+            "postgres://app:hunter2@db${env.PATH}",
+            "Password=hunter2;Path=${env.PATH}",
+            "hunter2abcdefghijklmnop:${env.PATH}",
+        ] {
             let (arguments, secrets) = moved(&[argument]);
             assert!(!arguments[0].contains("hunter2") && secrets[0].contains("hunter2"), "{argument}");
         }

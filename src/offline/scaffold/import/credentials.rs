@@ -78,7 +78,7 @@ impl Mover<'_> {
         if host.contains('@') {
             return Err("its URL has a user or a password; send them in an `Authorization` header".to_owned());
         }
-        let bare_parameters = query.split('&').filter(|parameter| parameter.trim_end_matches('=').find('=').is_none());
+        let bare_parameters = query.split('&').filter(|parameter| !parameter.trim_end_matches('=').contains('='));
         let bare_parameters = bare_parameters.map(|parameter| parameter.trim_end_matches('='));
         if path.split('/').chain(bare_parameters).any(|part| is_credential("", part)) {
             return Err(format!(

@@ -222,7 +222,8 @@ impl BreakerPermit<'_> {
                 | FailureKind::HeadersRefused
                 | FailureKind::RateLimited(_)
                 | FailureKind::SessionLost
-                | FailureKind::GenerationMismatch,
+                | FailureKind::GenerationMismatch
+                | FailureKind::NoCommonRevision,
             ) => self.count_answer(),
         }
     }

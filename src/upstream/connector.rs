@@ -194,7 +194,10 @@ impl Connector {
         }
         let was_translated = !std::ptr::eq(first, peer);
         let second = if was_translated { peer } else { self.counterpart(peer) };
-        let link = Box::pin(connect(second)).await?;
+        let link = Box::pin(connect(second)).await.map_err(|failure| match failure.kind {
+            FailureKind::GenerationMismatch => Failure { kind: FailureKind::NoCommonRevision, ..failure },
+            _ => failure,
+        })?;
         self.state.generations.set_translated(peer.client.revision, !was_translated);
         Ok(link)
     }

@@ -78,6 +78,8 @@ pub(crate) enum FailureKind {
     SessionLost,
     /// The server does not speak the client's generation of the protocol (handshake or stateless).
     GenerationMismatch,
+    /// The server has refused both generations.
+    NoCommonRevision,
     /// The gateway has no upstream credential for this caller.
     NoCredential,
     /// A person must connect an account, or connect it again. The failure's cause says why, and may be shown.

@@ -129,6 +129,9 @@ impl<'a> Exchange<'a> {
         }
         if let SendOutcome::NotRun(failure) = &mut result.outcome {
             self.learn_from_refusal(failure);
+        } else if self.link.revision.is_stateless() && result.status == Some(StatusCode::BAD_REQUEST) {
+            // A server that has gone back to the handshake revisions answers so. The next request finds out.
+            self.connector.negotiations.forget(&self.peer.profile);
         }
         self.record(match (&result.outcome, result.status) {
             (SendOutcome::NotRun(failure) | SendOutcome::Unknown(failure), _) => Some(failure.kind),

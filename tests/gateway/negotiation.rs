@@ -30,18 +30,35 @@ async fn an_older_servers_refusal_of_discover_makes_the_client_fall_back_and_is_
     for refusal in refusals {
         mock.on("server/discover", refusal);
         assert_has(&gateway.alice().request("server/discover", json!({})).await.is("-32601").text, "initialize");
-        gateway.alice().call("read", json!({})).await.is("-32601");
+        gateway.alice().call("read", json!({})).await.is("ok");
     }
-    assert!(mock.seen("tools/list").is_empty() && mock.calls() == 0);
+    let requests = [mock.seen("tools/list"), mock.seen("tools/call")].concat();
+    assert!(requests.iter().all(|seen| seen.header("mcp-protocol-version") == Some(HANDSHAKE)), "they are translated");
     gateway.alice().initialize().await.call("read", json!({})).await.is("ok");
 }
 
 #[tokio::test]
-async fn a_handshake_client_is_told_that_the_server_is_newer() {
+async fn a_server_that_refuses_both_generations_is_an_error_that_says_so() {
     let mock = Mock::start().await;
-    mock.on("initialize", |seen| seen.error(-32601));
-    let answer = Setup::new(&mock).start().await.alice().speaking(HANDSHAKE).offer().await;
-    assert_eq!(answer.is("-32022").body["error"]["data"]["supported"], json!([STATELESS]));
+    mock.on("initialize", |seen| seen.error(-32601)).on("server/discover", |seen| seen.error(-32601));
+    let gateway = Setup::new(&mock).start().await;
+    for answer in [gateway.alice().speaking(HANDSHAKE).offer().await, gateway.alice().call("read", json!({})).await] {
+        assert_has(answer.is("UPSTREAM_ERROR").refusal(), "no revision of MCP");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_changes_its_generation_is_followed() {
+    let mock = Mock::start().await;
+    let gateway = Setup::new(mock.speaks_only(HANDSHAKE)).start().await;
+    let clients = gateway.both().await;
+    for revision in [HANDSHAKE, STATELESS, HANDSHAKE] {
+        mock.speaks_only(revision);
+        for client in &clients {
+            eventually(revision, async || client.call("read", json!({})).await.outcome() == "ok").await;
+            assert_eq!(mock.last_call().header("mcp-protocol-version"), Some(revision));
+        }
+    }
 }
 
 #[tokio::test]
@@ -84,7 +101,7 @@ async fn one_refusal_does_not_replace_a_good_answer_but_a_lasting_one_does() {
 
     sleep(2100).await;
     stateless.request("server/discover", json!({})).await.is("-32601");
-    stateless.speaking(HANDSHAKE).offer().await.is("-32022");
+    stateless.speaking(HANDSHAKE).offer().await.is("UPSTREAM_ERROR");
     session.call("read", json!({})).await.is("ok");
 }
 
@@ -120,10 +137,11 @@ async fn a_process_that_exits_on_discover_or_ignores_it_still_serves_a_handshake
 
 #[tokio::test]
 async fn a_configured_revision_takes_the_place_of_discovery() {
-    for (revision, outcome) in [("2025-06-18", "-32601"), (STATELESS, "ok")] {
+    for (revision, spoken) in [("2025-06-18", HANDSHAKE), (STATELESS, STATELESS)] {
         let mock = Mock::start().await;
         let gateway = Setup::new(&mock).upstream(json!({ "revision": revision })).start().await;
-        gateway.alice().call("read", json!({})).await.is(outcome);
+        gateway.alice().call("read", json!({})).await.is("ok");
+        assert_eq!(mock.last_call().header("mcp-protocol-version"), Some(spoken));
         assert!(mock.seen("server/discover").is_empty());
     }
 }

@@ -147,7 +147,8 @@ async fn the_gateway_does_not_probe_a_server_whose_revision_init_wrote() {
     let made = succeeds(&setup, &format!("init up --json -- {}", older_server())).await;
     let (gateway, session) = connect(&setup, &made).await;
     let stateless = gateway.client(made.json()["key"].as_str().unwrap());
-    stateless.call("run_query", json!({})).await.with_status(400);
+    stateless.request("server/discover", json!({})).await.with_status(400);
+    stateless.call("run_query", json!({})).await.is("ok");
     session.call("run_query", json!({})).await.is("ok");
     assert_eq!(setup.read("input").matches("server/discover").count(), 1);
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::header::{ACCEPT, AUTHORIZATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderValue, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::answer::{Answer, refusal_as_error, refusal_as_tool_result};
 use super::credential::{Certificate, Credential};
@@ -156,23 +156,13 @@ impl HttpRequest {
         self.respond(status, reply);
     }
 
-    /// Tells the client, in the terms of its own revision, that the server speaks only the other generation.
+    /// Tells a client whose discovery is not translated to fall back. To that client, -32022 would say that it must not.
     fn explain_generation_mismatch(&self, failed: HttpError, record: &AuditRecord) -> HttpError {
         let RequestError::GenerationMismatch(failure) = &failed.error else { return failed };
         record.log_failure(&self.route, failure);
-        let revision = self.envelope.revision.unwrap_or(Revision::LAST_HANDSHAKE);
-        let ours = revision.as_str();
-        // To a stateless client, -32022 would say that it must not fall back to `initialize`.
-        let error = if revision.is_stateless() {
-            let message = format!("This server does not speak MCP {ours}. Use `initialize` with an earlier revision.");
-            RpcError::new(RpcError::METHOD_NOT_FOUND, message)
-        } else {
-            let theirs = Revision::STATELESS.as_str();
-            let message = format!("This server does not speak MCP {ours}. Use a client that speaks {theirs}.");
-            let data = json!({ "supported": [theirs], "requested": ours });
-            RpcError { code: RpcError::UNSUPPORTED_VERSION, message, data: Some(data.to_string().into()) }
-        };
-        HttpError::new(failed.status, error)
+        let ours = Revision::STATELESS.as_str();
+        let message = format!("This server does not speak MCP {ours}. Use `initialize` with an earlier revision.");
+        HttpError::new(failed.status, RpcError::new(RpcError::METHOD_NOT_FOUND, message))
     }
 }
 

@@ -198,6 +198,9 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
         FailureKind::GenerationMismatch => {
             Code::UpstreamError.because("The server and this client share no protocol revision.")
         }
+        FailureKind::NoCommonRevision => {
+            Code::UpstreamError.because("The server speaks no revision of MCP that the gateway does.")
+        }
         FailureKind::LoginRequired => {
             Code::LoginRequired.because(format!("The server needs a login: {}.", failure.cause))
         }

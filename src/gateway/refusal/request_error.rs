@@ -13,7 +13,7 @@ pub(crate) enum RequestError {
     Refused(Box<Refusal>),
     /// An error that MCP itself defines.
     Protocol(Box<RpcError>),
-    /// The client and the server share no protocol generation. Only a front can say that in its client's terms.
+    /// The server does not speak the generation of a client that is not translated for. Only a front can say that in its client's terms.
     GenerationMismatch(Failure),
     Cancelled,
 }

@@ -59,7 +59,7 @@ pub(super) async fn open(
     let _opening = session.opening.lock().await;
     let (remote, info) = match session.live_remote().filter(|remote| remote.connection == endpoint.connection) {
         None => initialize(client, &endpoint, &redaction).await?,
-        Some(old) => match replacement(&old, client, &endpoint, &redaction, request_timeout).await {
+        Some(old) => match replacement(&old, client, &endpoint, &redaction, request_timeout).await? {
             Some(opened) => opened,
             None => return Ok((link(endpoint, &old, redaction), None)),
         },
@@ -70,33 +70,38 @@ pub(super) async fn open(
 }
 
 /// A new session, if the server fails the old one both before and after it accepts a handshake. Anything less is an
-/// outage or a passing fault, which the old session may well outlive.
+/// outage or a passing fault, which the old session may well outlive. It fails if the server fails the old session and
+/// refuses the handshake as one of a generation that it does not speak.
 async fn replacement(
     old: &RemoteSession,
     client: &ClientProfile,
     endpoint: &Arc<HttpEndpoint>,
     redaction: &RedactionScope,
     request_timeout: Duration,
-) -> Option<(RemoteSession, ServerInfo)> {
+) -> Result<Option<(RemoteSession, ServerInfo)>, Failure> {
     // All three steps must fit into the timeout of the request that waits for them.
     let step_timeout = MAX_CHECK_TIMEOUT.min(request_timeout / 4);
     let old_target = target(endpoint.clone(), old);
     let fails = async || timeout(step_timeout, fails_simple_request(&old_target)).await.unwrap_or(true);
     if !old.health.is_failing(fails()).await {
-        return None;
+        return Ok(None);
     }
-    let (new, info) = timeout(request_timeout / 4, initialize(client, endpoint, redaction)).await.ok()?.ok()?;
+    let (new, info) = match timeout(request_timeout / 4, initialize(client, endpoint, redaction)).await {
+        Ok(Ok(opened)) => opened,
+        Ok(Err(failure)) if failure.kind == FailureKind::GenerationMismatch => return Err(failure),
+        Ok(Err(_)) | Err(_) => return Ok(None),
+    };
     // A restarted server may number its sessions from the start again.
     if new.id != old.id {
         if !fails().await {
             close_when_idle(endpoint, &new);
-            return None;
+            return Ok(None);
         }
         close_when_idle(endpoint, old);
     }
     tracing::info!(upstream = endpoint.upstream.name, "a session that kept failing has been replaced");
     endpoint.upstream.record_tool_change();
-    Some((new, info))
+    Ok(Some((new, info)))
 }
 
 /// A server may end a session's calls along with it, so this waits for them.

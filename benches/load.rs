@@ -25,8 +25,8 @@ pub struct Load {
     identities: Arc<Identities>,
     /// A request's head for each caller.
     heads: Vec<String>,
-    /// The body, on either side of the number that makes each call's key a new one.
-    body: [String; 2],
+    /// The body, on either side of the number that makes each call's key a new one. A list has no such number.
+    body: Vec<String>,
     sent: AtomicUsize,
 }
 
@@ -34,21 +34,29 @@ struct Connection(Box<dyn Stream>, Vec<u8>);
 
 impl Load {
     pub async fn new(port: u16, work: &Work, identities: &Arc<Identities>) -> Arc<Self> {
-        let mut params = json!({ "name": "tool_0", "arguments": { "orderId": "ORD-@", "limit": 20, "note": upstream::text(work.arguments) } });
+        let (endpoint, tool) = if work.members > 0 { ("all", "up__tool_0") } else { ("up", "tool_0") };
+        let arguments = json!({ "orderId": "ORD-@", "limit": 20, "note": upstream::text(work.arguments) });
+        let (method, mut params) = match work.lists {
+            true => ("tools/list", json!({})),
+            false => ("tools/call", json!({ "name": tool, "arguments": arguments })),
+        };
         let mut terms = "mcp-protocol-version: 2025-11-25".to_owned();
         if !work.handshake {
-            terms = "mcp-protocol-version: 2026-07-28\r\nmcp-method: tools/call\r\nmcp-name: tool_0".to_owned();
+            terms = format!("mcp-protocol-version: 2026-07-28\r\nmcp-method: {method}");
+            if !work.lists {
+                terms += &format!("\r\nmcp-name: {tool}");
+            }
             params["_meta"] = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} });
         }
-        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{params}}}"#);
         let head = |token: &String| {
             let accepts = "content-type: application/json\r\naccept: application/json, text/event-stream";
             format!(
-                "POST /mcp/up HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n{accepts}\r\n{terms}\r\n"
+                "POST /mcp/{endpoint} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n{accepts}\r\n{terms}\r\n"
             )
         };
         let heads = identities.tokens[..work.callers].iter().map(head).collect();
-        let body = body.split_once('@').map(|(before, after)| [before.to_owned(), after.to_owned()]).unwrap();
+        let body = body.split('@').map(str::to_owned).collect();
         let mut load = Self { port, work: *work, identities: identities.clone(), heads, body, sent: 0.into() };
         if work.handshake {
             load.open_sessions().await;
@@ -90,9 +98,11 @@ impl Load {
 
     async fn call(&self, connection: &mut Connection) {
         let number = self.sent.fetch_add(1, Relaxed);
-        let answer = connection
-            .post(&self.heads[number % self.heads.len()], &[&self.body[0], &format!("{number:09}"), &self.body[1]])
-            .await;
+        let head = &self.heads[number % self.heads.len()];
+        if self.work.lists {
+            return self.check_list(connection.post(head, &[&self.body[0]]).await);
+        }
+        let answer = connection.post(head, &[&self.body[0], &format!("{number:09}"), &self.body[1]]).await;
         let start = &answer[..answer.len().min(1000)];
         let has = |part: &str| memmem::find(start, part.as_bytes()).is_some();
         let is_result = start.starts_with(b"HTTP/1.1 200") && has(upstream::MARK) && answer.len() > self.work.result;
@@ -101,6 +111,13 @@ impl Load {
             "{}",
             String::from_utf8_lossy(start)
         );
+    }
+
+    /// An endpoint leaves out a member that fails, so the tools are counted.
+    fn check_list(&self, answer: &[u8]) {
+        let tools = memmem::find_iter(answer, br#""inputSchema""#).count();
+        let start = String::from_utf8_lossy(&answer[..answer.len().min(1000)]);
+        assert_eq!(tools, self.work.members * self.work.tools, "{start}");
     }
 
     async fn open_sessions(&mut self) {

@@ -52,7 +52,8 @@ async fn main() {
     let (quick, mut groups) = (has("--quick"), scenarios::groups());
     groups.iter_mut().for_each(|group| group.retain(|(name, _)| is_wanted(name)));
     for (_, work) in groups.iter_mut().flatten().filter(|_| quick) {
-        *work = Work { callers: 10, rules: work.rules.min(10), records: work.records.min(10), ..*work };
+        let [rules, records, members] = [work.rules, work.records, work.members].map(|count| count.min(10));
+        *work = Work { callers: 10, rules, records, members, ..*work };
     }
     let identities =
         Arc::new(Identities::new(groups.iter().flatten().map(|(_, work)| work.callers).max().unwrap_or(0)));
@@ -130,7 +131,12 @@ impl Contestant {
     async fn round(&mut self, span: Duration) {
         let (scripts, cpu, started) = (self.proxy.scripts_run(), self.proxy.cpu(), Instant::now());
         let calls = self.load.saturate(self.work.connections, span, 1).await as f64;
-        self.row.note(report::RATE, calls / started.elapsed().as_secs_f64());
+        let seconds = started.elapsed().as_secs_f64();
+        self.row.note(report::RATE, calls / seconds);
+        if self.work.lists {
+            // One connection asks for one list after another.
+            self.row.note(report::LIST, seconds * 1000.0 / calls);
+        }
         // The audit log's last batch belongs to this round, and so does the console's, which can wait for 4.5 s.
         tokio::time::sleep(Duration::from_millis(if self.work.console { 5000 } else { 30 })).await;
         self.row.note(report::CPU, (self.proxy.cpu() - cpu).as_secs_f64() * 1e6 / calls);

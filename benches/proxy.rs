@@ -115,6 +115,13 @@ fn config(work: &Work, port: u16, upstream: u16, redis: Option<u16>) -> String {
             json!({ "url": format!("http://127.0.0.1:{upstream}/mcp"), "headers": { "Authorization": "Bearer ${secrets.token}" } })
         }
     };
+    if work.members > 0 {
+        let names = Vec::from_iter((1..work.members).map(|number| format!("up{number}")).chain(["up".to_owned()]));
+        for name in &names {
+            config["upstreams"][name] = config["upstreams"]["up"].clone();
+        }
+        config["endpoints"]["all"]["upstreams"] = names.into();
+    }
     if work.tls {
         config["tls"] = json!({ "cert_file": "cert.pem", "key_file": "key.pem" });
     }
@@ -129,12 +136,13 @@ fn config(work: &Work, port: u16, upstream: u16, redis: Option<u16>) -> String {
 
 /// The rules are spread evenly over the tools. The one that allows the call is the last by its id.
 fn policy(work: &Work) -> String {
-    let mut text = "version: 1\nupstream: up\nrules:\n".to_owned();
+    let mut text = "version: 1\nupstream: '*'\nrules:\n".to_owned();
     for number in 0..work.rules {
         let (role, tool) =
             (if number == 0 { "support".to_owned() } else { format!("role-{number}") }, number % work.tools);
+        let tool = if work.lists { "'*'".to_owned() } else { format!("tool_{tool}") };
         text += &format!(
-            "  - {{ id: {role}, allow: {{ tools: [tool_{tool}] }}, to: {{ roles: [{role}] }}, when: args.limit <= 100 }}\n"
+            "  - {{ id: {role}, allow: {{ tools: [{tool}] }}, to: {{ roles: [{role}] }}, when: args.limit <= 100 }}\n"
         );
     }
     let effect = if work.store == Store::Unused {

@@ -12,6 +12,7 @@ pub struct Row {
 pub const CPU: &str = "CPU µs a call";
 const RATIO: &str = "CPU ratio";
 pub const RATE: &str = "Calls a second";
+pub const LIST: &str = "ms a list";
 pub const P50: &str = "Added p50 µs";
 pub const P99: &str = "Added p99 µs";
 pub const TRIPS: &str = "Redis round trips";
@@ -30,7 +31,7 @@ impl Row {
             quartiles(values),
             match figure {
                 RATIO | TRIPS => 2,
-                IDLE => 1,
+                IDLE | LIST => 1,
                 _ => 0,
             },
         );
@@ -60,7 +61,7 @@ fn quartiles(values: &[f64]) -> [f64; 3] {
 
 /// Medians, with the lower and upper quartile of the rounds.
 pub fn print(rows: &[Row]) {
-    let columns = [CPU, RATIO, RATE, P50, P99, TRIPS, IDLE, PEAK, START].into_iter();
+    let columns = [CPU, RATIO, RATE, LIST, P50, P99, TRIPS, IDLE, PEAK, START].into_iter();
     let columns = Vec::from_iter(columns.filter(|column| rows.iter().any(|row| row.figures.contains_key(column))));
     println!("\n| Work | Proxy | {} |\n{}|", columns.join(" | "), "|---".repeat(columns.len() + 2));
     for row in rows {

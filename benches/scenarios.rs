@@ -7,7 +7,14 @@ pub struct Work {
     /// Latency at a fixed rate is measured too.
     pub paced: bool,
     pub connections: usize,
+    /// The client speaks 2025-11-25.
     pub handshake: bool,
+    /// The server refuses the client's generation, and speaks the other.
+    pub translated: bool,
+    /// If this is not 0, the client uses a merged endpoint of this many upstreams, and calls a tool of the last.
+    pub members: usize,
+    /// Each request lists the tools, whose schemas are then of a realistic size.
+    pub lists: bool,
     /// Bytes of text.
     pub arguments: usize,
     pub result: usize,
@@ -20,6 +27,7 @@ pub struct Work {
     pub records_to_mask: bool,
     pub filter: Filter,
     pub rules: usize,
+    /// Of each upstream.
     pub tools: usize,
     pub callers: usize,
     /// With a store, each call is a keyed write.
@@ -53,6 +61,9 @@ impl Default for Work {
             paced: false,
             connections: 32,
             handshake: false,
+            translated: false,
+            members: 0,
+            lists: false,
             arguments: 10,
             result: 100,
             sse: false,
@@ -78,6 +89,8 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
     let embedded = Work { store: Store::Embedded, connections: 64, ..read };
     let prose = Work { result: 64 << 10, ..large };
     let records = Work { records_to_mask: true, ..prose };
+    let old_read = Work { handshake: true, ..read };
+    let list = Work { lists: true, members: 50, tools: 40, callers: 10, connections: 1, ..read };
     vec![
         vec![
             ("small read, 2026-07-28", Work { paced: true, ..compared }),
@@ -98,6 +111,20 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
             ("unseen token", Work { callers: 20_000, ..read }),
             ("stdio upstream", Work { stdio: true, ..read }),
             ("TLS", Work { tls: true, ..read }),
+        ],
+        vec![
+            ("endpoints: 2026-07-28 client, direct", read),
+            ("endpoints: 2026-07-28 client, 50 upstreams merged", Work { members: 50, ..read }),
+            ("endpoints: 2026-07-28 client, translated", Work { translated: true, ..read }),
+        ],
+        vec![
+            ("endpoints: 2025-11-25 client, direct", old_read),
+            ("endpoints: 2025-11-25 client, 50 upstreams merged", Work { members: 50, ..old_read }),
+            ("endpoints: 2025-11-25 client, translated", Work { translated: true, ..old_read }),
+        ],
+        vec![
+            ("endpoints: 2026-07-28 client, list of 2,000 tools", list),
+            ("endpoints: 2025-11-25 client, list of 2,000 tools", Work { handshake: true, ..list }),
         ],
         vec![
             ("scale: 1,000 rules, 100 tools, 1,000 callers", scaled),

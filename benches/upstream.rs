@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
+use memchr::memmem;
+use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -16,6 +17,14 @@ struct Answers {
     call: String,
     list: String,
     sse: bool,
+    /// If it is set, requests of the other generation are refused.
+    speaks_only: Option<Generation>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Generation {
+    Handshake,
+    Stateless,
 }
 
 /// Lines of text, each of which JSON has to escape once.
@@ -33,7 +42,25 @@ fn records(bytes: usize) -> String {
         let (contact, account) = (format!("buyer{number}@example.com"), format!("account-{number:06}"));
         json!({ "id": 4823 + number, "note": format!("{MARK} {}", text(60)), "contact": contact, "account": account })
     };
-    serde_json::Value::from_iter((0..bytes / record(0).to_string().len()).map(record)).to_string()
+    Value::from_iter((0..bytes / record(0).to_string().len()).map(record)).to_string()
+}
+
+/// About 1.3 kB, with descriptions, enums, an array and a nested object. No two schemas are the same.
+fn realistic_tool(number: usize) -> Value {
+    let field = |kind: &str| json!({ "type": kind, "description": text(60) });
+    let address = json!({ "street": field("string"), "city": field("string"), "country": { "type": "string", "pattern": "^[A-Z]{2}$" } });
+    let properties = json!({
+        "orderId": field("string"),
+        "limit": { "type": "integer", "minimum": 1, "maximum": 100 + number, "default": 20, "description": text(60) },
+        "status": { "type": "string", "enum": ["open", "paid", "shipped", "returned"], "description": text(60) },
+        "labels": { "type": "array", "items": { "type": "string" }, "description": text(60) },
+        "address": { "type": "object", "properties": address, "required": ["city"] },
+    });
+    json!({
+        "name": format!("tool_{number}"), "title": format!("Tool {number}"), "description": text(250),
+        "inputSchema": { "type": "object", "properties": properties, "required": ["orderId", "limit"] },
+        "annotations": { "readOnlyHint": true, "openWorldHint": false },
+    })
 }
 
 impl Answers {
@@ -41,11 +68,36 @@ impl Answers {
         let properties =
             json!({ "orderId": { "type": "string" }, "limit": { "type": "integer" }, "note": { "type": "string" } });
         let schema = json!({ "type": "object", "properties": properties, "required": ["orderId", "limit"] });
-        let tools = (0..work.tools).map(|number| json!({ "name": format!("tool_{number}"), "inputSchema": schema }));
+        let tools = (0..work.tools).map(|number| match work.lists {
+            true => realistic_tool(number),
+            false => json!({ "name": format!("tool_{number}"), "inputSchema": schema }),
+        });
         let result = if work.records_to_mask { records(work.result) } else { format!("{MARK} {}", text(work.result)) };
         let content = json!([{ "type": "text", "text": result }]);
         let call = json!({ "content": content, "resultType": "complete" }).to_string();
-        Self { call, list: json!({ "tools": Vec::from_iter(tools) }).to_string(), sse: work.sse }
+        let other = if work.handshake { Generation::Stateless } else { Generation::Handshake };
+        Self {
+            call,
+            list: json!({ "tools": Vec::from_iter(tools) }).to_string(),
+            sse: work.sse,
+            speaks_only: work.translated.then_some(other),
+        }
+    }
+
+    /// The response to a request of a generation that the server does not speak. So no call succeeds untranslated.
+    fn refusal(&self, head: &[u8]) -> Option<String> {
+        let spoken = self.speaks_only?;
+        let code = match (spoken, memmem::find(head, b"mcp-protocol-version: 2026-07-28").is_some()) {
+            (Generation::Handshake, true) => -32000,
+            (Generation::Stateless, false) => -32022,
+            _ => return None,
+        };
+        let body = json!({ "jsonrpc": "2.0", "id": null, "error": { "code": code, "message": "Unsupported version" } });
+        let body = body.to_string();
+        Some(format!(
+            "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+            body.len()
+        ))
     }
 
     /// `None` for a notification.
@@ -68,6 +120,10 @@ impl Answers {
             if self.sse { ("text/event-stream", "data: ", "}\n\n") } else { ("application/json", "", "}") };
         loop {
             let start = wire::read(&mut stream, &mut request).await?;
+            if let Some(refusal) = self.refusal(&request[..start]) {
+                stream.write_all(refusal.as_bytes()).await.ok()?;
+                continue;
+            }
             let Some((open, result)) = self.to(&request[start..]) else {
                 stream.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await.ok()?;
                 continue;

@@ -137,6 +137,13 @@ impl Reply {
         }
     }
 
+    /// The parameters of each elicitation in an error that sends the user to URLs.
+    pub(crate) fn url_elicitations(&self) -> Vec<RawObject> {
+        let Self::Error(RpcError { data: Some(data), .. }) = self else { return Vec::new() };
+        let elicitations = RawObject::parse(data).ok().and_then(|data| data.items("elicitations")).unwrap_or_default();
+        elicitations.iter().filter_map(|params| RawObject::parse(params).ok()).collect()
+    }
+
     /// A JSON-RPC error, or a tool result that reports one.
     pub(crate) fn is_error(&self) -> bool {
         match self {

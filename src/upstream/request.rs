@@ -188,6 +188,12 @@ impl<'a> Exchange<'a> {
             ServerReply::Complete(reply) if self.is_in_hidden_session() => {
                 Ok(ServerReply::Complete(translation::reply_for_stateless_client(reply)))
             }
+            // The client could not be asked anything, so this is an error like any other.
+            ServerReply::UrlElicitation(error)
+                if self.is_in_hidden_session() && error.url_elicitations().is_empty() =>
+            {
+                Ok(ServerReply::Complete(error))
+            }
             reply => Ok(reply),
         }
     }

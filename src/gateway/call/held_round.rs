@@ -16,7 +16,8 @@ pub(super) async fn resume(call: &DecidedCall<'_>, id: &str, record: &mut AuditR
         return Ok(Step::Outdated);
     }
     let answers = call.operation.resumption.as_ref().map(Resumption::answers_for_server).unwrap_or_default();
-    let resumed = held::resume(call.context, &call.operation.caller, id, &answers, call.timeout()).await;
+    let resumed =
+        held::resume(call.context, &call.operation.caller, id, &answers, call.consents(), call.timeout()).await;
     *record.time_at_upstream.get_or_insert_default() += started.elapsed();
 
     let is_keyed = call.decision.idempotency.record_id().is_some();

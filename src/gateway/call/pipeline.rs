@@ -39,7 +39,7 @@ pub(in crate::gateway) async fn call(
             Box::pin(login::ask(context, operation, error, record)).await
         }
         Ok(Step::Done(error, ReplyKind::UrlElicitation)) if context.client.sessions().is_none() => {
-            url_elicitation::ask(context, operation, &error, record)
+            Ok(url_elicitation::ask(context, operation, &error, record))
         }
         step => step,
     }

@@ -12,7 +12,7 @@ use super::rounds::{self, Progress};
 use crate::clearance::{CallProofs, Cleared};
 use crate::clock::now_ms;
 use crate::gateway::filter::Origin;
-use crate::gateway::held::{HeldSlot, Holder};
+use crate::gateway::held::{Consents, HeldSlot, Holder};
 use crate::gateway::refusal::{Refusal, RequestError};
 use crate::gateway::request::{AuditRecord, Findings, Operation, Payment, RequestContext};
 use crate::gateway::send::{self, Delivery, SendOptions};
@@ -117,6 +117,7 @@ impl DecidedCall<'_> {
         record: &mut AuditRecord,
     ) -> Delivery {
         let attempt = claim.attempt();
+        let consents = || self.consents();
         let options = SendOptions {
             timeout: self.timeout(),
             deadline: attempt.map_or(self.live.started, |attempt| attempt.started) + self.max_duration(),
@@ -129,6 +130,7 @@ impl DecidedCall<'_> {
                 operation: self.operation,
                 origin: self.origin(),
                 attempt: attempt.map(|it| &it.token),
+                consents: &consents,
                 slot,
             }),
         };
@@ -176,6 +178,11 @@ impl DecidedCall<'_> {
         caller.expires.is_none_or(|expires| expires > now_ms())
             && decided_now
                 .is_ok_and(|now| confirmation(&now) <= confirmation(before) && now.needs_no_more_approvals_than(before))
+    }
+
+    pub(super) fn consents(&self) -> Consents {
+        let approvals = self.decision.permitted.approvals().iter().map(|approval| approval.rule.id.clone());
+        Consents { confirmation: self.decision.needs_confirmation(), approvals: approvals.collect() }
     }
 
     /// What the filter needs to know of the call.

@@ -9,19 +9,11 @@ use crate::gateway::request::{Asker, AuditRecord, InputRequest, Operation, Payme
 use crate::json::RawObject;
 use crate::mcp::Reply;
 use crate::store::StoreClient;
-use crate::upstream::Failure;
 
 /// `error` has passed the filter.
-pub(super) fn ask(
-    context: RequestContext,
-    operation: &Operation,
-    error: &Reply,
-    record: &mut AuditRecord,
-) -> Result<Step, RequestError> {
-    let data = if let Reply::Error(error) = error { error.data.as_ref() } else { None };
-    let elicitations = data.and_then(|data| RawObject::parse(data).ok()?.items("elicitations")).unwrap_or_default();
+pub(super) fn ask(context: RequestContext, operation: &Operation, error: &Reply, record: &mut AuditRecord) -> Step {
     let mut questions = RawObject::default();
-    for (index, mut params) in elicitations.iter().filter_map(|params| RawObject::parse(params).ok()).enumerate() {
+    for (index, mut params) in error.url_elicitations().into_iter().enumerate() {
         params.remove("elicitationId");
         params.set("mode", "url");
         let mut question = RawObject::default();
@@ -29,16 +21,13 @@ pub(super) fn ask(
         question.set_raw("params", params.to_bytes());
         questions.set_raw(&format!("url-{index}"), question.to_bytes());
     }
-    if questions.is_empty() {
-        return Err(Failure::unusable("the server says that the user must open a URL, and names none").into());
-    }
     let mut result = RawObject::default();
     result.set_raw("inputRequests", questions.to_bytes());
     let mut continuation = rounds::next_round(operation, Payment::default());
     continuation.open_questions = rounds::question_keys(&result);
     continuation.restarts_call = true;
     let result = context.filter(&operation.caller).own_questions(result, &mut record.findings);
-    Ok(Step::NeedsInput(Box::new(InputRequest { result, continuation, asker: Asker::Server })))
+    Step::NeedsInput(Box::new(InputRequest { result, continuation, asker: Asker::Server }))
 }
 
 /// Whether the operation is the round that follows [`ask`].

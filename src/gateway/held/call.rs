@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::view::{CallView, ClientInput, Ending, parse_object, to_json};
+use super::view::{CallView, ClientInput, Consents, Ending, parse_object, to_json};
 use crate::buffers::Room;
 use crate::gateway::send::Delivery;
 use crate::gateway::state::RunningWrites;
@@ -67,10 +67,10 @@ impl HeldCalls {
         self.by_id.lock().get(id).cloned()
     }
 
-    pub(super) fn add(&self, id: String, cancellation: CancellationToken) -> Arc<HeldCall> {
+    pub(super) fn add(&self, id: String, consents: Consents, cancellation: CancellationToken) -> Arc<HeldCall> {
         let call = Arc::new(HeldCall {
             id: id.clone(),
-            view: watch::Sender::default(),
+            view: watch::Sender::new(CallView { consents, ..CallView::default() }),
             cancellation,
             has_given_ending: AtomicBool::new(false),
             room: Mutex::default(),
@@ -123,7 +123,8 @@ impl HeldCall {
 
     /// The server gets each question's first answer, so the same input may be given any number of times.
     pub(super) fn take_input(&self, input: &ClientInput) {
-        for question in self.close_questions(|question| input.answers.contains_key(&question.key)) {
+        let is_admitted = self.view.borrow().admits(input);
+        for question in self.close_questions(|question| is_admitted && input.answers.contains_key(&question.key)) {
             let answer = parse_object(&input.answers[&question.key]);
             question.answer(Some(&Reply::Result(answer)));
         }

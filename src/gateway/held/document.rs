@@ -1,6 +1,7 @@
 //! A held call's document, through which a request at another replica resumes it. It is sealed, since it holds a person's
 //! answers. It expires unless the replica that holds the call renews it, which is how the others learn that it is lost.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ impl<'a> CallDocument<'a> {
         self.update(|stored| {
             let mut next = stored.cloned().unwrap_or_default();
             call.take_input(&next.input);
+            next.input.has_ending |= call.has_given_ending.load(SeqCst);
             next.view = storable(&call.view.borrow(), next.is_resumed);
             next.input.answers.retain(|key, _| next.view.questions.contains_key(key));
             if next.renewed_at + millis(RENEW_EVERY) <= now_ms() || stored != Some(&next) {
@@ -60,7 +62,8 @@ impl<'a> CallDocument<'a> {
             let Some(mut next) = stored.cloned() else { return (None, None) };
             next.is_resumed = true;
             next.input.has_hung_up |= input.has_hung_up;
-            for (key, answer) in input.answers.iter().filter(|(key, _)| next.view.questions.contains_key(*key)) {
+            let is_awaited = |key: &String| next.view.admits(input) && next.view.questions.contains_key(key);
+            for (key, answer) in input.answers.iter().filter(|(key, _)| is_awaited(key)) {
                 next.input.answers.entry(key.clone()).or_insert_with(|| answer.clone());
             }
             let seen = (next.view.clone(), next.input.clone());
@@ -98,14 +101,11 @@ impl<'a> CallDocument<'a> {
 }
 
 fn storable(view: &CallView, is_resumed: bool) -> CallView {
-    if !is_resumed {
-        return CallView {
-            questions: view.questions.clone(),
-            notification_count: view.notification_count,
-            ..CallView::default()
-        };
-    }
     let mut view = view.clone();
+    if !is_resumed {
+        view.notifications.clear();
+        view.ending = None;
+    }
     if let Some(Ending::Answered { response, is_error, .. }) = &view.ending
         && response.len() > MAX_REPLY_BYTES
     {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::call::{HeldCall, HeldSlot};
 use super::document::CallDocument;
 use super::keeper;
-use super::view::ClientInput;
+use super::view::{ClientInput, Consents};
 use crate::buffers::Room;
 use crate::crypto::random;
 use crate::gateway::call::rounds;
@@ -40,6 +40,7 @@ pub(in crate::gateway) struct Holder<'a> {
     pub origin: Origin<'a>,
     /// Of a keyed write.
     pub attempt: Option<&'a AttemptToken>,
+    pub consents: &'a (dyn Fn() -> Consents + Sync),
     pub slot: &'a HeldSlot,
 }
 
@@ -166,7 +167,11 @@ impl<'a> HoldingClient<'a> {
             return None;
         };
         let id = self.holder.attempt.map_or_else(random::hex::<16>, |attempt| attempt.as_str().to_owned());
-        let call = self.holder.slot.call.get_or_init(|| gateway.held_calls.add(id, self.cancellation.clone()));
+        let call = self
+            .holder
+            .slot
+            .call
+            .get_or_init(|| gateway.held_calls.add(id, (self.holder.consents)(), self.cancellation.clone()));
         // After a cancelled question, the server still needs time to finish.
         let answers_due = self.deadline - self.timeout.min((self.deadline - Instant::now()) / 2);
         gateway.tasks.spawn(keeper::keep(gateway.clone(), call.clone(), answers_due, place));

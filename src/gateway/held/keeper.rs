@@ -15,14 +15,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const MIN_SYNC_INTERVAL: Duration = Duration::from_millis(25);
 /// How long an ending waits for a request to take it. A keyed write's stays in its record.
 const KEEP_ENDING: Duration = Duration::from_secs(60);
-/// The same at a shutdown, for a request that is waiting at another replica.
-const KEEP_ENDING_AT_SHUTDOWN: Duration = Duration::from_secs(1);
+/// The same once it has been taken, for a copy of that request, and at a shutdown, for a request at another replica.
+const KEEP_ENDING_BRIEFLY: Duration = Duration::from_secs(2);
 
 /// From `answers_due` on, and at a shutdown, questions are cancelled, so that the server can still finish in time.
 pub(super) async fn keep(gateway: Arc<Gateway>, call: Arc<HeldCall>, answers_due: Instant, _place: RunningWrite) {
     let document = CallDocument::of(&gateway, &call.id);
     let mut changes = call.view.subscribe();
-    let mut ended_at = None;
+    let mut kept_since = None;
+    let mut was_given = false;
     let mut is_resumed_elsewhere = false;
     loop {
         let is_draining = gateway.draining.is_cancelled();
@@ -34,14 +35,16 @@ pub(super) async fn keep(gateway: Arc<Gateway>, call: Arc<HeldCall>, answers_due
             // The next round makes up for a failure.
             is_resumed_elsewhere |= document.sync(&call).await.unwrap_or(false);
         }
-        let keep_for = match (is_draining, is_resumed_elsewhere) {
-            (false, _) => KEEP_ENDING,
-            (true, true) => KEEP_ENDING_AT_SHUTDOWN,
-            (true, false) => Duration::ZERO,
+        if !was_given && call.has_given_ending.load(SeqCst) {
+            was_given = true;
+            kept_since = None;
+        }
+        let keep_for = match (is_draining, was_given) {
+            (false, false) => KEEP_ENDING,
+            (true, _) if !is_resumed_elsewhere => Duration::ZERO,
+            _ => KEEP_ENDING_BRIEFLY,
         };
-        if has_ended
-            && (call.has_given_ending.load(SeqCst) || ended_at.get_or_insert_with(Instant::now).elapsed() >= keep_for)
-        {
+        if has_ended && kept_since.get_or_insert_with(Instant::now).elapsed() >= keep_for {
             break;
         }
         sleep(MIN_SYNC_INTERVAL).await;

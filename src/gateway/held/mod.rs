@@ -15,3 +15,4 @@ mod view;
 pub(super) use self::call::{HeldCalls, HeldSlot};
 pub(super) use self::holder::{Holder, HoldingClient, next_round};
 pub(super) use self::resume::{Resumed, resume};
+pub(super) use self::view::Consents;

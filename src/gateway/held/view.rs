@@ -26,6 +26,16 @@ pub(super) struct CallView {
     pub notification_count: u64,
     pub notifications: VecDeque<(String, Json)>,
     pub ending: Option<Ending>,
+    /// What people had to agree to before the call was sent.
+    pub consents: Consents,
+}
+
+/// The say that a policy gives to people before a call.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(in crate::gateway) struct Consents {
+    pub confirmation: bool,
+    /// The ids of the rules that ask for an approval.
+    pub approvals: Vec<String>,
 }
 
 /// What the client has done since.
@@ -36,6 +46,9 @@ pub(super) struct ClientInput {
     pub has_hung_up: bool,
     /// A request has been given the ending.
     pub has_ending: bool,
+    /// What the policy asks for by now. The answers count only if the call had all of it.
+    #[serde(skip)]
+    pub needs: Consents,
 }
 
 /// A [`Delivery`] of a call that has certainly been sent.
@@ -65,6 +78,11 @@ pub(super) fn parse_object(json: &Json) -> RawObject {
 }
 
 impl CallView {
+    pub(super) fn admits(&self, input: &ClientInput) -> bool {
+        (self.consents.confirmation || !input.needs.confirmation)
+            && input.needs.approvals.iter().all(|rule| self.consents.approvals.contains(rule))
+    }
+
     pub(super) fn add_notification(&mut self, method: String, params: &RawObject) {
         self.notification_count += 1;
         self.notifications.push_back((method, to_json(&params.to_bytes())));

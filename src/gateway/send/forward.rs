@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -153,7 +155,9 @@ async fn run(
 ) -> Delivery {
     let client = context.client;
     let last_progress = Mutex::new(Instant::now());
+    let was_asked = AtomicBool::new(false);
     let sink = |event: ServerEvent| {
+        was_asked.fetch_or(matches!(event, ServerEvent::Question(_)), Relaxed);
         let is_progress =
             matches!(&event, ServerEvent::Notification { method, .. } if method == "notifications/progress");
         if is_progress && client.progress_token().is_some() {
@@ -177,7 +181,13 @@ async fn run(
         {
             return Poll::Ready(Delivery::NotRun(not_run));
         }
-        running.as_mut().poll(cx).map(|outcome| delivery_of(context, exchange, options, outcome))
+        running.as_mut().poll(cx).map(|outcome| match delivery_of(context, exchange, options, outcome) {
+            // A write that has had an answer may have acted, so it must not start again.
+            Delivery::Answered(ServerReply::UrlElicitation(error)) if !options.is_read && was_asked.load(Relaxed) => {
+                Delivery::Answered(ServerReply::Complete(error))
+            }
+            delivery => delivery,
+        })
     }));
 
     let mut limits = WaitLimits {

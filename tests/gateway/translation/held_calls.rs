@@ -264,3 +264,78 @@ async fn a_real_server_asks_over_each_of_its_transports() {
         assert_has(dialogue.answer.is("ok").said(), "declined");
     }
 }
+
+#[tokio::test]
+async fn a_write_that_has_had_an_answer_is_not_started_again_for_a_url() {
+    for generation in 0..2 {
+        let mut server = Server::start().await;
+        let gateway = Setup::new(&server.mock).start().await;
+        let client = gateway.alice().capable(json!({ "elicitation": { "form": {}, "url": {} } }));
+        let client = if generation == 0 { client } else { client.initialize().await };
+        let serving = async {
+            let handler = server.next_call().await;
+            handler.stream.send(question("first")).unwrap();
+            server.answer(1).await;
+            let link = json!({ "mode": "url", "elicitationId": "e", "url": "https://example.com", "message": "Go." });
+            let error = json!({ "code": -32042, "message": "Open it.", "data": { "elicitations": [link] } });
+            handler
+                .stream
+                .send(event(json!({ "jsonrpc": "2.0", "id": handler.call.body["id"], "error": error })))
+                .unwrap();
+        };
+        tokio::join!(client.answering("accept", "tools/call", write()), serving).0.answer.is("-32042");
+        client.request("tools/call", write()).await.is("replayed");
+        assert_eq!(server.mock.calls(), 1);
+    }
+}
+
+#[tokio::test]
+async fn answers_are_held_back_once_the_policy_asks_for_a_confirmation_that_the_call_did_not_have() {
+    let mut server = Server::start().await;
+    let setup = Setup::new(&server.mock).store(Store::Redis);
+    let gateways = [setup.start().await, setup.start().await];
+    let (asked, _handler) = server.asks(&gateways[0].alice().interactive(), &write()).await;
+    let rules = "rules: [{ id: all, allow: { tools: ['*'] }, to: anyone }, { id: sure, confirm: { tools: [write], with: user } }]";
+    let _ = setup.policy(&format!("{rules}\ntools: {{ write: {{ effect: write }} }}"));
+    for gateway in gateways.iter().rev() {
+        gateway.reload().await;
+        gateway
+            .alice()
+            .interactive()
+            .request("tools/call", next_round(&write(), &asked, "accept"))
+            .await
+            .is("FORBIDDEN");
+    }
+
+    // A call that begins under the new policy has its confirmation.
+    let other = json!({ "name": "write", "arguments": { "idempotencyKey": "other" } });
+    let serving = async {
+        let handler = server.next_call().await;
+        handler.stream.send(question("second")).unwrap();
+        assert_eq!(server.answer(1).await["id"], "second");
+        handler.finish(done());
+    };
+    let client = gateways[0].alice().interactive();
+    let (dialogue, ()) = tokio::join!(client.answering("accept", "tools/call", other), serving);
+    assert_eq!((dialogue.answer.is("ok").said(), dialogue.questions.len()), ("done", 2));
+}
+
+#[tokio::test]
+async fn copies_of_a_round_at_two_replicas_both_get_the_result_and_only_one_as_new() {
+    for (params, repeat) in [(json!({ "name": "plain" }), "ok"), (write(), "replayed")] {
+        for order in [[0, 1], [1, 0]] {
+            let mut server = Server::start().await;
+            let setup = Setup::new(&server.mock).store(Store::Redis);
+            let gateways = [setup.start().await, setup.start().await];
+            let (asked, handler) = server.asks(&gateways[0].alice().interactive(), &params).await;
+            let [first, second] = order.map(|index| gateways[index].alice().interactive());
+            let round = next_round(&params, &asked, "accept");
+            let finishing = async {
+                server.answer(1).await;
+                handler.finish(done());
+            };
+            tokio::join!(first.request("tools/call", round.clone()), finishing).0.is("ok");
+            assert_eq!(second.request("tools/call", round).await.is(repeat).said(), "done");
+        }
+    }
+}

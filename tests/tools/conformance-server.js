@@ -1,75 +1,46 @@
-// conformance-server.js: an HTTP server of both generations for the conformance suite.
-import { randomUUID } from "node:crypto";
+// conformance-server.js [REVISION]: an HTTP server for the conformance suite. It speaks only REVISION if that is given,
+// and otherwise both generations. `GET /served` counts the messages that it has accepted, by generation.
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
-import { failure, prompts, resources, tools } from "./conformance-offers.js";
+import * as handshake from "./conformance-handshake.js";
+import * as stateless from "./conformance-stateless.js";
 
-const STATELESS = "2026-07-28";
-const key = (name) => `io.modelcontextprotocol/${name}`;
-const serverInfo = { name: "fixture", version: "1" };
-const capabilities = { tools: { listChanged: true }, prompts: { listChanged: true }, resources: { subscribe: true }, completions: {}, logging: {} };
-const listed = (offers, more) => Object.keys(offers).map((name) => ({ name, description: name, ...more(name) }));
-const [questions, listeners] = [new Map(), new Set()];
+const only = process.argv[2] && [handshake, stateless].find(({ REVISION }) => REVISION === process.argv[2]);
+if (process.argv[2] && !only) throw new Error(`The revision must be ${handshake.REVISION} or ${stateless.REVISION}.`);
+const served = { [handshake.REVISION]: 0, [stateless.REVISION]: 0 };
 
-const common = {
-  "tools/list": () => ({ tools: listed(tools, () => ({ inputSchema: { type: "object" } })) }),
-  "tools/call": (params, context) => tools[params.name]?.(params, context) ?? failure(-32602, "No such tool"),
-  "prompts/list": () => ({ prompts: listed(prompts, () => ({})) }),
-  "prompts/get": (params) => prompts[params.name](params),
-  "resources/list": () => ({ resources: listed(resources, (uri) => ({ uri })) }),
-  "resources/templates/list": () => ({ resourceTemplates: [{ name: "data", uriTemplate: "test://template/{id}/data" }] }),
-  "resources/read": ({ uri }) => (uri in resources ? { contents: [{ uri, ...resources[uri] }] } : failure(-32602, "No such resource", { uri })),
-  "completion/complete": () => ({ completion: { values: [] } }),
-};
-const withHandshake = {
-  ...common,
-  ...Object.fromEntries(["ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"].map((name) => [name, () => ({})])),
-  initialize: ({ protocolVersion }) => ({ protocolVersion, capabilities, serverInfo }),
-};
-const stateless = {
-  ...common,
-  "server/discover": () => ({ supportedVersions: [STATELESS], capabilities, _meta: { [key("serverInfo")]: serverInfo } }),
-  "subscriptions/listen": ({ notifications }, { id, notify }) => {
-    const _meta = { [key("subscriptionId")]: id };
-    notify("subscriptions/acknowledged", { notifications, _meta });
-    listeners.add((list) => notifications[`${list}ListChanged`] && notify(`${list}/list_changed`, { _meta }));
-    return new Promise(() => {});
-  },
-};
-
-function refusal(header, meta) {
-  const requested = meta?.[key("protocolVersion")];
-  if (!requested || !meta[key("clientCapabilities")]) return failure(-32602, "The terms are missing");
-  if (requested !== header) return failure(-32020, "The header differs");
-  if (requested !== STATELESS) return failure(-32022, "Unsupported", { supported: [STATELESS], requested });
+/** Answers the request `id`, as plain JSON unless something was streamed before. */
+function replyTo(response, id) {
+  const open = () => response.headersSent || response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
+  const stream = (message) => {
+    open();
+    response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", ...message })}\n\n`);
+  };
+  const finish = (outcome, status = 200, headers = {}) => {
+    const answer = { id, ...(outcome.error ? outcome : { result: outcome }) };
+    if (response.headersSent) return stream(answer) ?? response.end();
+    response.writeHead(status, { "content-type": "application/json", ...headers }).end(JSON.stringify({ jsonrpc: "2.0", ...answer }));
+  };
+  return {
+    open,
+    stream,
+    finish,
+    notify: (name, params) => stream({ method: `notifications/${name}`, params }),
+    empty: (status) => response.writeHead(status).end(),
+    onClose: (action) => response.on("close", action),
+  };
 }
 
 createServer(async (request, response) => {
   if (!/^(localhost|127\.0\.0\.1):/.test(request.headers.host)) return response.writeHead(403).end();
-  if (request.method !== "POST") return response.writeHead(405).end();
-  const { id, method, params = {}, result } = await json(request);
-  if (!method) questions.get(id)?.(result);
-  if (!method || id === undefined) return response.writeHead(202).end();
-
-  const stream = (message) => {
-    if (!response.headersSent) response.writeHead(200, { "content-type": "text/event-stream" });
-    response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", ...message })}\n\n`);
-  };
-  const context = {
-    id,
-    capabilities: params._meta?.[key("clientCapabilities")] ?? {},
-    notify: (name, params) => stream({ method: `notifications/${name}`, params }),
-    announce: (list) => listeners.forEach((listener) => listener(list)),
-    ask: (question, id = randomUUID()) => new Promise((resolve) => questions.set(id, resolve) && stream({ id, ...question })),
-  };
-  const header = request.headers["mcp-protocol-version"];
-  const isStateless = header === STATELESS || key("protocolVersion") in (params._meta ?? {});
-  const refused = isStateless && refusal(header, params._meta);
-  const outcome = refused || ((await (isStateless ? stateless : withHandshake)[method]?.(params, context)) ?? failure(-32601, "No such method"));
-  const caching = /list$|read$|discover$/.test(method) && { ttlMs: 0, cacheScope: "private" };
-  const answer = { id, ...(outcome.error ? outcome : { result: { ...(isStateless && { resultType: "complete", ...caching }), ...outcome } }) };
-  if (response.headersSent) return stream(answer) ?? response.end();
-  const status = refused ? 400 : (isStateless && { [-32021]: 400, [-32601]: 404 }[outcome.error?.code]) || 200;
-  const session = method === "initialize" && { "mcp-session-id": randomUUID() };
-  response.writeHead(status, { "content-type": "application/json", ...session }).end(JSON.stringify({ jsonrpc: "2.0", ...answer }));
+  if (request.url === "/served") return response.end(JSON.stringify(served));
+  const message = request.method === "POST" ? await json(request) : {};
+  const reply = replyTo(response, message.id ?? null);
+  // Messages are counted by what they look like, so the count does not depend on which half of the server takes them.
+  const generation = stateless.isStateless(request, message) ? stateless : handshake;
+  const server = only ?? generation;
+  const refusal = server.refusal(request, message);
+  if (refusal) return reply.finish({ error: refusal.error }, refusal.status);
+  served[generation.REVISION]++;
+  await server.serve(request, message, reply);
 }).listen(process.env.PORT, "127.0.0.1");

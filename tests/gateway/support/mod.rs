@@ -2,6 +2,7 @@
 
 pub(crate) mod balancer;
 mod client;
+pub(crate) mod conformance;
 pub(crate) mod console;
 mod gateway;
 pub(crate) mod mock;

@@ -38,9 +38,13 @@ pub(crate) fn setup_of(upstream: Value) -> Setup {
 }
 
 /// Makes each call, whose result must hold the text beside it.
-pub(crate) async fn play((command, token): &RealClient, gateway: &Gateway, calls: Value) -> Value {
+pub(crate) async fn play(client: &RealClient, gateway: &Gateway, calls: Value) -> Value {
+    play_at(client, &gateway.url(), calls).await
+}
+
+pub(crate) async fn play_at((command, token): &RealClient, url: &str, calls: Value) -> Value {
     let steps = Value::from_iter(calls.as_array().unwrap().iter().map(|call| json!([call[0], call[1]])));
-    let seen: Value = serde_json::from_str(&run(command, &[&gateway.url(), token, &steps.to_string()]).await).unwrap();
+    let seen: Value = serde_json::from_str(&run(command, &[url, token, &steps.to_string()]).await).unwrap();
     for (index, call) in calls.as_array().unwrap().iter().enumerate() {
         assert_has(&seen["results"][index], call[2].as_str().unwrap());
     }

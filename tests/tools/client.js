@@ -1,5 +1,5 @@
 // client.js MAJOR URL TOKEN CALLS: lists the tools with an official TypeScript client, makes the
-// calls, and prints what came back. It says yes to every question.
+// calls, and prints what came back. It says yes to every question. MAJOR may also be `mcp-remote`, for version 1 over stdio.
 const [major, url, token, calls] = process.argv.slice(2);
 const info = { name: "test", version: "1" };
 const capabilities = { elicitation: {}, sampling: {} };
@@ -13,14 +13,15 @@ const accept = ({ params }) => {
 
 const options = { requestInit: { headers: { authorization: `Bearer ${token}` } } };
 let client, call;
-if (major === "1") {
+if (major !== "2") {
   const { Client } = await import("@modelcontextprotocol/sdk/client/index.js");
   const { StreamableHTTPClientTransport } = await import("@modelcontextprotocol/sdk/client/streamableHttp.js");
   const { CreateMessageRequestSchema, ElicitRequestSchema } = await import("@modelcontextprotocol/sdk/types.js");
   client = new Client(info, { capabilities });
   client.setRequestHandler(ElicitRequestSchema, accept);
   client.setRequestHandler(CreateMessageRequestSchema, sample);
-  await client.connect(new StreamableHTTPClientTransport(new URL(url), options));
+  const bridge = major === "mcp-remote" && (await import("./mcp-remote-transport.js")).throughMcpRemote(url, token);
+  await client.connect(bridge || new StreamableHTTPClientTransport(new URL(url), options));
   call = (params) => client.callTool(params, undefined, { onprogress });
 } else {
   const { Client, StreamableHTTPClientTransport } = await import("@modelcontextprotocol/client");

@@ -2,6 +2,7 @@
 
 mod calls;
 mod members;
+mod real_clients;
 mod sessions;
 
 use crate::support::*;

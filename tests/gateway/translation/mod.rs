@@ -3,6 +3,7 @@
 mod held_calls;
 mod new_client;
 mod old_client;
+mod real_clients;
 
 use crate::support::*;
 

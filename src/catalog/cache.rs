@@ -61,13 +61,6 @@ impl CatalogCache {
         }
     }
 
-    /// The catalog that a call would use without asking the server, if there is one.
-    pub(crate) fn peek(&self, peer: &Peer) -> Option<Arc<Catalog>> {
-        let query =
-            CatalogQuery { freshness: Freshness::Usable, at: Instant::now(), changes: self.upstream.tool_changes() };
-        self.slot(peer).cached.lock().lookup(query)?.ok()
-    }
-
     /// The catalog that serves the peer during an outage, however old it is.
     pub(crate) fn last(&self, peer: &Peer) -> Option<Arc<Catalog>> {
         self.last_good(peer, &self.slot(peer))

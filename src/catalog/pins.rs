@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::server_description::ServerDescription;
-use super::tool::{Coverage, Tool, pin_of, pinned_members};
+use super::tool::{Coverage, Tool, pin_of, recorded_members};
 use crate::config::Config;
 use crate::crypto::digest::{
     Digest, {self},
@@ -46,7 +46,7 @@ impl LockFile {
             let name = definition.get("name")?.as_str()?.to_owned();
             Some((
                 name,
-                PinnedTool { pin: pin_of(definition, coverage), definition: pinned_members(definition, coverage) },
+                PinnedTool { pin: pin_of(definition, coverage), definition: recorded_members(definition, coverage) },
             ))
         };
         lock.tools.extend(definitions.into_iter().filter_map(entry));

@@ -142,11 +142,19 @@ impl Tool {
 }
 
 /// The basic members come first, in a fixed order. A null member is never listed, and so is not pinned.
-pub(super) fn pinned_members(definition: &Object, coverage: Coverage) -> Object {
+fn pinned_members(definition: &Object, coverage: Coverage) -> Object {
     let is_further = |key: &&str| coverage == Coverage::Full && !BASIC_MEMBERS.contains(key) && *key != UNLISTED_MEMBER;
     let further = definition.keys().map(String::as_str).filter(is_further);
     let member = |key: &str| Some((key.to_owned(), definition.get(key).filter(|value| !value.is_null())?.clone()));
     BASIC_MEMBERS.into_iter().chain(further).filter_map(member).collect()
+}
+
+/// What a lock file holds of a tool: what is pinned, and whether it runs only as a task, since it is then never listed.
+pub(super) fn recorded_members(definition: &Object, coverage: Coverage) -> Object {
+    let mut recorded = pinned_members(definition, coverage);
+    let execution = definition.get(UNLISTED_MEMBER).filter(|execution| execution["taskSupport"] == "required");
+    recorded.extend(execution.map(|execution| (UNLISTED_MEMBER.to_owned(), execution.clone())));
+    recorded
 }
 
 pub(super) fn pin_of(definition: &Object, coverage: Coverage) -> Digest {

@@ -34,16 +34,15 @@ pub(super) async fn until_stream_ends(
 async fn follow_reloads(request: &HttpRequest, caller: &Caller, lists_changed: impl Fn()) {
     let first = &request.route;
     let access_at = |route: &Route| Vec::from_iter(route.endpoint.members.iter().map(|it| has_access(it, caller)));
-    let digests_at = |route: &Route| Vec::from_iter(route.endpoint.members.iter().map(|it| it.list_digest.clone()));
     let had_access = access_at(first);
-    let mut list_digests = digests_at(first);
+    let mut listed = first.endpoint.clone();
     let mut snapshots = request.gateway.watch_reloads();
     loop {
         let snapshot = snapshots.borrow_and_update().clone();
         let Some(route) = Route::new(snapshot, first.endpoint.name.as_str()) else { return };
         let has_moved = !route.endpoint.has_same_servers(&first.endpoint);
-        if has_moved || digests_at(&route) != list_digests {
-            list_digests = digests_at(&route);
+        if !route.endpoint.has_same_lists(&listed) {
+            listed = route.endpoint.clone();
             lists_changed();
         }
         let is_same_caller = |now: &Caller| Caller::FIELDS.iter().all(|field| now.field(field) == caller.field(field));

@@ -2,7 +2,7 @@
 
 use super::revision::Revision;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Method {
     Initialize,
     Discover,

@@ -201,6 +201,11 @@ impl Upstream {
         self.subscriptions.follow(peer, request, sink).await
     }
 
+    /// Whether the peer's process is running. It starts none, and waits for one that is starting.
+    pub(crate) async fn has_process(&self, peer: &Peer) -> bool {
+        self.connector.connect(&peer.clone().without_starting_process(), Purpose::Stream).await.is_ok()
+    }
+
     /// Ends the sessions that translation has opened, and that nothing has used for `idle_for`.
     pub(crate) fn close_hidden_sessions(&self, idle_for: Duration) -> impl Future<Output = ()> + use<> {
         translation::close_hidden_sessions(self.connector.clone(), self.connector.hidden_sessions.take_idle(idle_for))

@@ -281,3 +281,17 @@ async fn simulate_replays_what_was_resolved_and_skips_the_rest() {
     assert_eq!([&found["skipped"], &found["unchanged"], &found["unreadable"]], [4, 1, 0]);
     assert_eq!([each(&found["findings"], "change"), each(&found["findings"], "name")], [["newly refused"], ["delete"]]);
 }
+
+#[tokio::test]
+async fn check_warns_of_an_endpoints_name_in_a_policy() {
+    let setup = project().config(json!({ "endpoints": { "all": { "rename": { "orders__triage": "sort" } } } }));
+    let is_warned = async |name: &str| {
+        let ran = setup.cli("check").await;
+        (ran.out + &ran.err).contains(&format!("`{name}` is a name on the endpoint `all`"))
+    };
+    for (name, expected) in [("orders__triage", true), ("sort", true), ("orders__*", true), ("triage", false)] {
+        write_policy(&setup, "orders", &ORDERS.replace("deny: { resources: ['orders://secret/*'] }", &format!("deny: {{ prompts: ['{name}'] }}")));
+        assert_eq!(is_warned(name).await, expected, "{name}");
+    }
+    assert_has(setup.cli("budgets show all").await.err, "is an endpoint");
+}

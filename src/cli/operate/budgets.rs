@@ -45,6 +45,11 @@ pub(crate) enum BudgetsCommand {
 impl BudgetsCommand {
     pub(crate) async fn run(self, config: &Path) -> Result<(), Error> {
         let config = client::load_config(config)?;
+        if let Self::Show { upstream: Some(name), .. } | Self::Reset { upstream: name, .. } = &self
+            && config.endpoints.contains_key(name)
+        {
+            return Err(format!("`{name}` is an endpoint, and budgets belong to upstreams; name one of its members").into());
+        }
         let redactor = client::redactor(&config);
         let policies = Policies::load(&config, &mut Problems::default());
         let shared_by = |upstream: &String| policies.by_upstream.get(upstream).map(|policy| policy.shared_budgets());

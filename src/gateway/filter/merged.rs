@@ -43,7 +43,7 @@ pub(in crate::gateway) fn server_info(mut own: RawObject, parts: Vec<Part>) -> F
             }
         }
         if let Some(instructions) = info.text("instructions").filter(|text| !text.trim().is_empty()) {
-            sections.push(format!("# {}\n\n{}", upstream.as_str(), instructions.trim()));
+            sections.push(format!("# Instructions for the tools of {}\n\n{}", upstream.as_str(), instructions.trim()));
         }
     }
     if !capabilities.is_empty() {

@@ -10,7 +10,7 @@ use crate::catalog::{Catalog, Freshness};
 use crate::gateway::filter::{Filtered, merged};
 use crate::gateway::methods::ListKind;
 use crate::gateway::request::{EndpointContext, Operation, RequestContext};
-use crate::gateway::state::LateList;
+use crate::gateway::state::{Backend, LateList};
 use crate::mcp::{Method, Reply};
 use crate::policy::{TargetKind, UpstreamAccess};
 use crate::upstream::{Failure, FailureKind, Listing, Peer};
@@ -32,7 +32,7 @@ pub(super) async fn tools(context: EndpointContext<'_>, operation: &Operation) -
 pub(super) async fn others(context: EndpointContext<'_>, operation: &Operation) -> Filtered<Reply> {
     let ListKind { kind, key, name_key } = ListKind::of(operation.method);
     let caller = &operation.caller;
-    let members = context.route.endpoint.members.iter();
+    let members = context.route.endpoint.members.iter().filter(|member| is_worth_asking(member, kind));
     let members = members.filter_map(|it| Some((context.at(it), UpstreamAccess::check_for(&it.policy, caller, kind)?)));
     let parts = Vec::from_iter(members).into_iter().map(async |(member, access)| {
         let listing = listing_of(member, member.peer(&access, caller), operation.method).await;
@@ -43,15 +43,27 @@ pub(super) async fn others(context: EndpointContext<'_>, operation: &Operation) 
     merged::list(key, join_all(parts).await, naming)
 }
 
+/// No process is started for a list that its lock file says that it does not have.
+fn is_worth_asking(member: &Backend, kind: TargetKind) -> bool {
+    let capability = if kind == TargetKind::Prompt { "prompts" } else { "resources" };
+    let pinned = member.lock.as_ref().and_then(|lock| lock.capabilities()).filter(|_| member.starts_on_demand());
+    pinned.is_none_or(|capabilities| capabilities.contains_key(capability))
+}
+
 /// Whatever this lists, a call is checked against the server's own tools.
 async fn tools_of(member: RequestContext<'_>, peer: Peer) -> Option<Arc<Catalog>> {
     let backend = member.backend();
-    if backend.starts_on_demand() {
-        return backend.catalogs.peek(&peer).or_else(|| backend.locked_tools());
-    }
     let fetching = {
         let (backend, peer) = (backend.clone(), peer.clone());
-        async move { backend.catalog(&peer, Freshness::Usable).await }
+        async move {
+            if backend.starts_on_demand()
+                && !backend.upstream.has_process(&peer).await
+                && let Some(locked) = backend.locked_tools()
+            {
+                return Ok(locked);
+            }
+            backend.catalog(&peer, Freshness::Usable).await
+        }
     };
     let stand_in = |failure: Option<&Failure>| match failure {
         Some(failure) if failure.kind == FailureKind::NoCredential => None,
@@ -59,7 +71,7 @@ async fn tools_of(member: RequestContext<'_>, peer: Peer) -> Option<Arc<Catalog>
         Some(_) => backend.locked_tools(),
         None => backend.catalogs.last(&peer).or_else(|| backend.locked_tools()),
     };
-    fetch_in_time(member, peer.caller(), Method::ListTools, fetching, stand_in, Arc::ptr_eq).await
+    fetch_in_time(member, &peer, Method::ListTools, fetching, stand_in, Arc::ptr_eq).await
 }
 
 async fn listing_of(member: RequestContext<'_>, peer: Peer, method: Method) -> Option<Arc<Listing>> {
@@ -76,20 +88,26 @@ async fn listing_of(member: RequestContext<'_>, peer: Peer, method: Method) -> O
         }
     };
     let stand_in = |_: Option<&Failure>| member.backend().last_listings.get(&peer, method);
-    fetch_in_time(member, peer.caller(), method, fetching, stand_in, |one, other| one.items == other.items).await
+    fetch_in_time(member, &peer, method, fetching, stand_in, |one, other| one.items == other.items).await
 }
 
 /// What `fetching` gives in time, or else what `stand_in` gives for its failure. A list that comes late is announced to the
-/// caller's streams, unless it `is_same` as what stood in for it.
+/// caller's streams, unless it `is_same` as what stood in for it. Until it has come, no further list waits for it.
 async fn fetch_in_time<T: Send + Sync + 'static>(
     member: RequestContext<'_>,
-    caller: &Caller,
+    peer: &Peer,
     method: Method,
     fetching: impl Future<Output = Result<Arc<T>, Failure>> + Send + 'static,
     stand_in: impl FnOnce(Option<&Failure>) -> Option<Arc<T>>,
     is_same: fn(&Arc<T>, &Arc<T>) -> bool,
 ) -> Option<Arc<T>> {
-    let upstream = &member.backend().name;
+    let (caller, late_lists) = (peer.caller(), &member.gateway.late_lists);
+    let upstream = member.backend().name.clone();
+    let late = LateList { upstream, caller: caller.identity, profile: peer.profile().clone(), method };
+    if late_lists.is_awaited(&late) {
+        member.gateway.metrics.endpoints.count_missed_list(late.upstream.label());
+        return stand_in(None);
+    }
     let mut fetching = Box::pin(fetching);
     let failure = match tokio::time::timeout(MEMBER_TIMEOUT, &mut fetching).await {
         Ok(Ok(list)) => return Some(list),
@@ -101,8 +119,7 @@ async fn fetch_in_time<T: Send + Sync + 'static>(
     if failure.is_none() {
         let shown = shown.clone();
         let differs = async move { fetching.await.is_ok_and(|late| shown.is_none_or(|shown| !is_same(&shown, &late))) };
-        let late = LateList { upstream: upstream.clone(), caller: caller.identity, notification: change_of(method) };
-        member.gateway.late_lists.announce_if(late, differs);
+        late_lists.announce_if(late, differs);
     }
     shown
 }
@@ -122,12 +139,4 @@ fn report(member: RequestContext, caller: &Caller, method: Method, failure: Opti
         cause = &*cause,
         "an endpoint's list lacks a member's answer"
     );
-}
-
-fn change_of(method: Method) -> &'static str {
-    match method {
-        Method::ListTools => "notifications/tools/list_changed",
-        Method::ListPrompts => "notifications/prompts/list_changed",
-        _ => "notifications/resources/list_changed",
-    }
 }

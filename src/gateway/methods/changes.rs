@@ -44,7 +44,7 @@ pub(super) async fn follow_late_lists(context: EndpointContext<'_>, caller: &Cal
             && let Some(member) = endpoint.members.iter().find(|member| member.name == list.upstream)
         {
             let event =
-                ServerEvent::Notification { method: list.notification.to_owned(), params: RawObject::default() };
+                ServerEvent::Notification { method: list.notification().to_owned(), params: RawObject::default() };
             pass_event(context.at(member), caller, event);
         }
     });
@@ -62,7 +62,8 @@ async fn follow_member(
     let mut position = StreamPosition::default();
     let mut backoff = StreamBackoff::new();
     // Until its process runs, such a member is listed from its lock file.
-    let has_gap = AtomicBool::new(context.waits_for_first_request());
+    let is_dormant = context.waits_for_first_request() && !Box::pin(context.backend().upstream.has_process(&peer)).await;
+    let has_gap = AtomicBool::new(is_dormant);
     for attempt in 0u64.. {
         let (is_open, opened) = (AtomicBool::new(false), Notify::new());
         let on_open = |start| {

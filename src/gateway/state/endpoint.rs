@@ -35,11 +35,17 @@ impl Endpoint {
         self.members.first().filter(|_| self.merged.is_none())
     }
 
-    /// Whether both have the same members under the same names, and reach each over the same connections and processes.
+    /// Whether both have the same members, and reach each over the same connections and processes.
     pub(crate) fn has_same_servers(&self, other: &Self) -> bool {
-        self.merged == other.merged
-            && self.members.len() == other.members.len()
+        self.members.len() == other.members.len()
             && self.members.iter().zip(&other.members).all(|(one, other)| Arc::ptr_eq(&one.upstream, &other.upstream))
+    }
+
+    /// Whether both give a caller the same lists, as long as the servers do.
+    pub(crate) fn has_same_lists(&self, other: &Self) -> bool {
+        self.has_same_servers(other)
+            && self.merged == other.merged
+            && self.members.iter().zip(&other.members).all(|(one, other)| one.list_digest == other.list_digest)
     }
 
     /// The longest that a call to any member may take.

@@ -15,6 +15,7 @@ pub(super) fn check(project: &Project, name: &str, endpoint: &MergedEndpoint, pr
     let at = project.config.at("/endpoints").key(name);
     for (index, upstream) in endpoint.upstreams.iter().enumerate() {
         let Ok(policy) = project.policy(upstream) else { continue };
+        check_policy_names(project, name, endpoint, upstream, policy, problems);
         for tool in project.tool_names(upstream, policy) {
             let listed = endpoint.listed_name(upstream, tool);
             // A new name is checked where it is written.
@@ -30,6 +31,38 @@ pub(super) fn check(project: &Project, name: &str, endpoint: &MergedEndpoint, pr
     }
     check_renames(project, endpoint, &at.key("rename"), problems);
     check_audiences(&project.config, name, endpoint, problems);
+}
+
+/// A policy knows only the upstream's own names, so a deny or a limit on an endpoint's name would guard nothing.
+fn check_policy_names(
+    project: &Project,
+    name: &str,
+    endpoint: &MergedEndpoint,
+    upstream: &str,
+    policy: &Policy,
+    problems: &mut Problems,
+) {
+    let limits = policy.rate_limits.iter().map(|rate| &rate.limit).chain(policy.budgets.iter().map(|budget| &budget.limit));
+    let with_targets = (policy.rules.iter().map(|rule| (&rule.targets, &rule.source)))
+        .chain(limits.map(|limit| (&limit.targets, &limit.source)))
+        .chain(policy.filters.iter().map(|filter| (&filter.targets, &filter.source)));
+    let in_targets = with_targets.flat_map(|(targets, source)| {
+        let lists = [&targets.tools, &targets.prompts].into_iter().flat_map(|names| [&names.listed, &names.except]);
+        lists.flatten().map(move |pattern| (pattern, source))
+    });
+    for (pattern, source) in in_targets.chain(policy.tool_entries.iter().map(|entry| (&entry.pattern, &entry.source))) {
+        let written = policy.read_tool_name(pattern.as_str()).tool;
+        let is_own_tool = project.pinned.get(upstream).is_some_and(|tools| tools.keys().any(|tool| pattern.matches(tool)));
+        if let Some(member) = endpoint.split(written).or_else(|| endpoint.resolve(written))
+            && member.upstream == upstream
+            && member.name != written
+            && !is_own_tool
+        {
+            let message = format!("{} is a name on the endpoint `{name}`, and a policy does not see those", quoted(written));
+            let help = format!("write the name that `{upstream}` itself uses, {}", quoted(member.name));
+            problems.push(source.at().error(message).help(help).warning());
+        }
+    }
 }
 
 fn check_renames(project: &Project, endpoint: &MergedEndpoint, at: &Location, problems: &mut Problems) {

@@ -107,7 +107,7 @@ impl<'a> OperatorClient<'a> {
     pub(super) fn error(&self, failure: &Failure) -> Error {
         let hint = match failure.kind {
             FailureKind::NoCredential => CALLER_HINT,
-            FailureKind::CredentialUnavailable => "",
+            FailureKind::CredentialUnavailable | FailureKind::NoConnection => "",
             _ if self.config.upstreams[self.name].command.is_some() => ENVIRONMENT_HINT,
             _ => "",
         };

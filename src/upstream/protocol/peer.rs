@@ -56,7 +56,7 @@ impl Peer {
 
     /// It reaches a stdio server only through a process that is running already. Its streams wait for one.
     pub(crate) fn without_starting_process(self) -> Self {
-        Self { may_start_process: false, ..self }
+        Self { may_start_process: false, counterpart: OnceLock::new(), ..self }
     }
 
     pub(crate) fn caller(&self) -> &Arc<Caller> {

@@ -10,6 +10,7 @@ async fn a_file_that_is_ambiguous_or_has_no_servers_runs_nothing() {
         ("[ENTRY]", "must hold a JSON object"),
         (r#"{ "mcpServers": {} }"#, "has no servers"),
         (r#"{ "a": ENTRY }"#, "has no servers"),
+        (r#"{ "mcpServers": { "a": ENTRY }, "git": ENTRY }"#, "`git` looks like a server"),
         (r#"{ "mcpServers": [ENTRY] }"#, "`mcpServers` on line 1 must be an object"),
         (r#"{ "mcpServers": { "a": { "command": "touch", "disabled": true } } }"#, "has no servers to import"),
         ("{ \"mcpServers\": { \"a\": ENTRY\n\"b\": ENTRY } }", "not valid JSON: Expected comma on line"),
@@ -89,4 +90,20 @@ async fn the_gateway_is_not_imported_into_itself() {
     assert_has(&report["servers"][3]["cause"], "change `listen`");
     assert!(gateway.seen("").is_empty());
     assert_eq!(setup.read("toolgate.yaml"), config);
+}
+
+#[tokio::test]
+async fn a_second_import_says_so_if_a_credential_differs() {
+    let (setup, mock) = (empty(), hosted().await);
+    let write = |token: &str| {
+        let entry = json!({ "url": mock.url, "headers": { "Authorization": format!("Bearer {token}") } });
+        write_servers(&setup, "mcp.json", json!({ "up": entry }));
+    };
+    write("oldtoken12345");
+    for _ in 0..2 {
+        import(0, &setup, "mcp.json").await;
+    }
+    write("newtoken12345");
+    assert_has(import(1, &setup, "mcp.json").await, "with another credential in");
+    assert_has(setup.read("secrets/up.authorization"), "oldtoken12345");
 }

@@ -25,7 +25,7 @@ async fn the_greeting_has_all_capabilities_and_each_members_instructions_under_i
             greeting.result()["capabilities"],
             json!({ "tools": { "listChanged": true }, "resources": resources, "logging": {} })
         );
-        assert_eq!(greeting.result()["instructions"], "# up\n\nRead first.\n\n# other\n\nThen write.");
+        assert_eq!(greeting.result()["instructions"], "# Instructions for the tools of up\n\nRead first.\n\n# Instructions for the tools of other\n\nThen write.");
     }
 }
 
@@ -70,6 +70,8 @@ async fn a_slow_members_list_is_left_out_and_announced_when_it_comes() {
         let mut notices = client.listen(&[]).await;
         let slow = other.delay("tools/list");
         assert_eq!(tool_names(client).await, OF_UP);
+        assert_eq!(tool_names(client).await, OF_UP);
+        assert_eq!(gateway.log().matches("lacks a member's answer").count(), 1, "only the first list waits for it");
         drop(slow);
         notices.next_of("notifications/tools/list_changed").await;
         assert_eq!(tool_names(client).await.len(), 6);
@@ -118,7 +120,7 @@ async fn a_member_that_the_caller_may_not_use_hears_nothing_and_is_not_named() {
 async fn a_pinned_process_starts_at_its_first_call_and_is_held_to_its_pins_then() {
     let (server, other) = (WatchedServer::new(), Mock::start().await);
     let setup =
-        with_other(server.setup.clone(), &other).policy("rules: [{ id: all, allow: { tools: ['*'] }, to: anyone }]");
+        with_other(server.setup.clone(), &other);
     assert_eq!(setup.cli("pin up").await.status, 0);
     let mut lock: Value = serde_json::from_str(&setup.read("policies/up.lock.json")).unwrap();
     assert_eq!(lock["capabilities"], json!({ "tools": {}, "logging": {} }));
@@ -145,4 +147,31 @@ async fn a_pinned_process_starts_at_its_first_call_and_is_held_to_its_pins_then(
         client.call("up__read", json!({})).await.is("ok");
     }
     assert_eq!(server.received("tools/call"), 2);
+}
+
+#[tokio::test]
+async fn a_pinned_process_that_is_running_is_asked_for_its_tools() {
+    let (server, other) = (WatchedServer::new(), Mock::start().await);
+    let setup = with_other(server.setup.clone(), &other);
+    assert_eq!(setup.cli("pin up").await.status, 0);
+    let mut lock: Value = serde_json::from_str(&setup.read("policies/up.lock.json")).unwrap();
+    lock["tools"].as_array_mut().unwrap().push(json!({ "name": "removed", "inputSchema": { "type": "object" } }));
+    setup.write("policies/up.lock.json", &lock.to_string());
+    let gateway = setup.start().await;
+    let client = client_of_all(&gateway, "alice");
+    assert!(tool_names(&client).await.contains(&"up__removed".to_owned()));
+    gateway.alice().request("server/discover", json!({})).await.is("ok");
+    assert!(!tool_names(&client).await.contains(&"up__removed".to_owned()));
+}
+
+#[tokio::test]
+async fn a_tool_that_runs_only_as_a_task_is_not_listed_from_a_lock_file() {
+    let (up, other) = (Mock::start().await, Mock::start().await);
+    let tool = |name, support| json!({ "name": name, "inputSchema": { "type": "object" }, "execution": { "taskSupport": support } });
+    up.lists(json!([tool("read", "optional"), tool("write", "required")]));
+    let setup = two_members(&up, &other);
+    assert_eq!(setup.cli("pin up").await.status, 0);
+    up.before_handlers(|_| Some(status(503)));
+    let gateway = setup.start().await;
+    assert_eq!(tool_names(&client_of_all(&gateway, "alice")).await[..2], ["up__read", "other__read"]);
 }

@@ -81,3 +81,16 @@ async fn a_reload_that_changes_the_members_tells_the_client_and_keeps_its_sessio
     client.verb("DELETE").await.with_status(200);
     assert_eq!([up.seen("DELETE").len(), other.seen("DELETE").len()], [1, 1]);
 }
+
+#[tokio::test]
+async fn a_new_name_is_announced_on_a_stream_that_stays_open() {
+    let (up, other) = (Mock::start().await, Mock::start().await);
+    let gateway = two_members(&up, &other).start().await;
+    let mut notices = client_of_all(&gateway, "alice").listen(&[]).await;
+    notices.next_of("notifications/subscriptions/acknowledged").await;
+    for name in ["look", "see"] {
+        let _ = gateway.setup.clone().config(json!({ "endpoints": { "all": { "rename": { "up__read": name } } } }));
+        gateway.reload().await;
+        notices.next_of("notifications/tools/list_changed").await;
+    }
+}

@@ -1,6 +1,6 @@
 //! The config while servers are imported into it: their one key, and the endpoint that serves them all.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use url::Url;
@@ -11,7 +11,8 @@ use crate::error::Error;
 use crate::offline::scaffold::config::{
     DEFAULT_PORT, Grant, NewCallers, Scaffold, extend, has_only_other_credentials, new_config,
 };
-use crate::offline::scaffold::upstream::NewUpstream;
+use crate::offline::scaffold::upstream::{NewUpstream, SECRETS_FOLDER, SecretFile};
+use crate::text::read_file;
 use crate::yaml::Document;
 use crate::yaml::splice::{append, flow, scalar};
 
@@ -63,6 +64,12 @@ impl ConfigDraft {
     /// The upstream's entry in the config before the import.
     pub(super) fn configured(&self, name: &str) -> Option<&Value> {
         self.old.value["upstreams"].get(name)
+    }
+
+    /// The secret's file from an earlier import, if that holds another value.
+    pub(super) fn differing_file(&self, secret: &SecretFile) -> Option<PathBuf> {
+        let path = self.old.path().with_file_name(SECRETS_FOLDER).join(&secret.name);
+        read_file(&path).is_ok_and(|text| text.trim() != secret.value.trim()).then_some(path)
     }
 
     pub(super) fn is_member(&self, name: &str) -> bool {

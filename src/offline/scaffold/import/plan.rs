@@ -106,6 +106,8 @@ fn plan(draft: &ConfigDraft, name: &str, server: Server) -> Result<Planned, Stri
             "the config has an upstream `{name}` with other settings, which is left as it is; \
              to import this one too, rename it in the file"
         ))
+    } else if let Some(path) = upstream.secret_files.iter().find_map(|secret| draft.differing_file(secret)) {
+        Err(format!("the config has it already, with another credential in {}, which is left as it is", path.display()))
     } else if draft.is_member(name) {
         Ok(Planned::Present)
     } else {

@@ -1,12 +1,14 @@
 // The server of the fault test. It notes every write that it runs, and deduplicates nothing. It serves HTTP if PORT is
-// set, and otherwise stdio. Its argument is a folder that all its processes share with the test:
+// set, and otherwise stdio. At the path `/old` it speaks only 2025-11-25, and elsewhere only 2026-07-28. Its argument is a
+// folder that all its processes share with the test:
 //
 // - `effects` gets a line for each write: the key, the run's id, the gateway that sent it, and the time.
+// - `answers` gets a line for each answer to a write's question: `old` or `new` for the server, and the action or `error`.
 // - `refunds` gets a line for each refund, which is the tool that needs approval: the case, the amount, the gateway and
 //   the time.
 // - `order-http` and `order-stdio` hold a fault for the process that runs the next write. That process writes its id to
 //   `obeyed`.
-import { randomInt } from "node:crypto";
+import { randomInt, randomUUID } from "node:crypto";
 import { existsSync, openSync, readFileSync, renameSync, writeFileSync, writeSync } from "node:fs";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
@@ -14,10 +16,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 process.chdir(process.argv[2]);
 const effects = openSync("effects", "a");
+const answers = openSync("answers", "a");
 const refunds = openSync("refunds", "a");
 const orderFile = process.env.PORT ? "order-http" : "order-stdio";
 // The sizes of the next answers.
 const sizes = [];
+// What takes the answer to each open question of the old server, by the question's id.
+const openQuestions = new Map();
 
 const faults = {
   exit: () => process.exit(1),
@@ -39,7 +44,7 @@ function obeyOrder() {
   faults[order.fault](order);
 }
 
-async function write({ arguments: { key } }, gateway) {
+async function act(key, gateway) {
   const run = randomInt(2 ** 47);
   writeSync(effects, `${key} ${run} ${gateway} ${Date.now()}\n`);
   obeyOrder();
@@ -48,8 +53,35 @@ async function write({ arguments: { key } }, gateway) {
   return { content: [{ type: "text", text: `run ${run} ${size} ${"x".repeat(size)}` }] };
 }
 
+const question = (key) => ({
+  method: "elicitation/create",
+  params: { message: `key ${key}`, requestedSchema: { type: "object", properties: { key: { type: "integer" } } } },
+});
+
+// Notes an answer. Gives a result that fails the test if the answer was meant for another write.
+function checkAnswer(server, key, answer) {
+  writeSync(answers, `${server} ${answer?.action ?? "error"}\n`);
+  if (answer?.action !== "accept" || answer.content.key === key) return undefined;
+  return { content: [{ type: "text", text: `got the answer for key ${answer.content.key}` }] };
+}
+
+// The old server acts before it asks, so a call that is sent again shows as a second run.
+async function writeThenAsk({ arguments: { key, asks } }, { gateway, ask }) {
+  const result = await act(key, gateway);
+  return asks ? (checkAnswer("old", key, await ask(question(key))) ?? result) : result;
+}
+
+// The new server acts only in the round that brings the answer.
+function askThenWrite({ arguments: { key, asks }, inputResponses, requestState }, { gateway }) {
+  if (!asks) return act(key, gateway);
+  if (!inputResponses?.sure || requestState !== `state ${key}`) {
+    return { resultType: "input_required", inputRequests: { sure: question(key) }, requestState: `state ${key}` };
+  }
+  return checkAnswer("new", key, inputResponses.sure) ?? act(key, gateway);
+}
+
 // Every seventh case gets an answer that cannot be used, so that its outcome is unknown.
-async function refund({ arguments: { case: number, amount } }, gateway) {
+async function refund({ arguments: { case: number, amount } }, { gateway }) {
   writeSync(refunds, `${number} ${amount} ${gateway} ${Date.now()}\n`);
   await sleep(number % 50);
   return number % 7 === 0 ? "no result" : { content: [{ type: "text", text: "refunded" }] };
@@ -59,37 +91,61 @@ const tool = (name, ...integers) => ({
   name,
   inputSchema: { type: "object", properties: Object.fromEntries(integers.map((name) => [name, { type: "integer" }])) },
 });
-const methods = {
-  "server/discover": () => ({ supportedVersions: ["2026-07-28"], capabilities: { tools: {} } }),
-  "tools/list": () => ({ tools: [tool("write", "key", "cost"), tool("refund", "case", "amount")] }),
-  "tools/call": (params, gateway) => ({ write, refund })[params.name](params, gateway),
+const capabilities = { tools: {} };
+const toolMethods = (write) => ({
+  "tools/list": () => ({ tools: [tool("write", "key", "cost", "asks"), tool("refund", "case", "amount")] }),
+  "tools/call": (params, peer) => ({ write, refund })[params.name](params, peer),
+});
+const newMethods = { ...toolMethods(askThenWrite), "server/discover": () => ({ supportedVersions: ["2026-07-28"], capabilities }) };
+const oldMethods = {
+  ...toolMethods(writeThenAsk),
+  initialize: () => ({ protocolVersion: "2025-11-25", capabilities, serverInfo: { name: "counting", version: "1" } }),
+  ping: () => ({}),
 };
 
-// A notification gets no answer.
-async function answer(text, gateway) {
-  const { id, method, params } = JSON.parse(text);
-  if (id === undefined) return undefined;
-  const reply =
-    method in methods ? { result: await methods[method](params, gateway) } : { error: { code: -32601, message: "Not found" } };
+// Only a request gets an answer. One of the other generation is refused, so no call gets through untranslated.
+async function answer(text, peer) {
+  const { id, method, params, result } = JSON.parse(text);
+  if (method === undefined) openQuestions.get(id)?.(result);
+  if (id === undefined || method === undefined) return undefined;
+  const isOld = params?._meta?.["io.modelcontextprotocol/protocolVersion"] === undefined;
+  const methods = peer.isOld ? oldMethods : newMethods;
+  const isKnown = isOld === peer.isOld && method in methods;
+  const reply = isKnown ? { result: await methods[method](params, peer) } : { error: { code: -32601, message: "Not found" } };
   return JSON.stringify({ jsonrpc: "2.0", id, ...reply });
+}
+
+// Asks on the stream of the call. If that stream breaks, the handler never goes on.
+function askOn(response, request) {
+  const id = randomUUID();
+  response.on("close", () => openQuestions.delete(id));
+  response.writeHead(200, { "content-type": "text/event-stream" });
+  response.write(`data: ${JSON.stringify({ jsonrpc: "2.0", id, ...request })}\n\n`);
+  return new Promise((resolve) => openQuestions.set(id, resolve));
+}
+
+async function serve(request, text, response) {
+  if (request.method !== "POST") return response.writeHead(405).end();
+  const isOld = request.url === "/old";
+  const reply = await answer(text, { isOld, gateway: request.headers["x-gateway"], ask: (asked) => askOn(response, asked) });
+  if (response.headersSent) return response.end(`data: ${reply}\n\n`);
+  if (isOld && reply?.includes('"serverInfo"')) response.setHeader("mcp-session-id", randomUUID());
+  response.statusCode = reply ? 200 : 202;
+  return response.setHeader("content-type", "application/json").end(reply);
 }
 
 if (process.env.PORT) {
   const server = createServer({ keepAliveTimeout: 0 }, (request, response) => {
     let text = "";
     request.on("data", (chunk) => (text += chunk));
-    request.on("end", async () => {
-      const reply = await answer(text, request.headers["x-gateway"]);
-      response.statusCode = reply ? 200 : 202;
-      response.setHeader("content-type", "application/json").end(reply);
-    });
+    request.on("end", () => serve(request, text, response));
   });
   server.listen(process.env.PORT, "127.0.0.1");
 } else {
   // The gateway has been killed.
   process.stdout.on("error", () => process.exit(1));
   createInterface({ input: process.stdin }).on("line", async (line) => {
-    const reply = await answer(line, process.env.GATEWAY);
+    const reply = await answer(line, { isOld: false, gateway: process.env.GATEWAY });
     if (reply) process.stdout.write(`${reply}\n`);
   });
 }

@@ -8,6 +8,7 @@ use std::io::{BufRead, BufReader};
 
 use super::gateways::{AuditLog, MAX_DURATION_MILLIS};
 use super::history::{BrokenPromise, History, KeyHistory, unix_millis};
+use super::paths::asks_half_way;
 use super::server::Effect;
 use crate::support::*;
 
@@ -43,7 +44,7 @@ pub(super) fn check(history: &History, logs: &[AuditLog]) -> AuditCheck {
     for (key, history) in history.keys.iter().enumerate() {
         let Some(effect) = history.first_effect.filter(|_| !has_line[key]) else { continue };
         // Lines are written in order, so a kill can lose only those that come after the last one in the log.
-        if logs[effect.gateway].killed_at.is_some() && ended_by(history, effect) >= ends[effect.gateway] {
+        if logs[effect.gateway].killed_at.is_some() && ended_by(key, history, effect) >= ends[effect.gateway] {
             check.excused += 1;
         } else {
             check.missing.push(BrokenPromise { key, how: "has no audit line" });
@@ -89,10 +90,12 @@ pub(super) fn time_of(line: &Value) -> u64 {
     unix_millis(humantime::parse_rfc3339(line["time"].as_str().unwrap()).unwrap())
 }
 
-/// The time by which the gateway must have made the write's line. It does so before it answers.
-fn ended_by(history: &KeyHistory, effect: Effect) -> u64 {
+/// The time by which the gateway must have made the write's line. It does so before it answers, except that a held call
+/// hands its result to another request just before it makes its own line.
+fn ended_by(key: usize, history: &KeyHistory, effect: Effect) -> u64 {
     let answered_by = history.replayed_at.unwrap_or(u64::MAX).min(effect.at + MAX_DURATION_MILLIS);
-    history.answered_at.unwrap_or(answered_by + RECORDING_MILLIS)
+    let slack = if asks_half_way(key) { CLOCK_SLACK_MILLIS } else { 0 };
+    history.answered_at.map_or(answered_by + RECORDING_MILLIS, |at| at + slack)
 }
 
 #[test]

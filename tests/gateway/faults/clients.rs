@@ -9,8 +9,11 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use super::dialogue::Dialogue;
 use super::history::History;
-use super::wire::Endpoint;
+use super::paths::{Path, Reaction, asks};
+use super::requests::Requests;
+use super::wire::{Endpoint, Outcome};
 use crate::support::*;
 
 pub(super) const CLIENTS: usize = 48;
@@ -24,15 +27,17 @@ pub(super) struct Clients {
 
 struct Shared {
     endpoints: Vec<Endpoint>,
+    requests: Requests,
     history: Arc<Mutex<History>>,
     /// A permit for each key that may be taken.
     released: Semaphore,
 }
 
 impl Clients {
-    pub(super) fn start(ports: &[u16], history: Arc<Mutex<History>>, random: &mut Rng) -> Self {
-        let endpoints = ports.iter().copied().map(Endpoint::new).collect();
-        let shared = Arc::new(Shared { endpoints, history, released: Semaphore::new(0) });
+    pub(super) async fn start(ports: &[u16], history: Arc<Mutex<History>>, random: &mut Rng) -> Self {
+        let endpoints = Vec::from_iter(ports.iter().copied().map(Endpoint::new));
+        let requests = Requests::open_sessions(&endpoints[0]).await;
+        let shared = Arc::new(Shared { endpoints, requests, history, released: Semaphore::new(0) });
         let mut tasks = JoinSet::from_iter((0..CLIENTS).map(|_| shared.clone().take_keys(random.fork())));
         tasks.spawn(shared.clone().trickle());
         Self { shared, tasks }
@@ -66,7 +71,8 @@ impl Clients {
         let settle_part = async |client: usize| {
             let mut random = Rng::with_seed(client as u64);
             for key in (client..keys).step_by(CLIENTS) {
-                let is_final = async || self.shared.call(key, &mut random, PATIENCE).await;
+                let is_final =
+                    async || self.shared.call(key, &mut random, PATIENCE, |_| Reaction::Answer).await.is_final();
                 eventually(&format!("key {key} to settle"), is_final).await;
             }
         };
@@ -89,10 +95,14 @@ impl Shared {
         while let Ok(permit) = self.released.acquire().await {
             permit.forget();
             let key = self.history.lock().new_key();
+            // A question adds two requests to a call: the answer, and perhaps a repeat.
+            let usual_millis = if asks(key) { 6000 } else { 2000 };
             for _ in 0..random.u32(1..8) {
-                let patience = Duration::from_millis(if random.u32(..10) == 0 { random.u64(..30) } else { 2000 });
+                let patience = Duration::from_millis(if random.u32(..10) == 0 { random.u64(..30) } else { usual_millis });
                 let mut copies = Vec::from_iter((0..1 + u32::from(random.u32(..5) == 0)).map(|_| random.fork()));
-                if join_all(copies.iter_mut().map(|random| self.call(key, random, patience))).await.contains(&true) {
+                let calls = copies.iter_mut().map(|random| self.call(key, random, patience, Reaction::pick));
+                // A call ends at a question only if its client has chosen to leave.
+                if join_all(calls).await.iter().any(|outcome| outcome.is_final() || *outcome == Outcome::Asked) {
                     break;
                 }
                 sleep(random.u64(..200)).await;
@@ -100,12 +110,13 @@ impl Shared {
         }
     }
 
-    /// Calls any gateway, and tells whether the answer is final.
-    async fn call(&self, key: usize, random: &mut Rng, patience: Duration) -> bool {
-        let endpoint = &self.endpoints[random.usize(..self.endpoints.len())];
-        let outcome = tokio::time::timeout(patience, endpoint.write(key)).await.unwrap_or_default();
-        let is_final = outcome.is_final();
-        self.history.lock().add_call(key, outcome);
-        is_final
+    /// Calls by any path, and hangs up when its patience runs out.
+    async fn call(&self, key: usize, random: &mut Rng, patience: Duration, react: fn(&mut Rng) -> Reaction) -> Outcome {
+        let Self { endpoints, requests, history, .. } = self;
+        let path = Path::pick(key, random);
+        let dialogue = Dialogue { endpoints, requests, history, key, path, react };
+        let outcome = tokio::time::timeout(patience, dialogue.run(random)).await.unwrap_or_default();
+        history.lock().add_call(key, path, outcome.clone());
+        outcome
     }
 }

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use super::approvals;
 use super::history::unix_millis;
+use super::paths::{MERGED, UPSTREAMS};
 use crate::support::*;
 
 pub(super) const MAX_DURATION_MILLIS: u64 = 12_000;
@@ -71,7 +72,7 @@ impl Gateways {
         self.reloads += 1;
         let (policy, upstream) = (self.policy(), json!({ "timeout": format!("{}ms", 1000 + self.reloads) }));
         let gateway = &mut self.running[index].gateway;
-        let patch = json!({ "upstreams": { "http": upstream, "stdio": upstream } });
+        let patch = json!({ "upstreams": Value::from_iter(UPSTREAMS.map(|name| (name, upstream.clone()))) });
         gateway.setup = gateway.setup.clone().config(patch).policy(&policy);
         gateway.reload().await;
         assert_eq!(gateway.metric(&["toolgate_config_stale"]).await, 0.0, "the reload was refused");
@@ -91,8 +92,8 @@ impl Gateways {
         let number = self.logs.len();
         let (name, file) = (number.to_string(), format!("audit-{number}.jsonl"));
         self.logs.push(AuditLog { path: setup.path(&file), killed_at: None });
-        let upstreams =
-            json!({ "http": { "headers": { "x-gateway": name } }, "stdio": { "env": { "GATEWAY": name } } });
+        let over_http = json!({ "headers": { "x-gateway": name } });
+        let upstreams = json!({ "http": over_http, "old": over_http, "stdio": { "env": { "GATEWAY": name } } });
         let gateway = setup.config(json!({ "audit": { "file": file }, "upstreams": upstreams })).start().await;
         Running { number, gateway }
     }
@@ -116,6 +117,8 @@ fn config(settings: &Settings, port: u16) -> Value {
             "up": null,
             "http": upstream(json!({ "url": format!("http://127.0.0.1:{}/mcp", settings.http_port) })),
             "stdio": upstream(json!({ "command": settings.stdio_command })),
+            "old": upstream(json!({ "url": format!("http://127.0.0.1:{}/old", settings.http_port) })),
         },
+        "endpoints": { MERGED: { "upstreams": UPSTREAMS } },
     })
 }

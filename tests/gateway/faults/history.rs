@@ -1,9 +1,11 @@
 //! What the clients and the server saw of each key, and the promises that are checked against that.
 
+use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::paths::{Path, Reaction, cost};
 use super::server::{Effect, Server};
-use super::wire::{Outcome, cost};
+use super::wire::Outcome;
 
 #[derive(Default)]
 pub(super) struct History {
@@ -14,6 +16,10 @@ pub(super) struct History {
     pub successes: u64,
     /// The calls that were refused with `STORE_UNAVAILABLE`.
     pub store_refusals: u64,
+    /// The successes on each path.
+    pub successes_by_path: BTreeMap<Path, u64>,
+    /// The questions that the clients were asked, by the call's path and by what the client did then.
+    pub questions: BTreeMap<(Path, Reaction), u64>,
 }
 
 /// Its size does not grow with the number of calls. Times are in Unix milliseconds.
@@ -26,6 +32,8 @@ pub(super) struct KeyHistory {
     pub answered_at: Option<u64>,
     /// When a retry was first given the stored result.
     pub replayed_at: Option<u64>,
+    /// The key has had its result at the merged endpoint, and at its upstream's own.
+    pub had_result_at: [bool; 2],
     /// The run that the first result named.
     result: Option<u64>,
     results_differ: bool,
@@ -50,11 +58,18 @@ impl History {
         self.keys.len() - 1
     }
 
-    pub(super) fn add_call(&mut self, key: usize, outcome: Outcome) {
+    pub(super) fn add_call(&mut self, key: usize, path: Path, outcome: Outcome) {
         self.calls += 1;
-        self.successes += u64::from(matches!(outcome, Outcome::Ran(_)));
+        if matches!(outcome, Outcome::Ran(_)) {
+            self.successes += 1;
+            *self.successes_by_path.entry(path).or_default() += 1;
+        }
         self.store_refusals += u64::from(outcome == Outcome::NotRun("STORE_UNAVAILABLE"));
-        self.keys[key].add_call(outcome);
+        self.keys[key].add_call(path, outcome);
+    }
+
+    pub(super) fn add_question(&mut self, path: Path, reaction: Reaction) {
+        *self.questions.entry((path, reaction)).or_default() += 1;
     }
 
     pub(super) fn add_effects(&mut self, server: &mut Server) {
@@ -79,7 +94,7 @@ impl History {
 }
 
 impl KeyHistory {
-    fn add_call(&mut self, outcome: Outcome) {
+    fn add_call(&mut self, path: Path, outcome: Outcome) {
         let now = || unix_millis(SystemTime::now());
         match &outcome {
             Outcome::Ran(_) => _ = self.answered_at.get_or_insert_with(now),
@@ -90,8 +105,14 @@ impl KeyHistory {
         }
         if let Outcome::Ran(run) | Outcome::Replayed(run) = outcome {
             self.results_differ |= *self.result.get_or_insert(run) != run;
+            self.had_result_at[usize::from(!path.is_merged)] = true;
         }
-        self.may_have_run |= !matches!(outcome, Outcome::NotRun(_) | Outcome::OverBudget);
+        self.may_have_run |= match outcome {
+            Outcome::NotRun(_) | Outcome::OverBudget => false,
+            // Only the old server acts before it asks.
+            Outcome::Asked => path.is_old_server,
+            _ => true,
+        };
         self.last_outcome = outcome;
     }
 

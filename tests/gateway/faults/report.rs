@@ -9,6 +9,8 @@ use super::clients::CLIENTS;
 use super::gateways::AuditLog;
 use super::history::{BrokenPromise, History};
 use super::inject::Fault;
+use super::paths::{Path, Reaction, generation};
+use super::server::Server;
 use super::wire::Outcome;
 
 /// How many keys, and how many cases, with a broken promise are shown in full.
@@ -23,6 +25,8 @@ pub(super) struct Report {
     spent: u64,
     may_spend: u64,
     has_tried_approvals: bool,
+    /// The names of the figures that should show a path in use, and are 0.
+    unused_paths: Vec<String>,
     /// It is empty if every promise was kept.
     pub broken: String,
 }
@@ -51,6 +55,7 @@ impl Report {
             spent: history.spent(),
             may_spend: budget + (failovers * CLIENTS.div_ceil(10)) as u64,
             has_tried_approvals: false,
+            unused_paths: Vec::new(),
             broken: describe(&broken, history, logs),
         };
         let figures = [
@@ -76,6 +81,43 @@ impl Report {
         report
     }
 
+    /// Prints how often each path was taken, and notes those that never were.
+    pub(super) fn with_paths(self, history: &History, server: &Server) -> Self {
+        let mut required = vec![
+            ("questions".to_owned(), history.questions.values().sum()),
+            ("results at both endpoints".to_owned(), history.count(|key| key.had_result_at == [true; 2])),
+        ];
+        for path in Path::all() {
+            required.push((format!("ran, {path}"), history.successes_by_path.get(&path).copied().unwrap_or(0)));
+        }
+        for is_old_client in [true, false] {
+            let [client, server] = [is_old_client, !is_old_client].map(generation);
+            let is_translated =
+                |path: &Path| path.is_old_client == is_old_client && path.is_old_server != is_old_client;
+            for reaction in Reaction::ALL {
+                let questions =
+                    history.questions.iter().filter(|((path, it), _)| is_translated(path) && *it == reaction);
+                required.push((
+                    format!("asked, {client} to {server}, {reaction:?}"),
+                    questions.map(|(_, count)| count).sum(),
+                ));
+            }
+        }
+        for name in ["old", "new"] {
+            required.push((format!("answers at the {name} server"), server.answers(name, "accept")));
+        }
+        for (name, value) in &required {
+            println!("figure: {name}: {value}");
+        }
+        // A short run can end before any question has waited long enough for this.
+        println!("figure: cancels at the old server: {}", server.answers("old", "cancel"));
+        println!("figure: errors at the old server: {}", server.answers("old", "error"));
+        Self {
+            unused_paths: required.into_iter().filter(|(_, value)| *value == 0).map(|(name, _)| name).collect(),
+            ..self
+        }
+    }
+
     /// Adds the verdict on the calls that needed approval, and prints their figures.
     pub(super) fn with_approvals(mut self, cases: &Cases, logs: &[AuditLog]) -> Self {
         let audit = approvals::check_lines(cases, logs);
@@ -99,6 +141,7 @@ impl Report {
         assert_eq!(done + unknown + over_budget, *keys, "a key that ran was refused for the budget in the end");
         assert!(*done > keys / 2, "only {done} of {keys} keys are done");
         assert!(self.has_tried_approvals, "most approvals were lost, or none was taken back");
+        assert!(self.unused_paths.is_empty(), "these are 0: {:?}", self.unused_paths);
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) async fn run(store: Store, plan: Plan) -> Report {
     let (mut random, budget) = (Rng::with_seed(plan.seed), plan.keys as u64 / 15);
     let mut deployment = deploy(store, plan.key, budget).await;
     let history = deployment.history.clone();
-    let mut clients = Clients::start(&deployment.gateways.ports, history.clone(), &mut random);
+    let mut clients = Clients::start(&deployment.gateways.ports, history.clone(), &mut random).await;
     let approvals = Traffic::start(&deployment.gateways.ports, random.fork());
 
     let started = Instant::now();
@@ -74,7 +74,9 @@ pub(super) async fn run(store: Store, plan: Plan) -> Report {
     let audit = audit::check(&history, &deployment.gateways.logs);
     cases.add_runs(&deployment.server);
     let logs = &deployment.gateways.logs;
-    Report::new(&history, &plan.faults, budget, broken, audit, logs).with_approvals(&cases, logs)
+    Report::new(&history, &plan.faults, budget, broken, audit, logs)
+        .with_paths(&history, &deployment.server)
+        .with_approvals(&cases, logs)
 }
 
 async fn deploy(store: Store, key: &'static str, budget: u64) -> Deployment {

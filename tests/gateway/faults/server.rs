@@ -17,7 +17,7 @@ pub(super) struct Server {
     folder: tempfile::TempDir,
 }
 
-/// Each is the name of an upstream.
+/// Which of the server's processes takes an order.
 #[derive(Clone, Copy)]
 pub(super) enum Transport {
     Http,
@@ -88,6 +88,13 @@ impl Server {
         let mut refunds = Vec::from_iter(text.lines().map(read));
         refunds.sort_by_key(|refund| refund.at);
         refunds
+    }
+
+    /// How many questions of the `old` or the `new` server have ended in this action, or in `error`.
+    pub(super) fn answers(&self, server: &str, action: &str) -> u64 {
+        let (text, wanted) =
+            (std::fs::read_to_string(self.folder.path().join("answers")).unwrap(), format!("{server} {action}"));
+        text.lines().filter(|line| *line == wanted).count() as u64
     }
 
     /// The next effect that has not been read yet, with its key.

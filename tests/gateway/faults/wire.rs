@@ -1,7 +1,4 @@
-//! Sends one write to a gateway, and reads what became of it.
-//!
-//! The tests are not optimized, and there the usual client costs several times as much as the gateway that it calls.
-//! This one fills in a template, and parses JSON only for a refusal.
+//! Sends one request to a gateway, and reads what became of it. To be cheap, it parses JSON only for a refusal or a question.
 
 use std::io;
 
@@ -9,7 +6,6 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::server::Transport;
 use crate::support::*;
 
 /// The refusals that say that this request was not run, and may be retried.
@@ -30,6 +26,8 @@ pub(super) enum Outcome {
     OverBudget,
     NotRun(&'static str),
     StillRunning,
+    /// The call got the server's question.
+    Asked,
     /// An answer that no fault excuses.
     Unexpected(String),
 }
@@ -40,20 +38,36 @@ pub(super) struct Endpoint {
     idle: Mutex<Vec<BufReader<TcpStream>>>,
 }
 
-/// Every tenth key costs 1 of a budget that runs out.
-pub(super) fn cost(key: usize) -> u64 {
-    key.is_multiple_of(10).into()
+pub(super) enum Reply {
+    /// A request on an old client's stream, or a new client's `input_required` result.
+    Asks(Value),
+    Ends(Outcome),
 }
 
-/// Every fifth key goes to the stdio server.
-fn transport(key: usize) -> Transport {
-    if key % 5 == 3 { Transport::Stdio } else { Transport::Http }
+/// A response whose head has been read. Dropping it before its end hangs up.
+pub(super) struct Response<'a> {
+    pub session: Option<String>,
+    is_accepted: bool,
+    /// Without it, the body is chunked.
+    length: Option<usize>,
+    endpoint: &'a Endpoint,
+    /// It goes back to the endpoint at the end of the body.
+    connection: Option<BufReader<TcpStream>>,
+}
+
+impl Reply {
+    pub(super) fn into_outcome(self) -> Outcome {
+        match self {
+            Self::Asks(_) => Outcome::Asked,
+            Self::Ends(outcome) => outcome,
+        }
+    }
 }
 
 impl Outcome {
     /// Whether a client would not retry after it.
     pub(super) fn is_final(&self) -> bool {
-        !matches!(self, Self::Lost | Self::NotRun(_) | Self::StillRunning)
+        !matches!(self, Self::Lost | Self::NotRun(_) | Self::StillRunning | Self::Asked)
     }
 
     fn of(mut body: Vec<u8>) -> Self {
@@ -74,8 +88,7 @@ impl Outcome {
     }
 
     fn of_refusal(text: &str) -> Option<Self> {
-        let json = text.rsplit_once("data: ").map_or(text, |(_, last_event)| last_event);
-        let body: Value = serde_json::from_str(json).ok()?;
+        let body = last_message(text)?;
         let refusal = body["result"]["_meta"].get("toolgate/error").unwrap_or(&body["error"]["data"]);
         match (refusal["error"].as_str()?, refusal["action"] == "retry") {
             ("ALREADY_DONE", false) => Some(Self::AlreadyDone),
@@ -94,62 +107,74 @@ impl Endpoint {
     }
 
     /// Dropping the future hangs up.
-    pub(super) async fn write(&self, key: usize) -> Outcome {
-        self.post(&request(key)).await.map_or(Outcome::Lost, Outcome::of)
+    pub(super) async fn reply_to(&self, request: &str) -> Reply {
+        let reply = async { self.send(request).await?.read().await };
+        reply.await.unwrap_or(Reply::Ends(Outcome::Lost))
     }
 
-    async fn post(&self, request: &str) -> io::Result<Vec<u8>> {
+    /// Whether a message that has no reply gets its 202.
+    pub(super) async fn accepts(&self, message: &str) -> bool {
+        let Ok(mut response) = self.send(message).await else { return false };
+        response.read().await.is_ok() && response.is_accepted
+    }
+
+    pub(super) async fn send(&self, request: &str) -> io::Result<Response<'_>> {
         let idle = self.idle.lock().pop();
         let mut connection = match idle {
             Some(connection) => connection,
             None => BufReader::new(TcpStream::connect(("127.0.0.1", self.port)).await?),
         };
         connection.write_all(request.as_bytes()).await?;
-        let body = read_body(&mut connection).await?;
-        self.idle.lock().push(connection);
-        Ok(body)
-    }
-}
-
-/// `key` is the last argument, so that it is found in an audit line without parsing that.
-fn request(key: usize) -> String {
-    let (upstream, cost) = (transport(key).name(), cost(key));
-    let body = format!(
-        concat!(
-            r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"write","#,
-            r#""arguments":{{"idempotencyKey":"{0}","cost":{1},"key":{0}}},"#,
-            r#""_meta":{{"io.modelcontextprotocol/protocolVersion":"{2}","#,
-            r#""io.modelcontextprotocol/clientCapabilities":{{}}}}}}}}"#,
-        ),
-        key, cost, STATELESS
-    );
-    format!(
-        "POST /mcp/{upstream} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer alice\r\n\
-         content-type: application/json\r\naccept: application/json, text/event-stream\r\n\
-         mcp-protocol-version: {STATELESS}\r\nmcp-method: tools/call\r\nmcp-name: write\r\n\
-         content-length: {}\r\n\r\n{body}",
-        body.len()
-    )
-}
-
-/// Reads a response, whose body has a length or else is chunked.
-async fn read_body(connection: &mut BufReader<TcpStream>) -> io::Result<Vec<u8>> {
-    let (mut line, mut length) = (String::new(), None);
-    while !read_line(connection, &mut line).await?.is_empty() {
-        if let Some(number) = line.strip_prefix("content-length: ") {
-            length = Some(number.trim_end().parse().unwrap());
+        let (mut line, mut length, mut session) = (String::new(), None, None);
+        let is_accepted = read_line(&mut connection, &mut line).await?.starts_with("HTTP/1.1 202");
+        while let Some((name, value)) = read_line(&mut connection, &mut line).await?.split_once(": ") {
+            match name {
+                "content-length" => length = Some(value.parse().unwrap()),
+                "mcp-session-id" => session = Some(value.to_owned()),
+                _ => {}
+            }
         }
+        Ok(Response { session, is_accepted, length, endpoint: self, connection: Some(connection) })
     }
-    let mut body = vec![0; length.unwrap_or(0)];
-    connection.read_exact(&mut body).await?;
-    while length.is_none() {
-        let size = usize::from_str_radix(read_line(connection, &mut line).await?, 16).unwrap();
-        let mut chunk = vec![0; size + "\r\n".len()];
-        connection.read_exact(&mut chunk).await?;
-        body.extend_from_slice(&chunk[..size]);
-        length = (size == 0).then_some(body.len());
+}
+
+impl Response<'_> {
+    /// Reads up to the next question, or else to the end.
+    pub(super) async fn read(&mut self) -> io::Result<Reply> {
+        let connection = self.connection.as_mut().expect("a response that has not ended");
+        let (mut body, mut line) = (vec![0; self.length.unwrap_or(0)], String::new());
+        connection.read_exact(&mut body).await?;
+        while self.length.is_none() {
+            let size = usize::from_str_radix(read_line(connection, &mut line).await?, 16).unwrap();
+            let mut chunk = vec![0; size + "\r\n".len()];
+            connection.read_exact(&mut chunk).await?;
+            body.extend_from_slice(&chunk[..size]);
+            if size == 0 {
+                self.length = Some(body.len());
+            } else if let Some(request) = question_in(&chunk).filter(|message| message.get("method").is_some()) {
+                return Ok(Reply::Asks(request));
+            }
+        }
+        self.endpoint.idle.lock().extend(self.connection.take());
+        Ok(match question_in(&body) {
+            Some(mut message) if message["result"]["resultType"] == "input_required" => {
+                Reply::Asks(message["result"].take())
+            }
+            _ => Reply::Ends(Outcome::of(body)),
+        })
     }
-    Ok(body)
+}
+
+/// The last message, if the text has a question.
+fn question_in(bytes: &[u8]) -> Option<Value> {
+    let text =
+        str::from_utf8(bytes).ok().filter(|text| text.len() < 4 * EDGE && text.contains("elicitation/create"))?;
+    last_message(text)
+}
+
+/// The text is JSON or an event stream.
+fn last_message(text: &str) -> Option<Value> {
+    serde_json::from_str(text.rsplit_once("data: ").map_or(text, |(_, last_event)| last_event)).ok()
 }
 
 async fn read_line<'a>(connection: &mut BufReader<TcpStream>, line: &'a mut String) -> io::Result<&'a str> {

@@ -290,7 +290,11 @@ async fn check_warns_of_an_endpoints_name_in_a_policy() {
         (ran.out + &ran.err).contains(&format!("`{name}` is a name on the endpoint `all`"))
     };
     for (name, expected) in [("orders__triage", true), ("sort", true), ("orders__*", true), ("triage", false)] {
-        write_policy(&setup, "orders", &ORDERS.replace("deny: { resources: ['orders://secret/*'] }", &format!("deny: {{ prompts: ['{name}'] }}")));
+        write_policy(
+            &setup,
+            "orders",
+            &ORDERS.replace("deny: { resources: ['orders://secret/*'] }", &format!("deny: {{ prompts: ['{name}'] }}")),
+        );
         assert_eq!(is_warned(name).await, expected, "{name}");
     }
     assert_has(setup.cli("budgets show all").await.err, "is an endpoint");

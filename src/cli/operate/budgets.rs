@@ -48,7 +48,9 @@ impl BudgetsCommand {
         if let Self::Show { upstream: Some(name), .. } | Self::Reset { upstream: name, .. } = &self
             && config.endpoints.contains_key(name)
         {
-            return Err(format!("`{name}` is an endpoint, and budgets belong to upstreams; name one of its members").into());
+            return Err(
+                format!("`{name}` is an endpoint, and budgets belong to upstreams; name one of its members").into()
+            );
         }
         let redactor = client::redactor(&config);
         let policies = Policies::load(&config, &mut Problems::default());

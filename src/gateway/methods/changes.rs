@@ -62,7 +62,8 @@ async fn follow_member(
     let mut position = StreamPosition::default();
     let mut backoff = StreamBackoff::new();
     // Until its process runs, such a member is listed from its lock file.
-    let is_dormant = context.waits_for_first_request() && !Box::pin(context.backend().upstream.has_process(&peer)).await;
+    let is_dormant =
+        context.waits_for_first_request() && !Box::pin(context.backend().upstream.has_process(&peer)).await;
     let has_gap = AtomicBool::new(is_dormant);
     for attempt in 0u64.. {
         let (is_open, opened) = (AtomicBool::new(false), Notify::new());

@@ -42,7 +42,8 @@ fn check_policy_names(
     policy: &Policy,
     problems: &mut Problems,
 ) {
-    let limits = policy.rate_limits.iter().map(|rate| &rate.limit).chain(policy.budgets.iter().map(|budget| &budget.limit));
+    let limits =
+        policy.rate_limits.iter().map(|rate| &rate.limit).chain(policy.budgets.iter().map(|budget| &budget.limit));
     let with_targets = (policy.rules.iter().map(|rule| (&rule.targets, &rule.source)))
         .chain(limits.map(|limit| (&limit.targets, &limit.source)))
         .chain(policy.filters.iter().map(|filter| (&filter.targets, &filter.source)));
@@ -52,13 +53,15 @@ fn check_policy_names(
     });
     for (pattern, source) in in_targets.chain(policy.tool_entries.iter().map(|entry| (&entry.pattern, &entry.source))) {
         let written = policy.read_tool_name(pattern.as_str()).tool;
-        let is_own_tool = project.pinned.get(upstream).is_some_and(|tools| tools.keys().any(|tool| pattern.matches(tool)));
+        let is_own_tool =
+            project.pinned.get(upstream).is_some_and(|tools| tools.keys().any(|tool| pattern.matches(tool)));
         if let Some(member) = endpoint.split(written).or_else(|| endpoint.resolve(written))
             && member.upstream == upstream
             && member.name != written
             && !is_own_tool
         {
-            let message = format!("{} is a name on the endpoint `{name}`, and a policy does not see those", quoted(written));
+            let message =
+                format!("{} is a name on the endpoint `{name}`, and a policy does not see those", quoted(written));
             let help = format!("write the name that `{upstream}` itself uses, {}", quoted(member.name));
             problems.push(source.at().error(message).help(help).warning());
         }

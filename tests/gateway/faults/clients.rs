@@ -98,7 +98,8 @@ impl Shared {
             // A question adds two requests to a call: the answer, and perhaps a repeat.
             let usual_millis = if asks(key) { 6000 } else { 2000 };
             for _ in 0..random.u32(1..8) {
-                let patience = Duration::from_millis(if random.u32(..10) == 0 { random.u64(..30) } else { usual_millis });
+                let patience =
+                    Duration::from_millis(if random.u32(..10) == 0 { random.u64(..30) } else { usual_millis });
                 let mut copies = Vec::from_iter((0..1 + u32::from(random.u32(..5) == 0)).map(|_| random.fork()));
                 let calls = copies.iter_mut().map(|random| self.call(key, random, patience, Reaction::pick));
                 // A call ends at a question only if its client has chosen to leave.

@@ -25,7 +25,10 @@ async fn the_greeting_has_all_capabilities_and_each_members_instructions_under_i
             greeting.result()["capabilities"],
             json!({ "tools": { "listChanged": true }, "resources": resources, "logging": {} })
         );
-        assert_eq!(greeting.result()["instructions"], "# Instructions for the tools of up\n\nRead first.\n\n# Instructions for the tools of other\n\nThen write.");
+        assert_eq!(
+            greeting.result()["instructions"],
+            "# Instructions for the tools of up\n\nRead first.\n\n# Instructions for the tools of other\n\nThen write."
+        );
     }
 }
 
@@ -119,8 +122,7 @@ async fn a_member_that_the_caller_may_not_use_hears_nothing_and_is_not_named() {
 #[tokio::test]
 async fn a_pinned_process_starts_at_its_first_call_and_is_held_to_its_pins_then() {
     let (server, other) = (WatchedServer::new(), Mock::start().await);
-    let setup =
-        with_other(server.setup.clone(), &other);
+    let setup = with_other(server.setup.clone(), &other);
     assert_eq!(setup.cli("pin up").await.status, 0);
     let mut lock: Value = serde_json::from_str(&setup.read("policies/up.lock.json")).unwrap();
     assert_eq!(lock["capabilities"], json!({ "tools": {}, "logging": {} }));

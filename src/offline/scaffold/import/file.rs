@@ -58,8 +58,14 @@ impl ClientFile {
         let project = choose_project(&projects, workspace.as_deref())?;
 
         let ServerList { client, servers, inputs, .. } = only_list(root)?;
-        if projects.is_empty() && !servers.is_empty() && let Some(name) = misplaced_server(root) {
-            return Err(format!("{} looks like a server, but is outside the list of servers; check the braces", quoted(name)));
+        if projects.is_empty()
+            && !servers.is_empty()
+            && let Some(name) = misplaced_server(root)
+        {
+            return Err(format!(
+                "{} looks like a server, but is outside the list of servers; check the braces",
+                quoted(name)
+            ));
         }
         let client = client.or((!projects.is_empty()).then_some(McpClient::ClaudeCode));
         let mut file = Self {
@@ -129,7 +135,8 @@ fn only_list(root: Section) -> Result<ServerList, String> {
 /// An entry that a misplaced brace has put beside the list of servers.
 fn misplaced_server(root: Section<'_>) -> Option<&str> {
     let has_list_at_top = root.keys().any(|key| key == "mcpServers" || key == "servers");
-    let is_server = |key: &&str| root.value(key).is_ok_and(|entry| entry["command"].is_string() || entry["url"].is_string());
+    let is_server =
+        |key: &&str| root.value(key).is_ok_and(|entry| entry["command"].is_string() || entry["url"].is_string());
     root.keys().filter(|_| has_list_at_top).find(is_server)
 }
 

@@ -76,6 +76,10 @@ async fn ask_one(
     cancelled: &CancellationToken,
     question: &RawObject,
 ) -> Result<Option<ClientAnswer>, RequestError> {
+    // A write that has outlasted its request has nobody to ask. Its record keeps the question for a retry.
+    if request.responder.is_finished() {
+        return Err(RequestError::Cancelled);
+    }
     let overloaded = |message| RequestError::from(Code::Overloaded.because(message));
     let id = session.question_id(&random::hex::<16>());
     let (sender, answered) = oneshot::channel();

@@ -186,7 +186,7 @@ impl Responder {
         }
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    pub(in crate::front) fn is_finished(&self) -> bool {
         matches!(*self.phase.lock(), ResponsePhase::Finished)
     }
 

@@ -180,6 +180,26 @@ async fn a_write_whose_client_left_at_the_question_gives_a_retry_that_question()
 }
 
 #[tokio::test]
+async fn a_question_that_comes_after_the_timeout_is_kept_for_a_retry_and_nothing_waits_for_its_answer() {
+    let mock = server_of(STATELESS).await;
+    let mut calls = streams(&mock, "tools/call");
+    let gateway = Setup::new(&mock).tool("write: { effect: write, timeout: 500ms }").start().await;
+    let client = gateway.alice().interactive().initialize().await;
+    let write = json!({ "name": "write", "arguments": { "idempotencyKey": "k" } });
+    client.request("tools/call", write.clone()).await.is("UPSTREAM_TIMEOUT");
+
+    let (call, stream) = calls.recv().await.unwrap();
+    let asks = json!({ "resultType": "input_required", "inputRequests": { "q": { "method": ELICIT, "params": {} } } });
+    stream.send(event(call.reply(asks))).unwrap();
+    gateway.audited(json!({ "name": "write", "late": true, "outcome": "cancelled" })).await;
+
+    mock.answers("tools/call", json!({ "content": [] }));
+    client.answering("accept", "tools/call", write).await.answer.is("ok");
+    assert_eq!(mock.calls(), 2);
+    assert_eq!(mock.last_call().params()["inputResponses"], json!({ "q": { "action": "accept" } }));
+}
+
+#[tokio::test]
 async fn rounds_are_bounded_and_their_progress_keeps_rising() {
     let mock = server_of(STATELESS).await;
     mock.on("tools/call", |seen| {

@@ -3,7 +3,7 @@
 // folder that all its processes share with the test:
 //
 // - `effects` gets a line for each write: the key, the run's id, the gateway that sent it, and the time.
-// - `answers` gets a line for each answer to a write's question: `old` or `new` for the server, and the action or `error`.
+// - `answers` gets a line for each answer to a write's question: the upstream's name, and the action or `error`.
 // - `refunds` gets a line for each refund, which is the tool that needs approval: the case, the amount, the gateway and
 //   the time.
 // - `order-http` and `order-stdio` hold a fault for the process that runs the next write. That process writes its id to
@@ -18,7 +18,8 @@ process.chdir(process.argv[2]);
 const effects = openSync("effects", "a");
 const answers = openSync("answers", "a");
 const refunds = openSync("refunds", "a");
-const orderFile = process.env.PORT ? "order-http" : "order-stdio";
+const transport = process.env.PORT ? "http" : "stdio";
+const orderFile = `order-${transport}`;
 // The sizes of the next answers.
 const sizes = [];
 // What takes the answer to each open question of the old server, by the question's id.
@@ -59,8 +60,8 @@ const question = (key) => ({
 });
 
 // Notes an answer. Gives a result that fails the test if the answer was meant for another write.
-function checkAnswer(server, key, answer) {
-  writeSync(answers, `${server} ${answer?.action ?? "error"}\n`);
+function checkAnswer(upstream, key, answer) {
+  writeSync(answers, `${upstream} ${answer?.action ?? "error"}\n`);
   if (answer?.action !== "accept" || answer.content.key === key) return undefined;
   return { content: [{ type: "text", text: `got the answer for key ${answer.content.key}` }] };
 }
@@ -77,7 +78,7 @@ function askThenWrite({ arguments: { key, asks }, inputResponses, requestState }
   if (!inputResponses?.sure || requestState !== `state ${key}`) {
     return { resultType: "input_required", inputRequests: { sure: question(key) }, requestState: `state ${key}` };
   }
-  return checkAnswer("new", key, inputResponses.sure) ?? act(key, gateway);
+  return checkAnswer(transport, key, inputResponses.sure) ?? act(key, gateway);
 }
 
 // Every seventh case gets an answer that cannot be used, so that its outcome is unknown.

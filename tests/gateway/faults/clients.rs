@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::dialogue::Dialogue;
 use super::history::History;
-use super::paths::{Path, Reaction, asks};
+use super::paths::{Path, Reaction};
 use super::requests::Requests;
 use super::wire::{Endpoint, Outcome};
 use crate::support::*;
@@ -95,11 +95,11 @@ impl Shared {
         while let Ok(permit) = self.released.acquire().await {
             permit.forget();
             let key = self.history.lock().new_key();
-            // A question adds two requests to a call: the answer, and perhaps a repeat.
-            let usual_millis = if asks(key) { 6000 } else { 2000 };
             for _ in 0..random.u32(1..8) {
-                let patience =
-                    Duration::from_millis(if random.u32(..10) == 0 { random.u64(..30) } else { usual_millis });
+                // Some wait long. If all gave up together, a gateway on a busy machine would only ever work for clients that
+                // have gone.
+                let millis = if random.u32(..10) == 0 { 0..30 } else { 1000..10_000 };
+                let patience = Duration::from_millis(random.u64(millis));
                 let mut copies = Vec::from_iter((0..1 + u32::from(random.u32(..5) == 0)).map(|_| random.fork()));
                 let calls = copies.iter_mut().map(|random| self.call(key, random, patience, Reaction::pick));
                 // A call ends at a question only if its client has chosen to leave.

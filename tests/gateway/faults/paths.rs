@@ -42,7 +42,7 @@ pub(super) fn upstream(key: usize) -> &'static str {
     }
 }
 
-pub(super) fn asks(key: usize) -> bool {
+fn asks(key: usize) -> bool {
     key.is_multiple_of(3)
 }
 

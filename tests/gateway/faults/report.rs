@@ -9,7 +9,7 @@ use super::clients::CLIENTS;
 use super::gateways::AuditLog;
 use super::history::{BrokenPromise, History};
 use super::inject::Fault;
-use super::paths::{Path, Reaction, generation};
+use super::paths::{Path, Reaction, UPSTREAMS, generation};
 use super::server::Server;
 use super::wire::Outcome;
 
@@ -103,7 +103,7 @@ impl Report {
                 ));
             }
         }
-        for name in ["old", "new"] {
+        for name in UPSTREAMS {
             required.push((format!("answers at the {name} server"), server.answers(name, "accept")));
         }
         for (name, value) in &required {

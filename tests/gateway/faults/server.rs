@@ -90,10 +90,10 @@ impl Server {
         refunds
     }
 
-    /// How many questions of the `old` or the `new` server have ended in this action, or in `error`.
-    pub(super) fn answers(&self, server: &str, action: &str) -> u64 {
+    /// How many questions of this upstream have ended in this action, or in `error`.
+    pub(super) fn answers(&self, upstream: &str, action: &str) -> u64 {
         let (text, wanted) =
-            (std::fs::read_to_string(self.folder.path().join("answers")).unwrap(), format!("{server} {action}"));
+            (std::fs::read_to_string(self.folder.path().join("answers")).unwrap(), format!("{upstream} {action}"));
         text.lines().filter(|line| *line == wanted).count() as u64
     }
 

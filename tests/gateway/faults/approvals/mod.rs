@@ -17,8 +17,8 @@ pub(super) const RULE: &str = "{ id: refunds, approve: { tools: [refund], by: { 
 /// A request needs the approvals of both.
 const MANAGERS: [&str; 2] = ["manager", "manager-2"];
 /// The cases take turns among this many callers. A request whose answer was lost stays pending, and a caller may have
-/// only twenty.
-const AGENTS: usize = 64;
+/// only twenty. Every fifth case goes over stdio, so with a multiple of five only a fifth of them need a process.
+const AGENTS: usize = 65;
 /// Every case asks for this amount. No request for another is ever approved.
 const AMOUNT: u64 = 100;
 

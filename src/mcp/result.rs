@@ -62,21 +62,6 @@ fn as_text_block(json: &[u8]) -> Bytes {
     text_block(&String::from_utf8_lossy(json))
 }
 
-/// Under the handshake revisions an output schema must be of an object. Clients refuse the whole list over one that
-/// is not, so it is taken out.
-pub(crate) fn downgrade_tool_list(result: &mut RawObject) {
-    let Some(mut tools) = result.items("tools") else { return };
-    for tool in &mut tools {
-        let Ok(mut definition) = RawObject::parse(tool) else { continue };
-        let is_of_object = |schema: &Bytes| RawObject::text_in(schema, "type").is_some_and(|kind| kind == "object");
-        if definition.raw("outputSchema").is_some_and(|schema| !is_of_object(schema)) {
-            definition.remove("outputSchema");
-            *tool = definition.to_bytes();
-        }
-    }
-    result.set_items("tools", &tools);
-}
-
 pub(crate) fn text_block(text: &str) -> Bytes {
     json!({ "type": "text", "text": text }).to_string().into()
 }

@@ -38,6 +38,7 @@ pub(in crate::front) async fn serve(
     }
     let call = session.open_call(request.envelope.id.clone().unwrap_or_default());
     operation.can_ask_person = session.shows_forms && request.responder.may_stream();
+    operation.needs_object_outputs = true;
     operation.can_open_url = capabilities::opens_urls(&session.profile.capabilities) && request.responder.may_stream();
 
     let mut early_id = None;
@@ -95,13 +96,9 @@ pub(in crate::front) async fn serve(
         if kind == ReplyKind::Replay || record.is_translated(&request.route) || is_shared_process() {
             result::downgrade(result, operation.method, session.revision);
         }
-        match operation.method {
-            Method::Initialize => {
-                session = open_session(request, sessions, &operation, &session, early_id, result);
-                *result = initialize_result(result, session.revision);
-            }
-            Method::ListTools => result::downgrade_tool_list(result),
-            _ => {}
+        if operation.method == Method::Initialize {
+            session = open_session(request, sessions, &operation, &session, early_id, result);
+            *result = initialize_result(result, session.revision);
         }
     }
     if let Some(stored) = &session.stored

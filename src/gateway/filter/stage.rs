@@ -18,12 +18,11 @@ use crate::catalog::{Catalog, Tool};
 use crate::credentials::LiveSecrets;
 use crate::gateway::call::usable_schema;
 use crate::gateway::refusal::{Refusal, messages};
-use crate::gateway::request::{Findings, add_id};
+use crate::gateway::request::{Findings, Operation, add_id};
 use crate::gateway::state::Backend;
 use crate::idempotency;
 use crate::json::{self, Object, RawObject, lookalike};
 use crate::mcp::capabilities::ClientFeature;
-use crate::mcp::headers::ParamCopies;
 use crate::mcp::{Reply, RpcError};
 use crate::policy::{Facts, Permitted, TargetKind, TargetPolicy, Visibility};
 use crate::schema::{self, ToolSignature};
@@ -139,10 +138,10 @@ impl<'a> Filter<'a> {
     }
 
     /// The tools that the caller may use, each with its schema tightened by the policy.
-    pub(in crate::gateway) fn tools(&self, catalog: Option<&Catalog>, param_copies: &ParamCopies) -> Filtered<Reply> {
+    pub(in crate::gateway) fn tools(&self, catalog: Option<&Catalog>, operation: &Operation) -> Filtered<Reply> {
         let tools = catalog.into_iter().flat_map(Catalog::iter);
         let notes = catalog.map(|catalog| &catalog.notes);
-        self.page("tools", notes, &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool, param_copies))))
+        self.page("tools", notes, &Vec::from_iter(tools.filter_map(|tool| self.show_tool(tool, operation))))
     }
 
     /// The prompts, resources or templates that the caller may use, under `key`. Each item is named by its `name_key`.
@@ -252,13 +251,13 @@ impl<'a> Filter<'a> {
         self.stored_reply(Reply::Result(page), &mut Findings::default())
     }
 
-    fn show_tool(&self, tool: &Tool, param_copies: &ParamCopies) -> Option<Bytes> {
+    fn show_tool(&self, tool: &Tool, operation: &Operation) -> Option<Bytes> {
         let mut open = tool.policies(&self.backend.policy);
         open.retain(|policy| policy.is_shown_to(self.caller));
         if open.is_empty() {
             return None;
         }
-        let server = usable_schema(tool, self.backend.lock.as_ref(), param_copies).ok()?;
+        let server = usable_schema(tool, self.backend.lock.as_ref(), &operation.param_copies).ok()?;
         let signature = ToolSignature { server: Some(server), policy: &self.backend.policy.tool(&tool.name) };
         if signature.lacks_operation_argument() {
             return None;
@@ -269,6 +268,10 @@ impl<'a> Filter<'a> {
             let filters = open.iter().flat_map(|policy| &policy.filters);
             let masking = filters.filter(|it| !it.monitor && !it.masks.is_empty() && it.may_apply(facts()));
             schema::loosen_for_masks(output, &Vec::from_iter(masking.map(|filter| &filter.masks)));
+        }
+        if operation.needs_object_outputs && shown.get("outputSchema").is_some_and(|output| output["type"] != "object")
+        {
+            shown.shift_remove("outputSchema");
         }
         let mut text = Vec::with_capacity(tool.source.len());
         json::write_keeping_digits(&mut text, &shown.into(), &tool.source);
@@ -316,7 +319,12 @@ impl<'a> Filter<'a> {
     fn redact(&self, reply: Reply) -> Reply {
         let redactor = self.secrets.redactor(self.caller);
         let redacted = match reply {
-            Reply::Result(result) => RawObject::parse(&redactor.json(result.to_bytes())).ok().map(Reply::Result),
+            Reply::Result(result) => {
+                let text = result.to_bytes();
+                let clean = redactor.json(text.clone());
+                // Most results hold no secret, and a long list is costly to parse again.
+                if clean == text { Some(result) } else { RawObject::parse(&clean).ok() }.map(Reply::Result)
+            }
             Reply::Error(error) => RpcError::parse(&redactor.json(error.to_bytes())).map(Reply::Error),
         };
         // Redaction can turn two keys into the same one.

@@ -23,7 +23,7 @@ pub(super) async fn tools(context: EndpointContext<'_>, operation: &Operation) -
     let members = context.members_for(caller);
     let parts = members.iter().map(async |(member, access)| {
         let catalog = tools_of(*member, member.peer(access, caller)).await;
-        (&member.backend().name, member.filter(caller).tools(catalog.as_deref(), &operation.param_copies))
+        (&member.backend().name, member.filter(caller).tools(catalog.as_deref(), operation))
     });
     merged::list("tools", join_all(parts).await, context.route.endpoint.merged.as_ref())
 }

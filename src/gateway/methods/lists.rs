@@ -50,7 +50,7 @@ pub(in crate::gateway) async fn list_tools(
         }
         None => None,
     };
-    Ok(Step::Done(context.filter(caller).tools(catalog.as_deref(), &operation.param_copies), ReplyKind::Read))
+    Ok(Step::Done(context.filter(caller).tools(catalog.as_deref(), operation), ReplyKind::Read))
 }
 
 /// Prompts, resources or resource templates.

@@ -25,6 +25,8 @@ pub(crate) struct Operation {
     pub can_ask_person: bool,
     /// Whether the client can ask its user to open a URL.
     pub can_open_url: bool,
+    /// The client refuses a whole list of tools over one output schema that is not of an object.
+    pub needs_object_outputs: bool,
     /// The person has been asked to log in for this call, and is not asked again.
     pub(in crate::gateway) has_asked_for_login: bool,
     /// `None` in the first round of a call.
@@ -50,6 +52,7 @@ impl Operation {
             param_copies: ParamCopies::default(),
             can_ask_person: false,
             can_open_url: false,
+            needs_object_outputs: false,
             has_asked_for_login: false,
             resumption: None,
             deferred_error: None,

@@ -313,6 +313,21 @@ async fn a_boolean_schema_is_listed_in_a_form_that_the_typescript_clients_accept
 }
 
 #[tokio::test]
+async fn an_output_schema_that_is_not_of_an_object_is_listed_only_under_the_revision_that_allows_it() {
+    let mock = Mock::start().await;
+    let (of_array, of_object) = (json!({ "type": "array" }), json!({ "type": "object" }));
+    mock.lists(json!([
+        { "name": "read", "inputSchema": of_object, "outputSchema": of_array },
+        { "name": "open", "inputSchema": of_object, "outputSchema": of_object },
+    ]));
+    let gateway = Setup::new(&mock).start().await;
+    let [stateless, handshake] = gateway.both().await;
+    let output_schemas = |tools: Value| [0, 1].map(|index| tools[index].get("outputSchema").cloned());
+    assert_eq!(output_schemas(stateless.tools().await), [Some(of_array), Some(of_object.clone())]);
+    assert_eq!(output_schemas(handshake.tools().await), [None, Some(of_object)]);
+}
+
+#[tokio::test]
 async fn an_invalid_header_annotation_hides_a_tool_only_under_the_revision_that_has_them() {
     let annotated = |kind: &str| json!({ "type": kind, "x-mcp-header": "Amount" });
     for properties in

@@ -28,6 +28,7 @@ use crate::config::{self, Config, Environment};
 use crate::error::Error;
 use crate::front::Front;
 use crate::gateway::{Gateway, Snapshot};
+use crate::names::UpstreamName;
 use crate::offline::Project;
 use crate::yaml::Problems;
 
@@ -101,11 +102,7 @@ fn bind(address: std::net::SocketAddr) -> Result<TcpListener, String> {
 fn log_endpoints(snapshot: &Snapshot, socket: &TcpListener) -> std::io::Result<()> {
     for name in snapshot.config.endpoint_names() {
         tracing::info!(url = %format!("{}/mcp/{name}", snapshot.public_url), "serving");
-        if snapshot
-            .endpoint(name)
-            .and_then(|endpoint| endpoint.own_upstream())
-            .is_some_and(|it| it.policy.rules.is_empty())
-        {
+        if snapshot.backend(&UpstreamName::new(name)).is_some_and(|backend| backend.policy.rules.is_empty()) {
             tracing::warn!(upstream = name, "this upstream has no policy rules, so every call to it is refused");
         }
     }

@@ -323,7 +323,10 @@ impl<'a> Filter<'a> {
                 let text = result.to_bytes();
                 let clean = redactor.json(text.clone());
                 // Most results hold no secret, and a long list is costly to parse again.
-                if clean == text { Some(result) } else { RawObject::parse(&clean).ok() }.map(Reply::Result)
+                if clean == text {
+                    return Reply::Result(result);
+                }
+                RawObject::parse(&clean).ok().map(Reply::Result)
             }
             Reply::Error(error) => RpcError::parse(&redactor.json(error.to_bytes())).map(Reply::Error),
         };

@@ -45,7 +45,8 @@ enum Location<'a> {
     Elsewhere(CallDocument<'a>),
 }
 
-/// `answers` are by the keys of their questions. `needs` is what the policy in force asks for. `timeout` is the call's, and progress restarts it.
+/// `answers` are by the keys of their questions. `needs` is what the policy in force asks for.
+/// `timeout` is the call's, and progress restarts it.
 pub(in crate::gateway) async fn resume(
     context: RequestContext<'_>,
     caller: &Caller,

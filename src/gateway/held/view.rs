@@ -30,7 +30,7 @@ pub(super) struct CallView {
     pub consents: Consents,
 }
 
-/// The say that a policy gives to people before a call.
+/// The confirmation and the approvals that a policy requires before a call.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(in crate::gateway) struct Consents {
     pub confirmation: bool,
@@ -51,7 +51,7 @@ pub(super) struct ClientInput {
     pub needs: Consents,
 }
 
-/// A [`Delivery`] of a call that has certainly been sent.
+/// How a held call has ended. It is the [`Delivery`] of a call that has certainly been sent, in a form that can be stored.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Ending {
     Answered { response: Json, meaning: Meaning, is_error: bool },

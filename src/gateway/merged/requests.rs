@@ -1,6 +1,6 @@
 //! The requests that a merged endpoint answers for all of its members together.
 
-use super::{greeting, lists};
+use super::{lists, server_info};
 use crate::gateway::methods;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{EndpointContext, Operation, ReplyKind, Step};
@@ -20,7 +20,7 @@ pub(in crate::gateway) async fn serve(
     }
     let gathering = async {
         match operation.method {
-            Method::Initialize | Method::Discover => greeting::server_info(context, caller).await,
+            Method::Initialize | Method::Discover => server_info::server_info(context, caller).await,
             Method::ListTools => lists::tools(context, operation).await,
             _ => lists::others(context, operation).await,
         }

@@ -13,7 +13,8 @@ pub(crate) enum RequestError {
     Refused(Box<Refusal>),
     /// An error that MCP itself defines.
     Protocol(Box<RpcError>),
-    /// The server does not speak the generation of a client that is not translated for. Only a front can say that in its client's terms.
+    /// The server does not speak the client's generation, and the request is not translated.
+    /// Only a front can say that in its client's terms.
     GenerationMismatch(Failure),
     Cancelled,
 }

@@ -25,7 +25,7 @@ pub(crate) struct Operation {
     pub can_ask_person: bool,
     /// Whether the client can ask its user to open a URL.
     pub can_open_url: bool,
-    /// The client refuses a whole list of tools over one output schema that is not of an object.
+    /// The client accepts only output schemas of type `object`, and refuses a whole list of tools that has another.
     pub needs_object_outputs: bool,
     /// The person has been asked to log in for this call, and is not asked again.
     pub(in crate::gateway) has_asked_for_login: bool,

@@ -42,10 +42,8 @@ fn check_policy_names(
     policy: &Policy,
     problems: &mut Problems,
 ) {
-    let limits =
-        policy.rate_limits.iter().map(|rate| &rate.limit).chain(policy.budgets.iter().map(|budget| &budget.limit));
     let with_targets = (policy.rules.iter().map(|rule| (&rule.targets, &rule.source)))
-        .chain(limits.map(|limit| (&limit.targets, &limit.source)))
+        .chain(policy.limits().map(|limit| (&limit.targets, &limit.source)))
         .chain(policy.filters.iter().map(|filter| (&filter.targets, &filter.source)));
     let in_targets = with_targets.flat_map(|(targets, source)| {
         let lists = [&targets.tools, &targets.prompts].into_iter().flat_map(|names| [&names.listed, &names.except]);

@@ -11,6 +11,7 @@ use crate::console::identity::Role;
 use crate::console::request::ConsoleRequest;
 use crate::console::route::{NoInput, Route};
 use crate::console::view::{Frame, Timestamp, filters};
+use crate::names::UpstreamName;
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
@@ -88,7 +89,7 @@ async fn list(request: ConsoleRequest, _: NoInput) -> Result<ConnectionList> {
     let snapshot = &request.site.snapshot;
     let mut rows = Vec::new();
     for upstream in snapshot.config.upstreams.keys() {
-        let Some(connections) = snapshot.endpoint(upstream).and_then(|it| it.own_upstream()?.login.as_ref()) else {
+        let Some(connections) = snapshot.backend(&UpstreamName::new(upstream)).and_then(|it| it.login.as_ref()) else {
             continue;
         };
         let connection = connections.connection(&request.person.caller).await?;

@@ -7,9 +7,10 @@ use crate::console::identity::{self, Event, Role};
 use crate::console::request::ConsoleRequest;
 use crate::console::site::Site;
 use crate::login::Connections;
+use crate::names::UpstreamName;
 
 pub(super) fn connections_of<'a>(site: &'a Site, upstream: &str) -> Result<&'a Connections> {
-    let connections = site.snapshot.endpoint(upstream).and_then(|endpoint| endpoint.own_upstream()?.login.as_deref());
+    let connections = site.snapshot.backend(&UpstreamName::new(upstream)).and_then(|backend| backend.login.as_deref());
     connections.ok_or_else(|| ConsoleError::not_found("No server of this name has a login."))
 }
 

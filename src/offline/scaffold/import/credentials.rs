@@ -21,34 +21,34 @@ static ANNOUNCED_VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"(?i)[^/:@\s]*:\x00@|{after_name}")).expect("a valid regex")
 });
 
-struct Mover<'a> {
+struct SecretExtractor<'a> {
     upstream: &'a str,
     files: Vec<SecretFile>,
 }
 
 pub(super) fn new_upstream(name: &str, server: &Server) -> Result<NewUpstream, String> {
-    let mut mover = Mover { upstream: name, files: Vec::new() };
+    let mut extractor = SecretExtractor { upstream: name, files: Vec::new() };
     let mut upstream = NewUpstream::default();
     let mut in_address = Vec::new();
     match &server.transport {
         Transport::Http { url, headers } => {
-            let url = mover.url(&spell(url)?)?;
+            let url = extractor.url(&spell(url)?)?;
             in_address.extend(variables_in(&template(url.split('?').next().unwrap_or_default())?).cloned());
             upstream.url = Some(url);
             for (name, value) in headers {
-                upstream.headers.push(Header { name: name.clone(), value: mover.header(name, value)? });
+                upstream.headers.push(Header { name: name.clone(), value: extractor.header(name, value)? });
             }
         }
         Transport::Stdio { command, env, cwd } => {
-            upstream.command = mover.command(command)?;
+            upstream.command = extractor.command(command)?;
             for (name, value) in env {
-                upstream.env_values.push((name.clone(), mover.value(name, value)?));
+                upstream.env_values.push((name.clone(), extractor.value(name, value)?));
             }
             upstream.cwd = cwd.as_ref().map(|cwd| cwd.to_string_lossy().into_owned());
         }
     }
     upstream.secret_variables = secret_variables(&server.variables, &in_address);
-    upstream.secret_files = mover.files;
+    upstream.secret_files = extractor.files;
     Ok(upstream)
 }
 
@@ -65,7 +65,7 @@ fn secret_variables(variables: &IndexMap<String, Declared>, in_address: &[String
     variables.iter().filter(is_secret).map(|(name, _)| name.clone()).collect()
 }
 
-impl Mover<'_> {
+impl SecretExtractor<'_> {
     fn url(&mut self, url: &str) -> Result<String, String> {
         let url = url.split('#').next().unwrap_or_default();
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
@@ -184,10 +184,10 @@ mod tests {
     use super::*;
 
     fn moved(command: &[&str]) -> (Vec<String>, Vec<String>) {
-        let mut mover = Mover { upstream: "up", files: Vec::new() };
+        let mut extractor = SecretExtractor { upstream: "up", files: Vec::new() };
         let command: Vec<_> = command.iter().map(|word| template(word).unwrap()).collect();
-        let arguments = mover.command(&command).unwrap();
-        (arguments, mover.files.into_iter().map(|file| file.value).collect())
+        let arguments = extractor.command(&command).unwrap();
+        (arguments, extractor.files.into_iter().map(|file| file.value).collect())
     }
 
     #[test]

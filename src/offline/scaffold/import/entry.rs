@@ -39,7 +39,7 @@ pub(super) fn is_turned_off(file: &ClientFile, name: &str, entry: &Value) -> boo
 
 pub(super) fn read(file: &ClientFile, entry: &Value) -> Result<Server, String> {
     let members = entry.as_object().ok_or("its entry must be an object, in braces")?;
-    if let Some((key, advice)) = IRREPLACEABLE_KEYS.iter().find(|(key, _)| says_something(&entry[key])) {
+    if let Some((key, advice)) = IRREPLACEABLE_KEYS.iter().find(|(key, _)| has_value(&entry[key])) {
         return Err(format!("it has `{key}`, and {advice}"));
     }
     let mut reader = EntryReader { entry, file, variables: Variables::new(file), notes: Vec::new() };
@@ -55,7 +55,7 @@ pub(super) fn read(file: &ClientFile, entry: &Value) -> Result<Server, String> {
         _ => return Err("its `type` must be stdio for a `command`, and http or sse for a `url`".to_owned()),
     };
     for (key, value) in members {
-        if !known_keys.iter().chain(&COMMON_KEYS).any(|known| known == key) && says_something(value) {
+        if !known_keys.iter().chain(&COMMON_KEYS).any(|known| known == key) && has_value(value) {
             reader.notes.push(format!("{} is not carried over", quoted(key)));
         }
     }
@@ -175,7 +175,7 @@ fn login_options(entry: &Value) -> Vec<String> {
     let client_id = entry["oauth"]["clientId"].as_str().or(entry["auth"]["CLIENT_ID"].as_str());
     let Some(client_id) = client_id else { return Vec::new() };
     let mut options = vec!["--client-id", if client_id.contains("${") { "ID" } else { client_id }];
-    if says_something(&entry["auth"]["CLIENT_SECRET"]) {
+    if has_value(&entry["auth"]["CLIENT_SECRET"]) {
         options.extend(["--client-secret-env", "VARIABLE"]);
     }
     if let Some(port) = entry["oauth"]["callbackPort"].as_str() {
@@ -188,7 +188,7 @@ fn text_of(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or(value.as_bool().map(|value| value.to_string()))
 }
 
-fn says_something(value: &Value) -> bool {
+fn has_value(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => false,
         Value::String(text) => !text.is_empty(),

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::identities::Identities;
-use crate::scenarios::{Store, Work};
+use crate::scenarios::Work;
 use crate::{upstream, wire};
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -107,7 +107,7 @@ impl Load {
         let has = |part: &str| memmem::find(start, part.as_bytes()).is_some();
         let is_result = start.starts_with(b"HTTP/1.1 200") && has(upstream::MARK) && answer.len() > self.work.result;
         assert!(
-            is_result && (self.work.store == Store::Unused || !has("toolgate/replayed")),
+            is_result && (!self.work.is_write() || !has("toolgate/replayed")),
             "{}",
             String::from_utf8_lossy(start)
         );

@@ -129,7 +129,7 @@ impl Bench {
 
 impl Contestant {
     async fn round(&mut self, span: Duration) {
-        let (scripts, cpu, started) = (self.proxy.scripts_run(), self.proxy.cpu(), Instant::now());
+        let (trips, cpu, started) = (self.proxy.round_trips(), self.proxy.cpu(), Instant::now());
         let calls = self.load.saturate(self.work.connections, span, 1).await as f64;
         let seconds = started.elapsed().as_secs_f64();
         self.row.note(report::RATE, calls / seconds);
@@ -140,7 +140,7 @@ impl Contestant {
         // The audit log's last batch belongs to this round, and so does the console's, which can wait for 4.5 s.
         tokio::time::sleep(Duration::from_millis(if self.work.console { 5000 } else { 30 })).await;
         self.row.note(report::CPU, (self.proxy.cpu() - cpu).as_secs_f64() * 1e6 / calls);
-        if let Some((before, after)) = scripts.zip(self.proxy.scripts_run()) {
+        if let Some((before, after)) = trips.zip(self.proxy.round_trips()) {
             self.row.note(report::TRIPS, (after - before) / calls);
         }
         if let Some(direct) = &self.direct {

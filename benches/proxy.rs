@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use crate::identities::Identities;
-use crate::scenarios::{Filter, Store, Work};
+use crate::scenarios::{Filter, Labels, Store, Work};
 
 pub struct Proxy {
     pub port: u16,
     pub start_up: Duration,
     process: Process,
     redis: Option<(u16, Process)>,
+    runs_writes: bool,
     folder: tempfile::TempDir,
 }
 
@@ -64,7 +65,7 @@ impl Proxy {
         };
         let started = Instant::now();
         let process = Process::start(command, folder.path(), port);
-        Self { port, start_up: started.elapsed(), process, redis, folder }
+        Self { port, start_up: started.elapsed(), process, redis, runs_writes: work.is_write(), folder }
     }
 
     pub fn folder(&self) -> &Path {
@@ -93,11 +94,13 @@ impl Proxy {
             / 1024.0
     }
 
-    /// Each is a round trip.
-    pub fn scripts_run(&self) -> Option<f64> {
+    /// The scripts that Redis has run, and the documents that have been read from it.
+    pub fn round_trips(&self) -> Option<f64> {
         let port = self.redis.as_ref()?.0.to_string();
         let stats = Command::new("redis-cli").args(["-p", &port, "info", "commandstats"]).output().unwrap().stdout;
-        Some(crate::wire::between(&stats, "evalsha:calls=", b',').map_or(0.0, |calls| calls.parse().unwrap()))
+        let calls = |command| crate::wire::between(&stats, command, b',').map_or(0.0, |calls| calls.parse().unwrap());
+        // The scripts of a write read its record with the same command that reads a document.
+        Some(calls("evalsha:calls=") + if self.runs_writes { 0.0 } else { calls("hmget:calls=") })
     }
 }
 
@@ -145,11 +148,9 @@ fn policy(work: &Work) -> String {
             "  - {{ id: {role}, allow: {{ tools: [{tool}] }}, to: {{ roles: [{role}] }}, when: args.limit <= 100 }}\n"
         );
     }
-    let effect = if work.store == Store::Unused {
-        "effect: read"
-    } else {
-        "effect: write, idempotency: { key: { from: [orderId] } }"
-    };
+    text += &labels(work.labels);
+    let effect =
+        if work.is_write() { "effect: write, idempotency: { key: { from: [orderId] } }" } else { "effect: read" };
     text += &format!(
         "tools:\n  '*': {{ {effect}, schema: {{ properties: {{ orderId: {{ pattern: '^ORD-[0-9]+$' }} }} }} }}\n"
     );
@@ -169,6 +170,24 @@ fn policy(work: &Work) -> String {
                 "filters: [{{ id: f, tools: ['*'], mask: {{ {kinds}, fields: [account], patterns: ['EMP-\\d+'] }} }}]\n"
             )
         }
+    }
+}
+
+/// A further rule, and the sections that follow the rules.
+fn labels(labels: Labels) -> String {
+    let rule = |tool: &str, when: &str| format!("  - {{ id: z, deny: {{ tools: ['{tool}'] }}, when: '{when}' }}\n");
+    let label = |tool: &str| format!("labels: [{{ label: private, tools: ['{tool}'] }}]\n");
+    let lookup = "lookups: { order: { tool: tool_0, arguments: { orderId: args.orderId, limit: 1 } } }\n";
+    let reads_seen = r#""untrusted" in seen"#;
+    match labels {
+        Labels::Unused => String::new(),
+        Labels::OnAnotherTool => {
+            rule("other", &format!("{reads_seen} && lookups.order == 1")) + &label("other") + lookup
+        }
+        Labels::Labelled => label("*"),
+        Labels::Seen => rule("*", reads_seen),
+        Labels::LabelledAndSeen => rule("*", reads_seen) + &label("*"),
+        Labels::Lookup => rule("*", "lookups.order == 1") + lookup,
     }
 }
 

@@ -26,6 +26,7 @@ pub struct Work {
     /// The result's text is JSON records with a value to mask in each, in place of prose with none.
     pub records_to_mask: bool,
     pub filter: Filter,
+    pub labels: Labels,
     pub rules: usize,
     /// Of each upstream.
     pub tools: usize,
@@ -44,6 +45,20 @@ pub enum Filter {
     SixKinds,
     /// The six kinds, a field and a pattern.
     Everything,
+}
+
+/// With any but the first, each call is a read whatever the store.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Labels {
+    Unused,
+    /// The policy has a label, a lookup and a rule that reads both. None of them names the tool that is called.
+    OnAnotherTool,
+    Labelled,
+    /// A rule on the call reads `seen`.
+    Seen,
+    LabelledAndSeen,
+    /// A rule on the call reads a lookup, which is not cached.
+    Lookup,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,12 +87,19 @@ impl Default for Work {
             console: false,
             records_to_mask: false,
             filter: Filter::Unused,
+            labels: Labels::Unused,
             rules: 1,
             tools: 1,
             callers: 1000,
             store: Store::Unused,
             records: 0,
         }
+    }
+}
+
+impl Work {
+    pub fn is_write(&self) -> bool {
+        self.store != Store::Unused && self.labels == Labels::Unused
     }
 }
 
@@ -89,6 +111,7 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
     let embedded = Work { store: Store::Embedded, connections: 64, ..read };
     let prose = Work { result: 64 << 10, ..large };
     let records = Work { records_to_mask: true, ..prose };
+    let on_redis = |labels| Work { labels, store: Store::Redis(0), ..read };
     let old_read = Work { handshake: true, ..read };
     let list = Work { lists: true, members: 50, tools: 40, callers: 10, connections: 1, ..read };
     vec![
@@ -111,6 +134,17 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
             ("unseen token", Work { callers: 20_000, ..read }),
             ("stdio upstream", Work { stdio: true, ..read }),
             ("TLS", Work { tls: true, ..read }),
+        ],
+        vec![
+            ("labels: none", read),
+            ("labels: all on another tool", Work { labels: Labels::OnAnotherTool, ..read }),
+            ("labels: embedded, a label", Work { labels: Labels::Labelled, ..read }),
+            ("labels: embedded, a rule on seen", Work { labels: Labels::Seen, ..read }),
+            ("labels: a lookup", Work { labels: Labels::Lookup, ..read }),
+            ("labels: Redis, all on another tool", on_redis(Labels::OnAnotherTool)),
+            ("labels: Redis, a label", on_redis(Labels::Labelled)),
+            ("labels: Redis, a rule on seen", on_redis(Labels::Seen)),
+            ("labels: Redis, both", on_redis(Labels::LabelledAndSeen)),
         ],
         vec![
             ("endpoints: 2026-07-28 client, direct", read),

@@ -24,6 +24,7 @@ mod front;
 mod gateway;
 mod idempotency;
 mod json;
+mod labels;
 mod limits;
 mod login;
 mod mask;

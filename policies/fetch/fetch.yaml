@@ -11,6 +11,10 @@ rules:
     when: url_matches(args.url, ["https://example.com", "https://*.example.com"])
     reason: Only example.com can be fetched.
 
+labels:
+  - { label: untrusted, tools: [fetch] }
+  - { label: outbound, tools: [fetch] }
+
 tools:
   fetch:
     effect: read

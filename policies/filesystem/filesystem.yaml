@@ -26,6 +26,10 @@ rules:
     when: path_matches(args.path, ["/data/drafts/**"]) && !path_matches(args.path, ["/**/.*/**"])
     reason: Only /data/drafts can be written, and no hidden file or folder.
 
+labels:
+  # Add `untrusted` for any folder that outsiders can write to, such as one for downloads.
+  - { label: private, tools: ["read_*", "list_directory*", directory_tree, search_files, get_file_info, edit_file] }
+
 tools:
   "*": { effect: write }
   read_*: { effect: read }

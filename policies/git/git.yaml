@@ -27,6 +27,10 @@ rules:
   - id: review-commits
     confirm: { tools: [git_commit], with: user }
 
+labels:
+  # Add `untrusted` if the repository has commits from outsiders.
+  - { label: private, tools: [git_status, git_log, git_show, git_branch, "git_diff*"] }
+
 tools:
   "*":
     effect: write

@@ -17,6 +17,9 @@ rules:
     confirm: { tools: ["delete_*"], with: user }
     reason: What is deleted cannot be brought back.
 
+labels:
+  - { label: private, tools: [search_nodes, open_nodes, read_graph] }
+
 tools:
   "*": { effect: write }
   search_nodes: { effect: read }

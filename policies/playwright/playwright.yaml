@@ -28,6 +28,12 @@ rules:
     allow: { tools: [browser_click, browser_type, browser_fill_form, browser_select_option, browser_press_key] }
     to: { roles: [operator] }
 
+labels:
+  # Nearly every result quotes the page. If the same agent can reach private data, `toolgate flows` shows what to close.
+  - { label: untrusted, tools: ["*"] }
+  - label: outbound
+    tools: [browser_navigate, browser_click, browser_type, browser_fill_form, browser_select_option, browser_press_key]
+
 tools:
   # A click may place an order, so whatever is not named below takes a key.
   "*": { effect: write }

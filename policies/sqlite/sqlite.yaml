@@ -22,6 +22,10 @@ rules:
   - id: review-writes
     confirm: { tools: [write_query], with: user }
 
+labels:
+  # Add `untrusted` if a table holds text that customers write.
+  - { label: private, tools: [read_query, list_tables, describe_table, write_query] }
+
 tools:
   "*": { effect: write }
   read_query: { effect: read }

@@ -31,13 +31,13 @@ pub(crate) struct Change {
     address: Option<IpAddr>,
     method: String,
     upstream: String,
-    /// The tool, the budget's id, or the subject who is blocked or unblocked.
+    /// The tool, the budget's id, or the subject whose block or labels are changed.
     name: String,
     is_acknowledged: bool,
     details: Object,
 }
 
-/// Why a block, an unblock or a reset was not made.
+/// Why a block, an unblock, a reset or a clearing was not made.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ChangeError {
     /// The change looks like a mistake.

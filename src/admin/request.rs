@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::BlockRequest;
+use super::{BlockRequest, LabelTarget};
 use crate::blocks::Target;
 use crate::store::{Counter, RecordFilter, RecordId};
 
@@ -27,6 +27,8 @@ pub(crate) enum AdminCommand {
     Blocks,
     Block { request: BlockRequest, note: Option<String> },
     Unblock { target: Target, note: Option<String> },
+    Labels(LabelTarget),
+    ClearLabels { target: LabelTarget, note: Option<String> },
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,7 +56,14 @@ impl AdminCommand {
     }
 
     pub(crate) fn changes_store(&self) -> bool {
-        matches!(self, Self::Resolve { .. } | Self::Reset(_) | Self::Block { .. } | Self::Unblock { .. })
+        matches!(
+            self,
+            Self::Resolve { .. }
+                | Self::Reset(_)
+                | Self::Block { .. }
+                | Self::Unblock { .. }
+                | Self::ClearLabels { .. }
+        )
     }
 }
 

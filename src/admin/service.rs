@@ -49,6 +49,10 @@ impl AdminService<'_> {
                 Ok(Value::Null)
             }
             AdminCommand::Reset(filter) => self.reset(&operator, &filter, rows).await.map(|()| Value::Null),
+            AdminCommand::Labels(target) => self.labels(&target).await,
+            AdminCommand::ClearLabels { target, note } => {
+                self.clear_labels(&operator, &target, note.as_deref()).await.map_err(|error| error.to_string())
+            }
             AdminCommand::Blocks => self.blocks().await,
             AdminCommand::Block { request, note } => {
                 self.block(&operator, &request, note.as_deref()).await.map_err(|error| error.to_string())

@@ -10,10 +10,11 @@ use super::approved::Approved;
 use super::confirmed::Confirmed;
 use crate::idempotency::Claim;
 use crate::json::{Object, RawObject};
+use crate::labels::Labelled;
 use crate::limits::{WithinBudget, WithinRates};
 use crate::mcp::headers::Headers;
 use crate::mcp::{Method, meta};
-use crate::policy::{Authorized, Permitted, TargetKind, UpstreamAccess};
+use crate::policy::{Authorized, Consulted, LookupTool, Permitted, TargetKind, UpstreamAccess};
 use crate::redact::Redactor;
 use crate::schema::EncodedArguments;
 
@@ -44,9 +45,11 @@ pub(crate) struct CallProofs<'a> {
     pub within_rates: &'a WithinRates,
     pub arguments: EncodedArguments,
     pub permitted: &'a Permitted,
+    pub consulted: Consulted,
     pub confirmed: &'a Confirmed,
     pub claim: &'a Claim,
     pub within_budget: WithinBudget,
+    pub labelled: Labelled,
     pub approved: Approved,
 }
 
@@ -81,8 +84,29 @@ impl Extras {
 impl Cleared {
     /// `tools/call`, `prompts/get` or `resources/read`. The method and the name are those that were authorized.
     pub(crate) fn call(proofs: CallProofs, extras: Extras, param_headers: Headers, redactor: Redactor) -> Self {
-        let target = proofs.authorized.target();
-        let arguments = proofs.arguments.into_text();
+        Self::for_target(proofs.authorized, proofs.arguments, extras, param_headers, redactor)
+    }
+
+    /// The `tools/call` of a lookup. The rate limits are those of the request that needs it.
+    pub(crate) fn lookup(
+        tool: &LookupTool,
+        _: &WithinRates,
+        arguments: EncodedArguments,
+        param_headers: Headers,
+        redactor: Redactor,
+    ) -> Self {
+        Self::for_target(tool.authorized(), arguments, Extras::default(), param_headers, redactor)
+    }
+
+    fn for_target(
+        authorized: &Authorized,
+        arguments: EncodedArguments,
+        extras: Extras,
+        param_headers: Headers,
+        redactor: Redactor,
+    ) -> Self {
+        let target = authorized.target();
+        let arguments = arguments.into_text();
         let (method, name_key, arguments) = match target.kind {
             TargetKind::Tool => (Method::CallTool, "name", arguments.or(Some(Bytes::from_static(b"{}")))),
             TargetKind::Prompt => (Method::GetPrompt, "name", arguments),

@@ -12,7 +12,9 @@ use tracing::Level;
 use super::audit::AuditCommand;
 use super::operate::{ApprovalsCommand, BudgetsCommand, CallersCommand, WritesCommand};
 use super::output;
-use super::review::{AccessCommand, CheckCommand, ExplainCommand, PinCommand, SimulateCommand, TestCommand};
+use super::review::{
+    AccessCommand, CheckCommand, ExplainCommand, FlowsCommand, PinCommand, SimulateCommand, TestCommand,
+};
 use super::setup::{ApiKeyCommand, DemoCommand, InitCommand, SchemaCommand};
 use crate::error::Error;
 use crate::process::{init, watchdog};
@@ -54,6 +56,7 @@ enum Command {
     Test(TestCommand),
     Explain(ExplainCommand),
     Access(AccessCommand),
+    Flows(FlowsCommand),
     Simulate(SimulateCommand),
     Pin(PinCommand),
     ApiKey(ApiKeyCommand),
@@ -64,7 +67,7 @@ enum Command {
     /// Inspect and reset budgets
     #[command(subcommand)]
     Budgets(BudgetsCommand),
-    /// Block and unblock callers
+    /// Block and unblock callers, and show and clear their labels
     #[command(subcommand)]
     Callers(CallersCommand),
     /// Verify and search audit logs
@@ -96,6 +99,7 @@ pub(crate) fn main() -> ExitCode {
         Command::Test(test) => test.run(&config),
         Command::Explain(explain) => explain.run(&config),
         Command::Access(access) => access.run(&config),
+        Command::Flows(flows) => flows.run(&config),
         Command::Simulate(simulate) => simulate.run(&config),
         Command::Pin(pin) => block_on_one_thread(pin.run(&config)),
         Command::ApiKey(api_key) => api_key.run(),

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::address::{address, http_url};
 use super::endpoint::MergedEndpoint;
 use super::proxy::Proxy;
-use super::{Template, approvals, auth, console, gateway, secret, store, upstream};
+use super::{Template, approvals, auth, console, gateway, labels, secret, store, upstream};
 use crate::net::address::is_loopback;
 use crate::yaml::{HumanDuration, Location, Problem, Version};
 
@@ -59,6 +59,8 @@ pub(crate) struct ConfigFile {
     pub limits: gateway::Limits,
     #[serde(default)]
     pub approvals: approvals::Approvals,
+    #[serde(default)]
+    pub labels: labels::Labels,
     pub auth: auth::Auth,
     /// Who may use the web console and its API. Default: there is no console.
     pub console: Option<console::Console>,

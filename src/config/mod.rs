@@ -13,6 +13,7 @@ pub(crate) mod endpoint;
 mod environment;
 mod file;
 pub(crate) mod gateway;
+mod labels;
 mod load;
 pub(crate) mod login;
 pub(crate) mod proxy;

@@ -15,6 +15,7 @@ pub(super) static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     routes.extend(pages::activity::routes());
     routes.extend(pages::writes::routes());
     routes.extend(pages::callers::routes());
+    routes.extend(pages::labels::routes());
     routes.extend(pages::budgets::routes());
     routes.extend(pages::servers::routes());
     routes.extend(pages::access::routes());

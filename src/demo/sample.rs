@@ -31,6 +31,7 @@ pub(crate) const SAMPLE_ACTIVITY: &[Step] = {
         Step::call(Returns, "refund_order", DENIED_REFUND, "APPROVAL_PENDING"),
         Step::decide(Manager, "deny", "The card was charged only once.", "denied"),
         Step::call(Returns, "refund_order", DENIED_REFUND, "APPROVAL_DENIED"),
+        Step::call(Returns, "read_ticket", r#"{"orderId":"ORD-4823"}"#, "ok"),
         Step::call(Support, "get_orders", "{}", "ok"),
         Step::call(Support, "refund_order", WAITING_REFUND, "APPROVAL_PENDING"),
     ]

@@ -2,7 +2,7 @@
 //!
 //! Streams, notifications and a session's end are not operations. Fronts call [`super::methods`] for them.
 
-use super::refusal::{Code, RequestError};
+use super::refusal::RequestError;
 use super::request::{AuditRecord, EndpointContext, Findings, Operation, RequestContext, Step};
 use super::{call, merged, methods};
 use crate::mcp::{Method, RpcError};
@@ -29,25 +29,7 @@ pub(crate) async fn dispatch(
         // Boxed, so that the methods that are seldom called do not add to the size of every call's future.
         _ => Box::pin(other_method(context, operation, record)).await,
     };
-    step.map_err(|error| with_login_link(context, error))
-}
-
-/// The link is in the hint too, because many clients show only text.
-fn with_login_link(context: RequestContext, mut error: RequestError) -> RequestError {
-    if let RequestError::Refused(refusal) = &mut error
-        && refusal.code == Code::LoginRequired
-    {
-        let backend = context.backend();
-        let url = context.route.snapshot.connect_url(backend.name.as_str());
-        let who = if backend.settings().has_personal_login() {
-            "Ask the person you work for to connect their account"
-        } else {
-            "An operator must connect the gateway's account"
-        };
-        refusal.hint = Some(format!("{who} at {url} and then send the call again."));
-        refusal.url = Some(url);
-    }
-    error
+    step.map_err(|error| call::with_login_link(context, error))
 }
 
 async fn other_method(

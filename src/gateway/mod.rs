@@ -15,7 +15,9 @@ mod request;
 mod send;
 mod state;
 
-pub(crate) use self::call::{Environment, authorize_and_count, decide};
+pub(crate) use self::call::{
+    Decision, Environment, FactSource, authorize_and_count, decide, examine_write, label_list,
+};
 pub(crate) use self::dispatch::dispatch;
 pub(crate) use self::filter::{Filtered, Happened, Origin, ResultPolicy};
 pub(crate) use self::methods::{

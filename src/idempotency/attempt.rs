@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::existing::Takeover;
 use super::key::WriteKey;
 use super::stored;
 use crate::json::RawObject;
@@ -34,6 +35,8 @@ pub(crate) struct Attempt {
     pub started: Instant,
     /// The attempt is a later round of the call that made the record.
     pub continues: bool,
+    /// The earlier attempt, if this one took its place because `idempotency.verify` found that it did not run.
+    pub replaces: Option<AttemptToken>,
 }
 
 /// How an attempt that may have run ended.
@@ -71,9 +74,11 @@ pub(super) fn keep_unknown_for(settings: &KeySettings) -> Duration {
 }
 
 impl Attempt {
-    pub(super) fn new(key: WriteKey, won: ClaimRequest, started: Instant, continues: bool) -> Self {
+    pub(super) fn new(key: WriteKey, won: ClaimRequest, started: Instant, takeover: Option<Takeover>) -> Self {
         let record_size = Quotas::record_size(&won.origin);
-        Self { key, caller: won.origin.caller, record_size, token: won.token, started, continues }
+        let continues = takeover.as_ref().is_some_and(|takeover| takeover.continues);
+        let replaces = takeover.filter(|takeover| takeover.is_verified).map(|takeover| takeover.owner);
+        Self { key, caller: won.origin.caller, record_size, token: won.token, started, continues, replaces }
     }
 
     /// Renews the lease for as long as it is polled. A renewal that fails is made up for by the next.

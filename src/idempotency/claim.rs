@@ -9,13 +9,14 @@ use tokio_util::sync::CancellationToken;
 use super::attempt::{Attempt, keep_unknown_for};
 use super::existing::{self, ClaimError, Existing, StoredAnswer, Takeover};
 use super::key::{Idempotency, WriteKey};
+use super::verify::{self, Verifier};
 use crate::buffers::{BufferPool, NoRoom, Room};
 use crate::caller::Caller;
 use crate::clock::{Backoff, millis};
 use crate::crypto::digest;
 use crate::json::RawObject;
 use crate::names::UpstreamName;
-use crate::policy::KeySource;
+use crate::policy::{KeySource, WriteFinding};
 use crate::store::{
     AttemptToken, ClaimRequest, ClaimResponse, LEASE, Record, RecordId, RecordOrigin, RecordState, StoreClient,
 };
@@ -40,6 +41,8 @@ pub(crate) struct Claimant<'a> {
     /// Either of them ends that wait.
     pub interruptions: [&'a CancellationToken; 2],
     pub held_attempts: Option<&'a dyn HeldAttempts>,
+    /// `None` unless the tool has `idempotency.verify`.
+    pub verifier: Option<&'a dyn Verifier>,
 }
 
 /// Knows which running attempts are held open at their servers, for a client's answer.
@@ -84,6 +87,26 @@ impl Idempotency {
         claimant.wait_while_running(key, record, Instant::now() + claimant.timeout).await
     }
 
+    /// For a write that has just ended unknown: what its caller is to be told, if `idempotency.verify` finds out anything.
+    pub(crate) async fn verify(&self, claimant: &Claimant<'_>) -> Option<ClaimError> {
+        let key = self.0.as_ref()?;
+        let record = claimant.read(&key.id).await.ok()??;
+        match claimant.interpret(record, key, None).ok()? {
+            Existing::IsUnknown(record) => {
+                match verify::settle(claimant.store, &key.settings, claimant.verifier, &record).await {
+                    Ok(Some(_)) => Some(ClaimError::NotRunSoFar(Duration::ZERO)),
+                    Ok(None) => Some(ClaimError::InProgress),
+                    Err(ClaimError::Unknown { .. }) => None,
+                    Err(finding) => Some(finding),
+                }
+            }
+            Existing::HasNoResult(record) => {
+                Some(verify::explain_missing_result(claimant.store, &key.settings, &record).await)
+            }
+            Existing::Answers(_) | Existing::CanBeTakenOver(_) | Existing::IsRunning(_) => None,
+        }
+    }
+
     /// `takeover` is what [`Self::look_up`] found, if it was called.
     pub(crate) async fn claim(
         &self,
@@ -116,7 +139,7 @@ impl Claimant<'_> {
                 id: key.id.clone(),
                 token: AttemptToken::fresh(),
                 fingerprint: key.fingerprint.clone(),
-                origin: self.origin(key, request_id),
+                origin: self.origin(key, request_id, takeover.as_ref()),
                 lease: LEASE,
                 keep: keep_unknown_for(&key.settings),
                 takeover: takeover.as_ref().map(|takeover| takeover.owner.clone()),
@@ -124,8 +147,10 @@ impl Claimant<'_> {
             let started = Instant::now();
             let record = match self.store.count_error(self.store.backend.claim(&request).await) {
                 Ok(ClaimResponse::Won) => {
-                    let continues = takeover.is_some_and(|takeover| takeover.continues);
-                    let attempt = Attempt::new(key.clone(), request, started, continues);
+                    let attempt = Attempt::new(key.clone(), request, started, takeover);
+                    if let Some(verifier) = self.verifier.filter(|_| attempt.replaces.is_some()) {
+                        verifier.note_settlement(WriteFinding::NotRun);
+                    }
                     return Ok(ClaimResult::Proceed(Claim(Some(attempt))));
                 }
                 Ok(ClaimResponse::Found(record)) => {
@@ -144,6 +169,8 @@ impl Claimant<'_> {
             };
             takeover = match self.wait_while_running(key, record, deadline).await? {
                 ClaimResult::Answered(answer) => return Ok(ClaimResult::Answered(answer)),
+                // Lookups that take longer than the write's own timeout must not keep every retry out.
+                ClaimResult::Proceed(Some(takeover)) if takeover.is_verified => Some(takeover),
                 ClaimResult::Proceed(_) if Instant::now() >= deadline => return Err(ClaimError::InProgress),
                 ClaimResult::Proceed(takeover) => takeover,
             };
@@ -159,9 +186,17 @@ impl Claimant<'_> {
         let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(250));
         while let Some(found) = self.confirm_lapse(key, record).await? {
             let Some((found, room)) = self.with_result(found).await? else { break };
-            match existing::interpret(found, key, &digest::short(&self.caller.identity), self.answering, room)? {
+            match self.interpret(found, key, room)? {
                 Existing::Answers(answer) => return Ok(ClaimResult::Answered(answer)),
                 Existing::CanBeTakenOver(takeover) => return Ok(ClaimResult::Proceed(Some(takeover))),
+                Existing::HasNoResult(found) => {
+                    return Err(verify::explain_missing_result(self.store, &key.settings, &found).await);
+                }
+                Existing::IsUnknown(found) => {
+                    if let Some(takeover) = verify::settle(self.store, &key.settings, self.verifier, &found).await? {
+                        return Ok(ClaimResult::Proceed(Some(takeover)));
+                    }
+                }
                 Existing::IsRunning(owner) => {
                     if let Some(held) = self.held_attempts
                         && let Some(result) = held.input_request(&owner).await
@@ -178,6 +213,10 @@ impl Claimant<'_> {
             record = self.read(&key.id).await?;
         }
         Ok(ClaimResult::Proceed(None))
+    }
+
+    fn interpret(&self, record: Record, key: &WriteKey, room: Option<Room>) -> Result<Existing, ClaimError> {
+        existing::interpret(record, key, &digest::short(&self.caller.identity), self.answering, room)
     }
 
     /// Reads a record again if its result was too large to come with it. `None` if the record is gone by then.
@@ -251,7 +290,7 @@ impl Claimant<'_> {
         self.store.count_error(self.store.backend.lookup(id).await).map_err(ClaimError::Store)
     }
 
-    fn origin(&self, key: &WriteKey, request_id: &str) -> RecordOrigin {
+    fn origin(&self, key: &WriteKey, request_id: &str, takeover: Option<&Takeover>) -> RecordOrigin {
         RecordOrigin {
             upstream: self.upstream.as_str().to_owned(),
             tool: self.tool.to_owned(),
@@ -261,6 +300,7 @@ impl Claimant<'_> {
             claims: key.claims.clone(),
             request_id: request_id.to_owned(),
             max_duration_ms: millis(self.max_duration),
+            first_claimed_at: takeover.and_then(|takeover| takeover.first_claimed_at),
         }
     }
 }

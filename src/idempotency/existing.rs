@@ -21,6 +21,10 @@ pub(super) enum Existing {
     Answers(StoredAnswer),
     CanBeTakenOver(Takeover),
     IsRunning(AttemptToken),
+    /// The write may or may not have run.
+    IsUnknown(Box<Record>),
+    /// The write has run, and its result was not kept.
+    HasNoResult(Box<Record>),
 }
 
 /// An answer from the record.
@@ -46,6 +50,20 @@ pub(crate) struct Takeover {
     pub owner: AttemptToken,
     /// The request answers the server's question, and so is the next round of the call that made the record.
     pub continues: bool,
+    /// When that call began, if the request continues it.
+    pub(super) first_claimed_at: Option<u64>,
+    /// `idempotency.verify` has found that the earlier attempt did not run.
+    pub is_verified: bool,
+}
+
+impl Takeover {
+    pub(super) fn from_the_start(owner: AttemptToken) -> Self {
+        Self { owner, continues: false, first_claimed_at: None, is_verified: false }
+    }
+
+    pub(crate) fn of_next_round(owner: AttemptToken, started_at: u64) -> Self {
+        Self { continues: true, first_claimed_at: Some(started_at), ..Self::from_the_start(owner) }
+    }
 }
 
 /// Why a write can be neither sent nor answered. Times are those of the first attempt.
@@ -63,7 +81,15 @@ pub(crate) enum ClaimError {
     },
     Unknown {
         at: u64,
+        /// `idempotency.verify` examines the write again at each retry.
+        can_be_verified: bool,
     },
+    /// `idempotency.verify` has found the write's effect.
+    VerifiedDone {
+        at: u64,
+    },
+    /// `idempotency.verify` has found no effect, but one could still show within this time.
+    NotRunSoFar(Duration),
     /// The stored result found no room in memory.
     NoRoom,
     Store(StoreError),
@@ -71,7 +97,7 @@ pub(crate) enum ClaimError {
 
 /// `caller` is as records name callers. `answering` is the attempt whose question the request answers.
 pub(super) fn interpret(
-    record: Record,
+    mut record: Record,
     key: &WriteKey,
     caller: &str,
     answering: Option<&AttemptToken>,
@@ -87,15 +113,18 @@ pub(super) fn interpret(
         let can_fix = record.state == RecordState::Done && matches!(key.settings.source, KeySource::Argument { .. });
         return Err(if can_fix { ClaimError::Conflict { at } } else { ClaimError::Duplicate });
     }
-    let take_over = |continues| Ok(Existing::CanBeTakenOver(Takeover { owner: record.owner.clone(), continues }));
+    let result = record.result.take().and_then(stored::decode);
+    let start_again = || Ok(Existing::CanBeTakenOver(Takeover::from_the_start(record.owner.clone())));
     let is_stale = record.seen_at.saturating_sub(record.ended_at.unwrap_or(at)) >= millis(OFFER_QUESTION_FOR);
-    match (record.state, record.result.and_then(stored::decode)) {
+    match (record.state, result) {
         (RecordState::Running, _) => Ok(Existing::IsRunning(record.owner)),
         (RecordState::Done, Some(reply)) => Ok(Existing::Answers(StoredAnswer::Result { reply, first_ran: at, room })),
-        (RecordState::Done, None) => Err(ClaimError::AlreadyDone { at }),
-        (RecordState::Waiting, _) if answering == Some(&record.owner) => take_over(true),
+        (RecordState::Done, None) => Ok(Existing::HasNoResult(record.into())),
+        (RecordState::Waiting, _) if answering == Some(&record.owner) => {
+            Ok(Existing::CanBeTakenOver(Takeover::of_next_round(record.owner.clone(), record.started_at())))
+        }
         // The server sent the user to a URL, and the protocol has the client repeat its call.
-        (RecordState::Waiting, Some(Reply::Error(_))) => take_over(false),
+        (RecordState::Waiting, Some(Reply::Error(_))) => start_again(),
         (RecordState::Waiting, Some(Reply::Result(mut question)))
             if !is_stale && question.raw(stored::IS_OMITTED).is_none() =>
         {
@@ -109,11 +138,11 @@ pub(super) fn interpret(
         (RecordState::Waiting, Some(Reply::Result(question)))
             if question.get(stored::IS_FIRST) == Some(true.into()) =>
         {
-            take_over(false)
+            start_again()
         }
         (RecordState::Unknown | RecordState::Waiting, _) if key.settings.on_unknown == OnUnknown::Retry => {
-            take_over(false)
+            start_again()
         }
-        (RecordState::Unknown | RecordState::Waiting, _) => Err(ClaimError::Unknown { at }),
+        (RecordState::Unknown | RecordState::Waiting, _) => Ok(Existing::IsUnknown(record.into())),
     }
 }

@@ -8,6 +8,7 @@ mod key;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 pub(crate) use self::attempt::AttemptOutcome;
 pub(crate) use self::claim::{Claim, ClaimResult, Claimant, HeldAttempts};
@@ -15,3 +16,4 @@ pub(crate) use self::existing::{ClaimError, StoredAnswer, Takeover};
 pub(crate) use self::forwarded::{PER_TOKEN_CLAIMS, claims_digest, forwarded_claims};
 pub(crate) use self::key::{Idempotency, KeyError, META_KEY, Tenancy};
 pub(crate) use self::stored::{is_error, replay};
+pub(crate) use self::verify::Verifier;

@@ -45,6 +45,7 @@ impl KeyedWrite {
             by: None,
             on_tool_error: OnToolError::Keep,
             on_unknown,
+            verify: None,
         };
         let id = RecordId::parse(&"1".repeat(32)).unwrap();
         let key = WriteKey {
@@ -71,6 +72,7 @@ impl KeyedWrite {
             max_duration: 10 * TIMEOUT,
             interruptions: self.interruptions.each_ref(),
             held_attempts: None,
+            verifier: None,
         };
         self.idempotency.claim(&claimant, "request", None).await
     }

@@ -4,6 +4,7 @@
 mod access;
 mod audit;
 mod decision;
+mod flows;
 mod likely_operations;
 mod lint;
 mod pin;
@@ -16,9 +17,11 @@ mod withheld;
 pub(crate) use self::access::{access_rows, endpoint_access_rows};
 pub(crate) use self::audit::{AuditFiles, Filter, FoundLine, Remarks, Strictness, Verdict, search, verify};
 pub(crate) use self::decision::{
-    CallerSpec, ConfirmAnswer, GivenResult, OfflineCall, OfflineDecision, Resolution, decide_call, explain_filters,
-    explain_limits, explain_rules, filter_result, parse_arguments, resolve_call,
+    CallerSpec, ConfirmAnswer, GivenResult, OfflineCall, OfflineDecision, Resolution, check_given, decide_call,
+    explain_filters, explain_labels, explain_limits, explain_rules, filter_result, given_facts, parse_arguments,
+    resolve_call,
 };
+pub(crate) use self::flows::{AudienceFlows, Exit, FlowReport, FlowTarget, FlowVerdict, find_flows};
 pub(crate) use self::pin::{Reading, ToolChange, read_tools, server_diff, tool_changes};
 pub(crate) use self::policy_tests::{TestFile, TestReport, run_tests};
 pub(crate) use self::project::{PinnedTools, Project, unknown_upstream};

@@ -115,6 +115,11 @@ impl Project {
         used.filter(|name| self.config.secrets.get(*name).is_some_and(|secret| secret.is_per_caller())).collect()
     }
 
+    /// Every label that some policy gives.
+    pub(super) fn label_names(&self) -> BTreeSet<&str> {
+        self.policies.by_upstream.values().flat_map(|policy| &policy.labels).map(|label| label.name.as_str()).collect()
+    }
+
     pub(crate) fn is_pinned(&self, upstream: &str) -> bool {
         self.pinned.contains_key(upstream)
     }

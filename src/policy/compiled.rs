@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::condition::{Expression, Facts};
 use super::filter::ResultFilter;
+use super::label::Label;
 use super::limit::{Budget, Limit, RateLimit};
+use super::lookup::Lookup;
 use super::matching::{PreparedTarget, Target, TargetKind, Targets, ToolName, UriMatch, operations_named};
 use super::rules::{Rule, Rules, Visibility};
 use super::tools::{Operations, ToolEntry, ToolSettings};
@@ -27,6 +29,10 @@ pub(crate) struct Policy {
     pub budgets: Vec<Arc<Budget>>,
     /// Sorted by id.
     pub filters: Vec<Arc<ResultFilter>>,
+    pub lookups: Vec<Arc<Lookup>>,
+    pub labels: Vec<Arc<Label>>,
+    /// The config's `labels.by`. It is `None` where each caller has one list of labels.
+    pub labels_by: Option<Arc<Expression>>,
     /// A digest of the parsed files. Comments, file names and line endings do not affect it.
     pub digest: String,
     /// The denies and requires that name resources. They also apply to contents that are embedded in a result.
@@ -44,6 +50,11 @@ pub(crate) struct TargetPolicy {
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
     pub filters: Vec<Arc<ResultFilter>>,
+    /// Those that the rules and `idempotency.verify` read.
+    pub lookups: Vec<Arc<Lookup>>,
+    pub labels: Vec<Arc<Label>>,
+    /// As [`Policy::labels_by`].
+    pub labels_by: Option<Arc<Expression>>,
     /// A prompt or a resource has the settings of a plain read.
     pub settings: ToolSettings,
 }
@@ -64,6 +75,9 @@ impl Policy {
             rate_limits: Vec::new(),
             budgets: Vec::new(),
             filters: Vec::new(),
+            lookups: Vec::new(),
+            labels: Vec::new(),
+            labels_by: None,
             digest: String::new(),
             resource_restrictions: Vec::new(),
             operation_entries: Vec::new(),
@@ -131,7 +145,9 @@ impl Policy {
         let of_rules = self.rules.iter().map(|rule| &rule.targets);
         let of_rates = self.rate_limits.iter().map(|rate| &rate.limit.targets);
         let of_budgets = self.budgets.iter().map(|budget| &budget.limit.targets);
-        of_rules.chain(of_rates).chain(of_budgets).chain(self.filters.iter().map(|filter| &filter.targets))
+        let of_filters = self.filters.iter().map(|filter| &filter.targets);
+        let of_labels = self.labels.iter().map(|label| &label.targets);
+        of_rules.chain(of_rates).chain(of_budgets).chain(of_filters).chain(of_labels)
     }
 
     pub(crate) fn rules_for(&self, kind: TargetKind, name: &str) -> Rules {
@@ -139,8 +155,9 @@ impl Policy {
         self.select_rules(target.clone(), self.prepare(&target).as_ref())
     }
 
+    /// Whether the caller may be told of a resource. As in lists, conditions on `seen` and on lookups hide nothing.
     pub(crate) fn may_read(&self, caller: &Caller, uri: &str) -> bool {
-        self.rules_for(TargetKind::Resource, uri).decide(Facts::new(caller, TargetKind::Resource, uri)).is_ok()
+        self.rules_for(TargetKind::Resource, uri).authorize(Facts::new(caller, TargetKind::Resource, uri)).is_ok()
     }
 
     /// The rate limits and the budgets.
@@ -250,19 +267,34 @@ impl Policy {
         let budgets: Vec<_> = self.budgets.iter().filter(|budget| covers(&budget.limit.targets)).cloned().collect();
         let filters: Vec<_> = self.filters.iter().filter(|filter| covers(&filter.targets)).cloned().collect();
 
+        let labels: Vec<_> = self.labels.iter().filter(|label| covers(&label.targets)).cloned().collect();
         // Reading `args` makes `closed` the default, except in monitor mode, which must not affect any call.
-        let reads_arguments =
-            rules.iter().any(|rule| !rule.monitor && rule.when.as_ref().is_some_and(Expression::reads_arguments))
-                || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
-                || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments())
-                || filters
-                    .iter()
-                    .any(|filter| !filter.monitor && filter.when.as_ref().is_some_and(Expression::reads_arguments));
+        let reads_arguments = |when: &Expression| {
+            let mut of_lookups = self.lookups_read_by([when]).flat_map(|lookup| lookup.arguments.values());
+            when.reads_arguments() || of_lookups.any(Expression::reads_arguments)
+        };
+        let is_closed = rules.iter().filter(|rule| !rule.monitor).flat_map(|rule| &rule.when).any(reads_arguments)
+            || rate_limits.iter().any(|rate| !rate.limit.monitor && rate.limit.reads_arguments())
+            || budgets.iter().any(|budget| !budget.limit.monitor && budget.reads_arguments())
+            || filters.iter().filter(|filter| !filter.monitor).flat_map(|filter| &filter.when).any(reads_arguments)
+            || labels.iter().flat_map(|label| &label.when).any(reads_arguments);
         let settings = match target.kind {
-            TargetKind::Tool => ToolSettings::resolve(&self.tool_entries, target.full_name(), reads_arguments),
+            TargetKind::Tool => ToolSettings::resolve(&self.tool_entries, target.full_name(), is_closed),
             TargetKind::Prompt | TargetKind::Resource => ToolSettings::plain_read(),
         };
-        TargetPolicy { rules, rate_limits, budgets, filters, settings }
+        let of_verify = settings.verify().into_iter().flat_map(|verify| verify.conditions().map(|(_, it)| it));
+        let lookups =
+            self.lookups_read_by(rules.iter().flat_map(|rule| &rule.when).chain(of_verify)).cloned().collect();
+        let labels_by = self.labels_by.clone();
+        TargetPolicy { rules, rate_limits, budgets, filters, lookups, labels, labels_by, settings }
+    }
+
+    pub(crate) fn lookups_read_by<'a>(
+        &'a self,
+        conditions: impl IntoIterator<Item = &'a Expression>,
+    ) -> impl Iterator<Item = &'a Arc<Lookup>> {
+        let names = Vec::from_iter(conditions.into_iter().flat_map(|condition| &condition.lookups));
+        self.lookups.iter().filter(move |lookup| names.contains(&&lookup.name))
     }
 }
 
@@ -282,13 +314,33 @@ impl TargetPolicy {
         !matches!(self.rules.visibility(Facts::new(caller, target.kind, &target.name)), Visibility::Hidden(_))
     }
 
-    /// The names of the arguments that a rule, a limit or a filter reads.
+    /// Whether some request for the target gets this label.
+    pub(crate) fn has_label(&self, name: &str) -> bool {
+        self.labels.iter().any(|label| label.name == name)
+    }
+
+    /// The labels of one request, each once.
+    pub(crate) fn labels_of(&self, facts: Facts) -> Vec<String> {
+        let applying = self.labels.iter().filter(|label| label.applies(facts));
+        let mut names = Vec::from_iter(applying.map(|label| label.name.clone()));
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    pub(crate) fn lookup(&self, name: &str) -> Option<&Arc<Lookup>> {
+        self.lookups.iter().find(|lookup| lookup.name == name)
+    }
+
+    /// The names of the arguments that a rule, a limit, a filter, a label or a lookup reads.
     pub(crate) fn arguments_read(&self) -> Vec<&str> {
         let of_rules = self.rules.iter().flat_map(|rule| &rule.when);
         let of_rates = self.rate_limits.iter().flat_map(|rate| rate.limit.expressions());
         let of_budgets = self.budgets.iter().flat_map(|budget| budget.limit.expressions().chain([&budget.sum]));
         let of_filters = self.filters.iter().flat_map(|filter| &filter.when);
-        let uses = of_rules.chain(of_rates).chain(of_budgets).chain(of_filters).flat_map(|expression| &expression.uses);
-        uses.map(|used| used.argument()).collect()
+        let of_labels = self.labels.iter().flat_map(|label| &label.when);
+        let of_lookups = self.lookups.iter().flat_map(|lookup| lookup.arguments.values());
+        let all = of_rules.chain(of_rates).chain(of_budgets).chain(of_filters).chain(of_labels).chain(of_lookups);
+        all.flat_map(|expression| &expression.uses).map(|used| used.argument()).collect()
     }
 }

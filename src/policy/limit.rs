@@ -50,7 +50,7 @@ pub(crate) struct Limit {
 enum CountedBy {
     Caller,
     Global,
-    Value(Expression),
+    Value(Box<Expression>),
 }
 
 /// Identifies which of a limit's counters a request is charged to.
@@ -81,7 +81,7 @@ impl Limit {
         let by = match spec.by.as_deref().map(str::trim) {
             None | Some("caller") => CountedBy::Caller,
             Some("global") => CountedBy::Global,
-            Some(expression) => CountedBy::Value(Expression::compile(expression, &at.key("by"))?),
+            Some(expression) => CountedBy::Value(Expression::compile(expression, &at.key("by"))?.into()),
         };
         Ok(Self {
             id: spec.id,

@@ -28,6 +28,9 @@ pub(crate) struct File {
     rate_limits: Option<Vec<RateLimit>>,
     budgets: Option<Vec<Budget>>,
     filters: Option<Vec<Filter>>,
+    /// Calls that the gateway makes itself, by the name under which conditions read them.
+    lookups: Option<IndexMap<String, Lookup>>,
+    labels: Option<Vec<Label>>,
 }
 
 /// The name of an upstream, a list of names, or "*" for all of them.
@@ -51,7 +54,7 @@ pub(crate) struct Rule {
     pub approve: Option<Approve>,
     /// The callers that the rule applies to. Required on an allow.
     pub to: Option<To>,
-    /// A CEL condition over `caller`, `tool`, `args` and `now`.
+    /// A CEL condition over `caller`, `tool`, `args`, `now`, `lookups` and `seen`.
     pub when: Option<String>,
     /// Shown to the caller when this rule refuses a request.
     pub reason: Option<String>,
@@ -193,6 +196,19 @@ pub(crate) struct Idempotency {
     pub on_tool_error: Option<OnToolError>,
     /// Default: block. `retry` is for an upstream that deduplicates by itself.
     pub on_unknown: Option<OnUnknown>,
+    pub verify: Option<Verify>,
+}
+
+/// How the gateway finds out what became of a write whose outcome is unknown.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Verify {
+    /// A CEL condition that is true if the write has taken effect. It can also read `lookups` and `write.started`.
+    pub done: String,
+    /// A CEL condition that is true if the write has had no effect so far. Without it, the write is never sent again.
+    pub not_run: Option<String>,
+    /// The longest that an effect can take to show in the lookups. Default: the upstream's `max_duration`.
+    pub not_run_after: Option<HumanDuration>,
 }
 
 impl Idempotency {
@@ -209,6 +225,7 @@ impl Idempotency {
             by: self.by.or(tool.by),
             on_tool_error: self.on_tool_error.or(tool.on_tool_error),
             on_unknown: self.on_unknown.or(tool.on_unknown),
+            verify: self.verify.or(tool.verify),
         }
     }
 }
@@ -358,4 +375,49 @@ pub(crate) struct Mask {
     pub kinds: Vec<Kind>,
     /// Regular expressions, whose matches become [MASKED].
     pub patterns: Vec<String>,
+}
+
+/// A call of a read tool, which the gateway makes when a condition needs its value.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Lookup {
+    /// A tool with `effect: read`, or TOOL#OPERATION.
+    #[schemars(length(min = 1))]
+    pub tool: String,
+    /// Default: the upstream of the call that is being decided.
+    pub upstream: Option<String>,
+    /// Each value is a CEL expression over `caller`, `tool`, `args` and `now`.
+    #[serde(default)]
+    pub arguments: IndexMap<String, LookupArgument>,
+    /// How long a value is used again for the same caller and arguments. Default: 0s.
+    pub cache: Option<HumanDuration>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum LookupArgument {
+    Expression(String),
+    Number(serde_json::Number),
+    Boolean(bool),
+}
+
+/// A label on calls. The rules find it in `seen` when they decide the same caller's later calls.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Label {
+    /// Any name. `toolgate flows` reads untrusted, private and outbound.
+    #[schemars(length(min = 1, max = 64))]
+    pub label: String,
+    #[serde(default)]
+    pub tools: Vec<String>,
+    /// Resource URIs or patterns.
+    #[serde(default)]
+    pub resources: Vec<String>,
+    #[serde(default)]
+    pub prompts: Vec<String>,
+    /// Names or patterns to exclude from `tools`, `resources` and `prompts`.
+    #[serde(default)]
+    pub except: Vec<String>,
+    /// A CEL condition on the request. The label applies where it holds or cannot be evaluated.
+    pub when: Option<String>,
 }

@@ -24,7 +24,7 @@ impl UriOwner {
         let mut allowing = Vec::new();
         let mut refusing = None;
         for (index, policy) in policies.enumerate() {
-            match policy.rules_for(TargetKind::Resource, facts.name).decide(facts) {
+            match policy.rules_for(TargetKind::Resource, facts.name).decide(facts.postponing()) {
                 Ok(_) => allowing.push(index),
                 Err(denial) if denial.rule.is_some() => refusing = refusing.or(Some(index)),
                 Err(_) => {}

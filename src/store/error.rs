@@ -12,7 +12,7 @@ pub(crate) struct StoreError {
 }
 
 impl StoreError {
-    pub(super) fn new(cause: impl ToString) -> Self {
+    pub(crate) fn new(cause: impl ToString) -> Self {
         Self { cause: cause.to_string(), sent: true }
     }
 

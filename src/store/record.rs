@@ -63,6 +63,9 @@ pub(crate) struct RecordOrigin {
     pub claims: Option<String>,
     pub request_id: String,
     pub max_duration_ms: u64,
+    /// When the first round was claimed, in the record of a later round of the same call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_claimed_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -102,7 +105,10 @@ pub(crate) struct RecordOutcome {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Settlement {
+    /// The record keeps its expiry.
     Done,
+    /// The record is kept for this long from now on.
+    DoneFor(Duration),
     NotRun,
 }
 
@@ -119,6 +125,11 @@ impl Record {
     pub(crate) fn without_large_result(mut self) -> Self {
         self.omitted_result = self.result.take_if(|result| result.len() > MAX_INLINE_RESULT).map(|result| result.len());
         self
+    }
+
+    /// When the call began. The server may have acted in any of its rounds.
+    pub(crate) fn started_at(&self) -> u64 {
+        self.origin.first_claimed_at.unwrap_or(self.claimed_at)
     }
 
     /// Whether it reads as unknown only because its lease has run out.

@@ -62,6 +62,14 @@ pub(crate) struct AuditEntry<'a> {
     /// The filters that changed or withheld the result, or a notification or a question of the request.
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub filtered: &'a [String],
+    /// The labels that the request has put in its caller's list, or has renewed there.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub labels: &'a [String],
+    /// The labels on the caller's earlier calls, if a rule has read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<&'a [String]>,
+    #[serde(flatten)]
+    pub lookup: Option<&'a LookupAudit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace_id: Option<String>,
     #[serde(flatten)]
@@ -80,6 +88,15 @@ pub(crate) struct ApprovalAudit {
     /// The subjects whose approvals let the call run.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub approved_by: Vec<String>,
+}
+
+/// The fields of a lookup's line.
+#[derive(Serialize)]
+pub(crate) struct LookupAudit {
+    /// Its name in the policy.
+    pub lookup: String,
+    /// The id of the request that needed it.
+    pub lookup_for: String,
 }
 
 /// What the client program says that it is.

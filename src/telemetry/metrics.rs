@@ -18,6 +18,7 @@ use super::console_metrics::ConsoleMetrics;
 use super::endpoint_metrics::EndpointMetrics;
 use super::login_metrics::LoginMetrics;
 use super::logs;
+use super::lookup_metrics::LookupMetrics;
 use super::policy_metrics::PolicyMetrics;
 use super::series::SeriesMap;
 use crate::clock::now_ms;
@@ -40,6 +41,7 @@ pub(crate) struct Metrics {
     pub approvals: ApprovalMetrics,
     pub logins: LoginMetrics,
     pub endpoints: EndpointMetrics,
+    pub lookups: LookupMetrics,
     /// By upstream name.
     latencies: SeriesMap<Arc<str>, Latencies>,
     reloads: Family<[(&'static str, &'static str); 1], Counter>,
@@ -117,6 +119,7 @@ impl Default for Metrics {
             approvals: ApprovalMetrics::default(),
             logins: LoginMetrics::default(),
             endpoints: EndpointMetrics::default(),
+            lookups: LookupMetrics::default(),
             latencies: SeriesMap::new(),
             reloads: Family::default(),
             config_stale: Gauge::default(),
@@ -249,6 +252,7 @@ impl Metrics {
         self.policy.register(&mut registry, &gauges.budgets);
         self.approvals.register(&mut registry);
         self.logins.register(&mut registry);
+        self.lookups.register(&mut registry);
         self.endpoints.register(&mut registry, gauges.held_calls);
         registry.register(
             "withheld_resources",

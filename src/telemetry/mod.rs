@@ -16,6 +16,7 @@ mod endpoint_metrics;
 mod log_queue;
 mod login_metrics;
 mod logs;
+mod lookup_metrics;
 mod metrics;
 mod policy_metrics;
 mod series;
@@ -24,7 +25,9 @@ mod traces;
 
 pub(crate) use self::audit_backlog::LineOwner;
 pub(crate) use self::audit_chain::{ChainHead, ChainId, ChainLink};
-pub(crate) use self::audit_entry::{ApprovalAudit, AuditEntry, DeclaredClient, MASKED, arguments_field, mask};
+pub(crate) use self::audit_entry::{
+    ApprovalAudit, AuditEntry, DeclaredClient, LookupAudit, MASKED, arguments_field, mask,
+};
 pub(crate) use self::audit_event::AuditEvent;
 pub(crate) use self::audit_keys::{SigningKey, VerifyingKey};
 pub(crate) use self::audit_log::AuditLog;

@@ -38,6 +38,7 @@ pub(crate) struct SpanStart {
     pub time: SystemTime,
 }
 
+#[derive(Clone)]
 pub(crate) struct TraceSpan {
     context: Context,
     request: Arc<TracedRequest>,

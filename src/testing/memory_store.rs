@@ -186,7 +186,7 @@ impl Tables {
         }
         self.spent_tokens.insert(seen.owner.clone());
         let mut leased = self.records.remove(&seen.id).unwrap();
-        if settlement == Settlement::Done {
+        if settlement != Settlement::NotRun {
             leased.record =
                 Record { state: RecordState::Done, result: None, ended_at: Some(self.now), ..leased.record };
             self.records.insert(seen.id.clone(), leased);

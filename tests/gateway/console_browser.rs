@@ -19,6 +19,10 @@ rules:
 tools:
   read: { effect: read }
   write: { effect: write }
+labels:
+  - { label: untrusted, tools: [read] }
+  - { label: private, tools: [read], resources: ["orders://*"] }
+  - { label: outbound, tools: [write] }
 budgets:
   - { id: daily-refunds, tools: [write], sum: args.amountCents, max: 1000000, per: 24h }
 "#;
@@ -123,6 +127,30 @@ async fn a_manager_approves_one_call_and_denies_another() {
     assert_has(&refund(90_000).await.is("APPROVAL_DENIED").refusal()["hint"], "Refund only the shipping.");
     assert_eq!(deployment.mock.calls(), 1);
     deployment.gateway.audited(json!({ "subject": "alice", "approved_by": ["manager"] })).await;
+}
+
+#[tokio::test]
+async fn an_operator_follows_a_leak_from_its_path_to_the_labels_and_clears_them() {
+    let deployment = Deployment::start().await;
+    let gateway = &deployment.gateway;
+    let rules = r#"
+  - { id: exports, allow: { tools: [plain], resources: ["https://*"] }, to: { roles: [support] } }
+  - { id: no-links, deny: { resources: ["https://*"] }, when: '"untrusted" in seen' }
+  - id: after-untrusted-input
+    approve: { tools: [write], by: { roles: [platform], issuers: [corp] } }
+    when: '"untrusted" in seen && lookups.order != "known"'
+lookups: { order: { tool: read } }
+tools:
+"#;
+    let policy = POLICY.replace("\ntools:\n", rules);
+    gateway.setup.clone().policy(
+        &policy.replace("outbound, tools: [write]", r#"outbound, tools: [write, plain], resources: ["https://*"]"#),
+    );
+    gateway.reload().await;
+    gateway.alice().call("read", json!({})).await.is("ok");
+    let pending = gateway.alice().write("k", json!({ "amountCents": 5 })).await;
+    deployment.browse("leak", &[pending.is("APPROVAL_PENDING").refusal()["url"].as_str().unwrap()]).await;
+    gateway.alice().write("k", json!({ "amountCents": 5 })).await.is("ok");
 }
 
 #[tokio::test]

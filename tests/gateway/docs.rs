@@ -24,8 +24,9 @@ async fn every_example_loads() {
         let mut policy = String::new();
         for example in block.captures_iter(&page).map(|found| found[1].to_owned()) {
             let has = |key: &str| example.lines().any(|line| line.starts_with(&format!("{key}:")));
-            let mut setup = Setup::of(json!({}))
-                .config(json!({ "upstreams": { "up": null, "orders": { "url": "http://127.0.0.1:1" } } }));
+            let server = json!({ "url": "http://127.0.0.1:1" });
+            let upstreams = json!({ "up": null, "orders": server, "fetch": server, "files": server });
+            let mut setup = Setup::of(json!({})).config(json!({ "upstreams": upstreams }));
             let mut command = "check";
             if ["rules", "tools", "rate_limits", "budgets", "filters"].into_iter().any(has) {
                 setup = setup.console();

@@ -15,7 +15,9 @@ async fn the_demo_shows_each_safeguard() {
     {
         assert_has(&ran.out, &format!("-> {outcome}"));
     }
-    for part in ["-> APPROVAL_PENDING", "-> approved", "The server has paid 3 refunds"] {
+    for part in
+        ["-> APPROVAL_PENDING", "-> approved", "-> ALREADY_DONE", "only to customers", "The server has paid 4 refunds"]
+    {
         assert_has(&ran.out, part);
     }
     assert!(!ran.out.contains('\u{1b}'));

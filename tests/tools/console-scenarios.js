@@ -29,6 +29,27 @@ const scenarios = {
       await heading(page, "Sign in");
     }),
 
+  /** An operator looks at the paths for a leak and at a call that one of them holds, and clears the agent's labels. */
+  leak: ([held]) =>
+    inBrowser({}, async (page) => {
+      await page.goto(`${base}/access`);
+      await signInAtProvider(page, "platform");
+      const paths = page.getByRole("figure", { name: "Paths of role support" }).first();
+      assert.deepEqual(await paths.locator(".badge").allInnerTexts(), ["Open", "Conditional", "Closed"]);
+      await inspect(page, "flows");
+      await page.goto(held);
+      await sees(page, "Looked up by the gateway");
+      await sees(page, "Labels on the agent's earlier calls");
+      await inspect(page, "approval-with-labels");
+      await page.goto(`${base}/callers`);
+      await page.getByLabel("Subject whose labels to show").fill("alice");
+      await press(page, "Show labels");
+      await heading(page, "Labels");
+      await inspect(page, "labels");
+      await press(page, "Clear");
+      await sees(page, "The labels of alice are cleared.");
+    }),
+
   /** A manager follows the links of two requests, approves the first and denies the second. */
   decide: ([toApprove, toDeny]) =>
     inBrowser({}, async (page) => {

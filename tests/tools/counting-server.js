@@ -9,7 +9,7 @@
 // - `order-http` and `order-stdio` hold a fault for the process that runs the next write. That process writes its id to
 //   `obeyed`.
 import { randomInt, randomUUID } from "node:crypto";
-import { existsSync, openSync, readFileSync, renameSync, writeFileSync, writeSync } from "node:fs";
+import { existsSync, openSync, readFileSync, readSync, renameSync, writeFileSync, writeSync } from "node:fs";
 import { createServer } from "node:http";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -54,6 +54,27 @@ async function act(key, gateway) {
   return { content: [{ type: "text", text: `run ${run} ${size} ${"x".repeat(size)}` }] };
 }
 
+// When each key's write ran, as far as `effects` has been read. Other processes add to that file too.
+const ranAt = new Map();
+const effectsToRead = openSync("effects", "r");
+const chunk = Buffer.alloc(1 << 16);
+let partialLine = "";
+
+function readEffects() {
+  for (let length; (length = readSync(effectsToRead, chunk)) > 0; ) {
+    const lines = (partialLine + chunk.toString("latin1", 0, length)).split("\n");
+    partialLine = lines.pop();
+    for (const [key, , , at] of lines.map((line) => line.split(" ").map(Number))) ranAt.set(key, at);
+  }
+}
+
+// The lookup. Like a replica of a database, it shows a write only after a delay, which is at most a second.
+function listRuns({ arguments: { of } }) {
+  readEffects();
+  const times = [ranAt.get(of)].filter((at) => at + (of % 11) * 100 <= Date.now());
+  return { content: [], structuredContent: { runs: times.map((at) => new Date(at).toISOString()) } };
+}
+
 const question = (key) => ({
   method: "elicitation/create",
   params: { message: `key ${key}`, requestedSchema: { type: "object", properties: { key: { type: "integer" } } } },
@@ -94,8 +115,8 @@ const tool = (name, ...integers) => ({
 });
 const capabilities = { tools: {} };
 const toolMethods = (write) => ({
-  "tools/list": () => ({ tools: [tool("write", "key", "cost", "asks"), tool("refund", "case", "amount")] }),
-  "tools/call": (params, peer) => ({ write, refund })[params.name](params, peer),
+  "tools/list": () => ({ tools: [tool("write", "key", "cost", "asks"), tool("refund", "case", "amount"), tool("runs", "of")] }),
+  "tools/call": (params, peer) => ({ write, refund, runs: listRuns })[params.name](params, peer),
 });
 const newMethods = { ...toolMethods(askThenWrite), "server/discover": () => ({ supportedVersions: ["2026-07-28"], capabilities }) };
 const oldMethods = {

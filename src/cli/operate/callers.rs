@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::client;
-use crate::admin::{AdminCommand, BlockRequest};
+use crate::admin::{AdminCommand, BlockRequest, LabelTarget};
 use crate::blocks::Target;
-use crate::cli::output::{self, FormatFlag, SUCCESS};
+use crate::cli::output::{self, FormatFlag, NOTE, SUCCESS};
 use crate::config::Config;
 use crate::error::Error;
 use crate::text::quoted;
@@ -31,6 +31,19 @@ pub(crate) enum CallersCommand {
         #[command(flatten)]
         format: FormatFlag,
     },
+    /// Show the labels that rules see for a caller, and the call that set each
+    Labels {
+        /// The caller's subject, exactly as the audit log has it
+        subject: String,
+        /// Only under this issuer, by the name that policies use. Default: under every issuer
+        #[arg(long, value_name = "NAME")]
+        issuer: Option<String>,
+        #[command(flatten)]
+        format: FormatFlag,
+    },
+    /// Clear a caller's labels, on every replica. Do it once the agent has started a new conversation
+    #[command(after_help = "Example:\n  toolgate callers clear research-agent --note 'its context was reset'")]
+    Clear(ChangeArguments),
 }
 
 #[derive(clap::Args)]
@@ -64,6 +77,22 @@ impl CallersCommand {
                 let command = AdminCommand::Unblock { target, note: arguments.redacted_note(&config) };
                 arguments.report("Unblocked ", &client::execute(&config, command).await?)
             }
+            Self::Labels { subject, issuer, format } => {
+                let target = label_target(&subject, issuer.as_deref(), &config)?;
+                match client::execute(&config, AdminCommand::Labels(target)).await? {
+                    Value::Array(rows) if !format.json => {
+                        let columns =
+                            ["issuer", "by", "label", "upstream", "name", "request_id", "set_at", "expires_at"];
+                        Ok(output::table(&columns, &rows)?)
+                    }
+                    rows => Ok(output::json(&rows)?),
+                }
+            }
+            Self::Clear(arguments) => {
+                let target = label_target(&arguments.subject, arguments.issuer.as_deref(), &config)?;
+                let command = AdminCommand::ClearLabels { target, note: arguments.redacted_note(&config) };
+                arguments.report_clearing(&client::execute(&config, command).await?)
+            }
             Self::List { format } => match client::execute(&config, AdminCommand::Blocks).await? {
                 Value::Array(mut blocks) if !format.json => {
                     for block in &mut blocks {
@@ -85,6 +114,19 @@ impl ChangeArguments {
         self.note.as_ref().map(|note| client::redactor(config).text(note).into_owned())
     }
 
+    fn report_clearing(&self, change: &Value) -> Result<(), Error> {
+        if self.format.json {
+            return Ok(output::json(change)?);
+        }
+        let cleared = Vec::from_iter(change["cleared"].as_array().into_iter().flatten().filter_map(Value::as_str));
+        let subject = quoted(&self.subject);
+        Ok(if cleared.is_empty() {
+            output::line(NOTE, "Nothing to clear", &format!(": {subject} has no labels. A subject must match exactly."))
+        } else {
+            output::line(SUCCESS, "Cleared ", &format!("the labels of {subject}: {}.", cleared.join(", ")))
+        }?)
+    }
+
     fn report(&self, verb: &str, change: &Value) -> Result<(), Error> {
         if let Some(warning) = change["warning"].as_str() {
             output::note(warning);
@@ -99,6 +141,12 @@ impl ChangeArguments {
         );
         Ok(output::line(SUCCESS, verb, &rest)?)
     }
+}
+
+/// A list of labels is found by its issuer's identifier.
+fn label_target(subject: &str, issuer: Option<&str>, config: &Config) -> Result<LabelTarget, Error> {
+    require_issuers_filled(config)?;
+    Ok(LabelTarget::new(subject, issuer, &config.auth)?)
 }
 
 /// A table would hide a space at either end of a subject, so such a subject is put in quotes. So is one that starts with a

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::caller::{CallerFlags, parse_name_value};
 use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
-use crate::json::ParsedObject;
+use crate::json::{self, ParsedObject};
 use crate::offline::{self, ConfirmAnswer, GivenResult, OfflineCall, OfflineDecision, Project, Resolution};
 use crate::policy::TargetKind;
 use crate::text::quoted;
@@ -37,6 +37,15 @@ pub(crate) struct ExplainCommand {
     /// The amount already spent from a budget; repeat for several
     #[arg(long, value_name = "ID=AMOUNT", value_parser = parse_amount)]
     spent: Vec<(String, f64)>,
+    /// A label on the caller's earlier calls; repeat for several
+    #[arg(long, value_name = "LABEL")]
+    seen: Vec<String>,
+    /// The value of a lookup, where null stands for an error of its tool; repeat for several
+    #[arg(long = "lookup", value_name = "NAME=JSON", value_parser = parse_lookup)]
+    lookups: Vec<(String, Value)>,
+    /// The call is the retry of a write that was cut off at this time (RFC 3339), so `idempotency.verify` answers it
+    #[arg(long, value_name = "TIME", value_parser = chrono::DateTime::parse_from_rfc3339)]
+    write_started: Option<chrono::DateTime<chrono::FixedOffset>>,
     /// The person's answer, if the call needs a confirmation. `accept` also adds the argument that `with: flag` wants
     #[arg(long)]
     confirm: Option<ConfirmAnswer>,
@@ -74,12 +83,14 @@ impl ExplainCommand {
             spent: self.spent.into_iter().collect(),
             answer: self.confirm,
             approval: self.approve,
+            given: offline::given_facts(self.seen, self.lookups, self.write_started),
         };
         let (call, policy) = match offline::resolve_call(&project, call)? {
             Resolution::Resolved(call, policy) => (call, policy),
             Resolution::Refused(decision) => return Ok(print_unresolved(&decision, self.format.json)?),
         };
         let call = call.with_named_operation(policy)?;
+        offline::check_given(&project, policy, &call)?;
         let mut decision = offline::decide_call(&project, policy, &call);
         if let Some(path) = &self.result {
             offline::filter_result(&project, policy, &call, GivenResult::read(path)?, &mut decision);
@@ -87,8 +98,10 @@ impl ExplainCommand {
         let rules = offline::explain_rules(policy, &call, &decision);
         let limits = offline::explain_limits(policy, &call, &decision);
         let filters = offline::explain_filters(policy, &call, &decision);
+        let labels = offline::explain_labels(policy, &call, &decision);
         if self.format.json {
-            let mut explanation = json!({ "decision": decision, "rules": rules, "limits": limits, "filters": filters });
+            let mut explanation =
+                json!({ "decision": decision, "rules": rules, "limits": limits, "filters": filters, "labels": labels });
             if is_endpoint {
                 explanation["resolved"] = json!({ "upstream": call.upstream, "name": call.name });
             }
@@ -103,14 +116,10 @@ impl ExplainCommand {
         } else {
             output::table(&["rule", "kind", "result", "source", "why"], &rows(&rules))?;
         }
-        if !limits.is_empty() {
-            output::text("")?;
-            output::table(&["limit", "kind", "result", "source", "why"], &rows(&limits))?;
-        }
-        if !filters.is_empty() {
-            output::text("")?;
-            output::table(&["filter", "result", "source", "why"], &rows(&filters))?;
-        }
+        print_further(&["lookup", "upstream", "tool", "arguments", "result", "why"], &decision.lookups)?;
+        print_further(&["limit", "kind", "result", "source", "why"], &limits)?;
+        print_further(&["filter", "result", "source", "why"], &filters)?;
+        print_further(&["label", "result", "source", "why"], &labels)?;
         output::text("")?;
         if let Some(result) = &decision.result {
             output::json(result)?;
@@ -118,6 +127,9 @@ impl ExplainCommand {
         }
         for assumption in &decision.assumptions {
             output::line(NOTE, "assumed", &format!(": {assumption}"))?;
+        }
+        if let Some(name) = &decision.missing_lookup {
+            output::line(NOTE, "help", &format!(": give the lookup's value with --lookup {name}=JSON"))?;
         }
         Ok(output::line(if decision.is_allowed() { SUCCESS } else { FAILURE }, &decision.to_string(), "")?)
     }
@@ -127,10 +139,27 @@ impl ExplainCommand {
 fn print_unresolved(decision: &OfflineDecision, as_json: bool) -> std::io::Result<()> {
     if as_json {
         return output::json(
-            &json!({ "decision": decision, "rules": [], "limits": [], "filters": [], "resolved": null }),
+            &json!({ "decision": decision, "rules": [], "limits": [], "filters": [], "labels": [], "resolved": null }),
         );
     }
     output::line(FAILURE, &decision.to_string(), "")
+}
+
+/// Prints a table below the one before it, unless it would be empty.
+fn print_further(columns: &[&str], items: &[impl serde::Serialize]) -> std::io::Result<()> {
+    if items.is_empty() {
+        return Ok(());
+    }
+    output::text("")?;
+    output::table(columns, &rows(items))
+}
+
+/// Unlike a claim, a value that is not valid JSON is refused. A condition would take it for a text, and fail.
+fn parse_lookup(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = text.split_once('=').ok_or("it must be NAME=JSON")?;
+    let value = json::parse_rounding(value.as_bytes())
+        .map_err(|error| format!("the value is not JSON ({error}); a text needs double quotes"))?;
+    Ok((name.to_owned(), value))
 }
 
 fn rows(items: &[impl serde::Serialize]) -> Vec<Value> {

@@ -6,6 +6,7 @@ mod checker;
 mod console;
 mod endpoint;
 mod gateway;
+mod labels;
 mod proxy;
 mod secret;
 mod store;
@@ -22,6 +23,7 @@ pub(super) fn check_values(config: &ConfigFile, document: &Document, unfilled: &
     proxy::check(&mut checker);
     auth::check(&mut checker);
     approvals::check(&mut checker);
+    labels::check(&mut checker);
     console::check(&mut checker);
     secret::check(&mut checker);
     store::check(&mut checker);

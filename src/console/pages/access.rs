@@ -1,4 +1,5 @@
-//! Access: who may call what under the policies in force. It is the table of `toolgate access`.
+//! Access: who may call what under the policies in force. It has the table of `toolgate access`, and draws the paths of
+//! `toolgate flows`.
 
 use askama::Template;
 use schemars::JsonSchema;
@@ -10,12 +11,15 @@ use crate::console::identity::Role;
 use crate::console::request::ConsoleRequest;
 use crate::console::route::{NoInput, Route};
 use crate::console::view::{Frame, filters};
-use crate::offline::access_rows;
+use crate::offline::{AudienceFlows, Exit, FlowReport, FlowTarget, FlowVerdict, access_rows, find_flows};
+
+const MAX_SOURCES_DRAWN: usize = 5;
 
 pub(in crate::console) fn routes() -> Vec<Route> {
     vec![
         Route::page("/access", Role::Auditor, page),
         Route::get("/access", Role::Auditor, "List who may call what under the policies in force", list),
+        Route::get("/access/flows", Role::Auditor, "List the paths by which each role could leak data", flows),
     ]
 }
 
@@ -54,10 +58,40 @@ struct Grant {
 struct Page {
     frame: Frame,
     list: AccessList,
+    flows: FlowReport,
 }
 
 async fn page(request: ConsoleRequest, input: NoInput) -> Result<Response> {
-    html(&Page { frame: request.frame("Access"), list: list(request, input).await? })
+    let flows = read_flows(&request).await?;
+    html(&Page { frame: request.frame("Access"), flows, list: list(request, input).await? })
+}
+
+async fn flows(request: ConsoleRequest, _: NoInput) -> Result<FlowReport> {
+    read_flows(&request).await
+}
+
+async fn read_flows(request: &ConsoleRequest) -> Result<FlowReport> {
+    request.site.with_project(|project| find_flows(project, &[]).map_err(ConsoleError::internal)).await
+}
+
+impl Page {
+    /// The tone of a path, and its verdict as a word.
+    fn verdict(exit: &Exit) -> (&'static str, &'static str) {
+        match exit.verdict {
+            FlowVerdict::Closed => ("good", "Closed"),
+            FlowVerdict::Conditional => ("warning", "Conditional"),
+            FlowVerdict::Open => ("bad", "Open"),
+        }
+    }
+
+    fn sources(flows: &AudienceFlows) -> [(&'static str, &[FlowTarget]); 2] {
+        [("Reads untrusted text", &flows.untrusted), ("Reads private data", &flows.private)]
+    }
+
+    /// Those that the picture has room for.
+    fn first_sources(sources: &[FlowTarget]) -> &[FlowTarget] {
+        &sources[..sources.len().min(MAX_SOURCES_DRAWN)]
+    }
 }
 
 async fn list(request: ConsoleRequest, _: NoInput) -> Result<AccessList> {

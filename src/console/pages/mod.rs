@@ -7,6 +7,7 @@ pub(super) mod approvals;
 pub(super) mod budgets;
 pub(super) mod callers;
 pub(super) mod connections;
+pub(super) mod labels;
 pub(super) mod overview;
 pub(super) mod servers;
 pub(super) mod try_call;

@@ -42,6 +42,12 @@ struct TrialCall {
     #[serde(default)]
     #[schemars(!default)]
     caller: CallerSpec,
+    /// The labels on the caller's earlier calls.
+    #[serde(default)]
+    seen: Vec<String>,
+    /// The value of each lookup, by its name. Null stands for an error of its tool.
+    #[serde(default)]
+    lookups: Object,
     /// The caller's answer, if the call needs a confirmation.
     confirm: Option<ConfirmAnswer>,
     /// The approvers' decision, if the call needs an approval.
@@ -69,14 +75,14 @@ struct Verdict {
     hint: Option<String>,
     /// What the outcome rests on and was not checked.
     assumptions: Vec<String>,
-    /// Each rule, limit and filter that covers the call.
+    /// Each rule, limit, filter and label that covers the call.
     checks: Vec<Check>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Check {
     id: String,
-    /// Such as `allow`, `deny`, `budget` or `filter`.
+    /// Such as `allow`, `deny`, `budget`, `filter` or `label`.
     kind: &'static str,
     /// Whether it takes effect on this call.
     applies: bool,
@@ -99,6 +105,8 @@ struct Fields {
     roles: String,
     scopes: String,
     claims: String,
+    seen: String,
+    lookups: String,
     confirm: Option<ConfirmAnswer>,
     approve: Option<ConfirmAnswer>,
 }
@@ -160,10 +168,11 @@ fn decide(project: &Project, call: TrialCall) -> Result<Verdict> {
         spent: Default::default(),
         answer: call.confirm,
         approval: call.approve,
+        given: offline::given_facts(call.seen, call.lookups, None),
     };
-    let call = call
-        .with_named_operation(policy)
-        .map_err(|cause| ConsoleError::invalid(format!("The call cannot be tried, because {cause}.")))?;
+    let invalid = |cause| ConsoleError::invalid(format!("The call cannot be tried, because {cause}."));
+    let call = call.with_named_operation(policy).map_err(invalid)?;
+    offline::check_given(project, policy, &call).map_err(invalid)?;
     let decision = offline::decide_call(project, policy, &call);
     let rules = offline::explain_rules(policy, &call, &decision).into_iter().map(|it| Check {
         id: it.rule,
@@ -189,8 +198,16 @@ fn decide(project: &Project, call: TrialCall) -> Result<Verdict> {
         why: it.why,
         source: it.source,
     });
+    let labels = offline::explain_labels(policy, &call, &decision).into_iter().map(|it| Check {
+        id: it.label,
+        kind: "label",
+        applies: it.applies,
+        result: it.result.to_owned(),
+        why: it.why,
+        source: it.source,
+    });
     Ok(Verdict {
-        checks: rules.chain(limits).chain(filters).collect(),
+        checks: rules.chain(limits).chain(filters).chain(labels).collect(),
         outcome: decision.outcome,
         rule: decision.rule,
         hint: decision.hint.filter(|hint| Some(hint) != decision.message.as_ref()),
@@ -203,8 +220,12 @@ impl Fields {
     fn to_call(&self) -> Result<TrialCall> {
         let filled = |text: &str| Some(text.trim().to_owned()).filter(|text| !text.is_empty());
         let names = |list: &str| list.split(',').filter_map(filled).collect();
-        let claims = filled(&self.claims).map(|text| offline::parse_arguments(&text)).transpose();
-        let claims = claims.map_err(|cause| unreadable("claims", cause))?;
+        let object = |what: &str, text: &str| match filled(text) {
+            Some(text) => {
+                offline::parse_arguments(&text).map(|it| it.members().clone()).map_err(|it| unreadable(what, it))
+            }
+            None => Ok(Object::new()),
+        };
         let arguments = filled(&self.arguments).map(RawValue::from_string).transpose();
         Ok(TrialCall {
             upstream: self.upstream.clone(),
@@ -216,8 +237,10 @@ impl Fields {
                 subject: filled(&self.subject),
                 roles: names(&self.roles),
                 scopes: names(&self.scopes),
-                claims: claims.map(|claims| claims.members().clone()).unwrap_or_default(),
+                claims: object("claims", &self.claims)?,
             },
+            seen: names(&self.seen),
+            lookups: object("lookups", &self.lookups)?,
             confirm: self.confirm,
             approve: self.approve,
         })
@@ -231,7 +254,7 @@ impl Verdict {
             "allow" => ("good", "The call would be allowed"),
             "APPROVAL_PENDING" => ("warning", "The call would wait for an approval"),
             "CONFIRMATION_REQUIRED" => ("warning", "The call would need a confirmation"),
-            "cannot tell" => ("warning", "The outcome depends on a secret"),
+            "cannot tell" => ("warning", "The outcome depends on a secret or a lookup"),
             _ => ("bad", "The call would be refused"),
         }
     }

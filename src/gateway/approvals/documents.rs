@@ -12,6 +12,7 @@ use crate::clock::now_ms;
 use crate::crypto::digest::{self, Digest};
 use crate::gateway::state::Gateway;
 use crate::json::Object;
+use crate::labels::SeenLabel;
 use crate::store::{DocumentContent, DocumentId, Durability, Result};
 
 const HISTORY: &str = "approvals";
@@ -33,6 +34,12 @@ pub(crate) struct ShownArguments {
     pub undeclared: Vec<String>,
     /// Injected arguments, and the caller's claims that go upstream, without secrets.
     pub added: Object,
+    /// The values of the lookups that the rules have read, without secrets. They are for approvers only.
+    #[serde(default)]
+    pub lookups: Object,
+    /// The labels on the caller's earlier calls, if a rule has read them.
+    #[serde(default)]
+    pub labels: Vec<SeenLabel>,
 }
 
 impl<'a> Approvals<'a> {

@@ -4,48 +4,66 @@ use tokio::time::Instant;
 
 use super::confirm::Question;
 use super::holds::Recorded;
+use super::labelling;
 use super::rounds::{self, Progress};
 use super::stages::DecidedCall;
 use crate::crypto::random;
 use crate::gateway::held;
-use crate::gateway::refusal::{RequestError, messages};
+use crate::gateway::refusal::{Code, RequestError, messages};
 use crate::gateway::request::{Asker, AuditRecord, Consent, InputRequest, ReplyKind, Step};
 use crate::gateway::send::{Delivery, NotRun};
 use crate::idempotency::{ClaimError, StoredAnswer};
 use crate::json::RawObject;
 use crate::policy::TargetKind;
-use crate::policy::spec::OnUnknown;
 use crate::store::AttemptToken;
 use crate::upstream::{Failure, ServerReply};
 
-pub(super) fn from_delivery(
-    call: &DecidedCall,
+pub(super) async fn from_delivery(
+    call: &DecidedCall<'_>,
     recorded: Recorded,
     progress: Progress,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
     let record_owner = recorded.record_owner();
     let delivery = recorded.into_delivery();
-    if !call.decision.policy.settings.is_read() {
-        let metrics = &call.context.gateway.metrics;
-        let is_unknown = matches!(delivery, Delivery::Unknown(_));
-        metrics.write_ended(call.context.backend().name.label(), record.tool_label(metrics), is_unknown);
-    }
-    match delivery {
+    let is_unknown = matches!(delivery, Delivery::Unknown(_));
+    let step = match delivery {
         Delivery::Answered(ServerReply::InputRequired(result)) => {
             with_servers_questions(call, result, record_owner, progress, Asker::Server, record)
         }
-        delivery => from_final_delivery(call, delivery, record),
+        delivery => from_final_delivery(call, delivery, record).await,
+    };
+    if !call.decision.policy.settings.is_read() {
+        // A write that `idempotency.verify` has explained needs no person.
+        let is_explained =
+            matches!(&step, Err(RequestError::Refused(it)) if [Code::AlreadyDone, Code::InProgress].contains(&it.code));
+        let metrics = &call.context.gateway.metrics;
+        metrics.write_ended(
+            call.context.backend().name.label(),
+            record.tool_label(metrics),
+            is_unknown && !is_explained,
+        );
     }
+    step
 }
 
 /// For a delivery after which the server expects no further round.
-pub(super) fn from_final_delivery(
-    call: &DecidedCall,
+pub(super) async fn from_final_delivery(
+    call: &DecidedCall<'_>,
     delivery: Delivery,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
     let is_read = call.decision.policy.settings.is_read();
+    let delivery = match delivery {
+        Delivery::Unknown(failure) if !is_read => {
+            let refusal = match call.verify(record).await {
+                Some(finding) => finding.with_failure(failure),
+                None => messages::unanswered_write(failure, call.decision.idempotency.settings()),
+            };
+            return Err(refusal.into());
+        }
+        delivery => delivery,
+    };
     let filter = call.context.filter(&call.operation.caller);
     let origin = call.origin();
     let mut unfinished = |reply, kind| Ok(Step::Done(filter.unfinished(reply, origin, &mut record.findings)?, kind));
@@ -57,11 +75,6 @@ pub(super) fn from_final_delivery(
         Delivery::Answered(ServerReply::InputRequired(_)) => return Err(Failure::unusable("it asks for input").into()),
         Delivery::ReplyDropped { cause, .. } if is_read => return Err(cause.into()),
         Delivery::ReplyDropped { is_error, cause } => return Err(messages::result_dropped(is_error, cause).into()),
-        Delivery::Unknown(failure) if !is_read => {
-            let settings = call.decision.idempotency.settings();
-            let upstream_deduplicates = settings.is_some_and(|settings| settings.on_unknown == OnUnknown::Retry);
-            return Err(messages::unanswered_write(failure, upstream_deduplicates).into());
-        }
         Delivery::Unknown(failure) | Delivery::NotRun(NotRun::Failed(failure)) => return Err(failure.into()),
         Delivery::Abandoned | Delivery::NotRun(NotRun::Cancelled) => return Err(RequestError::Cancelled),
         Delivery::NotRun(NotRun::Outdated) => return Ok(Step::Outdated),
@@ -73,8 +86,8 @@ pub(super) fn from_final_delivery(
     Ok(Step::Done(filtered, kind))
 }
 
-pub(super) fn from_record(
-    call: &DecidedCall,
+pub(super) async fn from_record(
+    call: &DecidedCall<'_>,
     stored: StoredAnswer,
     record: &mut AuditRecord,
 ) -> Result<Step, RequestError> {
@@ -82,6 +95,7 @@ pub(super) fn from_record(
     if !call.still_holds(Instant::now()) {
         return Ok(Step::Outdated);
     }
+    let _ = Box::pin(labelling::store(call, record)).await?;
     match stored {
         StoredAnswer::Result { reply, first_ran, room } => {
             if let Some(room) = room {

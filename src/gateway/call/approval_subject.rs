@@ -6,6 +6,7 @@ use super::decide::{Decision, Environment};
 use super::question_text::undeclared_arguments;
 use super::stages::DecidedCall;
 use crate::catalog::Coverage;
+use crate::clock::now_ms;
 use crate::config::TemplatePart;
 use crate::crypto::digest::Hasher;
 use crate::gateway::approvals::{CallKey, Draft, ShownArguments};
@@ -15,6 +16,7 @@ use crate::json::{self, Object, canonical};
 use crate::redact::MASK;
 
 const MAX_ARGUMENT_BYTES: usize = 256 << 10;
+const MAX_LOOKUP_BYTES: usize = 64 << 10;
 /// A resource's URI, which is all that an approver sees of its read.
 const MAX_NAME_BYTES: usize = 2000;
 
@@ -55,13 +57,20 @@ pub(super) fn draft<'a>(call: &DecidedCall<'a>) -> Result<Draft<'a>, Box<Refusal
     let values = redact(text)?;
     let added = json::into_object(redact(Value::from(added_by_gateway(call)).to_string())?);
     let undeclared = undeclared_arguments(call.decision).map(|name| redactor.text(name).into_owned()).collect();
+    let mut lookups = Object::new();
+    for (name, value) in &call.decision.fetched.lookups {
+        let text = value.as_deref().map_or("null".to_owned(), Value::to_string);
+        let too_large = format!("[a value of {} bytes, which is too large to show]", text.len());
+        lookups.insert(name.clone(), if text.len() > MAX_LOOKUP_BYTES { too_large.into() } else { redact(text)? });
+    }
+    let labels = call.live.label_list.get().into_iter().flat_map(|list| list.in_force(now_ms())).cloned().collect();
     Ok(Draft {
         caller,
         upstream: call.context.backend().name.as_str(),
         kind: target.kind,
         tool: redactor.text(&target.name).into_owned(),
         operation: target.operation.as_deref().map(|operation| redactor.text(operation).into_owned()),
-        arguments: ShownArguments { values, undeclared, added },
+        arguments: ShownArguments { values, undeclared, added, lookups, labels },
     })
 }
 

@@ -54,14 +54,15 @@ pub(super) async fn ask(
         return Ok(ApproveResult::Proceed(None));
     }
     // Boxed, to keep this rare case out of the size of every call's future.
-    Box::pin(find_or_request(call, takeover.map(|it| it.owner.clone()), record)).await
+    Box::pin(find_or_request(call, takeover, record)).await
 }
 
 async fn find_or_request(
     call: &DecidedCall<'_>,
-    earlier_attempt: Option<AttemptToken>,
+    takeover: Option<&Takeover>,
     record: &mut AuditRecord,
 ) -> Result<ApproveResult, RequestError> {
+    let earlier_attempt = takeover.map(|takeover| takeover.owner.clone());
     let approvals = Approvals::of(call.context.gateway);
     approvals.require_shared_key().await.map_err(|_| messages::store_unavailable())?;
     let key = call_key(call);
@@ -75,12 +76,13 @@ async fn find_or_request(
     };
     // That attempt may have claimed the record since this call looked for a replay.
     if found.is_used_by_record
-        && let ClaimResult::Answered(stored) = call.look_for_replay(true).await?
+        && takeover.is_none_or(|takeover| !takeover.is_verified)
+        && let ClaimResult::Answered(stored) = call.look_for_replay(true, record).await?
     {
         return Ok(ApproveResult::Answered(stored));
     }
     // Nobody is asked about a call that a budget would then refuse.
-    call.check_budget_room().await?;
+    call.check_budget_room(takeover).await?;
     let draft = draft(call)?;
     let request = match pending {
         Some(request) => request,

@@ -9,6 +9,7 @@ use crate::clearance::{Confirmed, PersonsAnswer, Unconfirmed};
 use crate::crypto::random;
 use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::{Consent, Continuation, Operation, Payment, Resumption};
+use crate::idempotency::Takeover;
 use crate::json::RawObject;
 use crate::limits::Reservations;
 use crate::names::UpstreamName;
@@ -34,14 +35,14 @@ pub(super) struct Question {
     pub continuation: Continuation,
 }
 
-/// `continues_write` says that the request takes over the record of its own earlier round. The use of a confirmation is
+/// A `takeover` says that the call goes on with a write that has been sent before. The use of a confirmation is
 /// added to `used`, so that it can be given back if the call is not sent.
 pub(super) async fn confirm(
     store: &StoreClient,
     upstream: &UpstreamName,
     operation: &Operation,
     decision: &Decision,
-    continues_write: bool,
+    takeover: Option<&Takeover>,
     used: &mut Reservations,
 ) -> Result<ConfirmResult, RequestError> {
     // A person's no stands, even if the policy has since stopped asking.
@@ -57,6 +58,7 @@ pub(super) async fn confirm(
     }
     let answer = match (decision.permitted.confirmation(), &operation.resumption) {
         (Some((_, Confirmation::User)), Some(resumption)) => {
+            let continues_write = takeover.is_some_and(|takeover| takeover.continues);
             Box::pin(persons_answer(store, resumption, continues_write, used)).await?
         }
         _ => PersonsAnswer::NotAsked,
@@ -66,7 +68,7 @@ pub(super) async fn confirm(
         Err(unconfirmed) => unconfirmed,
     };
     // Nobody is asked, by the gateway or by the model, about a call that a budget would then refuse.
-    Box::pin(rounds::check_budget_room(store, operation, &decision.charges)).await?;
+    Box::pin(rounds::check_budget_room(store, operation, takeover, &decision.charges)).await?;
     match unconfirmed {
         Unconfirmed::NotAsked(rule) if operation.can_ask_person => {
             Ok(ConfirmResult::Ask(Box::new(question(upstream, operation, decision, rule))))

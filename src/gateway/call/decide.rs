@@ -7,19 +7,24 @@ use std::sync::Arc;
 
 use chrono::{DateTime, FixedOffset};
 
+use super::consult::{FactSource, consult};
 use super::tool_operations::OperationRefusal;
+use crate::caller::Caller;
 use crate::catalog::Tool;
 use crate::catalog::pins::LockFile;
 use crate::clearance::{Confirmed, PersonsAnswer};
 use crate::config::Template;
 use crate::gateway::refusal::{Code, Refusal, RequestError, messages};
-use crate::gateway::request::{Findings, Operation, required_text};
+use crate::gateway::request::{Findings, Operation, add_id, required_text};
 use crate::idempotency::{Idempotency, KeyError, META_KEY, Tenancy};
+use crate::labels::{CallLabels, ListId};
 use crate::limits::{Charges, CountRate, RateCheck, WithinRates};
 use crate::mcp::headers::ParamCopies;
 use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
-use crate::policy::{Authorized, Expression, Facts, KeySettings, Permitted, Rules, TargetKind, TargetPolicy};
+use crate::policy::{
+    Authorized, Consulted, Expression, Facts, Fetched, KeySettings, Label, Permitted, Rules, TargetKind, TargetPolicy,
+};
 use crate::redact::Redactor;
 use crate::schema::{EncodedArguments, InputSchema, ToolSignature, ValidArguments};
 
@@ -42,7 +47,7 @@ pub(crate) trait Environment: CountRate {
     /// The value of an injected argument. The secrets in it are added to `redactor`.
     async fn render(&self, template: &Template, redactor: &mut Redactor) -> Result<String, RequestError>;
 
-    /// The value of `idempotency.by`.
+    /// The value of `idempotency.by` or of `labels.by`.
     fn partition(&self, by: &Expression, facts: Facts) -> Result<String, String> {
         by.text(facts)
     }
@@ -53,7 +58,7 @@ pub(crate) trait Environment: CountRate {
     }
 }
 
-/// A call that the policy allows. It may still need a confirmation, an approval, a claim and room in its budgets.
+/// A call that the policy allows. It may still need lookups, a confirmation, an approval, a claim and room in its budgets.
 pub(crate) struct Decision {
     pub policy: Arc<TargetPolicy>,
     pub tool: Option<Arc<Tool>>,
@@ -63,8 +68,12 @@ pub(crate) struct Decision {
     /// Knows the secrets that were injected.
     pub redactor: Redactor,
     pub idempotency: Idempotency,
+    /// It is provisional until [`Self::consult`], if some rules need `seen` or a lookup.
     pub permitted: Permitted,
+    pub fetched: Fetched,
+    pub labels: CallLabels,
     pub charges: Charges,
+    now: DateTime<FixedOffset>,
 }
 
 pub(crate) async fn decide(
@@ -76,7 +85,7 @@ pub(crate) async fn decide(
     let Operation { caller, method, params, param_copies, deferred_error, counted_rates, .. } = operation;
     let upstream = environment.upstream();
     let policy = resolve(environment, *method, params)?;
-    let facts = Facts { caller, kind: policy.target().kind, name: &policy.target().name, arguments: None, now };
+    let facts = Facts::at(now, caller, policy.target().kind, &policy.target().name);
     findings.operation = policy.target().operation.clone();
 
     let authorized = authorize(&policy.rules, facts.with(params.arguments.members()));
@@ -108,13 +117,29 @@ pub(crate) async fn decide(
     let within_rates = rates.finish(environment, facts, &mut findings.monitored).await?;
     let permitted = check_conditions(&policy.rules, facts, findings)?;
     let charges = Charges::of(&policy, upstream, facts, &mut findings.monitored)?;
-    Ok(Decision { policy, tool, authorized, within_rates, arguments, redactor, idempotency, permitted, charges })
+    let labels = find_labels(environment, &policy, facts)?;
+    let fetched = Fetched::default();
+    Ok(Decision {
+        policy,
+        tool,
+        authorized,
+        within_rates,
+        arguments,
+        redactor,
+        idempotency,
+        permitted,
+        fetched,
+        labels,
+        charges,
+        now,
+    })
 }
 
 /// The decision on a request that reads nothing of its target, and so needs no more than this: a completion or a
 /// subscription.
 pub(crate) async fn authorize_and_count(
     environment: &impl Environment,
+    source: &impl FactSource,
     operation: &mut Operation,
     kind: TargetKind,
     name: &str,
@@ -122,19 +147,54 @@ pub(crate) async fn authorize_and_count(
     findings: &mut Findings,
 ) -> Result<(Authorized, WithinRates), RequestError> {
     let policy = environment.policy_for(kind, name);
-    let facts = Facts { caller: &operation.caller, kind, name, arguments: None, now };
+    let facts = Facts::at(now, &operation.caller, kind, name);
     let authorized = authorize(&policy.rules, facts)?;
     let counted = &mut operation.counted_rates;
     let rates = RateCheck::start(environment, &policy, facts, counted, &mut findings.monitored).await?;
     let within_rates = rates.finish(environment, facts, &mut findings.monitored).await?;
     // A prompt's conditions may read its arguments, which a completion does not have yet.
-    if kind == TargetKind::Resource {
-        let _ = check_conditions(&policy.rules, facts, findings)?;
+    let is_outbound = policy.has_label(Label::OUTBOUND);
+    if kind == TargetKind::Resource || is_outbound {
+        let mut permitted = check_conditions(&policy.rules, facts, findings)?;
+        if permitted.is_provisional() {
+            let mut fetched = Fetched::default();
+            let verdict = Box::pin(consult(source, &policy, facts, &within_rates, &mut fetched)).await;
+            permitted = note_verdict(&policy.rules, facts.knowing(&fetched), verdict, findings)?;
+        }
+        // Such a request takes the caller's text to the server as a read does, and nobody can be asked about it.
+        if is_outbound && permitted.needs_consent() {
+            let message = "This can carry data out and needs a person's consent, which only reading it can ask for.";
+            return Err(Code::Forbidden.because(message).into());
+        }
     }
     Ok((authorized, within_rates))
 }
 
 impl Decision {
+    /// Applies the rules that need `seen` or a lookup. It is no part of [`decide`], because a retry that its record answers
+    /// must skip them: the write itself may have changed what they read.
+    pub(crate) async fn consult(
+        &mut self,
+        source: &impl FactSource,
+        caller: &Caller,
+        findings: &mut Findings,
+    ) -> Result<Consulted, RequestError> {
+        let mut fetched = Fetched::default();
+        let facts = self.facts(caller).concluding();
+        let verdict = consult(source, &self.policy, facts, &self.within_rates, &mut fetched).await;
+        self.permitted = note_verdict(&self.policy.rules, facts.knowing(&fetched), verdict, findings)?;
+        self.fetched = fetched;
+        Ok(self.permitted.consulted().ok_or_else(|| Code::Forbidden.because(messages::NOT_ALLOWED))?)
+    }
+
+    /// What the conditions have seen.
+    pub(crate) fn facts<'a>(&'a self, caller: &'a Caller) -> Facts<'a> {
+        let target = self.authorized.target();
+        let facts = Facts::at(self.now, caller, target.kind, &target.name).with(self.arguments.members());
+        let facts = facts.knowing(&self.fetched);
+        if self.permitted.is_provisional() { facts.postponing() } else { facts }
+    }
+
     /// Whether the call must get a confirmation that its arguments do not already give.
     pub(crate) fn needs_confirmation(&self) -> bool {
         Confirmed::check(&self.permitted, &self.arguments, PersonsAnswer::NotAsked).is_err()
@@ -221,7 +281,7 @@ fn authorize(rules: &Rules, facts: Facts) -> Result<Authorized, Box<Refusal>> {
     rules.authorize(without_arguments).map_err(|denial| {
         // A prompt's arguments are forwarded as they came, so the rules that read them can already give their reason.
         let denial = match facts.arguments.filter(|_| kind == TargetKind::Prompt) {
-            Some(_) => rules.decide(facts).err().unwrap_or(denial),
+            Some(_) => rules.decide(facts.postponing()).err().unwrap_or(denial),
             None => denial,
         };
         let mut refusal = messages::denial(denial);
@@ -244,7 +304,7 @@ pub(in crate::gateway) fn usable_schema<'a>(
 }
 
 /// Each injected argument's name and value, and a redactor for the secrets in them.
-async fn render_injected(
+pub(super) async fn render_injected(
     environment: &impl Environment,
     policy: &TargetPolicy,
 ) -> Result<(Vec<(String, String)>, Redactor), RequestError> {
@@ -271,10 +331,7 @@ fn find_tenancy(
     settings: &KeySettings,
     facts: Facts,
 ) -> Result<Tenancy, String> {
-    let partition = settings.by.as_ref().map(|by| environment.partition(by, facts)).transpose()?;
-    if partition.as_deref() == Some("") {
-        return Err("the result is empty".to_owned());
-    }
+    let partition = settings.by.as_ref().map(|by| partition(environment, by, facts)).transpose()?;
     Ok(Tenancy { partition, claims: environment.claims_digest(policy) })
 }
 
@@ -288,9 +345,56 @@ fn refuse_key(error: KeyError) -> Box<Refusal> {
     }
 }
 
-fn check_conditions(rules: &Rules, facts: Facts, findings: &mut Findings) -> Result<Permitted, Box<Refusal>> {
-    let permitted = rules.decide(facts).map_err(messages::denial)?;
-    findings.monitored.extend(rules.monitored(facts).map(|rule| rule.id.clone()));
-    findings.rule = Some(permitted.rule().id.clone());
+/// Leaves out the rules that need `seen` or a lookup.
+fn check_conditions(rules: &Rules, facts: Facts, findings: &mut Findings) -> Result<Permitted, RequestError> {
+    let verdict = rules.decide(facts.postponing()).map_err(|denial| messages::denial(denial).into());
+    note_verdict(rules, facts.postponing(), verdict, findings)
+}
+
+/// Adds to `findings` what the rules have read and found, and hands the verdict on.
+fn note_verdict(
+    rules: &Rules,
+    facts: Facts,
+    verdict: Result<Permitted, RequestError>,
+    findings: &mut Findings,
+) -> Result<Permitted, RequestError> {
+    findings.seen.clone_from(&facts.fetched.seen);
+    findings.rule = verdict.as_ref().ok().map(|permitted| permitted.rule().id.clone());
+    let permitted = verdict?;
+    for rule in rules.monitored(facts) {
+        add_id(&mut findings.monitored, &rule.id);
+    }
     Ok(permitted)
+}
+
+fn find_labels(
+    environment: &impl Environment,
+    policy: &TargetPolicy,
+    facts: Facts,
+) -> Result<CallLabels, Box<Refusal>> {
+    let names = policy.labels_of(facts);
+    if names.is_empty() {
+        return Ok(CallLabels::default());
+    }
+    Ok(CallLabels::new(label_list(environment, policy, facts)?, names))
+}
+
+/// The list of labels that the caller's calls go to.
+pub(crate) fn label_list(
+    environment: &impl Environment,
+    policy: &TargetPolicy,
+    facts: Facts,
+) -> Result<ListId, Box<Refusal>> {
+    let division = policy.labels_by.as_ref().map(|by| partition(environment, by, facts)).transpose();
+    let division = division.map_err(|cause| {
+        tracing::debug!(cause, "`labels.by` cannot be evaluated");
+        Code::Forbidden.because("The config's `labels.by` has no value for this caller.")
+    })?;
+    Ok(ListId { caller: facts.caller.identity, division })
+}
+
+fn partition(environment: &impl Environment, by: &Expression, facts: Facts) -> Result<String, String> {
+    Some(environment.partition(by, facts)?)
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| "the result is empty".to_owned())
 }

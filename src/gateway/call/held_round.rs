@@ -24,11 +24,11 @@ pub(super) async fn resume(call: &DecidedCall<'_>, id: &str, record: &mut AuditR
     let delivery = match resumed? {
         Resumed::Asks(result) => return answer::with_held_questions(call, id, result, Asker::Server, record),
         Resumed::Overdue(_) if is_keyed => return Err(messages::still_running().into()),
-        Resumed::Gone(delivery) => match call.look_for_replay(true).await? {
-            ClaimResult::Answered(stored) => return answer::from_record(call, stored, record),
+        Resumed::Gone(delivery) => match call.look_for_replay(true, record).await? {
+            ClaimResult::Answered(stored) => return answer::from_record(call, stored, record).await,
             ClaimResult::Proceed(_) => delivery,
         },
         Resumed::Ended(delivery) | Resumed::Overdue(delivery) => delivery,
     };
-    answer::from_final_delivery(call, delivery, record)
+    answer::from_final_delivery(call, delivery, record).await
 }

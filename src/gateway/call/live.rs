@@ -15,6 +15,7 @@ use crate::credentials::SentTokens;
 use crate::gateway::refusal::{RequestError, messages};
 use crate::gateway::request::RequestContext;
 use crate::idempotency::claims_digest;
+use crate::labels::LabelList;
 use crate::limits::{Cause, CountRate, StoreBackedRates};
 use crate::names::UpstreamName;
 use crate::policy::{Authorized, Holder, RateLimit, TargetKind, TargetPolicy};
@@ -23,17 +24,19 @@ use crate::text::quoted;
 use crate::upstream::{Failure, Peer};
 
 pub(in crate::gateway) struct LiveEnvironment<'a> {
-    context: RequestContext<'a>,
-    caller: Arc<Caller>,
+    pub(super) context: RequestContext<'a>,
+    pub(super) caller: Arc<Caller>,
     /// When the decision began.
     pub(super) started: Instant,
     /// Made once, for both the tool list and the call.
     peer: OnceLock<Peer>,
+    /// The caller's list of labels, once a rule has read it.
+    pub(super) label_list: OnceLock<Box<LabelList>>,
 }
 
 impl<'a> LiveEnvironment<'a> {
     pub(in crate::gateway) fn new(context: RequestContext<'a>, caller: Arc<Caller>) -> Self {
-        Self { context, caller, started: Instant::now(), peer: OnceLock::new() }
+        Self { context, caller, started: Instant::now(), peer: OnceLock::new(), label_list: OnceLock::new() }
     }
 
     pub(in crate::gateway) fn now(&self) -> DateTime<FixedOffset> {

@@ -27,7 +27,8 @@ pub(super) async fn ask(
     let Some(connections) = context.backend().login.as_ref().filter(|it| may_ask && it.is_personal()) else {
         return Err(error);
     };
-    if !matches!(&error, RequestError::Refused(refusal) if refusal.code == Code::LoginRequired) {
+    if !matches!(&error, RequestError::Refused(refusal) if refusal.code == Code::LoginRequired && refusal.url.is_none())
+    {
         return Err(error);
     }
     let present = connections.connection(&operation.caller).await.map_err(Failure::from)?;
@@ -78,4 +79,24 @@ pub(super) async fn wait(context: RequestContext<'_>, operation: &mut Operation)
         () = context.gateway.blocks.until_blocked(&caller.issuer, &caller.subject) => Err(messages::blocked().into()),
         () = context.gateway.draining.cancelled() => Err(Code::Overloaded.because("The gateway is shutting down.").into()),
     }
+}
+
+/// Adds the page at which an account is connected. The link is in the hint too, because many clients show only text. The
+/// refusal of a lookup already has the link of the upstream that it asked.
+pub(in crate::gateway) fn with_login_link(context: RequestContext, mut error: RequestError) -> RequestError {
+    if let RequestError::Refused(refusal) = &mut error
+        && refusal.code == Code::LoginRequired
+        && refusal.url.is_none()
+    {
+        let backend = context.backend();
+        let url = context.route.snapshot.connect_url(backend.name.as_str());
+        let who = if backend.settings().has_personal_login() {
+            "Ask the person you work for to connect their account"
+        } else {
+            "An operator must connect the gateway's account"
+        };
+        refusal.hint = Some(format!("{who} at {url} and then send the call again."));
+        refusal.url = Some(url);
+    }
+    error
 }

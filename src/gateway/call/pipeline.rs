@@ -7,7 +7,7 @@ use super::holds::Holds;
 use super::live::LiveEnvironment;
 use super::rounds::Progress;
 use super::stages::DecidedCall;
-use super::{answer, held_round, login, quota, rounds, url_elicitation};
+use super::{answer, held_round, labelling, live_facts, login, quota, rounds, url_elicitation};
 use crate::clearance::CallProofs;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, Operation, ReplyKind, RequestContext, Step};
@@ -65,8 +65,8 @@ async fn pipeline(
     }
     let arguments = decision.encode_arguments();
 
-    let takeover = match call.look_for_replay(arguments.is_err() || room.is_err()).await? {
-        ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
+    let takeover = match call.look_for_replay(arguments.is_err() || room.is_err(), record).await? {
+        ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record).await,
         ClaimResult::Proceed(takeover) => takeover,
     };
     let arguments = arguments?;
@@ -74,22 +74,33 @@ async fn pipeline(
     if !takeover.as_ref().is_some_and(|takeover| takeover.continues) {
         room?;
     }
+    let verdict = live_facts::consult(&live, operation, &mut decision, record).await;
+    let call = DecidedCall { context, operation, decision: &decision, live: &live };
+    // A copy of this call may have run while the lookups were made, and have changed what they show.
+    if verdict.is_err()
+        && takeover.is_none()
+        && let ClaimResult::Answered(stored) = call.look_for_replay(true, record).await?
+    {
+        return answer::from_record(&call, stored, record).await;
+    }
+    let consulted = verdict?;
     let confirmed = match call.confirm(takeover.as_ref(), &mut holds.consent).await? {
         ConfirmResult::Ask(question) => return Ok(answer::with_question(&call, *question, record)),
         ConfirmResult::Confirmed(confirmed) => confirmed,
     };
     record.confirmed = confirmed.by_person();
     let approval = match approve::ask(&call, takeover.as_ref(), record).await? {
-        ApproveResult::Answered(stored) => return answer::from_record(&call, stored, record),
+        ApproveResult::Answered(stored) => return answer::from_record(&call, stored, record).await,
         ApproveResult::Changed => return Ok(Step::Outdated),
         ApproveResult::Proceed(approval) => approval,
     };
-    let claim = match call.claim(takeover, &record.request_id).await? {
-        ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record),
+    let claim = match call.claim(takeover, record).await? {
+        ClaimResult::Answered(stored) => return answer::from_record(&call, stored, record).await,
         ClaimResult::Proceed(claim) => holds.claim.insert(claim),
     };
     let _running = call.admit_write(claim)?;
     let (within_budget, payment) = call.reserve_budget(claim, &mut holds.spending, &mut record.findings).await?;
+    let labelled = labelling::store(&call, record).await?;
     let Some(approved) = approve::use_up(&call, approval, claim, &mut holds.approval, record).await? else {
         return Ok(Step::Outdated);
     };
@@ -100,9 +111,11 @@ async fn pipeline(
         within_rates,
         arguments,
         permitted,
+        consulted,
         confirmed: &confirmed,
         claim,
         within_budget,
+        labelled,
         approved,
     };
     let delivery = call.send(call.clear(proofs), claim, &holds.held, record).await;
@@ -113,5 +126,5 @@ async fn pipeline(
         is_later_round: operation.continues_at_server(),
     };
     let recorded = call.record(holds, delivery, &progress).await;
-    answer::from_delivery(&call, recorded, progress, record)
+    answer::from_delivery(&call, recorded, progress, record).await
 }

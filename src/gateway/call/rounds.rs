@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::unknown_charge;
 use crate::clock::{millis, now_ms};
 use crate::crypto::random;
 use crate::gateway::request::{CONTINUATION_LIFETIME, Continuation, Operation, Payment, Resumption};
-use crate::idempotency::Claim;
+use crate::idempotency::{Claim, Takeover};
 use crate::json::RawObject;
 use crate::limits::{Breach, Charges, Reservations};
 use crate::store::StoreClient;
@@ -53,9 +54,12 @@ fn current_payment(resumption: Option<&Resumption>) -> Option<&Payment> {
 pub(super) async fn check_budget_room<'a>(
     store: &StoreClient,
     operation: &Operation,
+    takeover: Option<&Takeover>,
     charges: &'a Charges,
 ) -> Result<(), Breach<'a>> {
-    let payment = current_payment(operation.resumption.as_ref());
+    let replaced = takeover.filter(|takeover| takeover.is_verified).map(|takeover| &takeover.owner);
+    let of_replaced = unknown_charge::find(store, replaced).await;
+    let payment = of_replaced.as_ref().or_else(|| current_payment(operation.resumption.as_ref()));
     charges.check_room(store, |budget: &str| payment.is_some_and(|payment| payment.includes(budget))).await
 }
 
@@ -112,6 +116,7 @@ pub(in crate::gateway) fn next_round(operation: &Operation, payment: Payment) ->
         counted_rates: if is_free { operation.counted_rates.clone() } else { Vec::new() },
         payment: Payment { id: random::hex::<16>(), ..payment },
         resolved_to: operation.resolved_to(),
+        own_labels: operation.own_labels(),
         ..Continuation::default()
     }
 }

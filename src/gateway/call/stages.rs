@@ -9,11 +9,13 @@ use super::decide::Decision;
 use super::holds::{Holds, Recorded};
 use super::live::LiveEnvironment;
 use super::rounds::{self, Progress};
+use super::unknown_charge;
+use super::verify::Verification;
 use crate::clearance::{CallProofs, Cleared};
 use crate::clock::now_ms;
 use crate::gateway::filter::Origin;
 use crate::gateway::held::{Consents, HeldSlot, Holder};
-use crate::gateway::refusal::{Refusal, RequestError};
+use crate::gateway::refusal::{Refusal, RequestError, messages};
 use crate::gateway::request::{AuditRecord, Findings, Operation, Payment, RequestContext};
 use crate::gateway::send::{self, Delivery, SendOptions};
 use crate::gateway::state::RunningWrite;
@@ -35,17 +37,24 @@ pub(super) struct DecidedCall<'a> {
 
 impl DecidedCall<'_> {
     /// Looks at the write's record ahead of the claim, if the call would otherwise be stopped before it: for a
-    /// confirmation or an approval, or because it `is_unsendable`. A replay needs none of that.
+    /// lookup, a confirmation or an approval, or because it `is_unsendable`. A replay needs none of that.
     pub(super) async fn look_for_replay(
         &self,
         is_unsendable: bool,
+        record: &AuditRecord,
     ) -> Result<ClaimResult<Option<Takeover>>, RequestError> {
         let idempotency = &self.decision.idempotency;
-        let would_stop = || is_unsendable || self.decision.needs_confirmation() || self.decision.needs_approval();
+        let would_stop = || {
+            is_unsendable
+                || self.decision.permitted.is_provisional()
+                || self.decision.needs_confirmation()
+                || self.decision.needs_approval()
+        };
         if idempotency.record_id().is_none() || !would_stop() {
             return Ok(ClaimResult::Proceed(None));
         }
-        Box::pin(idempotency.look_up(&self.claimant())).await.map_err(RequestError::from)
+        let verification = self.verification(record);
+        Box::pin(idempotency.look_up(&self.claimant(verification.as_deref()))).await.map_err(RequestError::from)
     }
 
     pub(super) async fn confirm(
@@ -54,20 +63,28 @@ impl DecidedCall<'_> {
         used: &mut Reservations,
     ) -> Result<ConfirmResult, RequestError> {
         let upstream = &self.context.backend().name;
-        let continues_write = takeover.is_some_and(|takeover| takeover.continues);
-        confirm::confirm(self.store(), upstream, self.operation, self.decision, continues_write, used).await
+        confirm::confirm(self.store(), upstream, self.operation, self.decision, takeover, used).await
     }
 
-    pub(super) async fn check_budget_room(&self) -> Result<(), RequestError> {
-        Ok(rounds::check_budget_room(self.store(), self.operation, &self.decision.charges).await?)
+    pub(super) async fn check_budget_room(&self, takeover: Option<&Takeover>) -> Result<(), RequestError> {
+        Ok(rounds::check_budget_room(self.store(), self.operation, takeover, &self.decision.charges).await?)
     }
 
     pub(super) async fn claim(
         &self,
         takeover: Option<Takeover>,
-        request_id: &str,
+        record: &AuditRecord,
     ) -> Result<ClaimResult<Claim>, RequestError> {
-        self.decision.idempotency.claim(&self.claimant(), request_id, takeover).await.map_err(RequestError::from)
+        let verification = self.verification(record);
+        let claimant = self.claimant(verification.as_deref());
+        self.decision.idempotency.claim(&claimant, &record.request_id, takeover).await.map_err(RequestError::from)
+    }
+
+    /// For a write that has just ended unknown: the refusal that says what `idempotency.verify` has found, if anything.
+    pub(super) async fn verify(&self, record: &AuditRecord) -> Option<Box<Refusal>> {
+        let verification = self.verification(record)?;
+        let finding = Box::pin(self.decision.idempotency.verify(&self.claimant(Some(&verification)))).await?;
+        Some(messages::claim_error(finding))
     }
 
     /// A keyed write can outlast its request, and so has a bound of its own.
@@ -80,7 +97,7 @@ impl DecidedCall<'_> {
             .transpose()
     }
 
-    /// Charges the budgets that an earlier round of the call has not paid.
+    /// Charges the budgets that the call has not paid in an earlier round, or in an attempt that did not run.
     pub(super) async fn reserve_budget(
         &self,
         claim: &Claim,
@@ -88,13 +105,20 @@ impl DecidedCall<'_> {
         findings: &mut Findings,
     ) -> Result<(WithinBudget, Payment), RequestError> {
         let charges = &self.decision.charges;
-        let prepaid =
-            rounds::use_previous_payment(self.store(), self.operation.resumption.as_ref(), claim, spending).await;
-        let is_prepaid = |budget: &str| prepaid.is_some_and(|payment| payment.includes(budget));
+        let prepaid = match claim.attempt().and_then(|attempt| attempt.replaces.as_ref()) {
+            Some(replaced) => Box::pin(unknown_charge::find(self.store(), Some(replaced))).await,
+            None => {
+                let resumption = self.operation.resumption.as_ref();
+                rounds::use_previous_payment(self.store(), resumption, claim, spending).await.cloned()
+            }
+        };
+        let is_prepaid = |budget: &str| prepaid.as_ref().is_some_and(|payment| payment.includes(budget));
         charges.count_space(self.store(), &self.operation.caller);
         let within_budget = charges.reserve(self.store(), is_prepaid, spending, &mut findings.monitored).await?;
         let payment = match prepaid {
             Some(prepaid) => rounds::payment_until(prepaid.covers_until, charges),
+            // A retry that runs the write again comes after `not_run_after`, which is often all of `max_duration`.
+            None if self.may_run_again() => rounds::payment_at(now_ms, charges, Duration::MAX),
             None => rounds::payment_at(now_ms, charges, self.max_duration()),
         };
         Ok((within_budget, payment))
@@ -151,6 +175,11 @@ impl DecidedCall<'_> {
     pub(super) async fn record(&self, holds: &mut Holds, delivery: Delivery, progress: &Progress) -> Recorded {
         let quota = self.context.route.snapshot.config.store.result_quota();
         let reserved = holds.spending.amounts();
+        if let (Delivery::Unknown(_), Some(attempt)) = (&delivery, holds.claim.as_ref().and_then(Claim::attempt))
+            && self.may_run_again()
+        {
+            Box::pin(unknown_charge::note(self.store(), &attempt.token, &progress.payment)).await;
+        }
         let recorded =
             holds.settle(self.store(), delivery, self.decision.idempotency.settings(), progress, quota).await;
         // What the call still holds will be given back.
@@ -170,8 +199,7 @@ impl DecidedCall<'_> {
             return true;
         }
         let caller = &self.operation.caller;
-        let target = self.decision.authorized.target();
-        let facts = Facts::new(caller, target.kind, &target.name).with(self.decision.arguments.members());
+        let facts = Facts { now: self.live.now(), ..self.decision.facts(caller) };
         let confirmation = |permitted: &Permitted| permitted.confirmation().map(|(_, with)| with);
         let before = &self.decision.permitted;
         let decided_now = self.decision.policy.rules.decide(facts);
@@ -204,7 +232,16 @@ impl DecidedCall<'_> {
         &self.context.gateway.store
     }
 
-    fn claimant(&self) -> Claimant<'_> {
+    /// Whether `idempotency.verify` can let a retry send the write again.
+    fn may_run_again(&self) -> bool {
+        self.decision.policy.settings.verify().is_some_and(|verify| verify.not_run.is_some())
+    }
+
+    fn verification(&self, record: &AuditRecord) -> Option<Box<Verification<'_>>> {
+        Verification::of(self.decision, self.live, self.operation, record)
+    }
+
+    fn claimant<'a>(&'a self, verification: Option<&'a Verification>) -> Claimant<'a> {
         let resumption = self.operation.resumption.as_ref();
         Claimant {
             store: self.store(),
@@ -217,6 +254,7 @@ impl DecidedCall<'_> {
             max_duration: self.max_duration(),
             interruptions: [self.context.client.cancellation(), &self.context.gateway.draining],
             held_attempts: Some(&**self.context.gateway),
+            verifier: verification.map(|verification| verification as _),
         }
     }
 }

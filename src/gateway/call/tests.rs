@@ -20,7 +20,7 @@ use crate::config::Template;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{Consent, Continuation, Findings, Operation, Payment, Resumption};
 use crate::gateway::send::{Delivery, NotRun};
-use crate::idempotency::{Claim, ClaimResult, Claimant};
+use crate::idempotency::{Claim, ClaimResult, Claimant, Takeover};
 use crate::json::{self, RawObject};
 use crate::limits::{Cause, CountRate, Reservations};
 use crate::mcp::{Method, Params, Reply};
@@ -137,7 +137,8 @@ impl FakeEnvironment {
         used: &mut Reservations,
     ) -> Result<ConfirmResult, RequestError> {
         let decision = self.decide(operation).await?;
-        confirm(&self.store, &self.upstream, operation, &decision, continues_write, used).await
+        let takeover = continues_write.then(|| Takeover::of_next_round(AttemptToken::fresh(), 0));
+        confirm(&self.store, &self.upstream, operation, &decision, takeover.as_ref(), used).await
     }
 
     async fn confirmation_outcome(&self, mut operation: Operation, continues_write: bool) -> &'static str {
@@ -170,6 +171,7 @@ impl FakeEnvironment {
             max_duration: MINUTE,
             interruptions: [&never, &never],
             held_attempts: None,
+            verifier: None,
         };
         match decision.idempotency.claim(&claimant, "request", None).await.unwrap() {
             ClaimResult::Proceed(claim) => claim,

@@ -284,7 +284,7 @@ impl<'a> Filter<'a> {
         let read = prompt.arguments_read();
         let has_lookalike = arguments.keys().any(|key| lookalike::find(key, read.iter().copied()).is_some());
         let facts = Facts::new(self.caller, TargetKind::Prompt, &prompt.target().name).with(&arguments);
-        !has_lookalike && prompt.rules.decide(facts).is_ok()
+        !has_lookalike && prompt.rules.decide(facts.postponing()).is_ok()
     }
 
     /// A resource that needs a confirmation comes along only with a read that was confirmed under the same rule.

@@ -1,7 +1,7 @@
 //! Completions of a prompt's or a resource template's arguments, under the rules and rate limits of what they complete.
 
 use crate::clearance::Cleared;
-use crate::gateway::call::{LiveEnvironment, authorize_and_count};
+use crate::gateway::call::{LiveEnvironment, LiveFacts, authorize_and_count};
 use crate::gateway::filter::{Completion, Origin};
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, Operation, ReplyKind, RequestContext, Step, required_text};
@@ -20,8 +20,9 @@ pub(in crate::gateway) async fn complete(
         _ => return Err(RequestError::invalid_params("`ref` is neither of a prompt nor of a resource.")),
     };
     let live = LiveEnvironment::new(context, operation.caller.clone());
+    let source = LiveFacts::new(&live, operation, record);
     let (authorized, within_rates) =
-        authorize_and_count(&live, operation, kind, &name, live.now(), &mut record.findings).await?;
+        authorize_and_count(&live, &source, operation, kind, &name, live.now(), &mut record.findings).await?;
 
     let cleared = Cleared::complete(&authorized, &within_rates, operation.extras());
     let Some(reply) = forward_read(context, live.peer(&authorized), cleared, record).await? else {

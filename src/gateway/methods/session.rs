@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 
 use crate::caller::Caller;
 use crate::clearance::Cleared;
-use crate::gateway::call::{LiveEnvironment, authorize_and_count};
+use crate::gateway::call::{LiveEnvironment, LiveFacts, authorize_and_count};
 use crate::gateway::filter::MAX_URI;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{
@@ -51,8 +51,10 @@ pub(in crate::gateway) async fn subscribe(
 ) -> Result<Step, RequestError> {
     let uri = required_text(&operation.params.others, "uri")?.into_owned();
     let live = LiveEnvironment::new(context, operation.caller.clone());
+    let source = LiveFacts::new(&live, operation, record);
     let (authorized, within_rates) =
-        authorize_and_count(&live, operation, TargetKind::Resource, &uri, live.now(), &mut record.findings).await?;
+        authorize_and_count(&live, &source, operation, TargetKind::Resource, &uri, live.now(), &mut record.findings)
+            .await?;
     let session = context.session().filter(|session| session.has_room_to_subscribe() && uri.len() <= MAX_URI);
     let session = session
         .ok_or_else(|| RequestError::invalid_params("A session takes 1,000 subscriptions, of 128 KiB in all."))?;

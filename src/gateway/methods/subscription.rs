@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::changes::{StreamBackoff, follow_late_lists};
 use crate::caller::Caller;
 use crate::clearance::Cleared;
-use crate::gateway::call::{LiveEnvironment, authorize_and_count};
+use crate::gateway::call::{LiveEnvironment, LiveFacts, authorize_and_count};
 use crate::gateway::filter::MAX_URI;
 use crate::gateway::refusal::RequestError;
 use crate::gateway::request::{AuditRecord, EndpointContext, Operation, RequestContext};
@@ -150,13 +150,15 @@ async fn authorize_each(
     // The limits of two upstreams may have the same id.
     operation.counted_rates.clear();
     let live = LiveEnvironment::new(context, operation.caller.clone());
+    let source = LiveFacts::new(&live, operation, record);
     let mut resources = Vec::new();
     for uri in uris {
         let rules = context.backend().policy.rules_for(TargetKind::Resource, uri);
         if rules.authorize(Facts::new(&operation.caller, TargetKind::Resource, uri)).is_ok() {
             let findings = &mut record.findings;
-            resources
-                .push(authorize_and_count(&live, operation, TargetKind::Resource, uri, live.now(), findings).await?);
+            resources.push(
+                authorize_and_count(&live, &source, operation, TargetKind::Resource, uri, live.now(), findings).await?,
+            );
         }
     }
     Ok(resources)

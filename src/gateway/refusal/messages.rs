@@ -7,8 +7,10 @@ use crate::clearance::Unconfirmed;
 use crate::clock::rfc3339;
 use crate::idempotency::ClaimError;
 use crate::json::schema::violation::Violation;
+use crate::labels::{LabelError, MAX_LISTS_PER_CALLER};
 use crate::limits::{Breach, Cause};
-use crate::policy::{Denial, Rule};
+use crate::policy::spec::OnUnknown;
+use crate::policy::{Denial, KeySettings, Rule};
 use crate::schema::{CONFIRM, Unsendable};
 use crate::store::StoreError;
 use crate::text::{duration_in_words, quoted};
@@ -156,7 +158,23 @@ pub(crate) fn claim_error(error: ClaimError) -> Box<Refusal> {
         ClaimError::AlreadyDone { at } => {
             Code::AlreadyDone.because(format!("This call ran at {} and its result was not kept.", rfc3339(at)))
         }
-        ClaimError::Unknown { at } => outcome_unknown(&format!("This call was first made at {}", rfc3339(at))),
+        ClaimError::Unknown { at, can_be_verified } => {
+            outcome_unknown(&format!("This call was first made at {}", rfc3339(at)), can_be_verified)
+        }
+        ClaimError::VerifiedDone { at } => refuse(
+            Code::AlreadyDone,
+            &format!(
+                "This call ran at {}. Its result was lost, but a check shows that the action succeeded.",
+                rfc3339(at)
+            ),
+            "Treat it as done, and do not repeat it.",
+        ),
+        ClaimError::NotRunSoFar(wait) => refuse(
+            Code::InProgress,
+            "This call got no answer. A check shows no effect so far, but one could still appear.",
+            "Send it again unchanged after retryAfterMs. It runs then, unless it has taken effect.",
+        )
+        .with_retry_after(wait),
         ClaimError::NoRoom => refuse(
             Code::Overloaded,
             "This call has been made before, and there is no room for its result just now.",
@@ -213,9 +231,11 @@ pub(crate) fn upstream_failure(failure: Failure) -> Box<Refusal> {
 }
 
 /// For a write that was sent and may have run. A retry is advised only if the upstream deduplicates by itself.
-pub(crate) fn unanswered_write(failure: Failure, upstream_deduplicates: bool) -> Box<Refusal> {
-    if !upstream_deduplicates {
-        outcome_unknown("The call was sent but got no usable answer").with_failure(failure)
+/// `settings` is `None` for a call without a key.
+pub(crate) fn unanswered_write(failure: Failure, settings: Option<&KeySettings>) -> Box<Refusal> {
+    if settings.is_none_or(|settings| settings.on_unknown != OnUnknown::Retry) {
+        let can_be_verified = settings.is_some_and(|settings| settings.verify.is_some());
+        outcome_unknown("The call was sent but got no usable answer", can_be_verified).with_failure(failure)
     } else if failure.kind == FailureKind::Timeout {
         upstream_failure(failure)
     } else {
@@ -268,8 +288,23 @@ pub(crate) fn quota_exceeded() -> Box<Refusal> {
     refusal.with_hint(Some("There is room again when older records expire, or when an operator raises the quota."))
 }
 
-fn outcome_unknown(what_happened: &str) -> Box<Refusal> {
+pub(crate) fn label_error(error: LabelError) -> Box<Refusal> {
+    match error {
+        LabelError::Store(error) => store_error(&error),
+        LabelError::TooManyLists => Code::QuotaExceeded
+            .because(format!("This caller has {MAX_LISTS_PER_CALLER} lists of labels, so this call was not sent."))
+            .with_hint(Some("There is room again when older lists expire.")),
+    }
+}
+
+fn outcome_unknown(what_happened: &str, can_be_verified: bool) -> Box<Refusal> {
+    let hint = if can_be_verified {
+        "Do not repeat it with a new key or other arguments. If you send it again unchanged, the gateway checks again. If it \
+         stays unknown, have a person check, and give them the requestId."
+    } else {
+        "Do not repeat it. Have a person check, and give them the requestId."
+    };
     Code::OutcomeUnknown
         .because(format!("{what_happened}, and whether it took effect is not known."))
-        .with_hint(Some("Do not repeat it. Have a person check, and give them the requestId."))
+        .with_hint(Some(hint))
 }

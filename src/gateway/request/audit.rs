@@ -17,7 +17,7 @@ use crate::json::{self, Object, ParsedObject};
 use crate::mcp::Method;
 use crate::redact::{MASK, MIN_LENGTH, Redactor};
 use crate::store::RecordId;
-use crate::telemetry::{self, AuditEntry, DeclaredClient, LineOwner, Metrics, TraceSpan};
+use crate::telemetry::{self, AuditEntry, DeclaredClient, LineOwner, LookupAudit, Metrics, TraceSpan};
 use crate::text::truncate;
 use crate::upstream::{ClientProfile, Failure, FailureKind};
 
@@ -28,7 +28,7 @@ pub(crate) struct AuditRecord {
     pub caller: Option<Arc<Caller>>,
     pub client: Option<Arc<ClientProfile>>,
     pub address: Option<IpAddr>,
-    /// The member that a merged endpoint has resolved the request to.
+    /// The member that a merged endpoint has resolved the request to, or the upstream that a lookup asks.
     pub(in crate::gateway) member: Option<Arc<Backend>>,
     /// As the client spelled it.
     pub method: Option<String>,
@@ -44,6 +44,8 @@ pub(crate) struct AuditRecord {
     /// Time that is neither the upstream's nor the gateway's.
     pub time_with_person: Duration,
     pub span: Option<TraceSpan>,
+    /// Set in the record of a lookup.
+    lookup: Option<Box<LookupAudit>>,
     /// The audit log had room when the request was let in, and so drops none of its lines.
     was_promised_room: bool,
 }
@@ -65,8 +67,44 @@ impl AuditRecord {
             time_at_upstream: None,
             time_with_person: Duration::ZERO,
             span: None,
+            lookup: None,
             was_promised_room: false,
         }
+    }
+
+    /// A record with the same id and caller, for a stage that writes lines while this one is being filled in.
+    pub(in crate::gateway) fn for_same_request(&self) -> Self {
+        Self {
+            request_id: self.request_id.clone(),
+            caller: self.caller.clone(),
+            address: self.address,
+            span: self.span.clone(),
+            was_promised_room: self.was_promised_room,
+            ..Self::start()
+        }
+    }
+
+    /// The record of a lookup that this request needs.
+    pub(in crate::gateway) fn start_lookup(&self, name: &str, asked: &Arc<Backend>, tool: &str) -> Self {
+        Self {
+            request_id: random::unique_hex(),
+            member: Some(asked.clone()),
+            method: Some(Method::CallTool.as_str().to_owned()),
+            name: Some(tool.to_owned()),
+            lookup: Some(Box::new(LookupAudit { lookup: name.to_owned(), lookup_for: self.request_id.clone() })),
+            ..self.for_same_request()
+        }
+    }
+
+    /// Writes a lookup's line. It is no request of a client, and so is not counted as one.
+    pub(in crate::gateway) fn finish_lookup(
+        &self,
+        gateway: &Gateway,
+        route: &Route,
+        outcome: &str,
+        error: Option<&RequestError>,
+    ) {
+        self.write_line(gateway, route, outcome, error, self.started.elapsed(), false);
     }
 
     /// Makes sure that the request's lines will be written, or refuses it. Only `on_failure: continue` lets a request in
@@ -142,6 +180,9 @@ impl AuditRecord {
         }
         metrics.policy.monitor_hits(upstream, &self.findings.monitored);
         metrics.policy.filtered(upstream, &self.findings.filtered);
+        for label in &self.findings.labels {
+            metrics.lookups.count_labelled(upstream, label, 1);
+        }
         if let Some(RequestError::Refused(refusal)) = error {
             match (refusal.code, &refusal.rule) {
                 (Code::BudgetExceeded, Some(budget)) => {
@@ -223,13 +264,16 @@ impl AuditRecord {
             monitored: &self.findings.monitored,
             withheld: self.findings.withheld,
             filtered: &self.findings.filtered,
+            labels: &self.findings.labels,
+            seen: self.findings.seen.as_deref(),
+            lookup: self.lookup.as_deref(),
             trace_id: self.span.as_ref().map(TraceSpan::trace_id),
             approval: self.findings.approval.as_ref(),
             more: more.as_ref(),
             ..AuditEntry::after(duration)
         };
         gateway.audit.write_for(self.line_owner(), self.was_promised_room, &entry);
-        if route.snapshot.config.console.is_some() {
+        if route.snapshot.config.console.is_some() && self.lookup.is_none() {
             gateway.activity.record(&entry);
         }
     }

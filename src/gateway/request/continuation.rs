@@ -52,6 +52,9 @@ pub(crate) struct Continuation {
     /// What a merged endpoint resolved the call to. A reload can give the same name or URI to another member.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(in crate::gateway) resolved_to: Option<String>,
+    /// The labels that an earlier round has added to the caller's list. They are not in the call's own `seen`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(in crate::gateway) own_labels: Vec<String>,
 }
 
 /// Which budgets a call has paid, and until when that covers its next round.

@@ -22,6 +22,10 @@ pub(crate) struct Findings {
     /// The ids of the filters that changed or withheld something.
     pub filtered: Vec<String>,
     pub approval: Option<ApprovalAudit>,
+    /// The labels on the caller's earlier calls, if a rule has read them.
+    pub seen: Option<Vec<String>>,
+    /// The request's own labels, once they are stored.
+    pub labels: Vec<String>,
 }
 
 impl Findings {

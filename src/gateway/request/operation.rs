@@ -37,6 +37,8 @@ pub(crate) struct Operation {
     pub(in crate::gateway) counted_rates: Vec<String>,
     /// When the call began to wait for an approval. `approvals.hold` counts from here, however often it is dispatched.
     pub(in crate::gateway) held_since: OnceLock<Instant>,
+    /// The labels that this request has added to its caller's list.
+    pub(in crate::gateway) added_labels: OnceLock<Vec<String>>,
     /// On a merged endpoint: the member that the request was last resolved to.
     pub(in crate::gateway) member: Option<UpstreamName>,
     /// On a merged endpoint: the tool or prompt as the client named it. [`Self::params`] then have the member's own name.
@@ -58,6 +60,7 @@ impl Operation {
             deferred_error: None,
             counted_rates: Vec::new(),
             held_since: OnceLock::new(),
+            added_labels: OnceLock::new(),
             member: None,
             listed_name: None,
         }
@@ -71,6 +74,13 @@ impl Operation {
     /// The member and its own name for the target, on a merged endpoint.
     pub(in crate::gateway) fn resolved_to(&self) -> Option<String> {
         Some(format!("{}/{}", self.member.as_ref()?.as_str(), self.params.name(self.method)?))
+    }
+
+    /// The labels that were new to the caller's list when this call stored them, in any of its rounds. The call was made up
+    /// before anything with them was read, so its rules do not see them.
+    pub(in crate::gateway) fn own_labels(&self) -> Vec<String> {
+        let of_earlier_rounds = self.resumption.iter().flat_map(|resumption| &resumption.continuation.own_labels);
+        of_earlier_rounds.chain(self.added_labels.get().into_iter().flatten()).cloned().collect()
     }
 
     /// The id of the call that waits at its server for this round's answers.

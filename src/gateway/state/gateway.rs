@@ -20,7 +20,9 @@ use crate::blocks::Blocks;
 use crate::caller::Caller;
 use crate::gateway::held::HeldCalls;
 use crate::gateway::refusal::{Refusal, messages};
+use crate::labels::LabelWriter;
 use crate::limits::RateCounters;
+use crate::policy::WriteFinding;
 use crate::store::{self, StoreClient};
 use crate::telemetry::{AuditLog, Gauges, Metrics, SigningKey, Traces};
 
@@ -39,6 +41,7 @@ pub(crate) struct Gateway {
     pub traces: Option<Traces>,
     pub rates: RateCounters,
     pub blocks: Blocks,
+    pub(in crate::gateway) labels: LabelWriter,
     pub activity: activity::Recorder,
     pub seals: Seals,
     last_seal_sync: Mutex<SealSync>,
@@ -72,6 +75,7 @@ impl Gateway {
             traces: Traces::from_env()?,
             rates: RateCounters::default(),
             blocks: Blocks::default(),
+            labels: LabelWriter::default(),
             activity: activity::Recorder::default(),
             seals: Seals::default(),
             last_seal_sync: Mutex::new(SealSync { started: Instant::now(), result: Ok(()) }),
@@ -234,6 +238,17 @@ impl Gateway {
             }
             for filter in policy.filters.iter().filter(|filter| !filter.monitor) {
                 self.metrics.policy.add_filter(label, &filter.id);
+            }
+            for lookup in &policy.lookups {
+                self.metrics.lookups.count_lookups(lookup.upstream_for(label), &lookup.name, "ok", 0);
+            }
+            for stated in &policy.labels {
+                self.metrics.lookups.count_labelled(label, &stated.name, 0);
+            }
+            if policy.tool_entries.iter().any(|entry| entry.verify.is_some()) {
+                for finding in WriteFinding::ALL {
+                    self.metrics.lookups.count_verifications(label, finding.as_str(), 0);
+                }
             }
             if policy.rules.iter().any(|rule| rule.approvers.is_some()) {
                 self.metrics.approvals.add_upstream(label);

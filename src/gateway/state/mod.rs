@@ -5,6 +5,7 @@ mod backend;
 mod endpoint;
 mod gateway;
 mod late_lists;
+mod lookup_cache;
 mod running_writes;
 mod seal;
 mod snapshot;

@@ -8,6 +8,7 @@ use url::Url;
 
 use super::backend::Backend;
 use super::endpoint::Endpoint;
+use super::lookup_cache::LookupCache;
 use crate::auth::Authenticator;
 use crate::catalog::pins::LockFile;
 use crate::catalog::{CatalogCache, PinMismatches};
@@ -48,6 +49,7 @@ pub(crate) struct Snapshot {
     pub live_secrets: LiveSecrets,
     /// The same in every snapshot.
     pub(super) vault: VaultSlot,
+    pub(in crate::gateway) lookup_cache: LookupCache,
     endpoints: HashMap<String, Arc<Endpoint>>,
 }
 
@@ -222,6 +224,7 @@ impl Snapshot {
             children,
             live_secrets,
             vault,
+            lookup_cache: LookupCache::default(),
             endpoints,
         };
         problems.or_fail(Some(snapshot))

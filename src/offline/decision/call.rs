@@ -12,7 +12,7 @@ use crate::caller::Caller;
 use crate::config::Config;
 use crate::config::auth::API_KEY_ISSUER;
 use crate::json::{self, Object, ParsedObject};
-use crate::policy::{Facts, Policy, TargetKind, TargetPolicy, ToolName};
+use crate::policy::{Facts, Fetched, Policy, TargetKind, TargetPolicy, ToolName};
 use crate::text::quoted;
 
 /// A caller as a test or a command line describes it.
@@ -50,6 +50,8 @@ pub(crate) struct OfflineCall {
     pub spent: BTreeMap<String, f64>,
     pub answer: Option<ConfirmAnswer>,
     pub approval: Option<ConfirmAnswer>,
+    /// `seen`, and the values of lookups. With `write_started`, the call is the retry of a write whose outcome is unknown.
+    pub given: Fetched,
 }
 
 impl CallerSpec {
@@ -86,7 +88,7 @@ impl OfflineCall {
     pub(in crate::offline) fn facts<'a>(&'a self, validated: Option<&'a Object>) -> Facts<'a> {
         let arguments = validated.unwrap_or(self.arguments.members());
         let arguments = (self.kind != TargetKind::Resource).then_some(arguments);
-        Facts { caller: &self.caller, kind: self.kind, name: &self.name, arguments, now: self.now }
+        Facts { arguments, ..Facts::at(self.now, &self.caller, self.kind, &self.name) }
     }
 }
 

@@ -22,7 +22,11 @@ pub(crate) fn decide_call(project: &Project, policy: &Policy, call: &OfflineCall
     let rules = decider.uncertain_rules().map(|rule| &rule.id);
     let secret_reader = rules.chain(decider.uncertain_limits().map(|limit| &limit.id)).next();
     // Conditions see the secrets only once the arguments are valid.
-    let Some(secret_reader) = secret_reader.filter(|_| decision.arguments.is_some()) else { return decision };
+    let Some(secret_reader) =
+        secret_reader.filter(|_| decision.arguments.is_some() && decision.missing_lookup.is_none())
+    else {
+        return decision;
+    };
     let mut possible = Vec::new();
     for found in [decider.decide(Scenario::Best), decision.clone(), decider.decide(Scenario::Worst)] {
         let found = PossibleOutcome { outcome: found.outcome, rule: found.rule };

@@ -1,24 +1,30 @@
 //! Runs the gateway's decision on one call, under a scenario for what is unknown.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 
 use super::call::{ConfirmAnswer, OfflineCall};
 use super::environment::OfflineEnvironment;
-use super::outcome::{ALLOW, OfflineDecision};
+use super::fact_source::GivenFacts;
+use super::outcome::{ALLOW, CANNOT_TELL, LookupResult, NeededLookup, OfflineDecision};
 use super::unknowns::Unknowns;
 use crate::catalog::Tool;
 use crate::clearance::{Approved, Confirmed, PersonsAnswer};
 use crate::config::TemplatePart;
-use crate::gateway::{Findings, Operation, RequestError, authorize_and_count, decide, messages};
-use crate::idempotency::META_KEY;
+use crate::gateway::{
+    Code, Decision, Findings, Operation, RequestError, authorize_and_count, decide, examine_write, messages,
+};
+use crate::idempotency::{ClaimError, META_KEY};
 use crate::json::ParsedObject;
 use crate::mcp::{Method, Params};
 use crate::names::UpstreamName;
 use crate::offline::project::Project;
 use crate::policy::spec::Confirmation;
-use crate::policy::{ApprovalRule, Budget, Effect, Limit, Policy, RateLimit, Rule, TargetKind, TargetPolicy};
+use crate::policy::{
+    ApprovalRule, Budget, Effect, Limit, Policy, RateLimit, Rule, TargetKind, TargetPolicy, WriteFinding,
+};
 use crate::schema::{CONFIRM, ToolSignature};
 
 /// Any valid idempotency key.
@@ -88,16 +94,27 @@ impl<'a> Decider<'a> {
 
     pub(in crate::offline) fn decide(&self, scenario: Scenario) -> OfflineDecision {
         let mut findings = Findings::default();
-        let result = self.run(scenario, &mut findings).now_or_never().expect("nothing offline waits");
+        let lookups = RefCell::default();
+        let result = self.run(scenario, &mut findings, &lookups).now_or_never().expect("nothing offline waits");
         let arguments = findings.valid_arguments.filter(|_| self.call.kind == TargetKind::Tool);
         let mut decision = OfflineDecision {
             outcome: result.as_ref().map_or_else(RequestError::outcome, |()| ALLOW),
             monitored: findings.monitored,
             arguments: arguments.map(|arguments| arguments.members().clone()),
+            lookups: lookups.into_inner(),
             ..OfflineDecision::default()
         };
+        let not_given = decision.lookups.last().filter(|last| last.result == LookupResult::NotGiven);
         match result {
-            Ok(()) => decision.rule = findings.rule,
+            Ok(()) => {
+                decision.rule = findings.rule;
+                decision.labels = findings.labels;
+            }
+            Err(RequestError::Refused(refusal)) if refusal.code == Code::UpstreamUnavailable && not_given.is_some() => {
+                decision.missing_lookup = not_given.map(|needed| needed.lookup.clone());
+                decision.hint = not_given.map(|it| format!("the value of the lookup `{}` is not given", it.lookup));
+                decision.outcome = CANNOT_TELL;
+            }
             Err(RequestError::Refused(refusal)) => {
                 // Where no rule is to blame, the message is the explanation, unless it says just that.
                 let lacks_allow = refusal.message == messages::NOT_ALLOWED;
@@ -119,7 +136,12 @@ impl<'a> Decider<'a> {
     }
 
     /// The stages of the gateway's pipeline that need neither the store nor the server, in the same order.
-    async fn run(&self, scenario: Scenario, findings: &mut Findings) -> Result<(), RequestError> {
+    async fn run(
+        &self,
+        scenario: Scenario,
+        findings: &mut Findings,
+        needed: &RefCell<Vec<NeededLookup>>,
+    ) -> Result<(), RequestError> {
         let call = self.call;
         let environment = OfflineEnvironment {
             project: self.project,
@@ -129,17 +151,21 @@ impl<'a> Decider<'a> {
             policy: self.upstream_policy,
             under_scenario: &|policy| self.policy_under(policy, scenario),
         };
+        let source = GivenFacts { environment: &environment, needed };
         let mut operation = self.operation(scenario);
         if call.is_subscription {
             let _ =
-                authorize_and_count(&environment, &mut operation, call.kind, &call.name, call.now, findings).await?;
+                authorize_and_count(&environment, &source, &mut operation, call.kind, &call.name, call.now, findings)
+                    .await?;
             return environment.check_sending();
         }
-        let decision = decide(&environment, &mut operation, call.now, findings).await?;
+        let mut decision = decide(&environment, &mut operation, call.now, findings).await?;
         if scenario == Scenario::Best && self.may_be_replay && self.policy.settings.key.is_some() {
             return Ok(());
         }
+        self.verify_earlier_write(&source, &decision).await?;
         decision.encode_arguments()?;
+        let _ = decision.consult(&source, &call.caller, findings).await?;
         let answer = match call.answer {
             None => PersonsAnswer::NotAsked,
             Some(ConfirmAnswer::Accept) => PersonsAnswer::Accepted,
@@ -159,7 +185,31 @@ impl<'a> Decider<'a> {
             });
         }
         findings.monitored.append(&mut monitored);
+        findings.labels = decision.labels.names().to_vec();
         environment.check_sending()
+    }
+
+    /// Answers the retry of a write whose outcome is unknown, unless the retry may run it again. That write is taken to
+    /// have been cut off as soon as it started.
+    async fn verify_earlier_write(&self, source: &GivenFacts<'_>, decision: &Decision) -> Result<(), RequestError> {
+        let (Some(started), Some(verify)) = (self.call.given.write_started, self.policy.settings.verify()) else {
+            return Ok(());
+        };
+        let facts = decision.facts(&self.call.caller);
+        let finding = examine_write(source, verify, &self.policy, facts, &decision.within_rates, started).await?;
+        let at = started.timestamp_millis().try_into().unwrap_or_default();
+        let wait = verify.not_run_after.unwrap_or(self.project.config.upstreams[&self.call.upstream].max_duration());
+        let wait = wait.saturating_sub((self.call.now - started).to_std().unwrap_or_default());
+        let unknown = || messages::claim_error(ClaimError::Unknown { at, can_be_verified: true });
+        Err(match finding {
+            Ok(WriteFinding::NotRun) if wait.is_zero() => return Ok(()),
+            Ok(WriteFinding::NotRun) => ClaimError::NotRunSoFar(wait).into(),
+            Ok(WriteFinding::Done) => ClaimError::VerifiedDone { at }.into(),
+            Ok(WriteFinding::Inconclusive) => {
+                unknown().with_hint(Some("both `done` and `not_run` hold, or neither does")).into()
+            }
+            Err(cause) => unknown().with_hint(Some(cause)).into(),
+        })
     }
 
     fn policy_under(&self, policy: &TargetPolicy, scenario: Scenario) -> TargetPolicy {
@@ -180,7 +230,16 @@ impl<'a> Decider<'a> {
         if self.unknowns.arguments.is_all() {
             settings.fragments.clear();
         }
-        TargetPolicy { rules, rate_limits, budgets, filters: self.policy.filters.clone(), settings }
+        TargetPolicy {
+            rules,
+            rate_limits,
+            budgets,
+            filters: self.policy.filters.clone(),
+            lookups: policy.lookups.clone(),
+            labels: policy.labels.clone(),
+            labels_by: policy.labels_by.clone(),
+            settings,
+        }
     }
 
     /// The request as a client would send it, with an idempotency key.
@@ -230,7 +289,7 @@ impl<'a> Decider<'a> {
     }
 
     fn is_uncertain(&self, rule: &Rule) -> bool {
-        self.unknowns.affect_rule(rule, self.call.facts(None))
+        self.unknowns.affect_rule(rule, self.call.facts(None).knowing(&self.call.given))
     }
 
     /// A rate limit refuses a first call only if its `by` cannot be evaluated.

@@ -3,9 +3,12 @@
 use serde::Serialize;
 
 use super::call::OfflineCall;
-use super::outcome::{CANNOT_TELL, OfflineDecision};
+use super::outcome::{CANNOT_TELL, LookupResult, OfflineDecision};
 use super::unknowns::Unknowns;
-use crate::policy::{Audience, Effect, Evaluation, Expression, Facts, Limit, Policy, ResultFilter, Rule, TargetPolicy};
+use crate::policy::{
+    Audience, Effect, Evaluation, Expression, Facts, Label, Limit, MissingFact, Policy, ResultFilter, Rule,
+    TargetPolicy,
+};
 use crate::text::period;
 
 const READS_SECRET: &str = "it reads an injected secret, whose value is not known offline";
@@ -40,11 +43,34 @@ pub(crate) struct FilterExplanation {
     pub source: String,
 }
 
+#[derive(Serialize)]
+pub(crate) struct LabelExplanation {
+    pub label: String,
+    pub applies: bool,
+    pub result: &'static str,
+    pub why: String,
+    pub source: String,
+}
+
 pub(crate) fn explain_rules(policy: &Policy, call: &OfflineCall, decision: &OfflineDecision) -> Vec<RuleExplanation> {
     let policy = call.policy_in(policy);
-    let facts = call.facts(decision.arguments.as_ref());
+    let mut fetched = call.given.clone();
+    for failed in decision.lookups.iter().filter(|needed| needed.result == LookupResult::NoValue) {
+        fetched.lookups.insert(0, (failed.lookup.clone(), None));
+    }
+    let facts = call.facts(decision.arguments.as_ref()).knowing(&fetched);
     let secrets = injected_secrets(&policy);
     let explain = |rule: &Rule| {
+        if let Some(MissingFact::Lookup(name)) = rule.missing_fact(facts) {
+            return RuleExplanation {
+                rule: rule.id.clone(),
+                kind: rule.effect.key(),
+                takes_effect: false,
+                result: with_mode(CANNOT_TELL, rule.monitor),
+                why: format!("it reads the lookup `{name}`, whose value is not given"),
+                source: rule.source.at().origin(),
+            };
+        }
         let evaluation = rule.evaluate(facts);
         let is_uncertain = secrets.affect_rule(rule, facts);
         RuleExplanation {
@@ -112,6 +138,21 @@ pub(crate) fn explain_filters(
         }
     };
     policy.filters.iter().map(|filter| explain(filter)).collect()
+}
+
+pub(crate) fn explain_labels(policy: &Policy, call: &OfflineCall, decision: &OfflineDecision) -> Vec<LabelExplanation> {
+    let facts = call.facts(decision.arguments.as_ref());
+    let explain = |label: &Label| {
+        let applies = label.applies(facts);
+        let why = match label.when.as_ref().map(|when| (one_line(when), when.catches(facts))) {
+            None => "it has no condition".to_owned(),
+            Some((when, Ok(holds))) => format!("`{when}` is {holds}"),
+            Some((_, Err(cause))) => format!("it cannot be evaluated ({cause}), and then applies"),
+        };
+        let result = if applies { "applies" } else { "no match" };
+        LabelExplanation { label: label.name.clone(), applies, result, why, source: label.source.at().origin() }
+    };
+    call.policy_in(policy).labels.iter().map(|label| explain(label)).collect()
 }
 
 /// An expression's source without its line breaks and indentation.

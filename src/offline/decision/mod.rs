@@ -8,6 +8,8 @@ mod decide_call;
 mod decider;
 mod environment;
 mod explain;
+mod fact_source;
+mod given;
 mod outcome;
 mod resolve;
 mod result;
@@ -17,7 +19,8 @@ pub(crate) use self::call::{CallerSpec, ConfirmAnswer, OfflineCall, parse_argume
 pub(crate) use self::decide_call::decide_call;
 pub(super) use self::decider::{Decider, Scenario};
 pub(super) use self::explain::one_line;
-pub(crate) use self::explain::{explain_filters, explain_limits, explain_rules};
+pub(crate) use self::explain::{explain_filters, explain_labels, explain_limits, explain_rules};
+pub(crate) use self::given::{check_given, given_facts};
 pub(crate) use self::outcome::OfflineDecision;
 pub(super) use self::outcome::{ALLOW, CANNOT_TELL, INVALID_PARAMS};
 pub(crate) use self::resolve::{Resolution, resolve_call};

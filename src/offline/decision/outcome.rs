@@ -34,6 +34,36 @@ pub(crate) struct OfflineDecision {
     /// The filters that changed or withheld that result.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filtered: Vec<String>,
+    /// The lookups that the gateway would make, in their order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lookups: Vec<NeededLookup>,
+    /// The labels that the call would add to its caller's list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<String>,
+    /// The outcome is `cannot tell`, because this lookup's value is not given.
+    #[serde(skip)]
+    pub missing_lookup: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub(crate) struct NeededLookup {
+    pub lookup: String,
+    pub upstream: String,
+    pub tool: String,
+    /// `None` if they cannot be evaluated, or are not valid.
+    pub arguments: Option<Object>,
+    pub result: LookupResult,
+    pub why: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+pub(crate) enum LookupResult {
+    #[serde(rename = "given")]
+    Given,
+    #[serde(rename = "not given")]
+    NotGiven,
+    #[serde(rename = "no value")]
+    NoValue,
 }
 
 #[derive(Clone, PartialEq, Serialize)]

@@ -1,13 +1,17 @@
 //! The inputs of a decision that are not known, and the rules and limits that depend on them.
 
 use crate::policy::spec::Callers;
-use crate::policy::{Evaluation, Expression, Facts, Limit, Rule};
+use crate::policy::{Evaluation, Expression, Facts, Limit, MissingFact, Rule};
 
 #[derive(Clone, Default)]
 pub(in crate::offline) struct Unknowns {
     /// `All` also stands for the caller's roles and scopes.
     pub claims: UnknownMembers,
     pub arguments: UnknownMembers,
+    /// No lookup's value is known.
+    pub lookups: bool,
+    /// It is not known which labels the caller's earlier calls had.
+    pub seen: bool,
 }
 
 #[derive(Clone)]
@@ -68,7 +72,8 @@ impl Unknowns {
         if rule.monitor {
             return false;
         }
-        let reads_unknown = rule.when.as_ref().is_some_and(|when| self.affect_expression(when));
+        let reads_unknown = rule.when.as_ref().is_some_and(|when| self.affect_expression(when))
+            || self.needed_by(rule, facts).is_some();
         let is_audience_unknown = self.affect_audience(rule.audience.callers());
         if !reads_unknown && !is_audience_unknown {
             return false;
@@ -79,6 +84,15 @@ impl Unknowns {
             Evaluation::NotInAudience(_) => is_audience_unknown,
             _ => true,
         }
+    }
+
+    /// What the rule's condition would have fetched, if that is unknown. `facts` have the `seen` that is known.
+    pub(in crate::offline) fn needed_by(&self, rule: &Rule, facts: Facts) -> Option<MissingFact> {
+        let when = rule.when.as_ref()?;
+        if self.seen && when.reads_seen {
+            return Some(MissingFact::Seen);
+        }
+        when.missing_fact(facts).filter(|fact| self.lookups && *fact != MissingFact::Seen)
     }
 
     /// Whether it is unknown if an enforced limit applies, or what it counts. `sum` is a budget's.
@@ -101,7 +115,7 @@ impl Unknowns {
         names_roles_or_scopes && self.claims.is_all() || to.claims.keys().any(|path| self.claims.contains(path))
     }
 
-    fn affect_expression(&self, expression: &Expression) -> bool {
+    pub(in crate::offline) fn affect_expression(&self, expression: &Expression) -> bool {
         expression.reads_claims() && self.claims.may_be_read("claims", &expression.source)
             || expression.reads_arguments() && self.arguments.may_be_read("args", &expression.source)
     }

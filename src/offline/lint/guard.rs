@@ -1,8 +1,15 @@
-//! A rule, a rate limit, a budget or a filter, in the one form that the checks need.
+//! A rule, a rate limit, a budget, a filter, a label or an `idempotency.verify`, in the one form that the checks need.
+
+use std::sync::LazyLock;
+
+use serde_json::Value;
 
 use super::pinned::{GovernedTools, PinnedTool};
-use crate::policy::{Audience, Effect, Expression, Limit, ResultFilter, Rule, Targets};
+use crate::policy::spec::Callers;
+use crate::policy::{Audience, Effect, Expression, Label, Limit, Lookup, ResultFilter, Rule, Targets, Verify};
 use crate::yaml::Location;
+
+static ANYONE: LazyLock<Audience> = LazyLock::new(|| Audience::of(Callers::default()));
 
 pub(super) struct Guard<'a> {
     pub at: Location<'a>,
@@ -16,6 +23,8 @@ pub(super) struct Guard<'a> {
     pub governed: Option<GovernedTools<'a>>,
     /// The pinned tools that the guard covers.
     pub tools: Vec<&'a PinnedTool<'a>>,
+    /// The lookups that its conditions read, each with its tool's output schema if a lock file has one.
+    pub lookups: Vec<(&'a Lookup, Option<&'a Value>)>,
 }
 
 /// One of a guard's expressions.
@@ -35,6 +44,10 @@ pub(super) enum Purpose {
     Groups,
     /// A budget's `sum`.
     Charges,
+    /// A condition of `idempotency.verify`.
+    Verifies,
+    /// An argument of a lookup.
+    LooksUp,
 }
 
 impl<'a> Guard<'a> {
@@ -51,6 +64,7 @@ impl<'a> Guard<'a> {
             targets_at: at.key(rule.effect.key()),
             clauses: rule.when.iter().map(|expression| Clause { expression, at: at.key("when"), purpose }).collect(),
             tools: covered_tools(&rule.targets, governed.as_ref()),
+            lookups: Vec::new(),
             governed,
             at,
         }
@@ -74,6 +88,7 @@ impl<'a> Guard<'a> {
             targets_at: at.clone(),
             clauses: expressions.into_iter().filter_map(clause).collect(),
             tools: covered_tools(&limit.targets, governed.as_ref()),
+            lookups: Vec::new(),
             governed,
             at,
         }
@@ -82,15 +97,53 @@ impl<'a> Guard<'a> {
     pub(super) fn of_filter(filter: &'a ResultFilter, governed: Option<GovernedTools<'a>>) -> Self {
         let at = filter.source.at();
         let clause = |expression| Clause { expression, at: at.key("when"), purpose: Purpose::Catches };
+        let clauses = filter.when.iter().map(clause).collect();
+        Self { audience: &filter.audience, clauses, ..Self::for_anyone(&filter.targets, at.clone(), governed) }
+    }
+
+    pub(super) fn of_label(label: &'a Label, governed: Option<GovernedTools<'a>>) -> Self {
+        let at = label.source.at();
+        let clause = |expression| Clause { expression, at: at.key("when"), purpose: Purpose::Catches };
+        Self {
+            clauses: label.when.iter().map(clause).collect(),
+            ..Self::for_anyone(&label.targets, at.clone(), governed)
+        }
+    }
+
+    /// `at` is the `verify` mapping.
+    pub(super) fn of_verify(verify: &'a Verify, at: Location<'a>, governed: Option<GovernedTools<'a>>) -> Self {
+        let clause = |(key, expression)| Clause { expression, at: at.key(key), purpose: Purpose::Verifies };
+        Self {
+            clauses: verify.conditions().map(clause).collect(),
+            ..Self::for_anyone(&verify.targets, at.clone(), governed)
+        }
+    }
+
+    fn for_anyone(targets: &'a Targets, at: Location<'a>, governed: Option<GovernedTools<'a>>) -> Self {
         Self {
             is_allow: false,
-            audience: &filter.audience,
-            targets: &filter.targets,
+            audience: &ANYONE,
+            targets,
             targets_at: at.clone(),
-            clauses: filter.when.iter().map(clause).collect(),
-            tools: covered_tools(&filter.targets, governed.as_ref()),
+            clauses: Vec::new(),
+            tools: covered_tools(targets, governed.as_ref()),
+            lookups: Vec::new(),
             governed,
             at,
+        }
+    }
+
+    /// A lookup's arguments are evaluated for the same calls as the condition that reads it, so they are checked as the
+    /// guard's own clauses. A condition that reads `tool` may need the lookup for only some of those calls.
+    pub(super) fn add_lookup(&mut self, lookup: &'a Lookup, output_schema: Option<&'a Value>) {
+        self.lookups.push((lookup, output_schema));
+        let is_reader = |clause: &&Clause| clause.expression.lookups.contains(&lookup.name);
+        if self.clauses.iter().filter(is_reader).any(|clause| clause.expression.reads_tool()) {
+            return;
+        }
+        for (name, expression) in &lookup.arguments {
+            let at = lookup.source.at().key("arguments").key(name);
+            self.clauses.push(Clause { expression, at, purpose: Purpose::LooksUp });
         }
     }
 

@@ -9,8 +9,8 @@ use super::callers::KnownCallers;
 use super::guard::Guard;
 use super::pinned::{GovernedTools, PinnedTool, ToolsByName};
 use super::{
-    allows, approvers, argument_names, comments, endpoints, filters, injections, logins, omissions, operations,
-    patterns, schemas, shared_limits, targets, tool_entries, types, uri_overlaps,
+    allows, approvers, argument_names, comments, endpoints, filters, injections, labels, logins, lookups, omissions,
+    operations, patterns, schemas, shared_limits, targets, tool_entries, types, uri_overlaps,
 };
 use crate::offline::project::Project;
 use crate::policy::Policy;
@@ -21,7 +21,8 @@ impl Project {
     pub(crate) fn lint(&self, problems: &mut Problems) {
         self.check_names(problems);
         let pinned = self.pinned_tools();
-        let guards = self.guards(&pinned);
+        let mut guards = self.guards(&pinned);
+        guards.extend(self.verify_guards(&pinned));
         let callers = KnownCallers::new(&self.config, &guards);
         for guard in &guards {
             callers.check_audience(guard, problems);
@@ -32,6 +33,7 @@ impl Project {
                 omissions::check(guard, clause, &paths_read, problems);
             }
         }
+        labels::check(self, &guards, &callers, problems);
         for (entry, governed) in self.with_governed_tools(&pinned, |policy| &policy.tool_entries) {
             let tools = governed.map(|governed| governed.matching(&entry.pattern)).unwrap_or_default();
             schemas::check(entry, &tools, problems);
@@ -46,6 +48,7 @@ impl Project {
         for (upstream, policy) in &self.policies.by_upstream {
             allows::check(self, upstream, policy, problems);
             logins::check(self, upstream, policy, problems);
+            lookups::check(self, upstream, policy, problems);
             approvers::check(&self.config, policy, problems);
             shared_limits::check(self, upstream, policy, problems);
             self.suggest_records_by(upstream, policy, problems);
@@ -64,9 +67,12 @@ impl Project {
         let guards = self.guards(&pinned);
         for (upstream, policy) in &self.policies.by_upstream {
             operations::check(self, upstream, policy, &guards, problems);
+            lookups::check_names(upstream, policy, &pinned, problems);
         }
         for guard in &guards {
             targets::check(guard, problems);
+        }
+        for guard in guards.iter().chain(&self.verify_guards(&pinned)) {
             for clause in &guard.clauses {
                 targets::check_comparisons(guard, clause, problems);
                 argument_names::check(guard, clause, problems);
@@ -82,7 +88,8 @@ impl Project {
     fn guards<'a>(&'a self, pinned: &'a HashMap<&str, ToolsByName<'a>>) -> Vec<Guard<'a>> {
         let mut guards = Vec::new();
         for (rule, tools) in self.with_governed_tools(pinned, |policy| &policy.rules) {
-            guards.push(Guard::of_rule(rule, tools));
+            let is_own = |policy: &Policy| policy.rules.iter().any(|own| std::ptr::eq(&**own, rule));
+            guards.push(self.with_lookups(Guard::of_rule(rule, tools), is_own));
         }
         for (rate, tools) in self.with_governed_tools(pinned, |policy| &policy.rate_limits) {
             guards.push(Guard::of_limit(&rate.limit, None, tools));
@@ -93,7 +100,40 @@ impl Project {
         for (filter, tools) in self.with_governed_tools(pinned, |policy| &policy.filters) {
             guards.push(Guard::of_filter(filter, tools));
         }
+        for (label, tools) in self.with_governed_tools(pinned, |policy| &policy.labels) {
+            guards.push(Guard::of_label(label, tools));
+        }
         guards
+    }
+
+    /// These are apart from the other guards, since the name of their tools is checked with its entry.
+    fn verify_guards<'a>(&'a self, pinned: &'a HashMap<&str, ToolsByName<'a>>) -> Vec<Guard<'a>> {
+        let mut guards = Vec::new();
+        for (entry, tools) in self.with_governed_tools(pinned, |policy| &policy.tool_entries) {
+            let Some(verify) = &entry.verify else { continue };
+            let guard = Guard::of_verify(verify, entry.source.at().key("idempotency").key("verify"), tools);
+            let is_own = |policy: &Policy| policy.tool_entries.iter().any(|own| std::ptr::eq(&**own, entry));
+            guards.push(self.with_lookups(guard, is_own));
+        }
+        guards
+    }
+
+    /// Adds the lookups that the guard reads, as the first policy that `is_own` defines them.
+    fn with_lookups<'a>(&'a self, mut guard: Guard<'a>, is_own: impl Fn(&Policy) -> bool) -> Guard<'a> {
+        let conditions = Vec::from_iter(guard.clauses.iter().map(|clause| clause.expression));
+        if conditions.iter().all(|condition| condition.lookups.is_empty()) {
+            return guard;
+        }
+        let Some((upstream, policy)) = self.policies.by_upstream.iter().find(|(_, policy)| is_own(policy)) else {
+            return guard;
+        };
+        for lookup in policy.lookups_read_by(conditions) {
+            let asked = lookup.upstream_for(upstream);
+            let name = self.policies.by_upstream[asked].read_tool_name(&lookup.tool).tool;
+            let tool = self.pinned.get(asked).and_then(|tools| tools.get(name));
+            guard.add_lookup(lookup, tool.and_then(|tool| tool.definition.get("outputSchema")));
+        }
+        guard
     }
 
     /// By upstream.

@@ -42,6 +42,14 @@ pub(super) struct TestCase {
     /// What each budget has already counted, by its id.
     #[serde(default)]
     pub(super) spent: BTreeMap<String, f64>,
+    /// The labels on the caller's earlier calls.
+    #[serde(default)]
+    pub(super) seen: Vec<String>,
+    /// The value of each lookup that the decision needs, by its name. Null stands for an error of its tool.
+    #[serde(default)]
+    pub(super) lookups: Object,
+    /// Makes the call the retry of a write that was cut off at this time, so that `idempotency.verify` answers it.
+    pub(super) write_started: Option<Time>,
     pub(super) confirm: Option<ConfirmAnswer>,
     /// What the approvers decide. Without it, a call that needs an approval gets `APPROVAL_PENDING`.
     pub(super) approve: Option<ConfirmAnswer>,

@@ -10,8 +10,8 @@ use super::report::{TestReport, TestResult, UnexercisedRule};
 use super::texts;
 use crate::gateway::Code;
 use crate::offline::decision::{
-    ALLOW, GivenResult, OfflineCall, OfflineDecision, Resolution, decide_call, explain_rules, filter_result,
-    resolve_call,
+    ALLOW, GivenResult, OfflineCall, OfflineDecision, Resolution, check_given, decide_call, explain_rules,
+    filter_result, given_facts, resolve_call,
 };
 use crate::offline::project::Project;
 use crate::policy::{Policy, TargetKind, policy_files};
@@ -112,7 +112,12 @@ fn decide_case(
         check_pinned(project, case, &call, &written, policy, at)?;
     }
 
+    check_given(project, policy, &call).map_err(|cause| at.key("name").error(cause))?;
     let mut actual = decide_call(project, policy, &call);
+    if let Some(name) = &actual.missing_lookup {
+        let problem = at.key("name").error(format!("this test needs the value of the lookup `{name}`"));
+        return Err(problem.help(format!("add `lookups: {{ {name}: VALUE }}`; null stands for an error of its tool")));
+    }
     if let Some(result) = &case.result {
         filter_result(project, policy, &call, GivenResult::new(result), &mut actual);
     }
@@ -146,6 +151,7 @@ fn call_of(project: &Project, case: &TestCase, upstream: &str, at: &Location) ->
         spent: case.spent.clone(),
         answer: case.confirm,
         approval: case.approve,
+        given: given_facts(case.seen.clone(), case.lookups.clone(), case.write_started.as_ref().map(|time| time.0)),
     })
 }
 

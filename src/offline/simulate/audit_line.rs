@@ -10,7 +10,7 @@ use crate::json::Object;
 use crate::offline::decision::{
     ALLOW, CallerSpec, ConfirmAnswer, INVALID_PARAMS, OfflineCall, UnknownMembers, Unknowns,
 };
-use crate::policy::TargetKind;
+use crate::policy::{Fetched, TargetKind};
 use crate::redact;
 use crate::telemetry::MASKED;
 use crate::text::quoted;
@@ -30,6 +30,8 @@ const MAX_NAME_BYTES: usize = 2000;
 pub(super) struct AuditLine {
     #[serde(deserialize_with = "rfc_3339")]
     time: DateTime<FixedOffset>,
+    #[serde(default)]
+    duration_ms: f64,
     issuer: Option<String>,
     pub subject: Option<String>,
     pub upstream: String,
@@ -51,13 +53,27 @@ pub(super) struct AuditLine {
     roles: Option<Vec<String>>,
     scopes: Option<Vec<String>>,
     claims: Option<Object>,
+    lookup_for: Option<String>,
+    #[serde(default)]
+    pub labels: Vec<String>,
+    #[serde(default)]
+    pub seen: Vec<String>,
+    /// Whom an operator's command was about.
+    caller: Option<NamedCaller>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct NamedCaller {
+    /// `None` stands for every issuer.
+    pub issuer: Option<String>,
+    pub subject: String,
 }
 
 impl AuditLine {
     /// `allow` or the refusal. `None` if the policy did not decide the request, or if its rate limits did.
     pub(super) fn recorded_decision(&self) -> Option<&'static str> {
         let is_allowed = match self.outcome.as_str() {
-            _ if self.late => return None,
+            _ if self.late || self.lookup_for.is_some() => return None,
             // An endpoint has answered or refused the request without choosing one of its upstreams.
             _ if self.upstream.is_empty() => return None,
             "ok" | "tool_error" => true,
@@ -73,6 +89,21 @@ impl AuditLine {
         };
         let refusal = EARLY_REFUSALS.into_iter().chain(LATE_REFUSALS).find(|code| *code == self.outcome);
         refusal.or(is_allowed.then_some(ALLOW))
+    }
+
+    /// The caller whose labels an operator has cleared, if the line says so.
+    pub(super) fn cleared_caller(&self) -> Option<&NamedCaller> {
+        self.caller.as_ref().filter(|_| self.method.as_deref() == Some("callers/clear") && self.outcome == "ok")
+    }
+
+    /// When the request began, in Unix milliseconds. The line's own time is when it ended.
+    pub(super) fn started_ms(&self) -> i64 {
+        self.time.timestamp_millis().saturating_sub(self.duration_ms as i64)
+    }
+
+    /// Whether the line could only have been written for a call that was sent or replayed.
+    pub(super) fn has_delivered(&self) -> bool {
+        !self.labels.is_empty() || self.was_allowed() && (!self.may_be_replay() || self.outcome == "replayed")
     }
 
     pub(super) fn was_allowed(&self) -> bool {
@@ -133,6 +164,7 @@ impl AuditLine {
             spent: Default::default(),
             answer,
             approval,
+            given: Fetched::default(),
         })
     }
 
@@ -141,9 +173,9 @@ impl AuditLine {
         let has_redacted_role = roles_and_scopes.any(|name| name.contains(redact::MASK));
         let claims = hidden_members(self.claims.as_ref().filter(|_| !has_redacted_role));
         if kind == TargetKind::Resource {
-            return Unknowns { claims, ..Unknowns::default() };
+            return Unknowns { claims, lookups: true, ..Unknowns::default() };
         }
-        Unknowns { claims, arguments: hidden_members(self.arguments.as_ref()) }
+        Unknowns { claims, arguments: hidden_members(self.arguments.as_ref()), lookups: true, seen: false }
     }
 }
 

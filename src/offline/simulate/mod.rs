@@ -1,6 +1,7 @@
 //! Replays an audit log against the current policies.
 
 mod audit_line;
+mod history;
 mod lines;
 mod replay;
 mod risks;

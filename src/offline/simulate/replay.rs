@@ -4,7 +4,7 @@ use super::audit_line::AuditLine;
 use super::risks::{coercible_arguments, find_risk};
 use crate::offline::decision::{Decider, OfflineCall, Scenario, Unknowns};
 use crate::offline::project::Project;
-use crate::policy::{Policy, TargetKind};
+use crate::policy::{MissingFact, Policy, TargetKind};
 use crate::redact;
 use crate::text::Pattern;
 
@@ -25,7 +25,7 @@ pub(super) fn replay(project: &Project, policy: &Policy, line: &AuditLine, call:
         return ReplayResult::Uncertain("the log redacts the name".to_owned());
     }
     let tool = policy.for_target(call.kind, &call.name);
-    let unknowns = line.unknowns(call.kind);
+    let unknowns = Unknowns { seen: call.given.seen.is_none(), ..line.unknowns(call.kind) };
     let Some(operations) = tool.settings.operations.as_ref().filter(|it| unknowns.arguments.contains(&it.argument))
     else {
         return replay_known(project, policy, line, call, unknowns);
@@ -67,12 +67,16 @@ fn replay_known(
     }
 
     let best = decider.decide(Scenario::Best);
+    // Defaults and coercion can make a rule need a lookup that it does not need for the arguments in the log.
+    if best.missing_lookup.is_some() {
+        return ReplayResult::Uncertain(best.hint.unwrap_or_default());
+    }
     if !best.is_allowed() {
         return ReplayResult::Refused(best.to_string());
     }
     let worst = decider.decide(Scenario::Worst);
     if !worst.is_allowed() {
-        return ReplayResult::Uncertain(why_cases_differ(&decider, worst.rule.as_deref()));
+        return ReplayResult::Uncertain(why_cases_differ(&decider, call, worst.rule.as_deref()));
     }
     if let Some(risk) = find_risk(project, line, call, &decider) {
         return ReplayResult::Uncertain(format!("{best}, unless {risk}"));
@@ -80,7 +84,9 @@ fn replay_known(
     // The best and the worst case drop conditions, which turns off the check for lookalike arguments. A prompt is
     // therefore decided again with the real rules.
     let decision = if call.kind == TargetKind::Prompt { decider.decide(Scenario::Placeholders) } else { worst };
-    if decision.is_allowed() {
+    if decision.missing_lookup.is_some() {
+        ReplayResult::Uncertain(decision.hint.unwrap_or_default())
+    } else if decision.is_allowed() {
         ReplayResult::Allowed(decision.to_string())
     } else {
         ReplayResult::Refused(decision.to_string())
@@ -88,11 +94,21 @@ fn replay_known(
 }
 
 /// `refusing` is the rule or the limit that refuses the request in the worst case.
-fn why_cases_differ(decider: &Decider, refusing: Option<&str>) -> String {
+fn why_cases_differ(decider: &Decider, call: &OfflineCall, refusing: Option<&str>) -> String {
     let unknowns = &decider.unknowns;
     let uncertain_rules = decider.uncertain_rules().map(|rule| &rule.id);
     let mut uncertain = uncertain_rules.chain(decider.uncertain_limits().map(|limit| &limit.id));
     let is_refusal_uncertain = uncertain.any(|id| refusing.is_none_or(|refusing| refusing == id));
+    let deciding = decider.uncertain_rules().find(|rule| refusing.is_none_or(|refusing| refusing == rule.id));
+    if let Some(rule) = deciding {
+        match unknowns.needed_by(rule, call.facts(None).knowing(&call.given)) {
+            Some(MissingFact::Lookup(name)) => {
+                return format!("`{}` needs the lookup `{name}`, which no log has", rule.id);
+            }
+            Some(MissingFact::Seen) => return format!("`{}` needs labels that depend on what the log lacks", rule.id),
+            None => {}
+        }
+    }
     let missing = match (unknowns.arguments.is_all(), unknowns.claims.is_all()) {
         _ if decider.may_be_replay && !is_refusal_uncertain => "to know whether a stored result would have answered",
         (true, true) => "the arguments or the claims",

@@ -31,6 +31,7 @@ pub(super) fn find_risk(project: &Project, line: &AuditLine, call: &OfflineCall,
     };
     limit_risk(line, decider)
         .or_else(|| credential_risk(project, line, decider))
+        .or_else(|| label_list_risk(decider))
         .or_else(of_target)
         .or_else(|| precision_risk(line, call))
 }
@@ -58,6 +59,14 @@ fn credential_risk(project: &Project, line: &AuditLine, decider: &Decider) -> Op
     let mut templates = project.config.upstreams[&line.upstream].templates();
     let is_risk = !line.was_allowed() && templates.any(|template| reads_unknown_claim(template, decider));
     is_risk.then(|| "the caller lacks a claim that the upstream's settings need".to_owned())
+}
+
+fn label_list_risk(decider: &Decider) -> Option<String> {
+    let policy = &decider.policy;
+    let uses_list =
+        !policy.labels.is_empty() || policy.rules.iter().flat_map(|rule| &rule.when).any(|it| it.reads_seen);
+    let is_risk = uses_list && decider.unknowns.claims.is_all() && policy.labels_by.as_ref()?.reads_claims();
+    is_risk.then(|| "the caller has no value for `labels.by`".to_owned())
 }
 
 fn injection_risk(project: &Project, decider: &Decider) -> Option<String> {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::audit_line::AuditLine;
+use super::history::History;
 use super::lines::{Line, next_line};
 use super::replay::{ReplayResult, replay};
 use crate::gateway::Code;
@@ -66,6 +67,7 @@ pub(crate) fn simulate(project: &Project, log: impl BufRead) -> Result<Simulatio
     let mut log = LineReader::new(log);
     let mut simulation = Simulation::default();
     let mut counts = IndexMap::<RequestGroup, usize>::new();
+    let mut history = History::default();
     let mut has_audit_line = false;
     for number in 1.. {
         match next_line(&mut log).map_err(|error| format!("line {number} cannot be read: {error}"))? {
@@ -79,7 +81,7 @@ pub(crate) fn simulate(project: &Project, log: impl BufRead) -> Result<Simulatio
             }
             Some(Line::Read(line)) => {
                 has_audit_line = true;
-                match compare(project, *line) {
+                match compare(project, &mut history, *line) {
                     Comparison::Skipped => simulation.skipped += 1,
                     Comparison::Unchanged => simulation.unchanged += 1,
                     Comparison::Reported(group) => *counts.entry(group).or_default() += 1,
@@ -95,12 +97,31 @@ pub(crate) fn simulate(project: &Project, log: impl BufRead) -> Result<Simulatio
     Ok(simulation)
 }
 
-fn compare(project: &Project, line: AuditLine) -> Comparison {
-    let Some(was) = line.recorded_decision() else { return Comparison::Skipped };
-    let Some(call) = line.call(&project.config) else { return Comparison::Skipped };
+fn compare(project: &Project, history: &mut History, line: AuditLine) -> Comparison {
+    if let Some(cleared) = line.cleared_caller() {
+        history.clear(cleared);
+    }
+    let Some(mut call) = line.call(&project.config) else { return Comparison::Skipped };
     let policy = project.policy(&line.upstream).ok();
+    let Some(was) = line.recorded_decision() else {
+        // A call that its server has failed has left its labels all the same.
+        if let Some(policy) = policy.filter(|_| line.has_delivered()) {
+            history.add(policy, &line, &call, true);
+        }
+        return Comparison::Skipped;
+    };
     let result = match policy {
-        Some(policy) => replay(project, policy, &line, &call),
+        Some(policy) => {
+            call.given.seen = history.seen(project, policy, &line, &call);
+            let result = replay(project, policy, &line, &call);
+            let is_sent = match result {
+                ReplayResult::Allowed(_) => line.has_delivered() || was != ALLOW,
+                ReplayResult::Uncertain(_) => line.has_delivered(),
+                ReplayResult::Refused(_) => false,
+            };
+            history.add(policy, &line, &call, is_sent);
+            result
+        }
         None => ReplayResult::Refused("no such upstream".to_owned()),
     };
     // An unchanged policy digest means an unchanged decision, whatever the log lacks. TOOL_UNAVAILABLE is the exception,

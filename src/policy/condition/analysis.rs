@@ -7,11 +7,11 @@ use cel::common::ast::{CallExpr, EntryExpr, Expr, operators};
 
 use super::functions::{self, string_literal};
 use super::joined_patterns::chain_parts;
+use super::scope::{LOOKUP_PREFIX, Scope};
 use super::variables::VariablesRead;
 use crate::caller::Caller;
 use crate::yaml::{Location, Problem};
 
-const VARIABLES: [&str; 4] = ["caller", "tool", "args", "now"];
 const TYPE_NAMES: [&str; 11] =
     ["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type", "google"];
 
@@ -41,6 +41,9 @@ pub(super) struct Analysis {
     pub uses: Vec<ArgumentUse>,
     /// The names that `tool` is compared with.
     pub tools: Vec<String>,
+    /// The lookups that are read.
+    pub lookups: Vec<String>,
+    scope: Scope,
     /// The variables of the macros around the node being visited. They shadow the policy's variables.
     macro_variables: Vec<String>,
 }
@@ -53,9 +56,9 @@ struct FieldAccess<'a> {
 }
 
 impl Analysis {
-    /// Also rewrites the function calls in `tree`: see [`functions::prepare_call`].
-    pub(super) fn of(tree: &mut IdedExpr, at: &Location) -> Result<Self, Problem> {
-        let mut analysis = Self::default();
+    /// Also rewrites the function calls in `tree`: see [`functions::prepare_call`]. Each `lookups.NAME` becomes one identifier.
+    pub(super) fn of(tree: &mut IdedExpr, scope: Scope, at: &Location) -> Result<Self, Problem> {
+        let mut analysis = Self { scope, ..Self::default() };
         analysis.visit(tree, at)?;
         Ok(analysis)
     }
@@ -63,6 +66,20 @@ impl Analysis {
     fn visit(&mut self, node: &mut IdedExpr, at: &Location) -> Result<(), Problem> {
         if let Some(access) = self.field_access(node) {
             return self.record_field(access, at);
+        }
+        if let Expr::Select(select) = &node.expr {
+            match self.variable_name(&select.operand).filter(|name| self.scope.variables().contains(name)) {
+                Some("lookups") if !select.test => {
+                    self.record_lookup(&select.field);
+                    node.expr = Expr::Ident(format!("{LOOKUP_PREFIX}{}", select.field));
+                    return Ok(());
+                }
+                Some("write") if select.field != "started" => {
+                    let problem = at.error(format!("`write` has no field `{}`", select.field));
+                    return Err(problem.help("its only field is `started`"));
+                }
+                _ => {}
+            }
         }
         match &mut node.expr {
             Expr::Ident(name) => self.record_variable(name, at),
@@ -128,16 +145,30 @@ impl Analysis {
         Ok(())
     }
 
+    fn record_lookup(&mut self, name: &str) {
+        if !self.lookups.iter().any(|known| known == name) {
+            self.lookups.push(name.to_owned());
+        }
+    }
+
     /// Records a variable that is read as a whole.
     fn record_variable(&mut self, name: &str, at: &Location) -> Result<(), Problem> {
         if self.is_macro_variable(name) || TYPE_NAMES.contains(&name) {
             return Ok(());
         }
-        if !VARIABLES.contains(&name) {
-            let problem = at.error(format!("there is no variable `{name}`"));
-            return Err(problem
-                .help("the variables are caller, tool, args and now; a string needs quotes")
-                .suggest(name, VARIABLES));
+        let variables = self.scope.variables();
+        if !variables.contains(&name) {
+            if let Some(places) = Scope::places_of(name) {
+                return Err(at.error(format!("`{name}` can be read only in {places}")));
+            }
+            let help = format!("the variables are {}; a string needs quotes", variables.join(", "));
+            let problem = at.error(format!("there is no variable `{name}`")).help(help);
+            return Err(problem.suggest(name, variables.iter().copied()));
+        }
+        // A test of whether a lookup has a value would let a rule grant on a tool's error.
+        if name == "lookups" {
+            let problem = at.error("a lookup can be read only as `lookups.NAME`");
+            return Err(problem.help("a lookup that fails has no value, and a condition on it then never grants"));
         }
         self.reads.insert(name.to_owned(), None);
         Ok(())

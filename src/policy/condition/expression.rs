@@ -7,8 +7,10 @@ use cel::common::ast::Expr;
 use cel::{ExecutionError, IdedExpr, Value as Cel};
 
 use super::analysis::{Analysis, ArgumentUse};
-use super::facts::Facts;
+use super::facts::{Facts, MissingFact, Probe};
 use super::functions::{SQL_FAULT, SQL_READS_ONLY};
+use super::scope::Scope;
+use super::to_json::to_json;
 use super::tree::{any_node, for_each_node};
 use super::uri_forms::NormalizedTree;
 use super::variables::{Variables, VariablesRead};
@@ -31,10 +33,18 @@ pub(crate) struct Expression {
     pub uses: Vec<ArgumentUse>,
     /// The names that the expression compares `tool` with.
     pub tools: Vec<String>,
+    /// The names of the lookups that it reads.
+    pub lookups: Vec<String>,
+    /// Whether it reads `seen`.
+    pub reads_seen: bool,
 }
 
 impl Expression {
     pub(crate) fn compile(source: &str, at: &Location) -> Result<Self, Problem> {
+        Self::compile_in(Scope::Request, source, at)
+    }
+
+    pub(in crate::policy) fn compile_in(scope: Scope, source: &str, at: &Location) -> Result<Self, Problem> {
         let program = functions::ENVIRONMENT.compile(source).map_err(|errors| {
             let first = errors.errors.first();
             let detail = first.map(|error| format!("at character {}: {}", error.pos.1.max(1), error.msg));
@@ -42,10 +52,13 @@ impl Expression {
         })?;
         let mut tree = program.expression().clone();
         joined_patterns::rewrite(&mut tree);
-        let Analysis { reads, uses, tools, .. } = Analysis::of(&mut tree, at)?;
+        let Analysis { reads, uses, tools, lookups, .. } = Analysis::of(&mut tree, scope, at)?;
         let normalized = reads.contains_key("tool").then(|| Box::new(NormalizedTree::of(&tree)));
-        let explaining = explaining_tree(&tree);
-        Ok(Self { source: source.trim().to_owned(), tree, normalized, explaining, reads, uses, tools })
+        // A fault in a query is told to the caller, and it could quote a lookup's value.
+        let explaining = explaining_tree(&tree).filter(|_| lookups.is_empty());
+        let reads_seen = reads.contains_key("seen");
+        let source = source.trim().to_owned();
+        Ok(Self { source, tree, normalized, explaining, reads, uses, tools, lookups, reads_seen })
     }
 
     /// The syntax tree, in which some calls have been [rewritten](functions::written_name).
@@ -72,7 +85,30 @@ impl Expression {
 
     /// Whether one caller's calls to one tool can have different results.
     pub(crate) fn varies_by_call(&self) -> bool {
-        self.reads_arguments() || self.reads.contains_key("now")
+        self.reads_arguments() || self.reads.contains_key("now") || self.reads_fetched()
+    }
+
+    /// Whether the expression reads `seen` or a lookup.
+    pub(crate) fn reads_fetched(&self) -> bool {
+        self.reads_seen || !self.lookups.is_empty()
+    }
+
+    /// What must be fetched next for the condition to have a result. In CEL, `false && x` is false and `true || x` is true
+    /// even if `x` has no value, so a condition that is settled without a fact does not need it.
+    pub(crate) fn missing_fact(&self, facts: Facts) -> Option<MissingFact> {
+        if !self.reads_fetched() {
+            return None;
+        }
+        let probe = Probe::default();
+        self.catches(Facts { probe: Some(&probe), ..facts }).err()?;
+        probe.first_missing.get().cloned()
+    }
+
+    /// The condition's result, if that is the same for all values of the `unknown` variables and fields of `caller`, and of
+    /// whatever has not been fetched.
+    pub(crate) fn holds_whatever(&self, unknown: &[&str], facts: Facts) -> Option<bool> {
+        let probe = Probe { hidden: unknown, ..Probe::default() };
+        self.holds(Facts { probe: Some(&probe), ..facts }).ok()
     }
 
     /// Whether the expression reads any field of the caller other than `issuer` and `subject`.
@@ -130,6 +166,10 @@ impl Expression {
             Cel::Bool(flag) => Ok(flag.to_string()),
             other => Err(format!("the result is of type {}, not a string or a number", other.type_of())),
         }
+    }
+
+    pub(crate) fn json(&self, facts: Facts) -> Result<serde_json::Value, String> {
+        to_json(&self.evaluate(facts)?)
     }
 
     /// All spellings of a resource's URI give the same value.

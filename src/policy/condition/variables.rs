@@ -8,7 +8,8 @@ use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
 use serde_json::{Number, Value};
 
-use super::facts::Facts;
+use super::facts::{Facts, MissingFact};
+use super::scope::LOOKUP_PREFIX;
 use crate::caller::Caller;
 use crate::json;
 use crate::json::{Lookup, Object};
@@ -22,11 +23,50 @@ pub(super) struct Variables<'a> {
     reads: &'a VariablesRead,
     arguments: OnceLock<Box<dyn Val + 'a>>,
     caller: OnceLock<Box<dyn Val + 'a>>,
+    /// One for each lookup that has been made. A macro reads a lookup again for each item.
+    lookups: Vec<OnceLock<Box<dyn Val + 'a>>>,
 }
 
 impl<'a> Variables<'a> {
     pub(super) fn new(facts: Facts<'a>, reads: &'a VariablesRead) -> Self {
-        Self { facts, reads, arguments: OnceLock::new(), caller: OnceLock::new() }
+        let lookups = facts.fetched.lookups.iter().map(|_| OnceLock::new()).collect();
+        Self { facts, reads, arguments: OnceLock::new(), caller: OnceLock::new(), lookups }
+    }
+
+    fn is_hidden(&self, name: &str) -> bool {
+        let Some(probe) = self.facts.probe else { return false };
+        // `caller.?claims` would take a hidden field for one that the caller lacks.
+        let is_whole_caller = name == "caller" && self.reads.get(name).is_some_and(Option::is_none);
+        probe.hidden.contains(&name.split('.').next().unwrap_or(name)) || is_whole_caller && !probe.hidden.is_empty()
+    }
+
+    fn note_missing(&self, fact: MissingFact) {
+        if let Some(probe) = self.facts.probe {
+            probe.first_missing.get_or_init(|| fact);
+        }
+    }
+
+    fn seen(&self) -> Option<Box<dyn Val + 'a>> {
+        let Some(labels) = &self.facts.fetched.seen else {
+            self.note_missing(MissingFact::Seen);
+            return None;
+        };
+        Some(list(labels.iter().map(|label| text(label))))
+    }
+
+    fn lookup(&self, name: &str) -> Option<&(dyn Val + 'a)> {
+        let made = &self.facts.fetched.lookups;
+        let Some(index) = made.iter().position(|(made, _)| made == name) else {
+            self.note_missing(MissingFact::Lookup(name.to_owned()));
+            return None;
+        };
+        let value = made[index].1.as_deref()?;
+        Some(&**self.lookups[index].get_or_init(|| convert(value)))
+    }
+
+    fn write(&self) -> Option<Box<dyn Val + 'a>> {
+        let started: Box<dyn Val> = Box::new(CelTimestamp::from(self.facts.fetched.write_started?));
+        Some(map(std::iter::once(("started", started))))
     }
 
     fn is_read(&self, variable: &str, field: &str) -> bool {
@@ -49,7 +89,7 @@ impl<'a> Variables<'a> {
             _ => object(&caller.claims),
         };
         // Roles that are in doubt are left out, so that a condition on them cannot be evaluated.
-        let is_known = |name: &str| name != "roles" || !caller.roles_in_doubt;
+        let is_known = |name: &str| (name != "roles" || !caller.roles_in_doubt) && !self.is_hidden(name);
         let fields = Caller::FIELDS.into_iter().filter(|name| self.is_read("caller", name) && is_known(name));
         map(fields.map(|name| (name, field(name))))
     }
@@ -57,7 +97,16 @@ impl<'a> Variables<'a> {
 
 impl VariableResolver for Variables<'_> {
     fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
+        if self.is_hidden(variable) {
+            return None;
+        }
+        // CEL asks for `lookups.a.b` before it asks for `lookups.a`.
+        if let Some(name) = variable.strip_prefix(LOOKUP_PREFIX).filter(|name| !name.contains('.')) {
+            return Some(CowVal::Borrowed(self.lookup(name)?));
+        }
         Some(match variable {
+            "seen" => CowVal::Owned(self.seen()?),
+            "write" => CowVal::Owned(self.write()?),
             "tool" => CowVal::Owned(text(self.facts.name)),
             "now" => CowVal::owned(CelTimestamp::from(self.facts.now)),
             "args" => CowVal::Borrowed(&**self.arguments.get_or_init(|| self.arguments())),

@@ -11,7 +11,9 @@ use super::conflicts::{check_approvers, check_issuers_exist, check_rule_issuers}
 use crate::config::Config;
 use crate::crypto::digest::{self, Digest};
 use crate::policy::filter::ResultFilter;
+use crate::policy::label::Label;
 use crate::policy::limit::{Budget, RateLimit};
+use crate::policy::lookup::Lookup;
 use crate::policy::rules::Rule;
 use crate::policy::shared_counters::SharedCounters;
 use crate::policy::source::Source;
@@ -28,6 +30,8 @@ pub(super) struct CompiledFile {
     pub rate_limits: Vec<Arc<RateLimit>>,
     pub budgets: Vec<Arc<Budget>>,
     pub filters: Vec<Arc<ResultFilter>>,
+    pub lookups: Vec<Arc<Lookup>>,
+    pub labels: Vec<Arc<Label>>,
     /// The digest of the parsed document.
     pub digest: Digest,
 }
@@ -57,13 +61,15 @@ impl CompiledFile {
             check_issuers_exist(&filter.audience, &filter.source, config)?;
             Ok(filter)
         });
+        let lookups = compiler.compile("lookups", |name, spec, source| Lookup::compile(name, spec, source, config));
+        let labels = compiler.compile("labels", |_, spec, source| Label::compile(spec, source));
         for limit in rate_limits.iter().map(|rate| &rate.limit).chain(budgets.iter().map(|budget| &budget.limit)) {
             if let Err(problem) = check_issuers_exist(limit.audience(), &limit.source, config) {
                 problems.push(problem);
             }
         }
         let digest = digest::sha256(document.value.to_string().as_bytes());
-        Self { upstreams, rules, tools, rate_limits, budgets, filters, digest }
+        Self { upstreams, rules, tools, rate_limits, budgets, filters, lookups, labels, digest }
     }
 }
 

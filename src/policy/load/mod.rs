@@ -3,6 +3,7 @@
 mod conflicts;
 mod discovery;
 mod file;
+mod lookups;
 mod policies;
 
 pub(crate) use self::discovery::policy_files;

@@ -8,9 +8,11 @@ use indexmap::IndexMap;
 use super::conflicts::{check_operation_settings, check_tool_entries, check_unique_ids};
 use super::discovery::policy_files;
 use super::file::CompiledFile;
+use super::lookups;
 use crate::config::Config;
 use crate::crypto::digest;
 use crate::policy::compiled::Policy;
+use crate::policy::label::compile_division;
 use crate::policy::rules::Rule;
 use crate::policy::spec;
 use crate::yaml::{Document, Problems, Shape};
@@ -42,15 +44,21 @@ impl Policies {
         let shape = Shape::of::<spec::File>();
         let files: Vec<_> =
             documents.into_iter().map(|document| CompiledFile::compile(document, &shape, config, problems)).collect();
+        let labels_by = problems.ok_or_record(compile_division(config)).flatten();
         let mut by_upstream = IndexMap::new();
         for name in config.upstreams.keys() {
             let own_files: Vec<_> = files.iter().filter(|file| file.upstreams.contains(name)).collect();
-            let policy = combine(&own_files, problems);
+            let mut policy = combine(&own_files, problems);
+            policy.labels_by = labels_by.clone();
             if own_files.is_empty() && problems.errors() == 0 {
                 let message = format!("no policy file applies to `{name}`, so nothing is allowed on it");
                 problems.push(config.at("/upstreams").key(name).key_error(message).warning());
             }
             by_upstream.insert(name.clone(), Arc::new(policy));
+        }
+        // An entry that did not compile is missing, and whatever names it would be blamed too.
+        if problems.errors() == 0 {
+            lookups::check(&by_upstream, problems);
         }
         Self { by_upstream, files: files.len() }
     }
@@ -69,6 +77,8 @@ fn combine(files: &[&CompiledFile], problems: &mut Problems) -> Policy {
         policy.rate_limits.extend_from_slice(&file.rate_limits);
         policy.budgets.extend_from_slice(&file.budgets);
         policy.filters.extend_from_slice(&file.filters);
+        policy.lookups.extend_from_slice(&file.lookups);
+        policy.labels.extend_from_slice(&file.labels);
     }
     policy.operation_entries =
         policy.tool_entries.iter().filter(|entry| entry.spec.operation.is_some()).cloned().collect();

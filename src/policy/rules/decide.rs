@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::approvers::Approvers;
 use super::rule::{Effect, Evaluation, Rule};
 use crate::caller::Caller;
-use crate::policy::condition::Facts;
+use crate::policy::condition::{Facts, MissingFact, Unfetched};
 use crate::policy::matching::{Audience, Membership, Target, TargetKind, Targets};
 use crate::policy::spec::{self, Callers, Confirmation, To};
 
@@ -13,6 +13,15 @@ use crate::policy::spec::{self, Callers, Confirmation, To};
 pub(crate) struct Rules {
     target: Target,
     rules: Vec<Arc<Rule>>,
+    /// Whether some rule reads `seen` or a lookup.
+    reads_fetched: bool,
+}
+
+/// What a decision needs next.
+pub(crate) struct Need {
+    pub fact: MissingFact,
+    /// Only a rule in monitor mode needs it, so a failure to fetch it must not stop the request.
+    pub is_for_monitor: bool,
 }
 
 /// Whether some call by this caller could be allowed, and so whether lists show the target.
@@ -35,7 +44,8 @@ pub(crate) struct Denial {
     pub sql_fault: Option<String>,
 }
 
-/// Proof that a caller may use a target, if the arguments are right. Only [`Rules::authorize`] makes one.
+/// Proof that a caller may use a target, if the arguments are right. [`Rules::authorize`] makes one, and so does a
+/// [`LookupTool`](crate::policy::LookupTool) for its own tool.
 #[must_use]
 pub(crate) struct Authorized {
     target: Target,
@@ -47,7 +57,13 @@ pub(crate) struct Permitted {
     rule: Arc<Rule>,
     confirmation: Option<RequiredConfirmation>,
     approvals: Vec<ApprovalRule>,
+    /// Some rules were postponed, because they need `seen` or a lookup.
+    is_provisional: bool,
 }
+
+/// Proof that a decision has left no rule out. Only [`Permitted::consulted`] makes one.
+#[must_use]
+pub(crate) struct Consulted(());
 
 /// An enforced `approve` rule.
 #[derive(Clone)]
@@ -69,6 +85,10 @@ struct RequiredConfirmation {
 }
 
 impl Authorized {
+    pub(in crate::policy) fn for_lookup(target: &Target) -> Self {
+        Self { target: target.clone() }
+    }
+
     pub(crate) fn target(&self) -> &Target {
         &self.target
     }
@@ -80,6 +100,15 @@ impl Permitted {
         &self.rule
     }
 
+    pub(crate) fn is_provisional(&self) -> bool {
+        self.is_provisional
+    }
+
+    /// `None` while the decision is provisional.
+    pub(crate) fn consulted(&self) -> Option<Consulted> {
+        (!self.is_provisional).then_some(Consulted(()))
+    }
+
     /// The confirmation that is due before the call may be sent, and the rule that asks for it.
     pub(crate) fn confirmation(&self) -> Option<(&Arc<Rule>, Confirmation)> {
         self.confirmation.as_ref().map(|required| (&required.rule, required.with))
@@ -88,6 +117,11 @@ impl Permitted {
     /// The rules that must each be satisfied before the call may be sent.
     pub(crate) fn approvals(&self) -> &[ApprovalRule] {
         &self.approvals
+    }
+
+    /// Whether the call cannot be sent without a confirmation or an approval.
+    pub(crate) fn needs_consent(&self) -> bool {
+        self.confirmation.is_some() || !self.approvals.is_empty()
     }
 
     /// Whether `other` needs every approval that this does.
@@ -115,7 +149,8 @@ impl Denial {
 
 impl Rules {
     pub(in crate::policy) fn new(target: Target, rules: Vec<Arc<Rule>>) -> Self {
-        Self { target, rules }
+        let reads_fetched = rules.iter().flat_map(|rule| &rule.when).any(|when| when.reads_fetched());
+        Self { target, rules, reads_fetched }
     }
 
     pub(crate) fn target(&self) -> &Target {
@@ -150,17 +185,18 @@ impl Rules {
         Self::new(self.target.clone(), self.iter().map(replace).collect())
     }
 
-    /// Decides all that can be decided without the arguments. For a resource, which has none, that is everything.
+    /// Decides all that can be decided without the arguments. For a resource, which has none, that is everything but
+    /// what must be fetched.
     pub(crate) fn authorize(&self, facts: Facts) -> Result<Authorized, Denial> {
         if self.target.kind == TargetKind::Resource {
-            self.find_allow(facts)?;
+            self.find_allow(facts.postponing())?;
         } else if let Visibility::StepUp(denial) | Visibility::Hidden(denial) = self.visibility(facts) {
             return Err(denial);
         }
         Ok(Authorized { target: self.target.clone() })
     }
 
-    /// Ignores conditions on `args` and `now`, because their result can differ for the next call.
+    /// Ignores conditions on `args`, `now`, `lookups` and `seen`, because their result can differ for the next call.
     pub(crate) fn visibility(&self, facts: Facts) -> Visibility {
         if let Some(rule) = self.restrictions().find(|rule| !rule.varies_by_call() && rule.applies(facts)) {
             return Visibility::Hidden(Denial::by(rule));
@@ -186,9 +222,30 @@ impl Rules {
     }
 
     pub(crate) fn decide(&self, facts: Facts) -> Result<Permitted, Denial> {
+        let is_provisional = facts.unfetched == Unfetched::IsPostponed && self.next_need(facts).is_some();
+        // An allow that was not needed, and so not evaluated, must not be named as the one that grants.
+        let facts = if is_provisional { facts } else { facts.concluding() };
         let rule = self.find_allow(facts).map_err(|denial| denial.with_sql_fault(facts))?.clone();
         let approvals = self.enforced(Effect::Approve).filter(|rule| rule.applies(facts)).filter_map(ApprovalRule::of);
-        Ok(Permitted { rule, confirmation: self.required_confirmation(facts), approvals: approvals.collect() })
+        let confirmation = self.required_confirmation(facts);
+        Ok(Permitted { rule, confirmation, approvals: approvals.collect(), is_provisional })
+    }
+
+    /// What must be fetched next to decide the request, or `None` if nothing is missing. `seen` comes before any lookup,
+    /// since it can settle the request without a call to a server. What only a monitor needs comes last.
+    pub(crate) fn next_need(&self, facts: Facts) -> Option<Need> {
+        if !self.reads_fetched {
+            return None;
+        }
+        let facts = facts.concluding();
+        let is_granted = self.enforced(Effect::Allow).any(|rule| rule.applies(facts));
+        let open = self.iter().filter(|rule| !(is_granted && rule.effect == Effect::Allow));
+        let missing = open.filter_map(|rule| Some((rule, rule.missing_fact(facts)?)));
+        // A request that no allow grants needs nothing else, and one that is denied needs no person.
+        let (rule, fact) = missing.min_by_key(|(rule, fact)| {
+            (rule.monitor, *fact != MissingFact::Seen, rule.effect != Effect::Allow, !rule.is_restriction())
+        })?;
+        Some(Need { fact, is_for_monitor: rule.monitor })
     }
 
     /// `user` takes precedence over `flag`.

@@ -4,5 +4,5 @@ mod approvers;
 mod decide;
 mod rule;
 
-pub(crate) use self::decide::{ApprovalRule, Authorized, Denial, Permitted, Rules, Visibility};
+pub(crate) use self::decide::{ApprovalRule, Authorized, Consulted, Denial, Permitted, Rules, Visibility};
 pub(crate) use self::rule::{Effect, Evaluation, Rule};

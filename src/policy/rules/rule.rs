@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::approvers::Approvers;
-use crate::policy::condition::{Expression, Facts};
+use crate::policy::condition::{Expression, Facts, MissingFact, Scope, Unfetched};
 use crate::policy::matching::{Audience, Membership, PreparedTarget, Targets, UriMatch};
 use crate::policy::source::Source;
 use crate::policy::spec::{self, Confirmation, Mode};
@@ -65,7 +65,7 @@ impl Rule {
         let (effect, targets) = take_effect_and_targets(&mut spec, to_approve, &at)?;
         check_keys_fit_effect(&spec, effect, &at)?;
         Ok(Self {
-            when: spec.when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?,
+            when: spec.when.map(|when| Expression::compile_in(Scope::Rule, &when, &at.key("when"))).transpose()?,
             id: spec.id,
             effect,
             approvers: approvers.map(Arc::new),
@@ -112,15 +112,36 @@ impl Rule {
 
     pub(in crate::policy) fn condition(&self, facts: Facts) -> Evaluation {
         let Some(when) = &self.when else { return Evaluation::Holds };
-        let result = match self.effect {
-            Effect::Allow | Effect::Require => when.holds(facts),
-            Effect::Deny | Effect::Confirm(_) | Effect::Approve => when.catches(facts),
+        let admits = matches!(self.effect, Effect::Allow | Effect::Require);
+        let result = if facts.unfetched == Unfetched::IsPostponed && when.missing_fact(facts).is_some() {
+            Ok(admits)
+        } else if admits {
+            when.holds(facts)
+        } else {
+            when.catches(facts)
         };
         match result {
             Ok(true) => Evaluation::Holds,
             Ok(false) => Evaluation::Fails,
             Err(cause) => Evaluation::Error(cause),
         }
+    }
+
+    /// What must be fetched next for the rule to have a result for this request.
+    pub(crate) fn missing_fact(&self, facts: Facts) -> Option<MissingFact> {
+        let when = self.when.as_ref().filter(|when| when.reads_fetched())?;
+        match self.audience.membership(facts.caller) {
+            Membership::Member => when.missing_fact(facts),
+            Membership::InDoubt(_) if self.effect != Effect::Allow => when.missing_fact(facts),
+            Membership::InDoubt(_) | Membership::LacksScopes | Membership::Outside(_) => None,
+        }
+    }
+
+    /// For a caller in the rule's audience: whether it takes effect, if that does not depend on what is `unknown`. See
+    /// [`Expression::holds_whatever`].
+    pub(crate) fn takes_effect_whatever(&self, unknown: &[&str], facts: Facts) -> Option<bool> {
+        let holds = self.when.as_ref().map_or(Some(true), |when| when.holds_whatever(unknown, facts))?;
+        Some(holds != (self.effect == Effect::Require))
     }
 
     /// Whether an allow grants, or another rule stops the call. An evaluation error fails closed: an allow does

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::fragment::SchemaFragment;
+use super::verify::Verify;
 use crate::config::{Config, Template, TemplatePart};
 use crate::policy::condition::Expression;
 use crate::policy::source::Source;
@@ -19,6 +20,7 @@ pub(crate) struct ToolEntry {
     pub inject: IndexMap<String, Template>,
     /// The compiled `idempotency.by`.
     pub records_by: Option<Arc<Expression>>,
+    pub verify: Option<Arc<Verify>>,
     pub spec: spec::Tool,
     pub source: Source,
 }
@@ -33,6 +35,9 @@ impl ToolEntry {
         let at = source.at();
         check_idempotency(&spec, &at.key("idempotency"))?;
         let records_by = compile_records_by(&spec, &at.key("idempotency").key("by"))?;
+        let verify =
+            spec.idempotency.as_ref().map(|idempotency| Verify::compile(name, idempotency, &at.key("idempotency")));
+        let verify = verify.transpose()?.flatten().map(Arc::new);
         if spec.timeout.is_some_and(|timeout| timeout.0.as_millis() == 0) {
             return Err(at.key("timeout").error("`timeout` must be at least 1ms"));
         }
@@ -44,7 +49,7 @@ impl ToolEntry {
             Some(schema) => Some(Arc::new(SchemaFragment::compile(schema.into(), &at.key("schema"))?)),
             None => None,
         };
-        Ok(Self { pattern: Pattern::new(name), fragment, inject, records_by, spec, source })
+        Ok(Self { pattern: Pattern::new(name), fragment, inject, records_by, verify, spec, source })
     }
 
     pub(in crate::policy) fn specificity(&self) -> Specificity {

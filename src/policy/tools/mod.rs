@@ -4,9 +4,11 @@ mod entry;
 mod fragment;
 mod operations;
 mod settings;
+mod verify;
 
 pub(crate) use self::entry::ToolEntry;
 pub(crate) use self::fragment::SchemaFragment;
 pub(crate) use self::operations::Operations;
 pub(super) use self::settings::ToolSettings;
 pub(crate) use self::settings::{KeySettings, KeySource};
+pub(crate) use self::verify::{Verify, WriteFinding};

@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use super::entry::ToolEntry;
 use super::fragment::SchemaFragment;
 use super::operations::Operations;
+use super::verify::Verify;
 use crate::config::Template;
 use crate::policy::condition::Expression;
 use crate::policy::matching::ToolName;
@@ -42,6 +43,7 @@ pub(crate) struct KeySettings {
     pub by: Option<Arc<Expression>>,
     pub on_tool_error: OnToolError,
     pub on_unknown: OnUnknown,
+    pub verify: Option<Arc<Verify>>,
 }
 
 pub(crate) enum KeySource {
@@ -66,9 +68,13 @@ impl ToolSettings {
             own.find_map(|entry| entry.spec.idempotency.clone())
         };
         let idempotency = idempotency_of(false).into_iter().chain(idempotency_of(true)).reduce(Idempotency::over);
+        let wanted = idempotency.as_ref().and_then(|merged| merged.verify.as_ref());
+        let has_wanted =
+            |entry: &&&Arc<ToolEntry>| entry.spec.idempotency.as_ref().and_then(|own| own.verify.as_ref()) == wanted;
+        let verify = matching.iter().find(has_wanted).and_then(|entry| entry.verify.clone());
         let key = match (effect, idempotency) {
             (Some(ToolEffect::Read), _) | (None, None) => None,
-            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default(), by).map(Arc::new),
+            (_, idempotency) => KeySettings::new(idempotency.unwrap_or_default(), by, verify).map(Arc::new),
         };
         Self {
             operations: None,
@@ -93,6 +99,10 @@ impl ToolSettings {
         self.effect == Some(ToolEffect::Read)
     }
 
+    pub(crate) fn verify(&self) -> Option<&Verify> {
+        self.key.as_ref()?.verify.as_deref()
+    }
+
     /// The argument in which the caller sends the key.
     pub(crate) fn key_argument(&self) -> Option<&str> {
         match &self.key.as_ref()?.source {
@@ -104,7 +114,7 @@ impl ToolSettings {
 
 impl KeySettings {
     /// `None` under `key: none`.
-    fn new(spec: Idempotency, by: Option<Arc<Expression>>) -> Option<Self> {
+    fn new(spec: Idempotency, by: Option<Arc<Expression>>, verify: Option<Arc<Verify>>) -> Option<Self> {
         let name = spec.argument.unwrap_or_else(|| DEFAULT_KEY_ARGUMENT.to_owned());
         let source = match spec.key.unwrap_or(Key::Given(KeyNeed::Required)) {
             Key::Given(KeyNeed::None) => return None,
@@ -118,7 +128,9 @@ impl KeySettings {
             scope: spec.scope.unwrap_or_default(),
             by,
             on_tool_error: spec.on_tool_error.unwrap_or_default(),
-            on_unknown: spec.on_unknown.unwrap_or_default(),
+            // A tool and its operation can each have one of the two, and the safer one then holds.
+            on_unknown: spec.on_unknown.filter(|_| verify.is_none()).unwrap_or_default(),
+            verify,
         })
     }
 }

@@ -117,7 +117,8 @@ pub(crate) fn settle(entries: &mut Entries, seen: &Record, settlement: Settlemen
     entries.mark_spent(&seen.owner);
     match settlement {
         Settlement::NotRun => entries.remove(&key)?,
-        Settlement::Done => {
+        Settlement::Done | Settlement::DoneFor(_) => {
+            let expires = if let Settlement::DoneFor(keep) = settlement { entries.after(keep) } else { expires };
             let record =
                 Record { state: RecordState::Done, result: None, ended_at: Some(entries.now), ..stored.record };
             entries.put(&key, &StoredRecord { record, lease_until: 0, prior: None }, expires)?;

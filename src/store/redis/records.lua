@@ -148,8 +148,9 @@ end
 
 ---@param seen_state string
 ---@param settlement string
+---@param keep string? Without it, a record that is settled as done keeps its expiry.
 ---@return boolean
-function operations.settle(seen_state, settlement)
+function operations.settle(seen_state, settlement, keep)
   if owner ~= token or state ~= seen_state then
     return false
   end
@@ -158,6 +159,9 @@ function operations.settle(seen_state, settlement)
   if settlement == 'done' then
     redis.call('HSET', record, 'state', 'done', 'ended_at', now)
     redis.call('HDEL', record, 'prior', 'result')
+    if keep then
+      redis.call('PEXPIRE', record, keep)
+    end
   else
     redis.call('DEL', record)
   end

@@ -150,13 +150,13 @@ impl Store for RedisStore {
     }
 
     async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool> {
-        let settlement = match settlement {
-            Settlement::Done => "done",
-            Settlement::NotRun => "not_run",
+        let (settlement, keep) = match settlement {
+            Settlement::Done => ("done", None),
+            Settlement::DoneFor(keep) => ("done", Some(millis(keep))),
+            Settlement::NotRun => ("not_run", None),
         };
-        self.client
-            .run(&self.record_call("settle", &seen.id, &seen.owner.0).arg((seen.state.as_str(), settlement)))
-            .await
+        let call = self.record_call("settle", &seen.id, &seen.owner.0);
+        self.client.run(&call.arg((seen.state.as_str(), settlement)).arg(keep)).await
     }
 
     fn records<'a>(&'a self, filter: &'a RecordFilter) -> BoxStream<'a, Result<Record>> {

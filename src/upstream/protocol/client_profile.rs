@@ -61,6 +61,11 @@ impl ClientProfile {
         Arc::new(Self::with_info(self.revision, capabilities, self.client_info.clone()))
     }
 
+    /// The profile under which a request is made for this client at a server where it has no session.
+    pub(crate) fn without_session(self: &Arc<Self>) -> &Arc<Self> {
+        if self.revision.is_stateless() { self } else { self.in_other_generation() }
+    }
+
     /// What a server of the other generation is told about this client.
     pub(in crate::upstream) fn in_other_generation(&self) -> &Arc<Self> {
         self.in_other_generation.get_or_init(|| {

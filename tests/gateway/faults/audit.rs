@@ -59,6 +59,12 @@ pub(super) fn lines_of(keys: &[usize], logs: &[AuditLog]) -> Vec<(usize, usize, 
     all.filter_map(|(gateway, line)| Some((key_of(&line).filter(|key| keys.contains(key))?, gateway, line))).collect()
 }
 
+/// How many records `idempotency.verify` has settled with this resolution.
+pub(super) fn settlements(logs: &[AuditLog], resolution: &str) -> u64 {
+    let wanted = format!(r#""resolution":"{resolution}""#);
+    logs.iter().flat_map(lines).filter(|line| line.contains("writes/verify") && line.contains(&wanted)).count() as u64
+}
+
 /// A kill may have cut the last line short. Such a line is left out.
 pub(super) fn lines(log: &AuditLog) -> impl Iterator<Item = String> {
     let mut file = BufReader::new(File::open(&log.path).unwrap());
@@ -80,10 +86,11 @@ fn tells_of(line: &str, effect: Effect) -> bool {
         return true;
     }
     // Retries get these outcomes too, so the request must have begun before the write ran.
-    [r#""outcome":"OUTCOME_UNKNOWN""#, r#""outcome":"ALREADY_DONE""#].iter().any(|it| line.contains(it)) && {
-        let line: Value = serde_json::from_str(line).unwrap();
-        time_of(&line) - line["duration_ms"].as_f64().unwrap().ceil() as u64 <= effect.at + CLOCK_SLACK_MILLIS
-    }
+    ["OUTCOME_UNKNOWN", "ALREADY_DONE", "IN_PROGRESS"].iter().any(|it| line.contains(&format!(r#""outcome":"{it}""#)))
+        && {
+            let line: Value = serde_json::from_str(line).unwrap();
+            time_of(&line) - line["duration_ms"].as_f64().unwrap().ceil() as u64 <= effect.at + CLOCK_SLACK_MILLIS
+        }
 }
 
 pub(super) fn time_of(line: &Value) -> u64 {

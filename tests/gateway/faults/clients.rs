@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use super::dialogue::Dialogue;
 use super::history::History;
-use super::paths::{Path, Reaction};
+use super::paths::{Path, Reaction, is_verified};
 use super::requests::Requests;
 use super::wire::{Endpoint, Outcome};
 use crate::support::*;
@@ -65,14 +65,17 @@ impl Clients {
         std::mem::take(&mut self.tasks).join_all().await;
     }
 
-    /// Asks for every key once more, and until its answer is final. A key whose record was lost runs again here.
+    /// Asks for every key once more, and until its answer is final. A key whose record was lost runs again here, and
+    /// one that is verified must not stay unknown.
     pub(super) async fn settle(&self) {
         let keys = self.shared.history.lock().keys.len();
         let settle_part = async |client: usize| {
             let mut random = Rng::with_seed(client as u64);
             for key in (client..keys).step_by(CLIENTS) {
-                let is_final =
-                    async || self.shared.call(key, &mut random, PATIENCE, |_| Reaction::Answer).await.is_final();
+                let is_final = async || {
+                    let outcome = self.shared.call(key, &mut random, PATIENCE, |_| Reaction::Answer).await;
+                    outcome.is_final() && !(outcome == Outcome::Unknown && is_verified(key))
+                };
                 eventually(&format!("key {key} to settle"), is_final).await;
             }
         };

@@ -10,6 +10,12 @@ use crate::support::*;
 
 pub(super) const MAX_DURATION_MILLIS: u64 = 12_000;
 
+/// The keys are those of [`super::paths::is_verified`]. A link delays a write by at most 4s, and its effect shows within 1s.
+const VERIFY: &str = ", verify: { \
+    done: 'args.key % 4 < 2 && lookups.runs.runs.exists(at, timestamp(at) >= write.started)', \
+    not_run: 'args.key % 4 < 2 && size(lookups.runs.runs) == 0', \
+    not_run_after: 6s }";
+
 pub(super) struct Gateways {
     pub ports: Vec<u16>,
     /// The audit log of each process that has run, by its number.
@@ -43,8 +49,11 @@ pub(super) struct Settings {
 impl Gateways {
     pub(super) async fn start(settings: Settings) -> Self {
         let Settings { key, budget, .. } = settings;
+        let verify = if key == "none" { "" } else { VERIFY };
         let policy = format!(
-            "tools:\n  write: {{ effect: write, closed: false, idempotency: {{ key: {key} }} }}\n  \
+            "lookups: {{ runs: {{ tool: runs, arguments: {{ of: args.key }} }} }}\n\
+             tools:\n  write: {{ effect: write, closed: false, idempotency: {{ key: {key}{verify} }} }}\n  \
+             runs: {{ effect: read }}\n  \
              refund: {{ effect: write, idempotency: {{ key: optional }} }}\n\
              budgets: [{{ id: b, tools: [write], by: global, sum: args.cost, max: {budget}, per: 1d }}]\n"
         );

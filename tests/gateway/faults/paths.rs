@@ -34,6 +34,11 @@ pub(super) fn cost(key: usize) -> u64 {
     key.is_multiple_of(10).into()
 }
 
+/// Whether `idempotency.verify` looks the key up. For the other half it finds nothing, so they wait for a person.
+pub(super) fn is_verified(key: usize) -> bool {
+    key % 4 < 2
+}
+
 pub(super) fn upstream(key: usize) -> &'static str {
     match key % 5 {
         1 | 2 => "old",

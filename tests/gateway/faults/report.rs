@@ -9,7 +9,7 @@ use super::clients::CLIENTS;
 use super::gateways::AuditLog;
 use super::history::{BrokenPromise, History};
 use super::inject::Fault;
-use super::paths::{Path, Reaction, UPSTREAMS, generation};
+use super::paths::{Path, Reaction, UPSTREAMS, generation, is_verified};
 use super::server::Server;
 use super::wire::Outcome;
 
@@ -21,6 +21,8 @@ pub(super) struct Report {
     keys: u64,
     done: u64,
     unknown: u64,
+    verified_unknown: u64,
+    settled_as_done: u64,
     over_budget: u64,
     spent: u64,
     may_spend: u64,
@@ -51,6 +53,10 @@ impl Report {
             done: history
                 .count(|key| matches!(key.last_outcome, Outcome::Ran(_) | Outcome::Replayed(_) | Outcome::AlreadyDone)),
             unknown: history.count(|key| key.last_outcome == Outcome::Unknown),
+            verified_unknown: (history.keys.iter().enumerate())
+                .filter(|(key, history)| is_verified(*key) && history.last_outcome == Outcome::Unknown)
+                .count() as u64,
+            settled_as_done: audit::settlements(logs, "done"),
             over_budget: history.count(|key| key.last_outcome == Outcome::OverBudget && key.runs == 0),
             spent: history.spent(),
             may_spend: budget + (failovers * CLIENTS.div_ceil(10)) as u64,
@@ -66,6 +72,10 @@ impl Report {
             ("done, result not kept", history.count(|key| key.last_outcome == Outcome::AlreadyDone)),
             ("unknown", report.unknown),
             ("unknown though never sent", history.count(|key| key.last_outcome == Outcome::Unknown && key.runs == 0)),
+            ("verified keys", (0..history.keys.len()).filter(|key| is_verified(*key)).count() as u64),
+            ("verified keys, unknown", report.verified_unknown),
+            ("verified keys, settled as done", report.settled_as_done),
+            ("verified keys, run again", audit::settlements(logs, "not_run")),
             ("refused for the budget", report.over_budget),
             ("spent beyond the budget", report.spent.saturating_sub(budget)),
             ("missing audit lines", missing_lines),
@@ -140,6 +150,7 @@ impl Report {
         assert!(spent <= may_spend && *over_budget > 0, "{spent} of {may_spend} spent");
         assert_eq!(done + unknown + over_budget, *keys, "a key that ran was refused for the budget in the end");
         assert!(*done > keys / 2, "only {done} of {keys} keys are done");
+        assert!(self.verified_unknown == 0 && self.settled_as_done > 0, "`verify` has not settled its keys");
         assert!(self.has_tried_approvals, "most approvals were lost, or none was taken back");
         assert!(self.unused_paths.is_empty(), "these are 0: {:?}", self.unused_paths);
     }

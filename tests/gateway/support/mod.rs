@@ -10,6 +10,7 @@ pub(crate) mod pki;
 pub(crate) mod proxy;
 pub(crate) mod questions;
 mod redis;
+pub(crate) mod shop;
 pub(crate) mod stdio;
 pub(crate) mod tokens;
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::console::error::Result;
-use crate::console::view::Timestamp;
+use crate::console::view::{ShownLabel, Timestamp};
 use crate::gateway::approvals::{
     ApprovalAction, ApprovalRequest, ApprovalState, Approvals, RequestedRule, RuleProgress, ShownArguments, Viewer,
 };
@@ -37,6 +37,11 @@ pub(super) struct Approval {
     pub undeclared_arguments: Vec<String>,
     /// What the gateway adds to the call: injected arguments, and the caller's claims that go to the server.
     pub added_by_gateway: serde_json::Map<String, Value>,
+    /// The values of the lookups that the rules read when the request was opened. Null stands for one that had no value.
+    /// They are empty for anyone who may not decide the request.
+    pub lookups: serde_json::Map<String, Value>,
+    /// The labels on the requester's earlier calls, if a rule read them.
+    pub labels: Vec<ShownLabel>,
     /// The `call_digest` of the audit lines of this call and its decisions.
     pub call_digest: String,
     /// Each of these must have its approvals.
@@ -94,7 +99,7 @@ impl Approval {
     pub(super) async fn load(approvals: Approvals<'_>, viewer: Viewer<'_>, request: ApprovalRequest) -> Result<Self> {
         let shown = approvals.arguments(&request).await?;
         let has_arguments = shown.is_some();
-        let ShownArguments { values, undeclared, added } = shown.unwrap_or_default();
+        let ShownArguments { values, undeclared, added, lookups, labels } = shown.unwrap_or_default();
         let rights = approvals.rights(viewer, &request);
         let may_decide = rights.may_decide && request.state == ApprovalState::Pending;
         let actions = [
@@ -120,6 +125,8 @@ impl Approval {
             arguments: has_arguments.then_some(values),
             undeclared_arguments: undeclared,
             added_by_gateway: added,
+            lookups: if rights.may_decide { lookups } else { Default::default() },
+            labels: labels.iter().map(ShownLabel::from).collect(),
             rules: request.rules.into_iter().map(|rule| Rule::new(rule, &progress)).collect(),
             created_at: Timestamp(request.created_at),
             expires_at: Timestamp(request.expires_at),

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::approval::Approval;
 use crate::console::view::filters;
+use crate::json::Object;
 use crate::text::{count, truncate};
 
 /// A phone has no room to indent further, so a deeper list or object is shown whole as JSON.
@@ -59,11 +60,10 @@ impl<'a> Rows<'a> {
         Self { rows: rows.collect() }
     }
 
-    pub(super) fn added_to(approval: &'a Approval) -> Self {
+    /// For an object whose names the policy has chosen.
+    pub(super) fn named(members: &'a Object) -> Self {
         let mut spare_rows = MAX_NESTED_ROWS;
-        let rows =
-            approval.added_by_gateway.iter().map(|(name, value)| Row::new(name.clone(), value, 0, &mut spare_rows));
-        Self { rows: rows.collect() }
+        Self { rows: members.iter().map(|(name, value)| Row::new(name.clone(), value, 0, &mut spare_rows)).collect() }
     }
 }
 

@@ -7,11 +7,13 @@ use cel::common::ast::{ComprehensionExpr, Expr, ListExpr, LiteralValue};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
-use super::path::ValuePath;
+use super::path::{Step, ValuePath};
 use super::value_type::{Shape, Type};
 use crate::caller::Caller;
 use crate::offline::lint::callers::KnownCallers;
-use crate::policy::syntax::{Kinds, entry_nodes};
+use crate::offline::lint::declared::Declared;
+use crate::policy::syntax::{Kinds, LOOKUP_PREFIX, entry_nodes};
+use crate::schema::SchemaView;
 use crate::text::closest;
 
 pub(super) struct Checker<'a> {
@@ -48,6 +50,8 @@ impl<'a> Checker<'a> {
             ("caller", vec![Shape::Caller]),
             ("tool", vec![Shape::Kinds(Kinds::STRING)]),
             ("now", vec![Shape::Kinds(Kinds::TIMESTAMP)]),
+            ("seen", vec![Shape::List(Kinds::STRING.into())]),
+            ("write", vec![Shape::Write]),
         ];
         Self {
             callers,
@@ -57,6 +61,13 @@ impl<'a> Checker<'a> {
             optional_reads: IndexSet::new(),
             presence_tests: HashSet::new(),
         }
+    }
+
+    pub(super) fn declare_lookup(&mut self, name: &str, output_schema: Option<&'a Value>) {
+        let declared = output_schema.map(|schema| Declared::new(SchemaView::of([schema]), Vec::new()));
+        let shapes = vec![declared.map_or(Shape::Kinds(Kinds::JSON), Shape::Declared)];
+        let path = ValuePath::of("lookups").then(Step::Member(name.to_owned()));
+        self.variables.push((format!("{LOOKUP_PREFIX}{name}"), Type { shapes, path: Some(path) }));
     }
 
     pub(super) fn finish(mut self) -> Report {

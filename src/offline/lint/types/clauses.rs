@@ -3,6 +3,7 @@
 use cel::IdedExpr;
 use cel::common::ast::Expr;
 use indexmap::{IndexMap, IndexSet};
+use serde_json::Value;
 
 use super::checker::{Checker, Report};
 use super::path::ValuePath;
@@ -10,8 +11,8 @@ use super::value_type::Shape;
 use crate::idempotency::PER_TOKEN_CLAIMS;
 use crate::offline::lint::callers::KnownCallers;
 use crate::offline::lint::guard::{Clause, Guard, Purpose};
-use crate::policy::ToolEntry;
 use crate::policy::syntax::{Kinds, any_node};
+use crate::policy::{Expression, Lookup, ToolEntry};
 use crate::yaml::{Location, Problems};
 
 /// Gives the arguments and their members whose values the expression reads.
@@ -26,7 +27,7 @@ pub(in crate::offline::lint) fn check(
     let mut paths_read = IndexSet::new();
     let mut findings = IndexMap::<String, (Option<String>, Vec<String>)>::new();
     for (target, arguments) in passes {
-        let report = run(clause, arguments, callers);
+        let report = run(clause, arguments, &guard.lookups, callers);
         paths_read.extend(report.paths_read);
         for (message, help) in report.findings {
             findings.entry(message).or_insert((help, Vec::new())).1.push(target.clone());
@@ -41,13 +42,24 @@ pub(in crate::offline::lint) fn check(
 
 pub(in crate::offline::lint) fn check_records_by(entry: &ToolEntry, callers: &KnownCallers, problems: &mut Problems) {
     let Some(expression) = &entry.records_by else { return };
-    let clause = Clause { expression, at: entry.source.at().key("idempotency").key("by"), purpose: Purpose::Groups };
+    let at = entry.source.at().key("idempotency").key("by");
+    check_callers_group(expression, at, "a retry would then run the write again", callers, problems);
+}
+
+/// Checks a `by` that reads only the caller. `danger` says what follows if its value changes.
+pub(in crate::offline::lint) fn check_callers_group(
+    expression: &Expression,
+    at: Location,
+    danger: &str,
+    callers: &KnownCallers,
+    problems: &mut Problems,
+) {
+    let clause = Clause { expression, at, purpose: Purpose::Groups };
     let names_claim = |claim: &&str| any_node(expression.tree(), &mut |node| is_access_to(node, claim));
     if let Some(claim) = PER_TOKEN_CLAIMS.into_iter().find(names_claim) {
-        let message = format!("`{claim}` changes when a token is renewed, and a retry would then run the write again");
-        report(&clause.at, message, None, problems);
+        report(&clause.at, format!("`{claim}` changes when a token is renewed, and {danger}"), None, problems);
     }
-    for (message, help) in run(&clause, Vec::new(), callers).findings {
+    for (message, help) in run(&clause, Vec::new(), &[], callers).findings {
         report(&clause.at, message, help, problems);
     }
 }
@@ -77,11 +89,21 @@ fn passes<'a>(guard: &'a Guard, clause: &Clause) -> Vec<(String, Vec<Shape<'a>>)
     passes
 }
 
-fn run<'a>(clause: &Clause, arguments: Vec<Shape<'a>>, callers: &'a KnownCallers<'a>) -> Report {
+fn run<'a>(
+    clause: &Clause,
+    arguments: Vec<Shape<'a>>,
+    lookups: &[(&Lookup, Option<&'a Value>)],
+    callers: &'a KnownCallers<'a>,
+) -> Report {
     let mut checker = Checker::new(arguments, callers);
+    for (lookup, output_schema) in lookups {
+        checker.declare_lookup(&lookup.name, *output_schema);
+    }
     let result = checker.infer(clause.expression.tree());
     let (key, wanted) = match clause.purpose {
         Purpose::Admits | Purpose::Catches => ("`when`", Kinds::BOOL),
+        Purpose::Verifies => ("`verify`", Kinds::BOOL),
+        Purpose::LooksUp => ("an argument", Kinds::JSON | Kinds::TIMESTAMP),
         Purpose::Groups => ("`by`", Kinds::STRING | Kinds::NUMBER | Kinds::BOOL),
         Purpose::Charges => ("`sum`", Kinds::NUMBER),
     };

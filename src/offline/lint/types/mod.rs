@@ -10,5 +10,5 @@ mod comparisons;
 mod path;
 mod value_type;
 
-pub(super) use self::clauses::{check, check_records_by};
+pub(super) use self::clauses::{check, check_callers_group, check_records_by};
 pub(super) use self::path::{Step, ValuePath};

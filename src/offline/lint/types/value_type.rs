@@ -21,6 +21,8 @@ pub(super) enum Shape<'a> {
     Constant(Value),
     Declared(Declared<'a>),
     Caller,
+    /// The variable `write`, whose only member is a timestamp.
+    Write,
     /// An object whose members are all strings.
     PromptArguments,
     List(Type<'a>),
@@ -103,6 +105,7 @@ impl<'a> Type<'a> {
             Shape::Declared(declared) if is_declared && !declared.declares(name) => None,
             Shape::Declared(declared) => Some(Shape::Declared(declared.member(name))),
             Shape::PromptArguments => Some(Shape::Kinds(Kinds::STRING)),
+            Shape::Write => Some(Shape::Kinds(Kinds::TIMESTAMP)),
             Shape::Caller => Some(match name {
                 "issuer" | "subject" => Shape::Kinds(Kinds::STRING),
                 "roles" | "scopes" => Shape::List(Kinds::STRING.into()),
@@ -143,7 +146,7 @@ impl Shape<'_> {
             Self::Kinds(kinds) => *kinds,
             Self::Constant(value) => Kinds::of_json(value),
             Self::Declared(declared) => declared.kinds(),
-            Self::Caller | Self::PromptArguments => Kinds::MAP,
+            Self::Caller | Self::Write | Self::PromptArguments => Kinds::MAP,
             Self::List(_) => Kinds::LIST,
             Self::Optional(_) => Kinds::OPTIONAL,
         }

@@ -33,6 +33,9 @@ impl Label {
         if targets.is_empty() {
             return Err(at.key("label").error("the label names no tool, resource or prompt"));
         }
+        if name.contains(char::is_control) {
+            return Err(at.key("label").error("a label cannot have a control character"));
+        }
         let when = when.map(|when| Expression::compile(&when, &at.key("when"))).transpose()?;
         Ok(Self { name, targets, when, source })
     }

@@ -405,7 +405,7 @@ pub(crate) enum LookupArgument {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Label {
-    /// Any name. `toolgate flows` reads untrusted, private and outbound.
+    /// Any name of up to 64 characters. `toolgate flows` reads untrusted, private and outbound.
     #[schemars(length(min = 1, max = 64))]
     pub label: String,
     #[serde(default)]

@@ -74,7 +74,7 @@ const scenarios = {
     inBrowser({}, async (page) => {
       await page.goto(`${base}/callers`);
       await signInAtProvider(page, "platform");
-      await page.getByLabel("Subject").fill(subject);
+      await page.getByLabel("Subject", { exact: true }).fill(subject);
       await press(page, "Block");
       await page.getByRole("button", { name: `Unblock ${subject}` }).waitFor();
       await inspect(page, "callers-blocked");

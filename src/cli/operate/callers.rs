@@ -80,6 +80,10 @@ impl CallersCommand {
             Self::Labels { subject, issuer, format } => {
                 let target = label_target(&subject, issuer.as_deref(), &config)?;
                 match client::execute(&config, AdminCommand::Labels(target)).await? {
+                    Value::Array(rows) if !format.json && rows.is_empty() => {
+                        let rest = format!(": {} has none. A subject must match exactly.", quoted(&subject));
+                        Ok(output::line(NOTE, "No labels", &rest)?)
+                    }
                     Value::Array(rows) if !format.json => {
                         let columns =
                             ["issuer", "by", "label", "upstream", "name", "request_id", "set_at", "expires_at"];

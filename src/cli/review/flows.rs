@@ -9,6 +9,7 @@ use crate::cli::output::{self, FAILURE, FormatFlag, NOTE, SUCCESS};
 use crate::error::Error;
 use crate::offline::{self, FlowReport, FlowVerdict, Project};
 use crate::text::count;
+use crate::yaml::Problems;
 
 /// Print the paths by which each role could leak data with no person asked
 ///
@@ -28,7 +29,12 @@ pub(crate) struct FlowsCommand {
 
 impl FlowsCommand {
     pub(crate) fn run(self, config: &Path) -> Result<(), Error> {
-        let report = offline::find_flows(&Project::open(config)?, &self.roles)?;
+        let project = Project::open(config)?;
+        // A label on a misspelled tool would hide its paths.
+        let mut problems = Problems::default();
+        project.check_names(&mut problems);
+        let project = problems.only_errors().or_fail(Some(project))?;
+        let report = offline::find_flows(&project, &self.roles)?;
         let is_ok = report.open == 0 && !report.is_unlabelled();
         if self.format.json {
             let mut printed = json!(report);

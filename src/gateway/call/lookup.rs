@@ -23,6 +23,8 @@ use crate::mcp::headers::ParamCopies;
 use crate::names::UpstreamName;
 use crate::policy::{Facts, Lookup, LookupTool, LookupValue};
 use crate::schema::ToolSignature;
+use crate::telemetry::MASKED;
+use crate::text::Pattern;
 use crate::upstream::ServerReply;
 
 const NOT_SENT_HINT: &str =
@@ -80,7 +82,8 @@ pub(super) async fn make(
     let target = tool.policy.target();
     let mut record = request.start_lookup(&lookup.name, asked, &target.name);
     record.findings.operation = target.operation.clone();
-    record.arguments = arguments.clone().ok().filter(|_| route.snapshot.config.audit.arguments);
+    let recorded = arguments.as_ref().ok().filter(|_| route.snapshot.config.audit.arguments);
+    record.arguments = recorded.map(|arguments| masked(arguments, lookup, &route.snapshot.audit_mask));
     let answer = match arguments {
         Ok(arguments) => ask(&live, &tool, &arguments, rates, &mut record).await,
         Err(cause) => Err(LookupError::NoValue { outcome: Code::ValidationError.as_str(), cause }),
@@ -155,6 +158,16 @@ async fn ask(
         Delivery::NotRun(NotRun::Outdated) => Err(messages::blocked().into()),
         Delivery::NotRun(NotRun::Cancelled) | Delivery::Abandoned => Err(RequestError::Cancelled.into()),
     }
+}
+
+/// A lookup can send a masked argument or claim under another name, which `audit.mask` would not match.
+fn masked(arguments: &ParsedObject, lookup: &Lookup, mask: &[Pattern]) -> ParsedObject {
+    let is_masked = |name: &str| mask.iter().any(|pattern| pattern.matches(&name.to_lowercase()));
+    let mut members = arguments.members().clone();
+    for (name, _) in lookup.arguments.iter().filter(|(_, expression)| expression.names_member(is_masked)) {
+        members.insert(name.clone(), MASKED.into());
+    }
+    members.into()
 }
 
 /// One subject can act for several tenants, so the key also covers the claims that go to the server.

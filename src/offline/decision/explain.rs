@@ -71,7 +71,13 @@ pub(crate) fn explain_rules(policy: &Policy, call: &OfflineCall, decision: &Offl
                 source: rule.source.at().origin(),
             };
         }
-        let evaluation = rule.evaluate(facts);
+        let mut evaluation = rule.evaluate(facts);
+        let mut read = rule.when.iter().flat_map(|when| &when.lookups);
+        if let Evaluation::Error(cause) = &mut evaluation
+            && let Some(name) = read.find(|name| fetched.lookup(name).is_some_and(Option::is_none))
+        {
+            *cause = format!("the lookup `{name}` has no value");
+        }
         let is_uncertain = secrets.affect_rule(rule, facts);
         RuleExplanation {
             rule: rule.id.clone(),

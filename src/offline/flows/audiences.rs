@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use cel::common::ast::{Expr, operators};
 use indexmap::IndexMap;
+use serde_json::{Value, json};
 
 use crate::caller::Caller;
 use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER};
@@ -27,6 +28,31 @@ impl Profile {
         let unnamed = unnamed.into_iter().filter(|(_, value)| value.is_empty()).map(|(field, _)| field);
         unnamed.chain(["scopes", "claims"]).collect()
     }
+
+    /// The caller who belongs to both. `None` if they have different issuers or subjects.
+    pub(super) fn with(&self, other: &Self) -> Option<Self> {
+        let (own, theirs) = (&self.caller, &other.caller);
+        let mut caller = Caller::new(common(&own.issuer, &theirs.issuer)?, common(&own.subject, &theirs.subject)?);
+        let union = |own: &[String], theirs: &[String]| Vec::from_iter(BTreeSet::from_iter([own, theirs].concat()));
+        caller.roles = union(&own.roles, &theirs.roles);
+        caller.scopes = union(&own.scopes, &theirs.scopes);
+        caller.claims = own.claims.clone();
+        for (name, value) in &theirs.claims {
+            // A claim that is a list matches each of its items.
+            match caller.claims.entry(name).or_insert_with(|| value.clone()) {
+                held if held == value => {}
+                Value::Array(held) => held.push(value.clone()),
+                held => *held = json!([held, value]),
+            }
+        }
+        let name = if self.name == other.name { self.name.clone() } else { format!("{} + {}", self.name, other.name) };
+        Some(Self { name, caller })
+    }
+}
+
+/// An empty name stands for any.
+fn common<'a>(one: &'a str, other: &'a str) -> Option<&'a str> {
+    if one.is_empty() { Some(other) } else { (other.is_empty() || one == other).then_some(one) }
 }
 
 /// One profile for each audience of an allow and each role in a condition, and one for someone who holds every role.

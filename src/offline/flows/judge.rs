@@ -66,6 +66,16 @@ impl<'a> Judge<'a> {
         if deciding.is_empty() { Judgement::Open } else { Judgement::Conditional(deciding) }
     }
 
+    /// Whether a call that is closed with `seen` also is with any one of the `further` labels or with all of them, and
+    /// in the opposite order.
+    pub(super) fn stays_closed(&self, seen: &[String], further: &[&str]) -> bool {
+        let mut additions = further.chunks(1).chain([further, &[]]);
+        additions.all(|added| {
+            let labels = seen.iter().rev().cloned().chain(added.iter().map(|label| (*label).to_owned()));
+            matches!(self.judge(&Vec::from_iter(labels)), Judgement::Closed(_))
+        })
+    }
+
     /// A model can set the `confirm` flag by itself. Only a tool has that flag.
     fn stops_or_asks_person(&self, rule: &Rule) -> bool {
         match rule.effect {

@@ -4,8 +4,11 @@
 //! Wherever the policy leaves room for doubt, the answer errs towards `open`. Nothing that is called `closed` can be done.
 
 mod audiences;
+mod combinations;
 mod judge;
+mod paths;
 mod report;
 mod targets;
 
-pub(crate) use self::report::{AudienceFlows, Exit, FlowReport, FlowTarget, FlowVerdict, find_flows};
+pub(crate) use self::paths::{AudienceFlows, Exit, FlowTarget, FlowVerdict};
+pub(crate) use self::report::{FlowReport, find_flows};

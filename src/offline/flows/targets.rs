@@ -27,7 +27,8 @@ pub(super) fn all(project: &Project) -> Vec<Callable<'_>> {
     for (upstream, policy) in &project.policies.by_upstream {
         for kind in TargetKind::ALL {
             if kind == TargetKind::Tool && project.is_pinned(upstream) {
-                all.extend(project.tool_policies(upstream, policy).iter().map(|tool| Callable::exact(upstream, tool)));
+                let tools = project.tool_policies(upstream, policy);
+                all.extend(tools.iter().map(|tool| Callable::named(upstream, policy, tool)));
             } else {
                 all.extend(unlisted(project, upstream, policy, kind));
             }
@@ -55,7 +56,7 @@ fn unlisted<'a>(project: &Project, upstream: &'a str, policy: &Policy, kind: Tar
         TargetKind::Tool => project.policies_of_tool(upstream, policy, name),
         TargetKind::Prompt | TargetKind::Resource => vec![policy.for_target(kind, name)],
     });
-    let exact = policies.map(|target| Callable::exact(upstream, &target));
+    let exact = policies.map(|target| Callable::named(upstream, policy, &target));
     exact.chain(patterns.into_iter().map(|pattern| Callable::pattern(upstream, policy, kind, pattern))).collect()
 }
 
@@ -64,8 +65,13 @@ fn read_name<'a>(policy: &Policy, kind: TargetKind, written: &'a str) -> ToolNam
 }
 
 impl<'a> Callable<'a> {
-    fn exact(upstream: &'a str, policy: &TargetPolicy) -> Self {
+    fn named(upstream: &'a str, whole: &Policy, policy: &TargetPolicy) -> Self {
         let target = policy.target();
+        // A tool whose schema does not list its operations has the policy's patterns in their place.
+        if target.operation.as_ref().is_some_and(|operation| operation.contains('*')) {
+            let operations = Self::pattern(upstream, whole, target.kind, &target.full_name().to_string());
+            return Self { exact_name: Some(target.name.clone()), ..operations };
+        }
         Self {
             upstream,
             kind: target.kind,
@@ -83,9 +89,11 @@ impl<'a> Callable<'a> {
             let names = targets.of_kind(kind);
             // A narrower pattern is judged by itself.
             let is_partly_beside = |listed: &Pattern| {
-                let tools = Pattern::new(read_name(policy, kind, listed.as_str()).tool);
-                tools.overlaps(&Pattern::new(name.tool))
-                    && !read_name(policy, kind, listed.as_str()).is_matched_by(&pattern)
+                let listed = read_name(policy, kind, listed.as_str());
+                let overlap = |one, other| Pattern::new(one).overlaps(&Pattern::new(other));
+                overlap(listed.tool, name.tool)
+                    && overlap(listed.operation.unwrap_or("*"), name.operation.unwrap_or("*"))
+                    && !listed.is_matched_by(&pattern)
             };
             names.listed.iter().any(|listed| name.is_matched_by(listed) || is_partly_beside(listed))
                 && !names.except.iter().any(|except| name.is_matched_by(except))

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::pinned::{GovernedTools, PinnedTool};
 use crate::policy::spec::Callers;
+use crate::policy::syntax::Kinds;
 use crate::policy::{Audience, Effect, Expression, Label, Limit, Lookup, ResultFilter, Rule, Targets, Verify};
 use crate::yaml::Location;
 
@@ -47,7 +48,7 @@ pub(super) enum Purpose {
     /// A condition of `idempotency.verify`.
     Verifies,
     /// An argument of a lookup.
-    LooksUp,
+    LooksUp(Kinds),
 }
 
 impl<'a> Guard<'a> {
@@ -135,15 +136,17 @@ impl<'a> Guard<'a> {
 
     /// A lookup's arguments are evaluated for the same calls as the condition that reads it, so they are checked as the
     /// guard's own clauses. A condition that reads `tool` may need the lookup for only some of those calls.
-    pub(super) fn add_lookup(&mut self, lookup: &'a Lookup, output_schema: Option<&'a Value>) {
-        self.lookups.push((lookup, output_schema));
+    pub(super) fn add_lookup(&mut self, lookup: &'a Lookup, tool: Option<&PinnedTool<'a>>) {
+        self.lookups.push((lookup, tool.and_then(|pinned| pinned.tool.definition.get("outputSchema"))));
         let is_reader = |clause: &&Clause| clause.expression.lookups.contains(&lookup.name);
         if self.clauses.iter().filter(is_reader).any(|clause| clause.expression.reads_tool()) {
             return;
         }
         for (name, expression) in &lookup.arguments {
             let at = lookup.source.at().key("arguments").key(name);
-            self.clauses.push(Clause { expression, at, purpose: Purpose::LooksUp });
+            let strict = tool.filter(|tool| !tool.policy.settings.coerce);
+            let kinds = strict.map_or(Kinds::JSON, |tool| tool.arguments().member(name).kinds());
+            self.clauses.push(Clause { expression, at, purpose: Purpose::LooksUp(kinds) });
         }
     }
 

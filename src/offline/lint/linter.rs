@@ -131,7 +131,8 @@ impl Project {
             let asked = lookup.upstream_for(upstream);
             let name = self.policies.by_upstream[asked].read_tool_name(&lookup.tool).tool;
             let tool = self.pinned.get(asked).and_then(|tools| tools.get(name));
-            guard.add_lookup(lookup, tool.and_then(|tool| tool.definition.get("outputSchema")));
+            guard
+                .add_lookup(lookup, tool.map(|tool| PinnedTool::new(tool, &self.policies.by_upstream[asked])).as_ref());
         }
         guard
     }

@@ -1,10 +1,11 @@
 //! Checks lookups against the tools that they call, and `idempotency.verify` against the keys that it settles.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::pinned::{GovernedTools, PinnedTool, ToolsByName};
 use crate::offline::project::Project;
-use crate::policy::{KeySettings, KeySource, Lookup, Policy};
+use crate::policy::{Expression, KeySettings, KeySource, Lookup, Policy, TargetPolicy, ToolEntry, Verify};
 use crate::text::Pattern;
 use crate::yaml::Problems;
 
@@ -53,14 +54,20 @@ pub(super) fn check(project: &Project, upstream: &str, policy: &Policy, problems
     let of_verify = policy.tool_entries.iter().flat_map(|entry| &entry.verify).flat_map(|verify| verify.conditions());
     let conditions = policy.rules.iter().flat_map(|rule| &rule.when).chain(of_verify.map(|(_, condition)| condition));
     let read = Vec::from_iter(policy.lookups_read_by(conditions).map(|lookup| &lookup.name));
-    for lookup in policy.lookups.iter().filter(|lookup| !read.contains(&&lookup.name)) {
+    // A condition that has failed to load may be the one that reads it.
+    let is_whole = problems.errors() == 0;
+    for lookup in policy.lookups.iter().filter(|lookup| is_whole && !read.contains(&&lookup.name)) {
         problems
             .push(lookup.source.at().key_error(format!("no condition reads the lookup `{}`", lookup.name)).warning());
     }
     if policy.lookups.is_empty() {
         return;
     }
-    for tool in project.tool_policies(upstream, policy) {
+    let tools = project.tool_policies(upstream, policy);
+    for entry in &policy.tool_entries {
+        check_shared_verify(entry, &tools, policy, problems);
+    }
+    for tool in &tools {
         let name = tool.target().full_name();
         let mut of_rules = policy.lookups_read_by(tool.rules.iter().flat_map(|rule| &rule.when));
         if let Some(excess) = of_rules.nth(Lookup::MAX_PER_CALL) {
@@ -88,10 +95,35 @@ pub(super) fn check(project: &Project, upstream: &str, policy: &Policy, problems
     }
 }
 
+/// One `verify` for several writes takes the effect of any of them for that of the others, unless it tells them apart.
+fn check_shared_verify(entry: &ToolEntry, tools: &[Arc<TargetPolicy>], policy: &Policy, problems: &mut Problems) {
+    let Some(verify) = entry.verify.as_deref() else { return };
+    let mut verified = tools.iter().filter(|tool| tool.settings.verify().is_some_and(|own| std::ptr::eq(own, verify)));
+    let (Some(first), Some(second)) = (verified.next(), verified.next()) else { return };
+    let tells_them_apart = match &first.settings.operations {
+        Some(operations) if first.target().name == second.target().name => reads(policy, verify, &operations.argument),
+        _ => expressions(policy, verify).any(Expression::reads_tool),
+    };
+    if !tells_them_apart {
+        let [first, second] = [first, second].map(|tool| tool.target().full_name());
+        let message = format!("this cannot tell an effect of `{first}` from one of `{second}`");
+        let problem = entry.source.at().key("idempotency").key("verify").key_error(message);
+        problems.push(problem.help("give each write a `verify` of its own").warning());
+    }
+}
+
 /// Whether the model chooses the key, and neither `verify` nor its lookups read it.
 fn is_blind_to_key(policy: &Policy, key: &KeySettings) -> bool {
     let (KeySource::Argument { name, .. }, Some(verify)) = (&key.source, &key.verify) else { return false };
+    !reads(policy, verify, name)
+}
+
+fn reads(policy: &Policy, verify: &Verify, argument: &str) -> bool {
+    expressions(policy, verify).flat_map(|expression| &expression.uses).any(|used| used.argument() == argument)
+}
+
+/// The conditions, and the arguments of their lookups.
+fn expressions<'a>(policy: &'a Policy, verify: &'a Verify) -> impl Iterator<Item = &'a Expression> {
     let conditions = || verify.conditions().map(|(_, condition)| condition);
-    let of_lookups = policy.lookups_read_by(conditions()).flat_map(|lookup| lookup.arguments.values());
-    !conditions().chain(of_lookups).flat_map(|expression| &expression.uses).any(|used| used.argument() == name)
+    conditions().chain(policy.lookups_read_by(conditions()).flat_map(|lookup| lookup.arguments.values()))
 }

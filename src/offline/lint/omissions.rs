@@ -84,7 +84,7 @@ fn is_more_lenient(tool: &PinnedTool, clause: &Clause, argument: &str, omitted: 
     let passes = |facts| expression.holds_for_argument(argument, facts) == Some(clause.purpose == Purpose::Admits);
     match clause.purpose {
         Purpose::Admits | Purpose::Catches => passes(omitted) && !passes(sent),
-        Purpose::Verifies | Purpose::LooksUp => false,
+        Purpose::Verifies | Purpose::LooksUp(_) => false,
         Purpose::Groups => expression.text(omitted).is_ok_and(|group| Ok(group) != expression.text(sent)),
         Purpose::Charges => {
             expression.number(omitted).is_ok_and(|cost| expression.number(sent).is_ok_and(|full| cost < full))

@@ -8,7 +8,7 @@ use cel::{ExecutionError, IdedExpr, Value as Cel};
 
 use super::analysis::{Analysis, ArgumentUse};
 use super::facts::{Facts, MissingFact, Probe};
-use super::functions::{SQL_FAULT, SQL_READS_ONLY};
+use super::functions::{SQL_FAULT, SQL_READS_ONLY, string_literal};
 use super::scope::Scope;
 use super::to_json::to_json;
 use super::tree::{any_node, for_each_node};
@@ -109,6 +109,14 @@ impl Expression {
     pub(crate) fn holds_whatever(&self, unknown: &[&str], facts: Facts) -> Option<bool> {
         let probe = Probe { hidden: unknown, ..Probe::default() };
         self.holds(Facts { probe: Some(&probe), ..facts }).ok()
+    }
+
+    /// Whether it reads, at any depth, a member whose name `is_wanted`. Any text counts, since it can be an index.
+    pub(crate) fn names_member(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        any_node(&self.tree, &mut |node| match &node.expr {
+            Expr::Select(member) => is_wanted(&member.field),
+            _ => string_literal(node).is_some_and(&is_wanted),
+        })
     }
 
     /// Whether the expression reads any field of the caller other than `issuer` and `subject`.

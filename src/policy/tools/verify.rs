@@ -7,6 +7,8 @@ use crate::policy::matching::Targets;
 use crate::policy::spec::{self, Key, KeyNeed, OnUnknown};
 use crate::yaml::{Location, Problem};
 
+const MAX_NOT_RUN_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
+
 pub(crate) struct Verify {
     pub done: Expression,
     pub not_run: Option<Expression>,
@@ -50,7 +52,15 @@ impl Verify {
             Some(after) if after.0.as_millis() == 0 => {
                 return Err(at.key("not_run_after").error("`not_run_after` must be at least 1ms"));
             }
+            Some(after) if after.0 > MAX_NOT_RUN_AFTER => {
+                return Err(at
+                    .key("not_run_after")
+                    .error("`not_run_after` must be at most 7d, for which a record is kept"));
+            }
             _ => {}
+        }
+        if spec.not_run.as_ref() == Some(&spec.done) {
+            return Err(at.key("not_run").error("`not_run` is the same as `done`, so no write could be settled"));
         }
         let compile = |key: &str, source: &str| {
             let condition = Expression::compile_in(Scope::Verify, source, &at.key(key))?;

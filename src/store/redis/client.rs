@@ -320,7 +320,7 @@ async fn supervise(connector: Arc<Connector>, publisher: watch::Sender<Connectio
         if !was_down {
             tracing::error!(
                 %error,
-                "Redis is unavailable; keyed writes and budgeted calls are refused until it is back"
+                "Redis is unavailable; keyed writes and other calls that need the store are refused until it is back"
             );
         }
         backoff.wait().await;

@@ -36,6 +36,8 @@ async fn a_path_is_closed_only_by_a_denial_or_a_person() {
         (r#"deny: { tools: [send] }, when: '"untrusted" in seen && !has(args.to)'"#, "conditional"),
         ("deny: { tools: [send] }, when: now.getHours() < 25", "conditional"),
         ("deny: { tools: [send] }, when: '!has(caller.claims.trusted)'", "conditional"),
+        (r#"deny: { tools: [send] }, when: '!("outbound" in seen)'"#, "conditional"),
+        (r#"deny: { tools: [send] }, when: 'seen == ["untrusted", "private"]'"#, "conditional"),
         ("confirm: { tools: [send], with: flag }", "open"),
         ("deny: { tools: [send] }, mode: monitor", "open"),
         ("deny: { tools: [send] }, to: { claims: { team: red } }", "open"),
@@ -85,4 +87,36 @@ async fn the_check_fails_if_nothing_is_labelled() {
     let ran = setup("rules: [{ id: a, allow: { tools: ['*'] }, to: anyone }]").cli("flows --check").await;
     assert_eq!(ran.status, 1);
     assert_has(ran.out, "nothing is labelled");
+}
+
+#[tokio::test]
+async fn a_caller_in_several_audiences_is_found_although_someone_with_every_role_is_stopped() {
+    let reads = "{ id: a, allow: { tools: [inbox, 'get_*'] }, to: { roles: [x] } }";
+    let interns = "{ id: c, allow: { tools: [ping] }, to: { roles: [intern] } }, \
+                   { id: d, deny: { tools: [send] }, to: { roles: [intern] } }";
+    for (to, audience) in [("roles: [y]", "role y"), ("subjects: [bob]", "subject bob"), ("claims: { run: r }", "")] {
+        let sends = format!("{{ id: b, allow: {{ tools: [send] }}, to: {{ {to} }} }}");
+        let setup = setup(&format!("{LABELS}rules: [{reads}, {sends}, {interns}]"));
+        let found = paths(&setup, "").await;
+        assert!(found.len() == 1 && found[0].starts_with(audience), "{found:?}");
+        assert_has(&found[0], " + role x: send open");
+        assert_eq!(setup.cli("flows --check --role x").await.status, i32::from(audience != "role y"), "{to}");
+    }
+}
+
+#[tokio::test]
+async fn patterns_of_operations_that_only_overlap_are_a_path_and_a_label_that_cannot_apply_is_an_error() {
+    let rest = "
+  - { label: outbound, tools: ['free#*_mail', 'free#get_*'] }
+rules: [{ id: a, allow: { tools: [inbox, 'get_*', 'free#send_*'] }, to: anyone }]
+";
+    let setup = setup(&format!("{LABELS}{rest}tools: {{ free: {{ operation: action }} }}"));
+    assert_eq!(paths(&setup, "").await, ["anyone: free#*_mail open"]);
+
+    let shop = shop::Shop::start().await;
+    let setup =
+        Setup::new(&shop.mock).policy(&format!("{LABELS}rules: [{{ id: a, allow: {{ tools: ['*'] }}, to: anyone }}]"));
+    assert_eq!(setup.cli("pin").await.status, 0);
+    let ran = setup.cli("flows --check").await;
+    assert!(ran.status == 1 && ran.err.contains("no tool in the lock file is named `inbox`"), "{}", ran.err);
 }

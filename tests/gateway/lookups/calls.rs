@@ -173,9 +173,44 @@ async fn only_an_approver_is_shown_the_values_that_the_rules_used() {
         json!({ "order": { "left": 100, "note": HIDDEN } })
     );
     assert_has(gateway.signed_in("manager").await.get(&format!("/console{path}")).await.text, HIDDEN);
+    let command = format!("approvals show {} --url {}", path.rsplit('/').next().unwrap(), gateway.base);
+    let manager = gateway.setup.clone().env("TOOLGATE_CONSOLE_KEY", "manager");
+    assert_has(manager.cli(&command).await.out, HIDDEN);
     assert_eq!(gateway.api("auditor").get(&path).await.body["lookups"], json!({}));
     assert!(!pending.text.contains(HIDDEN));
 
     gateway.api("manager").post(&format!("{path}/approve"), json!({})).await.with_status(200);
     gateway.alice().call("refund", refund("a", 101)).await.is("ok");
+}
+
+#[tokio::test]
+async fn a_list_that_is_spread_over_text_blocks_has_no_value() {
+    let shop = Shop::start().await;
+    let rule =
+        "  - { id: locked, deny: { tools: [refund] }, when: lookups.order == 'locked' || size(lookups.order) > 9 }";
+    let gateway = setup(&shop, rule).start().await;
+    for (texts, outcome) in [
+        (&["free"][..], "ok"),
+        (&["free", "locked"], "FORBIDDEN"),
+        (&[r#"{"id":1}"#, r#"{"id":2}"#], "FORBIDDEN"),
+        (&[r#"{"id":1}"#, "Found one order."], "ok"),
+    ] {
+        let content = Vec::from_iter(texts.iter().map(|text| json!({ "type": "text", "text": text })));
+        shop.mock.on("tools/call", move |seen| seen.result(json!({ "content": content })));
+        gateway.alice().call("refund", refund("a", 1)).await.is(outcome);
+    }
+}
+
+#[tokio::test]
+async fn a_masked_argument_stays_masked_under_the_name_that_a_lookup_gives_it() {
+    let shop = Shop::start().await;
+    let policy = format!(
+        "{}{WITHIN_TOTAL}",
+        super::POLICY.replace("args.orderId }", "args.orderId, tenant: string(args.amount) }")
+    );
+    let audit = json!({ "audit": { "arguments": true, "mask": ["AMOUNT"] } });
+    let gateway = Setup::new(&shop.mock).config(audit).policy(&policy).start().await;
+    gateway.alice().call("refund", refund("a", 1)).await.is("ok");
+    let line = gateway.audited(json!({ "name": "get_order" })).await;
+    assert_eq!(line["arguments"], json!({ "orderId": "a", "tenant": "[masked]" }));
 }

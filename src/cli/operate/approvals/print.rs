@@ -48,6 +48,20 @@ pub(super) fn request(request: &Value) -> io::Result<()> {
         added.iter().try_for_each(|(name, value)| indented(&format!("{name}: {value}")))?;
     }
 
+    if let Some(lookups) = request["lookups"].as_object().filter(|lookups| !lookups.is_empty()) {
+        heading("Looked up by the gateway")?;
+        for (name, value) in lookups {
+            format!("{name}: {value:#}").split('\n').try_for_each(indented)?;
+        }
+    }
+    if items(&request["labels"]).next().is_some() {
+        heading("Labels on the agent's earlier calls")?;
+    }
+    for label in items(&request["labels"]) {
+        let [label, name, upstream, at] = ["label", "name", "upstream", "setAt"].map(|member| cell(&label[member]));
+        indented(&format!("{label}: set by {name} on {upstream}, at {at}"))?;
+    }
+
     heading("Rules")?;
     for rule in items(&request["rules"]) {
         indented(&format!("{}: {}, by {}", cell(&rule["id"]), progress(rule), cell(&rule["by"])))?;

@@ -103,7 +103,11 @@ fn run<'a>(
     let (key, wanted) = match clause.purpose {
         Purpose::Admits | Purpose::Catches => ("`when`", Kinds::BOOL),
         Purpose::Verifies => ("`verify`", Kinds::BOOL),
-        Purpose::LooksUp => ("an argument", Kinds::JSON | Kinds::TIMESTAMP),
+        // A timestamp is sent as text.
+        Purpose::LooksUp(kinds) if result.kinds() == Kinds::TIMESTAMP && kinds.may_equal(Kinds::STRING) => {
+            ("the argument", Kinds::TIMESTAMP)
+        }
+        Purpose::LooksUp(kinds) => ("the argument", kinds),
         Purpose::Groups => ("`by`", Kinds::STRING | Kinds::NUMBER | Kinds::BOOL),
         Purpose::Charges => ("`sum`", Kinds::NUMBER),
     };

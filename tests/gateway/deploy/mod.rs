@@ -62,7 +62,11 @@ async fn live_metrics_satisfy_promtool_and_hold_all_that_alerts_dashboard_and_do
 rules:
   - { id: all, allow: { tools: ['*'] }, to: anyone }
   - { id: ask, approve: { tools: [plain], by: anyone } }
-tools: { write: { effect: write } }
+tools:
+  read: { effect: read }
+  write: { effect: write, idempotency: { verify: { done: lookups.l == 1 } } }
+lookups: { l: { tool: read } }
+labels: [{ label: 'a \"quoted\" \\ name', tools: [write] }]
 budgets: [{ id: b, tools: [write], max: 1, per: 1h, mode: monitor }]
 filters: [{ id: f, tools: [write], mask: { kinds: [card] } }]";
     let notify = json!({ "approvals": { "notify": [{ "slack": mock.url }] } });

@@ -1,0 +1,52 @@
+//! Finds the callers who can leak only because they belong to several audiences at once.
+//!
+//! Someone who holds every role does not stand for them all. A deny for one of the roles can stop that caller, and an
+//! audience can also be a subject or a claim. A leak takes three calls, so three audiences are enough to try.
+
+use std::collections::HashMap;
+
+use super::audiences::Profile;
+use super::paths::{AudienceFlows, FlowTarget, FlowVerdict, flows_of, reachable};
+use super::targets::Callable;
+use crate::policy::Label;
+
+/// The combinations of `parts` that have a worse verdict for some target than anything in `shown`, or before them.
+pub(super) fn worse_than(shown: &[AudienceFlows], parts: &[Profile], callables: &[Callable]) -> Vec<AudienceFlows> {
+    let mut worst = Worst::default();
+    for flows in shown {
+        worst.raise(flows);
+    }
+    let reaches = |profile: &Profile, label| !reachable(profile, callables, label).is_empty();
+    let reaching = |label| Vec::from_iter(parts.iter().filter(|part| reaches(part, label)));
+    let [untrusted, private] = [Label::UNTRUSTED, Label::PRIVATE].map(reaching);
+    // A further audience can only bring further restrictions, so one is added only for what the caller lacks.
+    let complete = |profile: Profile, label, sources: &[&Profile]| match reaches(&profile, label) {
+        true => vec![profile],
+        false => sources.iter().filter_map(|source| profile.with(source)).collect(),
+    };
+    let mut found = Vec::new();
+    for sender in reaching(Label::OUTBOUND).into_iter().filter_map(|sender| sender.with(sender)) {
+        for reader in complete(sender, Label::UNTRUSTED, &untrusted) {
+            let flows = complete(reader, Label::PRIVATE, &private).into_iter().map(|all| flows_of(&all, callables));
+            found.extend(flows.filter(|flows| worst.raise(flows)));
+        }
+    }
+    found
+}
+
+#[derive(Default)]
+struct Worst(HashMap<FlowTarget, FlowVerdict>);
+
+impl Worst {
+    /// Returns whether any verdict was new or worse.
+    fn raise(&mut self, flows: &AudienceFlows) -> bool {
+        let mut is_worse = false;
+        for exit in &flows.outbound {
+            if self.0.get(&exit.target).is_none_or(|known| *known < exit.verdict) {
+                self.0.insert(exit.target.clone(), exit.verdict);
+                is_worse = true;
+            }
+        }
+        is_worse
+    }
+}

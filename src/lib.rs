@@ -36,6 +36,7 @@ mod offline;
 mod policy;
 mod process;
 mod redact;
+mod sandbox;
 mod schema;
 mod sensitive;
 mod server;

@@ -10,4 +10,6 @@ auth:
 
 upstreams:
   fetch:
-    command: [uvx, mcp-server-fetch@2026.10.24]
+    # First: uv tool install mcp-server-fetch==2026.10.24
+    command: [mcp-server-fetch]
+    sandbox: { network: true }

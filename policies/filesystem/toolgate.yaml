@@ -10,4 +10,6 @@ auth:
 
 upstreams:
   filesystem:
-    command: [npx, -y, "@modelcontextprotocol/server-filesystem@2026.8.31", /data]
+    # First: npm install --global @modelcontextprotocol/server-filesystem@2026.8.31
+    command: [mcp-server-filesystem, /data]
+    sandbox: { read: [/data], write: [/data/drafts] }

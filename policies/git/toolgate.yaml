@@ -10,4 +10,6 @@ auth:
 
 upstreams:
   git:
-    command: [uvx, mcp-server-git@2026.10.19, --repository, /data/repo]
+    # First: uv tool install mcp-server-git==2026.10.19
+    command: [mcp-server-git, --repository, /data/repo]
+    sandbox: { write: [/data/repo] } # its home is empty, so set user.name and user.email in the repository

@@ -10,7 +10,9 @@ auth:
 
 upstreams:
   memory:
-    command: [npx, -y, "@modelcontextprotocol/server-memory@2026.8.31"]
+    # First: npm install --global @modelcontextprotocol/server-memory@2026.8.31
+    command: [mcp-server-memory]
+    sandbox: { write: [/data] }
     env: { MEMORY_FILE_PATH: /data/memory.jsonl }
     isolation: shared # two processes would overwrite each other's changes to the one file
     concurrency: 1 # so would two calls at once

@@ -10,4 +10,8 @@ auth:
 
 upstreams:
   playwright:
-    command: [npx, -y, "@playwright/mcp@0.0.86", --headless, --isolated]
+    # First: npm install --global @playwright/mcp@0.0.86, and install Chromium.
+    # The browser's own sandbox cannot start inside this one. It needs version 9 of Landlock: see docs/sandbox.md.
+    command: [playwright-mcp, --headless, --isolated, --no-sandbox, --executable-path, /usr/lib/chromium/chromium]
+    cwd: /data # it saves snapshots there
+    sandbox: { read: [/proc], write: [/data], network: true }

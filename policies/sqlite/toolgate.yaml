@@ -10,5 +10,6 @@ auth:
 
 upstreams:
   sqlite:
-    # This server does not start under version 2 of mcp.
-    command: [uvx, --with, "mcp<2", mcp-server-sqlite@2025.4.25, --db-path, /data/shop.db]
+    # It does not start under version 2 of mcp. First: uv tool install --with 'mcp<2' mcp-server-sqlite==2025.4.25
+    command: [mcp-server-sqlite, --db-path, /data/shop.db]
+    sandbox: { write: [/data] }

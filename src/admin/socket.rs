@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::rows::{RowSink, Rows};
 use super::{AdminRequest, AdminService};
 use crate::config::Config;
-use crate::store::{self, StoreClient};
+use crate::store::StoreClient;
 use crate::telemetry::AuditLog;
 
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
@@ -157,7 +157,7 @@ impl RowSink for ResponseWriter {
 }
 
 fn socket_path(config: &Config) -> Option<PathBuf> {
-    config.store.redis.is_none().then(|| store::file(config).with_added_extension("sock"))
+    config.store.redis.is_none().then(|| config.store_file().with_added_extension("sock"))
 }
 
 /// A socket address holds about 100 bytes. For a longer path, this opens the folder and returns a path

@@ -1,5 +1,6 @@
 //! Parses the arguments, runs the chosen command, and turns its result into an exit code.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
 use super::audit::AuditCommand;
-use super::operate::{ApprovalsCommand, BudgetsCommand, CallersCommand, WritesCommand};
+use super::operate::{ApprovalsCommand, BudgetsCommand, CallersCommand, WaitCommand, WritesCommand};
 use super::output;
 use super::review::{
     AccessCommand, CheckCommand, ExplainCommand, FlowsCommand, PinCommand, SimulateCommand, TestCommand,
@@ -18,6 +19,7 @@ use super::review::{
 use super::setup::{ApiKeyCommand, DemoCommand, InitCommand, SchemaCommand};
 use crate::error::Error;
 use crate::process::{init, watchdog};
+use crate::sandbox::helper;
 use crate::{server, telemetry};
 
 /// Makes a third-party MCP server safe to hand to an agent
@@ -51,6 +53,7 @@ enum Command {
         #[arg(long, value_name = "LEVEL", env = "TOOLGATE_LOG", default_value = "info")]
         log: Level,
     },
+    Wait(WaitCommand),
     Init(InitCommand),
     Check(CheckCommand),
     Test(TestCommand),
@@ -81,6 +84,12 @@ enum Command {
     },
     #[command(name = watchdog::SUBCOMMAND, hide = true)]
     Watchdog,
+    #[command(name = helper::SUBCOMMAND, hide = true)]
+    EnterSandbox {
+        plan: String,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
 }
 
 pub(crate) fn main() -> ExitCode {
@@ -94,6 +103,7 @@ pub(crate) fn main() -> ExitCode {
     let result = match command {
         Command::Demo(demo) => block_on(Level::WARN, demo.run()),
         Command::Run { log } => return run_gateway(log, &config),
+        Command::Wait(wait) => block_on(Level::ERROR, wait.run(&config)),
         Command::Init(init) => block_on_one_thread(init.run(&config)),
         Command::Check(check) => check.run(&config),
         Command::Test(test) => test.run(&config),
@@ -110,6 +120,7 @@ pub(crate) fn main() -> ExitCode {
         Command::Audit(audit) => audit.run(),
         Command::Schema(schema) => schema.run(),
         Command::Completions { shell } => completions(shell),
+        Command::EnterSandbox { plan, command } => return helper::run(&plan, &command),
         Command::Watchdog => {
             watchdog::run();
             Ok(())

@@ -7,9 +7,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::check::check_values;
+use super::upstream::Upstream;
 use super::{ConfigFile, Environment, environment};
 use crate::json::schema::violation;
 use crate::yaml::{Document, Location, Problems, Shape};
+
+const DEFAULT_STORE_FILE: &str = "toolgate.db";
 
 /// The settings, with the document that they came from, so that an error can point at its line.
 #[derive(Clone)]
@@ -79,6 +82,23 @@ impl Config {
 
     pub(crate) fn policy_path(&self) -> PathBuf {
         self.path(self.policies.as_deref().unwrap_or(Path::new("policies")))
+    }
+
+    /// The embedded store's file. An image names a writable folder for it, since the config's is often read-only. A store
+    /// that is beside the config already stays in use, so that no record is lost.
+    pub(crate) fn store_file(&self) -> PathBuf {
+        let beside_config = self.path(self.store.file.as_deref().unwrap_or(Path::new(DEFAULT_STORE_FILE)));
+        match std::env::var_os("TOOLGATE_STATE_DIR").filter(|folder| !folder.is_empty()) {
+            Some(folder) if self.store.file.is_none() && !beside_config.exists() => {
+                Path::new(&folder).join(DEFAULT_STORE_FILE)
+            }
+            _ => beside_config,
+        }
+    }
+
+    /// The folder in which an upstream's command runs.
+    pub(crate) fn folder_of(&self, upstream: &Upstream) -> PathBuf {
+        std::path::absolute(self.path(upstream.cwd.as_deref().unwrap_or(Path::new(".")))).unwrap_or_default()
     }
 
     /// Reports each setting under `pointers` that needs an environment variable that is not set.

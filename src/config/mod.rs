@@ -17,6 +17,7 @@ mod labels;
 mod load;
 pub(crate) mod login;
 pub(crate) mod proxy;
+pub(crate) mod sandbox;
 pub(crate) mod secret;
 pub(crate) mod store;
 mod template;

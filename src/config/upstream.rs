@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::Template;
 use super::login::{LoginBy, UpstreamLogin};
 use super::proxy::Proxy;
+use super::sandbox::SandboxSettings;
 use crate::mcp::Revision;
 use crate::mcp::capabilities::ClientFeature;
 use crate::yaml::HumanDuration;
@@ -45,6 +46,7 @@ pub(crate) struct Upstream {
     pub env: IndexMap<String, Template>,
     /// The folder in which the command runs. Default: the config's.
     pub cwd: Option<PathBuf>,
+    pub sandbox: Option<SandboxSettings>,
     /// Whether callers share a process. Default: caller, which gives each caller a process of its own.
     pub isolation: Option<Isolation>,
     /// How many processes may run at once. Default: 32.

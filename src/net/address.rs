@@ -6,11 +6,11 @@ use http::Uri;
 use http::uri::Scheme;
 
 /// An IPv6 address comes without its brackets.
-pub(super) fn host(url: &Uri) -> &str {
+pub(crate) fn host(url: &Uri) -> &str {
     url.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-pub(super) fn port(url: &Uri) -> u16 {
+pub(crate) fn port(url: &Uri) -> u16 {
     url.port_u16().unwrap_or(if url.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 })
 }
 

@@ -1,20 +1,22 @@
-//! Ends the servers' process groups when the gateway dies without stopping them.
+//! Ends the servers' process groups when the gateway dies without stopping them, and removes their sandboxes' folders.
 //!
 //! The watchdog is this program, started again with the first server. The gateway tells it of each group through a pipe,
 //! which the kernel closes however the gateway ends. Linux's parent-death signal would not do: it misses grandchildren,
 //! such as the server that `npx` runs, and it fires when the thread that started the child ends.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::io::{self, BufRead, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, RawPid, Signal, kill_process_group, test_kill_process_group};
+use serde::{Deserialize, Serialize};
 
+use super::this_program;
 use crate::clock::Backoff;
 
 /// The hidden subcommand that calls [`run`].
@@ -30,7 +32,7 @@ static WATCHED_CHANGED: Condvar = Condvar::new();
 
 #[derive(Default)]
 struct Watched {
-    groups: HashSet<Pid>,
+    groups: HashMap<Pid, Option<PathBuf>>,
     has_thread: bool,
 }
 
@@ -38,14 +40,15 @@ struct Watched {
 pub(crate) struct WatchedGroup(Pid);
 
 impl WatchedGroup {
-    pub(crate) fn new(leader: Pid) -> io::Result<Self> {
+    /// `private_folder` is removed if the gateway dies.
+    pub(crate) fn new(leader: Pid, private_folder: Option<PathBuf>) -> io::Result<Self> {
         let group = Self(leader);
         let mut watched = WATCHED.lock();
         if !watched.has_thread {
             std::thread::Builder::new().name("watchdog".into()).spawn(keep_running)?;
             watched.has_thread = true;
         }
-        watched.groups.insert(leader);
+        watched.groups.insert(leader, private_folder);
         WATCHED_CHANGED.notify_one();
         Ok(group)
     }
@@ -63,18 +66,31 @@ impl Drop for WatchedGroup {
     }
 }
 
-/// The watchdog's own work. Each line of its input is `add` or `remove`, and the id of a group.
+/// One line of the watchdog's input, as JSON.
+#[derive(Serialize, Deserialize)]
+enum Change {
+    Add(RawPid, Option<PathBuf>),
+    Remove(RawPid),
+}
+
+/// The watchdog's own work.
 pub(crate) fn run() {
-    let mut groups = HashSet::new();
+    let mut groups = HashMap::new();
     for line in io::stdin().lock().lines().map_while(Result::ok) {
-        let Some((verb, id)) = line.split_once(' ') else { continue };
-        // To the kernel, a signal to group 1 is a signal to every process.
-        let Some(group) = id.parse().ok().filter(|id| *id > 1).and_then(Pid::from_raw) else { continue };
-        match verb {
-            "add" => groups.insert(group),
-            _ => groups.remove(&group),
+        match serde_json::from_str(&line) {
+            Ok(Change::Add(id, folder)) => groups.insert(id, folder),
+            Ok(Change::Remove(id)) => groups.remove(&id),
+            Err(_) => continue,
         };
     }
+    // To the kernel, a signal to group 1 is a signal to every process.
+    end(groups.keys().filter(|id| **id > 1).filter_map(|id| Pid::from_raw(*id)).collect());
+    for folder in groups.into_values().flatten() {
+        let _ = std::fs::remove_dir_all(folder);
+    }
+}
+
+fn end(mut groups: Vec<Pid>) {
     for signal in [Signal::TERM, Signal::KILL] {
         groups.retain(|group| test_kill_process_group(*group).is_ok());
         if groups.is_empty() {
@@ -105,13 +121,7 @@ fn keep_running() {
 }
 
 fn start() -> io::Result<Child> {
-    // This link still leads to the running program after an upgrade has replaced its file.
-    let running = PathBuf::from("/proc/self/exe");
-    Command::new(if running.exists() { running } else { std::env::current_exe()? })
-        .arg0("toolgate")
-        .arg(SUBCOMMAND)
-        .env_clear()
-        .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)))
+    this_program::command(SUBCOMMAND)?
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::null())
@@ -122,7 +132,7 @@ fn start() -> io::Result<Child> {
 
 /// Keeps the watchdog's list of groups current. Returns why that is no longer possible.
 fn report_changes(watchdog: &mut Child) -> io::Error {
-    let mut reported = HashSet::new();
+    let mut reported = HashMap::new();
     loop {
         let current = {
             let mut watched = WATCHED.lock();
@@ -133,11 +143,13 @@ fn report_changes(watchdog: &mut Child) -> io::Error {
             return io::Error::other(format!("it ended with {status}"));
         }
         let Some(input) = &mut watchdog.stdin else { return io::ErrorKind::BrokenPipe.into() };
-        let added = current.difference(&reported).map(|group| ("add", group));
-        let removed = reported.difference(&current).map(|group| ("remove", group));
-        for (verb, group) in added.chain(removed) {
-            // A line is one write, so the gateway's death cannot cut an id short.
-            if let Err(error) = input.write_all(format!("{verb} {}\n", group.as_raw_nonzero()).as_bytes()) {
+        let added = current.iter().filter(|(group, folder)| reported.get(*group) != Some(folder));
+        let added = added.map(|(group, folder)| Change::Add(group.as_raw_pid(), folder.clone()));
+        let removed = reported.keys().filter(|group| !current.contains_key(group));
+        for change in added.chain(removed.map(|group| Change::Remove(group.as_raw_pid()))) {
+            // A line that the gateway's death cuts short is no JSON, and is ignored.
+            let line = serde_json::to_string(&change).unwrap_or_default() + "\n";
+            if let Err(error) = input.write_all(line.as_bytes()) {
                 return error;
             }
         }

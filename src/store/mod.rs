@@ -24,7 +24,7 @@ pub(crate) use self::budget::{Counter, Reservation, ReserveResponse, Usage};
 pub(crate) use self::client::StoreClient;
 pub(crate) use self::document::{Document, DocumentChange, DocumentContent, DocumentId, Durability, SwapResponse};
 pub(crate) use self::error::{Result, StoreError};
-pub(crate) use self::open::{file, open};
+pub(crate) use self::open::open;
 pub(crate) use self::quota::Quotas;
 pub(crate) use self::record::{
     ClaimRequest, ClaimResponse, Record, RecordFilter, RecordId, RecordOrigin, RecordOutcome, RecordState, Settlement,

@@ -1,6 +1,5 @@
 //! Opens the store that the config names.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Store;
@@ -13,11 +12,6 @@ use crate::credentials::Secrets;
 pub(crate) fn open(config: &Config, secrets: &Arc<Secrets>) -> Result<Arc<dyn Store>, String> {
     Ok(match &config.store.redis {
         Some(settings) => Arc::new(RedisStore::open(Connector::new(config, settings, secrets.clone())?)),
-        None => Arc::new(EmbeddedStore::open(&file(config))?),
+        None => Arc::new(EmbeddedStore::open(&config.store_file())?),
     })
-}
-
-/// The path of the embedded store's file.
-pub(crate) fn file(config: &Config) -> PathBuf {
-    config.path(config.store.file.clone().unwrap_or_else(|| "toolgate.db".into()))
 }

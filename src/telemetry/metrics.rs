@@ -77,6 +77,8 @@ pub(crate) struct Gauges {
     /// Upstream, budget id, and its `max`.
     pub budgets: Vec<(Arc<str>, String, f64)>,
     pub processes: Vec<(Arc<str>, usize)>,
+    /// Only the upstreams with a command.
+    pub sandboxed: Vec<(Arc<str>, usize)>,
     pub tools_withheld: Vec<(Arc<str>, usize)>,
     pub instructions_withheld: Vec<(Arc<str>, usize)>,
 }
@@ -263,6 +265,7 @@ impl Metrics {
         registry.register("overhead_seconds", "Time that the gateway added to a request", overhead_seconds);
         registry.register("breaker_open", "Whether the breaker of an upstream, or of one tool, is open", breakers);
         registry.register("child_processes", "Running processes of a stdio upstream", by_upstream(gauges.processes));
+        registry.register("sandboxed", "Whether a stdio upstream has a sandbox", by_upstream(gauges.sandboxed));
         registry.register(
             "tools_withheld",
             "Tools that are withheld because they are not as the lock file has them",

@@ -44,7 +44,7 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    /// Opens no connection and starts no process.
+    /// Opens no connection and starts no server.
     pub(crate) fn new(
         config: &Config,
         name: &str,

@@ -82,7 +82,7 @@ impl Connector {
         let Credentials { secrets, live_secrets, login } = credentials;
         let state = Arc::new(UpstreamState::new(name, config.limits.buffered()));
         let transport = match settings.command {
-            Some(_) => Transport::Stdio(Box::new(ProcessPool::new(config, settings, state.clone(), children))),
+            Some(_) => Transport::Stdio(Box::new(ProcessPool::new(config, settings, state.clone(), children)?)),
             None => Transport::Http(Box::new(HttpTransport::new(config, settings, state.clone())?)),
         };
         if let Some(revision) = settings.revision() {

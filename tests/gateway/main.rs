@@ -80,6 +80,7 @@ mod resources;
 mod resumption;
 mod rounds;
 mod rules;
+mod sandbox;
 mod schemas;
 mod secrets;
 mod session_lifetime;

@@ -31,7 +31,7 @@ impl Loaded {
     async fn start(store: Store, streams: usize) -> Self {
         let descriptors = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: descriptors.maximum, ..descriptors }).unwrap();
-        assert_has(source("deploy/kubernetes/sidecar/toolgate.yaml"), "limits: { buffered: 32MiB, streams: 2500 }");
+        assert_has(source("deploy/helm/toolgate/values.yaml"), "limits: { buffered: 32MiB, streams: 2500 }");
         let (mock, signer) = (Mock::start().await, Signer::new("EdDSA", "k"));
         let limits = json!({ "limits": { "buffered": "32MiB", "streams": streams } });
         let gateway = Setup::new(&mock).store(store).trusting(&signer).config(limits).start().await;

@@ -1,4 +1,4 @@
-//! The ready policies, in front of their real servers.
+//! The ready policies, in front of their real servers in their sandboxes.
 
 use crate::support::*;
 
@@ -18,13 +18,19 @@ fn data_folder() -> (tempfile::TempDir, String) {
 }
 
 impl Ready {
-    async fn start(name: &str, role: &str, data: &str, upstream: Value) -> Self {
-        Self::start_replacing(name, role, ("/data", data), upstream).await
+    /// `extra` are further arguments for the server.
+    async fn start(name: &str, role: &str, data: &str, extra: &[&str]) -> Self {
+        Self::start_replacing(name, role, ("/data", data), extra).await
     }
 
-    /// Replaces a text in the policy. Also shows that the real server is as the lock file has it.
-    async fn start_replacing(name: &str, role: &str, (written, used): (&str, &str), upstream: Value) -> Self {
-        let mut setup = Setup::of(upstream);
+    /// Replaces a text in the config and the policy. Also shows that the real server is as the lock file has it.
+    async fn start_replacing(name: &str, role: &str, (written, used): (&str, &str), extra: &[&str]) -> Self {
+        let config = source(format!("policies/{name}/toolgate.yaml")).replace(written, used);
+        let mut upstream = serde_saphyr::from_str::<Value>(&config).unwrap()["upstreams"][name].take();
+        upstream["command"].as_array_mut().unwrap().extend(extra.iter().map(|word| json!(word)));
+        let installed = ["tests/tools/node_modules/.bin", "target/tools/python/bin", "target/tools/langchain/bin"];
+        let folders = installed.map(repository).into_iter().chain([tool("node").with_file_name(""), "/usr/bin".into()]);
+        let mut setup = Setup::of(upstream).env("PATH", std::env::join_paths(folders).unwrap().to_str().unwrap());
         setup.config["auth"]["api_keys"][0]["roles"] = json!([role]);
         setup.config["auth"]["api_keys"][2]["roles"] = json!(["reader"]);
         let setup = setup.config(json!({}));
@@ -50,9 +56,7 @@ impl Ready {
 #[tokio::test]
 async fn with_memory_a_curator_deletes_a_little_and_only_with_a_yes() {
     let (_folder, data) = data_folder();
-    let env = json!({ "MEMORY_FILE_PATH": format!("{data}/memory.jsonl") });
-    let upstream = json!({ "command": node("mcp-server-memory"), "env": env, "isolation": "shared" });
-    let ready = Ready::start("memory", "curator", &data, upstream).await;
+    let ready = Ready::start("memory", "curator", &data, &[]).await;
     let facts = Vec::from_iter((0..1000).map(|number| format!("fact {number}")));
     let relations = Vec::from_iter(facts.iter().map(|fact| json!({ "from": "a", "to": "b", "relationType": fact })));
     let entities = ["a", "b"].map(|name| json!({ "name": name, "entityType": "thing", "observations": facts }));
@@ -81,11 +85,8 @@ async fn with_memory_a_curator_deletes_a_little_and_only_with_a_yes() {
 
 #[tokio::test]
 async fn with_memory_writes_that_arrive_together_are_all_stored() {
-    assert_has(source("policies/memory/toolgate.yaml"), "concurrency: 1");
     let (_folder, data) = data_folder();
-    let env = json!({ "MEMORY_FILE_PATH": format!("{data}/memory.jsonl") });
-    let upstream = json!({ "command": node("mcp-server-memory"), "env": env, "isolation": "shared", "concurrency": 1 });
-    let ready = Ready::start("memory", "curator", &data, upstream).await;
+    let ready = Ready::start("memory", "curator", &data, &[]).await;
     let entity = |number: usize| json!({ "name": number.to_string(), "entityType": "thing", "observations": [] });
     let writes =
         (0..20).map(|number| ready.write("accept", "create_entities", json!({ "entities": [entity(number)] })));
@@ -107,8 +108,7 @@ async fn with_git_a_committer_checks_out_only_branches_under_agent() {
     git(&["config", "user.email", "test@example.com"]).await;
     git(&["commit", "-qm", "the first", "--allow-empty"]).await;
     let first = git(&["rev-parse", "HEAD"]).await;
-    let upstream = json!({ "command": [tool("mcp-server-git"), "--repository", repo] });
-    let ready = Ready::start("git", "committer", &data, upstream).await;
+    let ready = Ready::start("git", "committer", &data, &[]).await;
 
     for tool in ["git_create_branch", "git_checkout"] {
         ready.write("accept", tool, json!({ "branch_name": "agent/fix-grammar" })).await.is("ok");
@@ -133,9 +133,8 @@ async fn with_git_a_committer_checks_out_only_branches_under_agent() {
 async fn with_playwright_only_acting_on_a_page_takes_a_key() {
     let (_folder, data) = data_folder();
     // The server is given no browser, so a call that reaches it fails there and opens nothing.
-    let flags = ["--headless", "--isolated", "--executable-path", &format!("{data}/no-browser")].map(String::from);
-    let upstream = json!({ "command": ([node("playwright-mcp"), flags.into()].concat()) });
-    let ready = Ready::start("playwright", "operator", &data, upstream).await;
+    let flags = ["--executable-path", &format!("{data}/no-browser")];
+    let ready = Ready::start("playwright", "operator", &data, &flags).await;
     let takes_key = |tool: &&Value| tool["inputSchema"]["properties"].get("idempotencyKey").is_some();
     let keyed_tools = async |client: &Client| {
         let tools = client.tools().await;
@@ -159,8 +158,7 @@ async fn with_filesystem_an_editor_writes_only_drafts_and_hidden_files_stay_unre
     let (_folder, data) = data_folder();
     std::fs::create_dir(format!("{data}/drafts")).unwrap();
     std::fs::write(format!("{data}/.env"), "hidden").unwrap();
-    let upstream = json!({ "command": ([node("mcp-server-filesystem"), vec![data.clone()]].concat()) });
-    let ready = Ready::start("filesystem", "editor", &data, upstream).await;
+    let ready = Ready::start("filesystem", "editor", &data, &[]).await;
     for (name, outcome) in [("drafts/a.md", "ok"), ("a.md", "FORBIDDEN"), ("drafts/../a.md", "FORBIDDEN")] {
         let arguments = json!({ "path": format!("{data}/{name}"), "content": "draft" });
         ready.write("accept", "write_file", arguments).await.is(outcome);
@@ -174,9 +172,7 @@ async fn with_filesystem_an_editor_writes_only_drafts_and_hidden_files_stay_unre
 #[tokio::test]
 async fn with_sqlite_a_reader_reads_only_the_listed_tables() {
     let (_folder, data) = data_folder();
-    let server = repository("target/tools/langchain/bin/mcp-server-sqlite");
-    let upstream = json!({ "command": [server, "--db-path", format!("{data}/shop.db")] });
-    let ready = Ready::start("sqlite", "editor", &data, upstream).await;
+    let ready = Ready::start("sqlite", "editor", &data, &[]).await;
     for query in ["CREATE TABLE orders AS SELECT 7 AS id", "CREATE TABLE salaries AS SELECT 90000 AS pay"] {
         ready.write("accept", "write_query", json!({ "query": query })).await.is("ok");
     }
@@ -200,8 +196,9 @@ async fn with_fetch_a_reader_gets_only_pages_of_the_listed_site() {
     site.on("GET", |seen| mock::body("text/plain", format!("the page {}", seen.uri)));
     let origin = |site: &Mock| format!("http://127.0.0.1:{}", site.port);
     // The test's own site is on loopback, which the server fetches only with this flag.
-    let upstream = json!({ "command": [tool("mcp-server-fetch"), "--allow-private-ips"] });
-    let ready = Ready::start_replacing("fetch", "reader", ("https://example.com", &origin(&site)), upstream).await;
+    let ready =
+        Ready::start_replacing("fetch", "reader", ("https://example.com", &origin(&site)), &["--allow-private-ips"])
+            .await;
 
     let fetch = async |url: String| ready.rita.call("fetch", json!({ "url": url })).await;
     assert_has(fetch(format!("{}/guide", origin(&site))).await.is("ok").said(), "the page /guide");

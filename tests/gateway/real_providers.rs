@@ -3,7 +3,7 @@
 use tokio::process::Child;
 
 use crate::callers::read_status;
-use crate::support::pki::Authority;
+use crate::support::cluster::{CLUSTER_ISSUER, Cluster};
 use crate::support::tokens::AUDIENCE;
 use crate::support::*;
 
@@ -90,93 +90,9 @@ async fn django_oauth_toolkits_users_are_separate_callers() {
     assert_eq!((read_status(&gateway, ann["refresh_token"].as_str().unwrap()).await, mock.calls()), (401, 3));
 }
 
-/// A Kubernetes API server and its etcd, on loopback. There are no nodes, so no pod runs.
-struct Cluster {
-    url: String,
-    /// Holds `ca.pem`.
-    folder: tempfile::TempDir,
-    _processes: [Child; 2],
-}
-
-const CLUSTER_ISSUER: &str = "https://kubernetes.default.svc.cluster.local";
-
-impl Cluster {
-    async fn start() -> Self {
-        let (folder, authority) = (tempfile::tempdir().unwrap(), Authority::new());
-        let [server, signing] = ["server", "signing"].map(|name| authority.issue(name));
-        for (name, text) in [
-            ("ca.pem", authority.pem()),
-            ("server.pem", server.certificate),
-            ("server.key", server.key),
-            ("signing.pem", signing.certificate),
-            ("signing.key", signing.key),
-            ("users.csv", "admin-token,admin,1,system:masters\n".to_owned()),
-            ("kubeconfig", String::new()),
-        ] {
-            std::fs::write(folder.path().join(name), text).unwrap();
-        }
-        let path = folder.path().display();
-        let [etcd_port, peer_port, port] = [free_port(), free_port(), free_port()];
-        let [etcd_url, peer_url] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
-
-        let etcd_flags = [
-            format!("--data-dir={path}/etcd"),
-            format!("--listen-client-urls={etcd_url}"),
-            format!("--advertise-client-urls={etcd_url}"),
-            format!("--listen-peer-urls={peer_url}"),
-            format!("--initial-advertise-peer-urls={peer_url}"),
-            format!("--initial-cluster=default={peer_url}"),
-        ];
-        let etcd = Self::serve("etcd", etcd_port, &etcd_flags).await;
-        let server_flags = [
-            format!("--etcd-servers={etcd_url}"),
-            format!("--secure-port={port}"),
-            format!("--tls-cert-file={path}/server.pem"),
-            format!("--tls-private-key-file={path}/server.key"),
-            format!("--token-auth-file={path}/users.csv"),
-            format!("--service-account-issuer={CLUSTER_ISSUER}"),
-            format!("--service-account-key-file={path}/signing.pem"),
-            format!("--service-account-signing-key-file={path}/signing.key"),
-            "--bind-address=127.0.0.1".to_owned(),
-            "--advertise-address=127.0.0.1".to_owned(),
-            "--endpoint-reconciler-type=none".to_owned(),
-            "--authorization-mode=RBAC".to_owned(),
-        ];
-        let server = Self::serve("kube-apiserver", port, &server_flags).await;
-
-        let url = format!("https://127.0.0.1:{port}");
-        let admin =
-            Client::new(&format!("{url}/readyz"), "admin-token").tls(pki::client(Some(&authority), None), false);
-        eventually("the API server", async || admin.verb("GET").await.status == 200).await;
-        Self { url, folder, _processes: [server, etcd] }
-    }
-
-    async fn serve(name: &str, port: u16, flags: &[String]) -> Child {
-        let installed = repository(&format!("target/tools/{name}/bin/{name}"));
-        let program = if installed.exists() { installed } else { tool(name) };
-        serve(&[&[program.display().to_string()], flags].concat(), port, &[]).await
-    }
-
-    /// Every setting is given, so that the user's own clusters are out of reach.
-    async fn kubectl(&self, arguments: &[&str]) -> String {
-        let path = self.folder.path().display();
-        let command = [
-            tool("kubectl").display().to_string(),
-            format!("--kubeconfig={path}/kubeconfig"),
-            format!("--cache-dir={path}/cache"),
-            format!("--certificate-authority={path}/ca.pem"),
-            format!("--server={}", self.url),
-            "--token=admin-token".to_owned(),
-            "--namespace=agents".to_owned(),
-        ];
-        run(&command, arguments).await.trim().to_owned()
-    }
-}
-
 #[tokio::test]
 async fn a_kubernetes_service_account_token_works_and_the_shipped_pod_mounts_what_the_recipe_reads() {
     let (mock, cluster) = (Mock::start().await, Cluster::start().await);
-    cluster.kubectl(&["create", "namespace", "agents"]).await;
     for account in ["gateway", "helper", "stranger"] {
         cluster.kubectl(&["create", "serviceaccount", account]).await;
     }
@@ -216,5 +132,6 @@ fn assert_mounts_service_account(pod: &Value) {
     for file in [&sources[0]["serviceAccountToken"]["path"], &sources[1]["configMap"]["items"][0]["path"]] {
         assert_has(&recipes, &format!("{}/{}", mount["mountPath"].as_str().unwrap(), file.as_str().unwrap()));
     }
-    assert!(pod["automountServiceAccountToken"] == false && pod["initContainers"][0]["volumeMounts"].is_null());
+    let server = pod["initContainers"].as_array().unwrap().iter().find(|it| it["name"] == "server").unwrap();
+    assert!(pod["automountServiceAccountToken"] == false && server["volumeMounts"].is_null());
 }

@@ -12,7 +12,8 @@ spec:
         - name: toolgate
           volumeMounts:
             - { $patch: delete, mountPath: /var/lib/toolgate }
-            - { name: redis, mountPath: /run/secrets/redis, readOnly: true }
+            - { name: redis, mountPath: /run/secrets/toolgate-redis, readOnly: true }
+            - { name: redis, mountPath: /run/secrets/redis, readOnly: true } # for a config that names this path
       volumes:
         - { $patch: delete, name: store }
         - name: redis

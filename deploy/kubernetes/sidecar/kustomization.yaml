@@ -1,4 +1,5 @@
 # One pod: your MCP server on loopback, and the gateway in front of it with the embedded store.
+# The chart in deploy/helm is the source of the other files here. Its values.yaml gives the reasons for their settings.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [deployment.yaml, network.yaml, volume.yaml]

@@ -62,10 +62,10 @@ fn operator_name() -> String {
 }
 
 async fn execute_directly(config: &Config, request: AdminRequest, rows: &mut Rows) -> Result<Value, Error> {
-    if config.store.redis.is_none() && !store::file(config).exists() {
+    if config.store.redis.is_none() && !config.store_file().exists() {
         return Err(format!(
             "there is no store at {}; the gateway creates it when it first starts",
-            store::file(config).display()
+            config.store_file().display()
         )
         .into());
     }

@@ -25,7 +25,7 @@ pub(super) fn check(checker: &mut Checker) {
             }
             None => {
                 check_http(checker, &at, upstream);
-                (&["env", "cwd", "isolation", "max_processes"], "a `url` or a `socket`")
+                (&["env", "cwd", "sandbox", "isolation", "max_processes"], "a `url` or a `socket`")
             }
         };
         for key in forbidden_keys {
@@ -106,6 +106,13 @@ fn check_process(checker: &mut Checker, at: &Location, upstream: &Upstream, comm
                 &at.key("command").key(index),
                 "a caller's value could become an option or a path here; pass it in `env`",
             );
+        }
+    }
+    let paths = upstream.sandbox.iter().flat_map(|sandbox| [("read", &sandbox.read), ("write", &sandbox.write)]);
+    for (key, paths) in paths {
+        // It would stand for the config's own folder.
+        if let Some(index) = paths.iter().position(|path| path.as_os_str().is_empty()) {
+            checker.error(&at.key("sandbox").key(key).key(index), "a path must not be empty");
         }
     }
     if upstream.is_shared_process() {

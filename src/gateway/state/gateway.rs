@@ -186,6 +186,9 @@ impl Gateway {
                 gauges.budgets.push((owner.clone(), budget.limit.id.clone(), budget.max));
             }
             gauges.processes.push((label.clone(), backend.upstream.processes()));
+            if backend.settings().command.is_some() {
+                gauges.sandboxed.push((label.clone(), backend.settings().sandbox.is_some().into()));
+            }
             gauges.tools_withheld.push((label.clone(), backend.mismatches.withheld_tools().len()));
             gauges.instructions_withheld.push((label.clone(), backend.mismatches.has_description().into()));
         }

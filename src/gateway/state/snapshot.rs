@@ -20,6 +20,7 @@ use crate::names::UpstreamName;
 use crate::net::forwarded::address_range;
 use crate::notify::Receiver;
 use crate::policy::Policies;
+use crate::sandbox::find_exposures;
 use crate::text::Pattern;
 use crate::upstream::{ChildProcesses, Credentials, Upstream};
 use crate::yaml::Problems;
@@ -175,6 +176,9 @@ impl Snapshot {
                         live_secrets: live_secrets.clone(),
                         login: login.clone().map(LoginTokens::Stored),
                     };
+                    for exposure in find_exposures(&config, &name) {
+                        tracing::warn!(upstream = name.as_str(), problem = %exposure, "a sandbox does not confine its server");
+                    }
                     let upstream = Upstream::new(&config, &name, credentials, &children);
                     let Some(upstream) = problems.ok_or_record(upstream).map(Arc::new) else { continue };
                     (upstream.clone(), Arc::new(CatalogCache::new(upstream)), login)

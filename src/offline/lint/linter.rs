@@ -10,7 +10,7 @@ use super::guard::Guard;
 use super::pinned::{GovernedTools, PinnedTool, ToolsByName};
 use super::{
     allows, approvers, argument_names, comments, endpoints, filters, injections, labels, logins, lookups, omissions,
-    operations, patterns, schemas, shared_limits, targets, tool_entries, types, uri_overlaps,
+    operations, patterns, sandboxes, schemas, shared_limits, targets, tool_entries, types, uri_overlaps,
 };
 use crate::offline::project::Project;
 use crate::policy::Policy;
@@ -57,6 +57,7 @@ impl Project {
             endpoints::check(self, name, endpoint, problems);
             uri_overlaps::check(self, name, endpoint, problems);
         }
+        sandboxes::check(&self.config, problems);
         self.report_unused_files(problems);
     }
 

@@ -21,6 +21,7 @@ mod omissions;
 mod operations;
 mod patterns;
 mod pinned;
+mod sandboxes;
 mod schemas;
 mod shared_limits;
 mod targets;

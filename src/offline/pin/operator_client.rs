@@ -18,6 +18,8 @@ use crate::policy::UpstreamAccess;
 use crate::upstream::{ChildProcesses, ClientProfile, Credentials, Failure, FailureKind, Upstream, UpstreamSession};
 use crate::yaml::{Problem, Problems};
 
+const SANDBOX_HINT: &str = "\nIt runs in a sandbox. If its own lines above say that something was denied, grant that under \
+    `sandbox`, or give `init` --read, --write or --network. Variables reach it only through `env` or --env.";
 const ENVIRONMENT_HINT: &str = "\nA command inherits only a few environment variables. If it needs another, such as one for \
     a proxy or a CA, give it with `init --env VARIABLE` or under the upstream's `env`.";
 const CALLER_HINT: &str =
@@ -108,6 +110,7 @@ impl<'a> OperatorClient<'a> {
         let hint = match failure.kind {
             FailureKind::NoCredential => CALLER_HINT,
             FailureKind::CredentialUnavailable | FailureKind::NoConnection => "",
+            _ if self.config.upstreams[self.name].sandbox.is_some() => SANDBOX_HINT,
             _ if self.config.upstreams[self.name].command.is_some() => ENVIRONMENT_HINT,
             _ => "",
         };

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::credential_hints::looks_like_credential;
 use super::settings::{Setting, SplitUrl, command_settings, template, variables_in};
+use crate::config::sandbox::SandboxSettings;
 use crate::config::{Template, TemplatePart};
 use crate::yaml::splice::{flow, scalar};
 
@@ -21,6 +22,7 @@ pub(crate) struct NewUpstream {
     pub token_env: Option<String>,
     pub command: Vec<String>,
     pub cwd: Option<String>,
+    pub sandbox: Option<SandboxSettings>,
     /// Variables that its command needs.
     pub env: Vec<String>,
     /// Variables that are secrets whatever they look like. A command gets them too.
@@ -147,6 +149,10 @@ impl NewUpstream {
         };
         if let Some(cwd) = &self.cwd {
             entry += &format!("  cwd: {}\n", flow(&json!(cwd)));
+        }
+        if let Some(sandbox) = &self.sandbox {
+            entry +=
+                &format!("  sandbox: {}\n", flow(&serde_json::to_value(sandbox).map_err(|error| error.to_string())?));
         }
         for (key, templates) in maps.into_iter().filter(|(_, templates)| !templates.is_empty()) {
             entry += &format!("  {key}:\n");

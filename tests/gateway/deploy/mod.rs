@@ -1,9 +1,58 @@
-//! What can be checked of `deploy/` and `policies/` without a container engine.
+//! The files in `deploy/` and `policies/`.
+
+mod chart;
+mod image;
 
 use crate::support::*;
 
 async fn run_tool(name: &str, arguments: &[&str]) -> String {
     run(&[tool(name).display().to_string()], arguments).await
+}
+
+/// Runs one of the repository's scripts, with Helm and kubectl on its path.
+async fn try_script(path: &str, arguments: &[&str]) -> Ran {
+    let folders = ["helm", "kubectl"].map(|name| tool(name).parent().unwrap().to_owned());
+    let search_path = std::env::join_paths(folders.into_iter().chain(["/usr/bin".into(), "/bin".into()])).unwrap();
+    Ran::of(tokio::process::Command::new(repository(path)).args(arguments).env("PATH", search_path)).await
+}
+
+async fn script(path: &str, arguments: &[&str]) {
+    let ran = try_script(path, arguments).await;
+    assert_eq!(ran.status, 0, "{}", ran.err);
+}
+
+#[tokio::test]
+async fn a_release_has_the_binary_and_the_chart_of_its_tag_with_their_checksums() {
+    let (folder, version) = (tempfile::tempdir().unwrap(), env!("CARGO_PKG_VERSION"));
+    let (out, tag) = (folder.path().to_str().unwrap(), format!("v{version}"));
+    // Compressing the real one would take long.
+    let program = format!("{out}/program");
+    std::fs::write(&program, format!("#!/bin/sh\nexec '{}' \"$@\"\n", binary().display())).unwrap();
+    run_tool("chmod", &["+x", &program]).await;
+    for arguments in [&["binary", "v9.9.9", &program, out][..], &["chart", "v9.9.9", out]] {
+        assert_has(try_script("deploy/package", arguments).await.err, "the tag is v9.9.9");
+    }
+    for arguments in [&["binary", &tag, &program, out][..], &["chart", &tag, out], &["checksums", out]] {
+        script("deploy/package", arguments).await;
+    }
+    let checked = run_tool("sh", &["-c", "cd \"$0\" && sha256sum --check SHA256SUMS && tar -tf *.tar.gz", out]).await;
+    let archive = format!("toolgate-{version}-linux-{}.tar.gz: OK", std::env::consts::ARCH);
+    assert_eq!(
+        Vec::from_iter(checked.lines()),
+        [&archive, &format!("toolgate-{version}.tgz: OK"), "toolgate", "LICENSE"]
+    );
+}
+
+#[tokio::test]
+async fn the_default_store_goes_to_the_state_folder_unless_one_is_beside_the_config() {
+    let setup = Setup::new(&Mock::start().await);
+    setup.write("state/note", "");
+    let in_image = setup.clone().env("TOOLGATE_STATE_DIR", setup.path("state").to_str().unwrap());
+    in_image.start().await.stop().await;
+    assert!(setup.path("state/toolgate.db").exists() && !setup.path("toolgate.db").exists());
+    std::fs::rename(setup.path("state/toolgate.db"), setup.path("toolgate.db")).unwrap();
+    in_image.start().await.stop().await;
+    assert!(!setup.path("state/toolgate.db").exists());
 }
 
 #[tokio::test]
@@ -33,6 +82,16 @@ async fn compose_and_systemd_take_their_files() {
     let ran = Ran::of(tokio::process::Command::new(tool("systemd-analyze")).arg("verify").arg(unit.path())).await;
     // A key that systemd does not know is only a warning.
     assert!(ran.status == 0 && !ran.err.contains(unit.path().to_str().unwrap()), "{}", ran.err);
+
+    let filters = text.lines().filter_map(|line| line.strip_prefix("SystemCallFilter="));
+    let mut allowed = Vec::from_iter(filters.flat_map(str::split_whitespace).map(str::to_owned));
+    while let Some(index) = allowed.iter().position(|name| name.starts_with('@')) {
+        let members = run_tool("systemd-analyze", &["syscall-filter", &allowed.swap_remove(index)]).await;
+        allowed.extend(members.lines().skip(1).map(|line| line.trim().to_owned()));
+    }
+    let of_sandbox =
+        "landlock_create_ruleset landlock_add_rule landlock_restrict_self seccomp prctl capset setsid umask";
+    assert_eq!(Vec::from_iter(of_sandbox.split(' ').filter(|call| !allowed.iter().any(|it| it == call))), [""; 0]);
 }
 
 #[tokio::test]
@@ -70,7 +129,7 @@ labels: [{ label: 'a \"quoted\" \\ name', tools: [write] }]
 budgets: [{ id: b, tools: [write], max: 1, per: 1h, mode: monitor }]
 filters: [{ id: f, tools: [write], mask: { kinds: [card] } }]";
     let notify = json!({ "approvals": { "notify": [{ "slack": mock.url }] } });
-    let login = json!({ "upstreams": { "hosted": { "url": mock.url, "login": {} } } });
+    let login = json!({ "upstreams": { "hosted": { "url": mock.url, "login": {} }, "local": { "command": ["cat"] } } });
     let gateway = Setup::new(&mock).console().config(notify).config(login).policy(policy).start().await;
     for _ in 0..2 {
         gateway.alice().write("k", json!({})).await;

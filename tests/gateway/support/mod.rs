@@ -2,6 +2,7 @@
 
 pub(crate) mod balancer;
 mod client;
+pub(crate) mod cluster;
 pub(crate) mod conformance;
 pub(crate) mod console;
 mod gateway;
@@ -63,6 +64,8 @@ pub(crate) fn tool(name: &str) -> PathBuf {
         "target/tools/python/bin",
         "target/tools/kubectl/bin",
         "target/tools/docker-compose/bin",
+        "target/tools/helm/bin",
+        "target/tools/uv/bin",
         "tests/tools/node_modules/.bin",
         "/usr/sbin",
     ];

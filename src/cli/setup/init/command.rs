@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::import::Import;
 use super::policy_files::PolicyFiles;
+use super::sandbox::SandboxOptions;
 use super::steps::{Login, apply_reading, gateway_url, how_to_log_in, variable_names};
 use crate::cli::atomic_write::write_atomically;
 use crate::cli::output::{self, FormatFlag, NOTE, SUCCESS, count};
@@ -13,6 +14,7 @@ use crate::cli::review::parse_name_value;
 use crate::config::upstream::is_valid_name;
 use crate::error::Error;
 use crate::offline::{CallerSpec, Header, NewCallers, NewUpstream, Reading, RegisteredApp, Scaffold};
+use crate::sandbox::find_exposures;
 
 /// The options that describe a server, as a client's file does.
 const ONE_SERVER_OPTIONS: [&str; 9] =
@@ -27,7 +29,7 @@ const ONE_SERVER_OPTIONS: [&str; 9] =
 Examples:
   toolgate init --from ~/.cursor/mcp.json
   toolgate init orders --url https://orders.example.com/mcp --token-env ORDERS_TOKEN
-  toolgate init files -- npx -y @modelcontextprotocol/server-filesystem /data
+  toolgate init files --sandbox -- npx -y @modelcontextprotocol/server-filesystem /data
   toolgate init search --url https://search.example.com/mcp --header 'X-Api-Key: ${env.SEARCH_KEY}'
   toolgate init billing")]
 pub(crate) struct InitCommand {
@@ -70,6 +72,8 @@ pub(crate) struct InitCommand {
     /// The folder in which the command runs, from the config's folder
     #[arg(long, value_name = "FOLDER", conflicts_with = "url")]
     cwd: Option<String>,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
     /// A claim that the upstream's settings need. The new key and the tests get it too; repeat for several
     #[arg(long = "claim", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     claims: Vec<(String, Value)>,
@@ -118,17 +122,28 @@ impl InitCommand {
             return Import { file, project, only: name, yes, callers, login, json: format.json }.run(path).await;
         }
         let name = name.ok_or_else(|| "give a name for the server, or `--from FILE`".to_owned())?;
-        let server = NewUpstream { url, headers, token_env, command, cwd, env, secret_env, ..NewUpstream::default() };
+        let mut server =
+            NewUpstream { url, headers, token_env, command, cwd, env, secret_env, ..NewUpstream::default() };
         let mut scaffold = Scaffold::new(path, &name, &server, &callers)?;
         let mut files = PolicyFiles::of(&scaffold)?;
         scaffold.refuse_second_policy()?;
+        let mut notes = Vec::new();
+        // Nothing is installed until the steps above have shown that the server can be added.
+        if self.sandbox.is_wanted() {
+            if scaffold.was_configured {
+                return Err(format!("the config has `{name}` already, so write its `sandbox` there").into());
+            }
+            notes = self.sandbox.apply(path, &name, &mut server)?;
+            scaffold = Scaffold::new(path, &name, &server, &callers)?;
+            notes.extend(find_exposures(&scaffold.config, &name).into_iter().map(|warning| warning.to_string()));
+        }
 
         let caller = CallerSpec { subject, claims: callers.claims, ..CallerSpec::default() };
         let (reading, console_key) = match files.reviewed.take() {
             Some(lock) => (Reading { lock, older_revision: None }, login.add_registered_app(&mut scaffold)?),
             None => login.read_server(&mut scaffold, caller).await?,
         };
-        let mut notes = notes_on_secrets(&scaffold, &server)?;
+        notes.extend(notes_on_secrets(&scaffold, &server)?);
         notes.extend(apply_reading(&mut scaffold, &reading)?);
         let lock = reading.lock;
         let mut paths = files.write(&scaffold, &lock)?;

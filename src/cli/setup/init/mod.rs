@@ -3,7 +3,9 @@
 mod command;
 mod import;
 mod import_report;
+mod install;
 mod policy_files;
+mod sandbox;
 mod secrets_folder;
 mod steps;
 

@@ -1,8 +1,10 @@
 //! A child process as the operating system sees it: its environment, its pipes and its process group.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -13,11 +15,14 @@ use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::process::watchdog::{EXIT_TIMEOUT, WatchedGroup};
+use crate::sandbox::{PrivateFolders, Sandbox};
 use crate::text::{escape_invisible, truncate};
 use crate::upstream::redaction::RedactionScope;
 
 /// The only variables that a child inherits from the gateway's environment.
-const INHERITED_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TZ", "TMPDIR"];
+const INHERITED_VARIABLES: [&str; 6] = ["PATH", "USER", "LOGNAME", "SHELL", "LANG", "TZ"];
+/// It also inherits these, unless a sandbox gives it folders of its own.
+const FOLDER_VARIABLES: [&str; 2] = ["HOME", "TMPDIR"];
 const MAX_STDERR_LINE_BYTES: usize = 64 << 10;
 /// Reading stderr pauses after this many lines, which bounds the rate at which a child can write to the log.
 const STDERR_LINES_PER_PAUSE: u64 = 100;
@@ -30,6 +35,7 @@ pub(super) struct ChildCommand {
     pub words: Vec<String>,
     pub env: Vec<(String, String)>,
     pub folder: PathBuf,
+    pub sandbox: Option<Arc<Sandbox>>,
 }
 
 /// A process and its group. Launchers such as `npx` run the real server as a grandchild, so signals go to the whole group.
@@ -37,6 +43,7 @@ pub(super) struct RunningChild {
     pub child: Child,
     group: WatchedGroup,
     logging: AbortOnDropHandle<()>,
+    private_folders: Option<PrivateFolders>,
 }
 
 pub(super) struct Pipes {
@@ -51,16 +58,17 @@ impl RunningChild {
         upstream: &str,
         redaction: RedactionScope,
     ) -> io::Result<(Self, Pipes)> {
-        let mut child = spawn(command)?;
+        let (mut child, private_folders) = spawn(command)?;
         tracing::debug!(upstream, pid = child.id(), "started a process");
         let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::ErrorKind::BrokenPipe.into());
         };
         let leader = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let group = WatchedGroup::new(leader.ok_or(io::ErrorKind::NotFound)?)?;
+        let private_folder = private_folders.as_ref().map(|folders| folders.path().to_owned());
+        let group = WatchedGroup::new(leader.ok_or(io::ErrorKind::NotFound)?, private_folder)?;
         let logging = AbortOnDropHandle::new(tokio::spawn(log_stderr(stderr, upstream.to_owned(), redaction)));
-        Ok((Self { child, group, logging }, Pipes { stdin, stdout }))
+        Ok((Self { child, group, logging, private_folders }, Pipes { stdin, stdout }))
     }
 
     pub(super) fn signal(&self, signal: Signal) {
@@ -75,25 +83,38 @@ impl RunningChild {
         }
         let _ = self.child.wait().await;
         let _ = timeout(STDERR_FLUSH_TIMEOUT, self.logging).await;
+        if let Some(folders) = self.private_folders {
+            let _ = tokio::task::spawn_blocking(move || drop(folders)).await;
+        }
     }
 }
 
-fn spawn(command: &ChildCommand) -> io::Result<Child> {
+fn spawn(command: &ChildCommand) -> io::Result<(Child, Option<PrivateFolders>)> {
     let (program, arguments) = command.words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let program = if program.contains('/') { command.folder.join(program) } else { program.into() };
-    let inherited = INHERITED_VARIABLES.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    Command::new(program)
-        .args(arguments)
-        .env_clear()
-        .envs(inherited)
-        .envs(command.env.iter().cloned())
-        .current_dir(&command.folder)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .kill_on_drop(true)
-        .spawn()
+    let inherited = |name: &&str| Some((OsString::from(name), std::env::var_os(name)?));
+    let mut env = Vec::from_iter(INHERITED_VARIABLES.iter().filter_map(inherited));
+    if command.sandbox.is_none() {
+        env.extend(FOLDER_VARIABLES.iter().filter_map(inherited));
+    }
+    env.extend(command.env.iter().map(|(name, value)| (name.into(), value.into())));
+
+    let (mut process, private_folders) = match &command.sandbox {
+        // The helper makes the process group itself.
+        Some(sandbox) => {
+            let (mut helper, folders) = sandbox.command(env)?;
+            helper.arg(program);
+            (Command::from(helper), Some(folders))
+        }
+        None => {
+            let mut process = Command::new(program);
+            process.env_clear().envs(env).process_group(0);
+            (process, None)
+        }
+    };
+    process.args(arguments).current_dir(&command.folder).kill_on_drop(true);
+    process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    Ok((process.spawn()?, private_folders))
 }
 
 /// Keeps reading after an error, because a full pipe would block the server.

@@ -18,6 +18,7 @@ use crate::config::{self, Config};
 use crate::crypto::digest::{self, Digest, Hasher};
 use crate::json::Object;
 use crate::mcp::Revision;
+use crate::sandbox::Sandbox;
 use crate::upstream::link::Link;
 use crate::upstream::outcome::{Failure, FailureKind};
 use crate::upstream::protocol::client_profile::ClientProfile;
@@ -53,6 +54,7 @@ impl ChildProcesses {
 pub(in crate::upstream) struct ProcessPool {
     settings: config::upstream::Upstream,
     folder: PathBuf,
+    sandbox: Option<Arc<Sandbox>>,
     slots: Mutex<HashMap<Digest, ProcessSlot>>,
     /// One permit for each of `max_processes`. A permit is held until its process has been reaped.
     permits: Arc<Semaphore>,
@@ -75,18 +77,20 @@ impl ProcessPool {
         settings: &config::upstream::Upstream,
         upstream: Arc<UpstreamState>,
         all_children: &ChildProcesses,
-    ) -> Self {
+    ) -> Result<Self, String> {
+        let sandbox = settings.sandbox.as_ref().map(|sandbox| Sandbox::new(config, sandbox)).transpose();
+        let sandbox = sandbox.map_err(|cause| format!("the sandbox cannot be set up: {cause}"))?;
         let children = ChildProcesses { stop: all_children.stop.child_token(), tasks: all_children.tasks.clone() };
-        Self {
+        Ok(Self {
             settings: settings.clone(),
-            folder: std::path::absolute(config.path(settings.cwd.as_deref().unwrap_or(".".as_ref())))
-                .unwrap_or_default(),
+            folder: config.folder_of(settings),
+            sandbox: sandbox.map(Arc::new),
             slots: Mutex::default(),
             permits: Arc::new(Semaphore::new(settings.max_processes())),
             _stop_on_drop: children.stop.clone().drop_guard(),
             upstream,
             children,
-        }
+        })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -169,7 +173,12 @@ impl ProcessPool {
         let env = self.settings.env.keys().cloned().zip(env_values.iter().cloned()).collect();
         let supervisor = Supervisor {
             process,
-            command: ChildCommand { words: words.to_vec(), env, folder: self.folder.clone() },
+            command: ChildCommand {
+                words: words.to_vec(),
+                env,
+                folder: self.folder.clone(),
+                sandbox: self.sandbox.clone(),
+            },
             client: self.client_to_offer(peer),
             redaction: redaction.clone(),
             idle_timeout: self.settings.idle_timeout(),

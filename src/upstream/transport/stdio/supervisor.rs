@@ -108,7 +108,16 @@ impl Supervisor {
 
     fn report_crash(&self, failure: Failure, uptime: Duration) {
         if failure.kind != FailureKind::GenerationMismatch {
-            tracing::warn!(upstream = self.upstream.name, cause = &*failure.cause, "a process has ended");
+            let (upstream, cause) = (&self.upstream.name, &*failure.cause);
+            match self.command.sandbox {
+                None => tracing::warn!(upstream, cause, "a process has ended"),
+                Some(_) => tracing::warn!(
+                    upstream,
+                    cause,
+                    "a process has ended in its sandbox; if its own lines say that something was denied, grant that \
+                     under the upstream's `sandbox`"
+                ),
+            }
             self.upstream.record_tool_change();
         }
         let was_during_call = self.process.demux.has_open_call();

@@ -10,6 +10,7 @@ auth:
 
 upstreams:
   fetch:
-    # First: uv tool install mcp-server-fetch==2026.10.24
-    command: [mcp-server-fetch]
+    # First: uv tool install mcp-server-fetch==2026.10.24, and put in the path that it has then.
+    command: [/usr/local/bin/mcp-server-fetch]
+    env: { PATH: /nonexistent } # if it finds Node, it runs `npm install` in its own folder, which the sandbox refuses
     sandbox: { network: true }

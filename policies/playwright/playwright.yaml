@@ -1,5 +1,5 @@
 # Readers open and read pages of listed sites. Operators also click and type. Nobody runs code or
-# touches files. A link or a redirect can leave those sites, so restrict the browser's network too.
+# touches files. A link or a redirect can leave those sites, so restrict the browser's network with a firewall too.
 version: 1
 upstream: playwright
 

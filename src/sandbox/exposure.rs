@@ -12,6 +12,7 @@ use crate::yaml::Problem;
 /// The config's keys that name a file which is no secret. Changing one is as bad as changing the config.
 const PUBLIC_FILE_KEYS: [&str; 3] = ["ca_file", "cert_file", "jwks_file"];
 const SECRET_FILE_KEYS: [&str; 4] = ["file", "dir", "key_file", "signing_key_file"];
+const SCRIPT_ENDINGS: [&str; 7] = [".js", ".mjs", ".cjs", ".ts", ".py", ".sh", ".jar"];
 
 struct OwnFile {
     path: PathBuf,
@@ -25,7 +26,7 @@ pub(crate) fn find_exposures(config: &Config, name: &str) -> Vec<Problem> {
     let at = config.at("/upstreams").key(name).key("sandbox");
     let own_files = own_files(config);
     let exposed_by = |granted: &Path, can_write: bool| {
-        let overlaps = |own: &&OwnFile| own.path.starts_with(granted) || granted.starts_with(&own.path);
+        let overlaps = |own: &&OwnFile| overlap(&own.path, granted);
         own_files.iter().filter(overlaps).find(|own| can_write || !own.is_public).map(|own| own.path.display())
     };
     let installation = installation_of(config, upstream);
@@ -37,9 +38,13 @@ pub(crate) fn find_exposures(config: &Config, name: &str) -> Vec<Problem> {
             if let Some(own) = exposed_by(&granted, key == "write") {
                 let problem = at.error(format!("this lets the server {verb} the gateway's own {own}"));
                 warnings.push(problem.help("grant a narrower path, or move the gateway's files"));
-            } else if key == "write" && installation.iter().any(|part| part.starts_with(&granted)) {
-                let problem = at.error("this lets the server change its own program");
-                warnings.push(problem.help("install the server outside the folders that it writes"));
+            } else if key == "write"
+                && let Some(owner) = config.upstreams.keys().find(|owner| holds_code_of(&granted, config, owner))
+            {
+                let whose =
+                    if owner == name { "its own program".to_owned() } else { format!("the program of `{owner}`") };
+                let problem = at.error(format!("this lets the server change {whose}"));
+                warnings.push(problem.help("install servers outside the folders that any of them writes"));
             }
         }
     }
@@ -77,6 +82,19 @@ fn own_files(config: &Config) -> Vec<OwnFile> {
     // A policy folder is often the config's own, and may then hold a server's data too.
     files.retain(|file| file.path != real_path(&config.path(".")));
     files
+}
+
+/// Whether `folder` has a part of the upstream's installation, or a script that its command names.
+fn holds_code_of(folder: &Path, config: &Config, name: &str) -> bool {
+    let upstream = &config.upstreams[name];
+    let words = upstream.command.iter().flatten().filter_map(|word| word.literal());
+    let scripts = words.filter(|word| SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending)));
+    let scripts = scripts.map(|script| real_path(&config.folder_of(upstream).join(script)));
+    scripts.chain(installation_of(config, upstream)).any(|code| overlap(&code, folder))
+}
+
+fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
 }
 
 /// It is empty if the program is not on this machine.

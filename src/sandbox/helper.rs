@@ -22,7 +22,7 @@ pub(super) fn variable_for_server(name: &OsStr) -> OsString {
     OsString::from_iter([VARIABLE_PREFIX.as_ref(), name])
 }
 
-/// Without a command, it only tries the sandbox. A failure goes to standard error, which the gateway reads.
+/// Without a command, it only tries the sandbox, and prints what this kernel keeps a server from. A failure goes to standard error, which the gateway reads.
 pub(crate) fn run(plan: &str, command: &[OsString]) -> ExitCode {
     match enter_and_run(plan, command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -35,7 +35,10 @@ pub(crate) fn run(plan: &str, command: &[OsString]) -> ExitCode {
 
 fn enter_and_run(plan: &str, command: &[OsString]) -> Result<(), String> {
     let plan: Plan = serde_json::from_str(plan).map_err(|error| error.to_string())?;
-    let Some((name, arguments)) = command.split_first() else { return confine(&plan, &[]) };
+    let Some((name, arguments)) = command.split_first() else {
+        print!("{}", confine(&plan, &[])?.join(", or "));
+        return Ok(());
+    };
     let env = server_variables();
     let search_path = env.iter().find(|(name, _)| name == "PATH").map(|(_, value)| value.as_os_str());
     let cannot_start = |cause: &str| format!("cannot start {}: {cause}", name.display());
@@ -53,6 +56,6 @@ fn server_variables() -> Vec<(OsString, OsString)> {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn confine(_: &Plan, _: &[std::path::PathBuf]) -> Result<(), String> {
+fn confine(_: &Plan, _: &[std::path::PathBuf]) -> Result<Vec<&'static str>, String> {
     Err("a sandbox needs Linux".to_owned())
 }

@@ -28,6 +28,10 @@ impl Sandbox {
         let (mut trial, _folders) = sandbox.command(Vec::new()).map_err(|error| error.to_string())?;
         let output = trial.stdin(Stdio::null()).output().map_err(|error| format!("cannot run its helper: {error}"))?;
         if output.status.success() {
+            let refused = String::from_utf8_lossy(&output.stdout);
+            if !refused.is_empty() {
+                tracing::info!("with this kernel's Landlock, a sandboxed server cannot {refused}");
+            }
             return Ok(sandbox);
         }
         match String::from_utf8_lossy(&output.stderr).trim() {

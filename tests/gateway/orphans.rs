@@ -88,15 +88,3 @@ async fn as_process_one_the_gateway_collects_orphans_and_still_gets_signals_and_
     assert_eq!(gateway.exit_code().await, Some(0));
     assert_has(gateway.log(), "stopping");
 }
-
-#[tokio::test]
-async fn the_systemd_unit_allows_the_system_calls_that_node_makes_at_its_start() {
-    let unit = source("deploy/systemd/toolgate.service");
-    let sets = unit.lines().filter_map(|line| line.strip_prefix("SystemCallFilter=")).flat_map(|it| it.split(' '));
-    let arguments = Vec::from_iter(["syscall-filter"].into_iter().chain(sets));
-    let allowed = run(&[tool("systemd-analyze").display().to_string()], &arguments).await;
-    for call in ["pkey_alloc", "pkey_mprotect"] {
-        assert_has(&allowed, call);
-    }
-    assert_has(unit, "\nSystemCallErrorNumber=EPERM\n");
-}

@@ -26,6 +26,7 @@ impl Ready {
     /// Replaces a text in the config and the policy. Also shows that the real server is as the lock file has it.
     async fn start_replacing(name: &str, role: &str, (written, used): (&str, &str), extra: &[&str]) -> Self {
         let config = source(format!("policies/{name}/toolgate.yaml")).replace(written, used);
+        let config = config.replace("/usr/local/bin", repository("target/tools/python/bin").to_str().unwrap());
         let mut upstream = serde_saphyr::from_str::<Value>(&config).unwrap()["upstreams"][name].take();
         upstream["command"].as_array_mut().unwrap().extend(extra.iter().map(|word| json!(word)));
         let installed = ["tests/tools/node_modules/.bin", "target/tools/python/bin", "target/tools/langchain/bin"];
@@ -193,7 +194,7 @@ async fn with_sqlite_a_reader_reads_only_the_listed_tables() {
 #[tokio::test]
 async fn with_fetch_a_reader_gets_only_pages_of_the_listed_site() {
     let (site, other_site) = (Mock::start().await, Mock::start().await);
-    site.on("GET", |seen| mock::body("text/plain", format!("the page {}", seen.uri)));
+    site.on("GET", |seen| mock::body("text/html", format!("<html><body><p>the page {}</p></body></html>", seen.uri)));
     let origin = |site: &Mock| format!("http://127.0.0.1:{}", site.port);
     // The test's own site is on loopback, which the server fetches only with this flag.
     let ready =

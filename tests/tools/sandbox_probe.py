@@ -64,6 +64,7 @@ def exit_unless_readable(path):
 ACTIONS = {
     "read": read,
     "read_in_child": read_in_child,
+    "read_descriptor": lambda number: os.pread(number, 1, 0),
     "list": os.listdir,
     "write": write,
     "remove": os.remove,

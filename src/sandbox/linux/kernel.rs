@@ -41,4 +41,14 @@ impl Landlock {
             stops_unix_sockets: handles(ABI::V9, AccessFs::ResolveUnix),
         })
     }
+
+    /// What seccomp must refuse altogether, because this Landlock cannot confine it.
+    pub(super) fn extra_refusals(self) -> Vec<&'static str> {
+        let confined = [
+            (self.stops_truncation, "truncate a file by its path"),
+            (self.stops_signals, "signal its children"),
+            (self.stops_unix_sockets, "make Unix sockets, which a browser needs"),
+        ];
+        confined.into_iter().filter(|(is_confined, _)| !is_confined).map(|(_, action)| action).collect()
+    }
 }

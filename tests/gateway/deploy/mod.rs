@@ -91,7 +91,9 @@ async fn compose_and_systemd_take_their_files() {
     }
     let of_sandbox =
         "landlock_create_ruleset landlock_add_rule landlock_restrict_self seccomp prctl capset setsid umask";
-    assert_eq!(Vec::from_iter(of_sandbox.split(' ').filter(|call| !allowed.iter().any(|it| it == call))), [""; 0]);
+    let needed = of_sandbox.split(' ').chain(["pkey_alloc", "pkey_mprotect"]); // Node makes these two as it starts.
+    assert_eq!(Vec::from_iter(needed.filter(|call| !allowed.iter().any(|it| it == call))), [""; 0]);
+    assert_has(text, "\nSystemCallErrorNumber=EPERM\n");
 }
 
 #[tokio::test]

@@ -53,8 +53,9 @@ async fn a_server_reaches_only_the_files_that_it_is_granted() {
     const READING: &str = "read read_in_child symlink";
     const CHANGING: &str = "write truncate open_truncating chown set_attribute hard_link move_away remove";
     for landlock in LANDLOCK_VERSIONS {
-        let gateway = setup(landlock, json!({})).start().await;
+        let gateway = setup(landlock, json!({})).prelude("exec 9<other/secret").start().await;
         let probe = Probe::of(&gateway, "alice", landlock).await;
+        assert_has(probe.tries("read_descriptor", 9).await, "failed");
         let mode = |file: &str| gateway.setup.path(file).metadata().unwrap().permissions().mode();
         for file in ["other/secret", "toolgate.yaml", "policies/up.yaml", "toolgate.db", "shelf/book"] {
             let (path, old_mode) = (gateway.setup.path(file), mode(file));
@@ -91,6 +92,7 @@ async fn a_server_cannot_signal_the_gateway_or_read_its_environment() {
             probe.expect("done", "signal_self socket_pair", 0).await;
             if landlock == "2" {
                 probe.expect("refused", "own_descriptor signal_child", pid).await;
+                gateway.logs("or signal its children").await;
             }
         }
     }
@@ -194,9 +196,13 @@ async fn check_and_the_log_warn_of_a_path_that_holds_the_gateways_own_files() {
         (json!({ "read": ["link"] }), "other/secret"),
         (json!({ "write": ["policies/up.yaml"] }), "change the gateway's own"),
         (json!({ "write": [repository("target/tools/python")] }), "change its own program"),
+        (json!({ "write": [repository("tests/tools")] }), "change its own program"),
     ] {
         assert_has(with_secret(sandbox).cli("check").await.out, warning);
     }
+    let beside =
+        with_secret(json!({})).config(json!({ "upstreams": { "free": { "command": ["sh", "desk/run.sh"] } } }));
+    assert_has(beside.cli("check").await.out, "change the program of `free`");
     with_secret(json!({ "read": ["link"] })).start().await.logs("a sandbox does not confine its server").await;
     assert_has(Setup::of(json!({ "command": ["npx", "a"], "sandbox": {} })).cli("check").await.out, "has no cache");
 }

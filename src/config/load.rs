@@ -12,6 +12,7 @@ use super::{ConfigFile, Environment, environment};
 use crate::json::schema::violation;
 use crate::yaml::{Document, Location, Problems, Shape};
 
+pub(crate) const STATE_FOLDER_VARIABLE: &str = "TOOLGATE_STATE_DIR";
 const DEFAULT_STORE_FILE: &str = "toolgate.db";
 
 /// The settings, with the document that they came from, so that an error can point at its line.
@@ -88,7 +89,7 @@ impl Config {
     /// that is beside the config already stays in use, so that no record is lost.
     pub(crate) fn store_file(&self) -> PathBuf {
         let beside_config = self.path(self.store.file.as_deref().unwrap_or(Path::new(DEFAULT_STORE_FILE)));
-        match std::env::var_os("TOOLGATE_STATE_DIR").filter(|folder| !folder.is_empty()) {
+        match std::env::var_os(STATE_FOLDER_VARIABLE).filter(|folder| !folder.is_empty()) {
             Some(folder) if self.store.file.is_none() && !beside_config.exists() => {
                 Path::new(&folder).join(DEFAULT_STORE_FILE)
             }

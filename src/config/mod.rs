@@ -27,5 +27,5 @@ pub(crate) use self::address::{address, http_url, provider_url};
 pub(crate) use self::callers::Callers;
 pub(crate) use self::environment::Environment;
 pub(crate) use self::file::ConfigFile;
-pub(crate) use self::load::Config;
+pub(crate) use self::load::{Config, STATE_FOLDER_VARIABLE};
 pub(crate) use self::template::{Template, TemplatePart};

@@ -11,6 +11,7 @@ use tokio::process::{Child, Command};
 use super::client::DemoClient;
 use super::keys::DemoKeys;
 use super::orders::OrdersServer;
+use crate::config::STATE_FOLDER_VARIABLE;
 use crate::crypto::random;
 use crate::error::Error;
 
@@ -52,6 +53,8 @@ impl DemoDeployment {
 
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["run", "-c", "toolgate.yaml", "--log", "info"]).current_dir(&folder);
+        // In an image, that folder holds the real gateway's store.
+        command.env_remove(STATE_FOLDER_VARIABLE);
         let mut gateway = command.stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
         let url = read_url_from_log(&mut gateway, folder.join("gateway.log")).await?;
         Ok(Self { client: DemoClient::new(url, keys), folder, orders, gateway })

@@ -15,6 +15,7 @@ replicaCount: 1
 #   public_url   the Ingress's host, or else the Service
 #   auth         no credential is accepted
 #   upstreams    `server`, at http://127.0.0.1:9000/mcp
+# Put quotes around texts such as "no", and around numbers of more than 15 digits, or Helm changes them.
 config:
   unlisted_tools: tool_error
   shutdown: { delay: 5s, grace: 20s } # together less than terminationGracePeriodSeconds
@@ -27,7 +28,8 @@ quotas:
   # For a Redis of 400 MB. The first is about 35,000 writes.
   redis: { record_quota: 48MiB, result_quota: 16MiB }
 
-# Policy files and lock files by their names, each as text or as YAML. Without any, every call is refused.
+# Policy files and lock files by their names, each as text, since Helm would read `NO` as false and round large numbers.
+# Without any, every call is refused.
 # From a file: --set-file 'policies.orders\.yaml=policies/orders.yaml'
 policies: {}
 

@@ -41,7 +41,9 @@ impl Project {
             collect_files(folder, false, &mut |path| candidates.push((path, false)));
         }
         collect_files(&self.config.path(""), false, &mut |path| candidates.push((path, false)));
-        for folder in folders_named_like(&root) {
+        // The folders beside the config's own have nothing to do with it.
+        let is_config_folder = root.is_dir() && !has_own_folder;
+        for folder in folders_named_like(&root).into_iter().filter(|_| !is_config_folder) {
             collect_files(&folder, true, &mut |path| candidates.push((path, false)));
         }
         let mut seen = used;
@@ -93,13 +95,14 @@ fn folders_named_like(root: &Path) -> Vec<PathBuf> {
     entries.filter(|other| is_alike(other) && !is_longer(other)).map(|other| parent.join(other)).collect()
 }
 
-/// Hidden folders are passed over. They belong to git, to an editor, or to a Kubernetes volume.
+/// Hidden folders are passed over. They belong to git, to an editor, or to a Kubernetes volume. So are links to folders,
+/// which can lead anywhere, and in a circle.
 fn collect_files(folder: &Path, is_recursive: bool, found: &mut impl FnMut(PathBuf)) {
     for entry in std::fs::read_dir(folder.join(".")).into_iter().flatten().flatten() {
         let path = folder.join(entry.file_name());
         if path.is_file() {
             found(path);
-        } else if is_recursive && !entry.file_name().to_string_lossy().starts_with('.') {
+        } else if is_recursive && !path.is_symlink() && !entry.file_name().to_string_lossy().starts_with('.') {
             collect_files(&path, true, found);
         }
     }

@@ -1,5 +1,7 @@
 //! The minimal image, built with buildah from the binary under test. Its base is made here, so that no registry is needed.
 
+use std::process::Stdio;
+
 use tokio::process::Command;
 
 use crate::support::*;
@@ -48,7 +50,12 @@ async fn the_minimal_image_runs_the_demo_and_guards_a_call_with_a_read_only_conf
     buildah.run(&[&["build", "--file", &dockerfile, "--tag", "toolgate"], &options[..], &[&binaries]].concat()).await;
     buildah.run(&["from", "--pull-never", "--name", "gateway", "localhost/toolgate"]).await;
 
-    assert_has(buildah.run(&["run", "gateway", "toolgate", "demo"]).await, "ALREADY_DONE");
+    let state = buildah.0.path("state");
+    std::fs::create_dir(&state).unwrap();
+    std::fs::set_permissions(&state, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    let volume = format!("{}:/var/lib/toolgate", state.display());
+    assert_has(buildah.run(&["run", "--volume", &volume, "gateway", "toolgate", "demo"]).await, "ALREADY_DONE");
+    assert_eq!(state.read_dir().unwrap().count(), 0, "the demo has used the real store's folder");
 
     let (server, port) = (Mock::start().await, free_port());
     let files = Setup::new(&server);
@@ -59,7 +66,7 @@ async fn the_minimal_image_runs_the_demo_and_guards_a_call_with_a_read_only_conf
     super::run_tool("chmod", &["-R", "a+rX", files.path("").to_str().unwrap()]).await;
     let volume = format!("{}:/etc/toolgate:ro", files.path("").display());
     let mut gateway = buildah.command(&["run", "--volume", &volume, "gateway", "toolgate", "run"]);
-    let gateway = gateway.process_group(0).stdout(std::process::Stdio::null()).spawn().unwrap();
+    let gateway = gateway.process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     let _stop = StopOnDrop(gateway);
     eventually("the gateway", async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
     let url = format!("http://127.0.0.1:{port}/mcp/up");

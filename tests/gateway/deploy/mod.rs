@@ -56,6 +56,19 @@ async fn the_default_store_goes_to_the_state_folder_unless_one_is_beside_the_con
 }
 
 #[tokio::test]
+async fn with_policies_beside_the_config_check_looks_at_no_other_folder() {
+    let setup = Setup::of(json!({ "url": "http://127.0.0.1:1" })).config(json!({ "policies": "." }));
+    let policy = setup.read("policies/up.yaml");
+    for (name, text) in
+        [("test/toolgate.yaml", &setup.read("toolgate.yaml")), ("test/up.yaml", &policy), ("tst/up.yaml", &policy)]
+    {
+        setup.write(name, text);
+    }
+    let ran = setup.cli("check -c test/toolgate.yaml").await;
+    assert!(ran.status == 0 && !ran.out.contains("tst"), "{}", ran.out);
+}
+
+#[tokio::test]
 async fn the_manifests_build_and_fit_the_kubernetes_schemas() {
     for (variant, kind) in [("sidecar", "PersistentVolumeClaim"), ("replicas", "StatefulSet")] {
         let built =

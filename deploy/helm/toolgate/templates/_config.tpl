@@ -10,6 +10,14 @@
 {{- fail "a password or a key in `config` would be stored in a ConfigMap; put it in a Secret, name that in existingSecrets, and write ${secrets.NAME}" }}
 {{- end }}
 {{- end }}
+{{- if regexMatch `://[^/"]*:[^/"$]+@` (toJson $config) }}
+{{- fail "a password in a URL in `config` would be stored in a ConfigMap; use `password: ${secrets.NAME}`" }}
+{{- end }}
+{{- with ($config.audit).file }}
+{{- if not (hasPrefix "/" .) }}
+{{- fail "config.audit.file would be in the read-only ConfigMap; leave it out to log to standard output, or name a path on a volume" }}
+{{- end }}
+{{- end }}
 
 {{- $fixed := dict "version" 1 "listen" "0.0.0.0:8080" "admin" (dict "listen" "0.0.0.0:9090") "policies" "." }}
 {{- if $store.redis }}

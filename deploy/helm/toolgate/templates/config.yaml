@@ -14,12 +14,7 @@ metadata:
 data:
   toolgate.yaml: |
     {{- include "toolgate.config" . | nindent 4 }}
-  {{- range $name, $file := .Values.policies | default (dict "nothing.yaml" (dict "version" 1 "upstream" "*")) }}
-  {{- if kindIs "string" $file }}
-  {{ $name | quote }}: {{ toJson $file }}
-  {{- else }}
-  {{ $name | quote }}: |
-    {{- ternary (toPrettyJson $file) (toYaml $file) (hasSuffix ".json" $name) | nindent 4 }}
-  {{- end }}
+  {{- range $name, $text := .Values.policies | default (dict "nothing.yaml" "version: 1\nupstream: '*'\n") }}
+  {{ $name | quote }}: {{ toJson $text }}
   {{- end }}
 {{- end }}

@@ -43,7 +43,7 @@ spec:
         - name: check
           args: [check]
           {{- include "toolgate.container" . | nindent 10 }}
-        {{- if .Values.server.image }}
+        {{- if (.Values.server).image }}
         # As a restartable init container the server stops after the gateway, so writes in flight finish.
         - name: server
           restartPolicy: Always

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use cel::IdedExpr;
 use cel::common::ast::{Expr, operators};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
@@ -48,6 +49,15 @@ impl Profile {
         let name = if self.name == other.name { self.name.clone() } else { format!("{} + {}", self.name, other.name) };
         Some(Self { name, caller })
     }
+
+    /// Whether it is `other` with further roles.
+    pub(super) fn only_adds_roles_to(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.caller, &other.caller);
+        (&own.issuer, &own.subject, &own.scopes, &own.claims)
+            == (&theirs.issuer, &theirs.subject, &theirs.scopes, &theirs.claims)
+            && own.roles.len() > theirs.roles.len()
+            && theirs.roles.iter().all(|role| own.roles.contains(role))
+    }
 }
 
 /// An empty name stands for any.
@@ -76,6 +86,18 @@ pub(super) fn all(project: &Project) -> Vec<Profile> {
         profiles.extend(for_each_issuer(project, name, &everything));
     }
     profiles
+}
+
+/// Each of `profiles` with each role that a condition tests, and with all of those roles.
+pub(super) fn with_tested_roles(project: &Project, profiles: &[Profile]) -> Vec<Profile> {
+    let tested = BTreeSet::from_iter(enforced_rules(project).flat_map(|rule| &rule.when).flat_map(roles_tested));
+    let tested = Vec::from_iter(tested);
+    let holding = |roles: &[String]| Profile {
+        name: format!("role {}", roles.join(" and ")),
+        caller: Caller { roles: roles.to_vec(), ..Caller::new("", "") },
+    };
+    let additions = Vec::from_iter(tested.chunks(1).chain((tested.len() > 1).then_some(&tested[..])).map(holding));
+    profiles.iter().flat_map(|profile| additions.iter().filter_map(|addition| profile.with(addition))).collect()
 }
 
 /// The profile of one caller who holds all of `roles`. The error names a role that no rule knows.
@@ -144,6 +166,23 @@ fn for_each_issuer(project: &Project, name: &str, audience: &Callers) -> Vec<Pro
     }
 }
 
+/// Whether the condition reads the caller's roles in any way but `"NAME" in caller.roles`. It may then depend on a role
+/// that no profile has.
+pub(super) fn reads_unnamed_roles(condition: &Expression) -> bool {
+    // Each use of `caller` counts, except where it only selects another field.
+    let mut uses = 0;
+    any_node(condition.tree(), &mut |node| {
+        uses += isize::from(is_caller(node));
+        uses -= isize::from(matches!(&node.expr, Expr::Select(it) if is_caller(&it.operand) && it.field != "roles"));
+        false
+    });
+    uses > roles_tested(condition).len().cast_signed()
+}
+
+fn is_caller(node: &IdedExpr) -> bool {
+    matches!(&node.expr, Expr::Ident(variable) if variable == "caller")
+}
+
 /// Each NAME in `"NAME" in caller.roles`.
 fn roles_tested(condition: &Expression) -> Vec<String> {
     let mut roles = Vec::new();
@@ -151,7 +190,8 @@ fn roles_tested(condition: &Expression) -> Vec<String> {
         if let Expr::Call(call) = &node.expr
             && let (operators::IN, [name, list]) = (call.func_name.as_str(), &call.args[..])
             && let Expr::Select(field) = &list.expr
-            && matches!(&field.operand.expr, Expr::Ident(variable) if variable == "caller" && field.field == "roles")
+            && is_caller(&field.operand)
+            && field.field == "roles"
         {
             roles.extend(string_literal(name).map(str::to_owned));
         }

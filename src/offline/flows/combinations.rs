@@ -1,7 +1,7 @@
 //! Finds the callers who can leak only because they belong to several audiences at once.
 //!
 //! Someone who holds every role does not stand for them all. A deny for one of the roles can stop that caller, and an
-//! audience can also be a subject or a claim. A leak takes three calls, so three audiences are enough to try.
+//! audience can also be a subject or a claim. A leak takes three calls, so up to three audiences are tried together.
 
 use std::collections::HashMap;
 
@@ -18,7 +18,7 @@ pub(super) fn worse_than(shown: &[AudienceFlows], parts: &[Profile], callables: 
     }
     let reaches = |profile: &Profile, label| !reachable(profile, callables, label).is_empty();
     let reaching = |label| Vec::from_iter(parts.iter().filter(|part| reaches(part, label)));
-    let [untrusted, private] = [Label::UNTRUSTED, Label::PRIVATE].map(reaching);
+    let [untrusted, private] = [Label::UNTRUSTED, Label::PRIVATE].map(|label| without_needless_roles(reaching(label)));
     // A further audience can only bring further restrictions, so one is added only for what the caller lacks.
     let complete = |profile: Profile, label, sources: &[&Profile]| match reaches(&profile, label) {
         true => vec![profile],
@@ -32,6 +32,10 @@ pub(super) fn worse_than(shown: &[AudienceFlows], parts: &[Profile], callables: 
         }
     }
     found
+}
+
+fn without_needless_roles(sources: Vec<&Profile>) -> Vec<&Profile> {
+    sources.iter().copied().filter(|source| !sources.iter().any(|other| source.only_adds_roles_to(other))).collect()
 }
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! What the rules do to one kind of caller's calls of one target, whatever the arguments, the time and the lookups.
 
-use super::audiences::Profile;
+use super::audiences::{Profile, reads_unnamed_roles};
 use super::targets::Callable;
 use crate::policy::spec::Confirmation;
 use crate::policy::{Effect, Facts, Fetched, Rule, TargetKind};
@@ -93,6 +93,9 @@ impl<'a> Judge<'a> {
     }
 
     fn effect(&self, rule: &Rule, facts: Facts) -> Option<bool> {
+        if rule.when.as_ref().is_some_and(reads_unnamed_roles) {
+            return rule.takes_effect_whatever(&[&self.unknown[..], &["roles"]].concat(), facts);
+        }
         rule.takes_effect_whatever(&self.unknown, facts)
     }
 

@@ -26,7 +26,9 @@ pub(crate) fn find_flows(project: &Project, roles: &[String]) -> Result<FlowRepo
     let profiles = if roles.is_empty() { audiences::all(project) } else { audiences::holding(project, roles)? };
     let mut audiences = Vec::from_iter(profiles.iter().map(|profile| flows_of(profile, &callables)));
     let mut parts = profiles;
-    if !roles.is_empty() {
+    if roles.is_empty() {
+        parts.extend(audiences::with_tested_roles(project, &parts));
+    } else {
         let without_roles = audiences::all(project).into_iter().filter(|other| other.caller.roles.is_empty());
         let joined = without_roles.flat_map(|other| Vec::from_iter(parts.iter().filter_map(|held| held.with(&other))));
         parts.extend(Vec::from_iter(joined));

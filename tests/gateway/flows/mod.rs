@@ -38,6 +38,7 @@ async fn a_path_is_closed_only_by_a_denial_or_a_person() {
         ("deny: { tools: [send] }, when: '!has(caller.claims.trusted)'", "conditional"),
         (r#"deny: { tools: [send] }, when: '!("outbound" in seen)'"#, "conditional"),
         (r#"deny: { tools: [send] }, when: 'seen == ["untrusted", "private"]'"#, "conditional"),
+        ("deny: { tools: [send] }, when: size(caller.roles) < 2", "conditional"),
         ("confirm: { tools: [send], with: flag }", "open"),
         ("deny: { tools: [send] }, mode: monitor", "open"),
         ("deny: { tools: [send] }, to: { claims: { team: red } }", "open"),
@@ -102,6 +103,9 @@ async fn a_caller_in_several_audiences_is_found_although_someone_with_every_role
         assert_has(&found[0], " + role x: send open");
         assert_eq!(setup.cli("flows --check --role x").await.status, i32::from(audience != "role y"), "{to}");
     }
+    let sends = r#"{ id: b, allow: { tools: [send] }, to: { roles: [y] }, when: '"z" in caller.roles' }"#;
+    let setup = setup(&format!("{LABELS}rules: [{reads}, {sends}, {interns}]"));
+    assert_eq!(paths(&setup, "").await, ["role y + role z + role x: send open"]);
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ const SCRIPT_ENDINGS: [&str; 7] = [".js", ".mjs", ".cjs", ".ts", ".py", ".sh", "
 
 struct OwnFile {
     path: PathBuf,
+    /// A server may read it, and must not change it.
     is_public: bool,
 }
 
@@ -60,7 +61,10 @@ pub(crate) fn find_exposures(config: &Config, name: &str) -> Vec<Problem> {
 
 fn own_files(config: &Config) -> Vec<OwnFile> {
     let own = |path: PathBuf, is_public| OwnFile { path: real_path(&path), is_public };
-    let mut files = vec![own(config.source().path().to_owned(), false), own(config.policy_path(), false)];
+    // The config's own folder may also hold what a server must read. Still, a file that it writes there could be a policy.
+    let are_policies_beside_config = real_path(&config.policy_path()) == real_path(&config.path("."));
+    let mut files =
+        vec![own(config.source().path().to_owned(), false), own(config.policy_path(), are_policies_beside_config)];
     if config.store.redis.is_none() {
         files.push(own(config.store_file(), false));
     }
@@ -79,8 +83,6 @@ fn own_files(config: &Config) -> Vec<OwnFile> {
             }
         }
     }
-    // A policy folder is often the config's own, and may then hold a server's data too.
-    files.retain(|file| file.path != real_path(&config.path(".")));
     files
 }
 

@@ -200,6 +200,9 @@ async fn check_and_the_log_warn_of_a_path_that_holds_the_gateways_own_files() {
     ] {
         assert_has(with_secret(sandbox).cli("check").await.out, warning);
     }
+    let among_policies = |sandbox| with_secret(sandbox).config(json!({ "policies": "." }));
+    assert_has(among_policies(json!({})).cli("check").await.out, "change the gateway's own");
+    assert!(!among_policies(json!({ "write": [] })).cli("check").await.out.contains("the gateway's own"));
     let beside =
         with_secret(json!({})).config(json!({ "upstreams": { "free": { "command": ["sh", "desk/run.sh"] } } }));
     assert_has(beside.cli("check").await.out, "change the program of `free`");

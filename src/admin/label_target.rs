@@ -8,7 +8,6 @@ use crate::blocks::Issuer;
 use crate::config::auth::Auth;
 use crate::labels::{self, LabelList, LabelOwner};
 use crate::store::{StoreClient, StoreError};
-use crate::text::quoted;
 
 /// Whose labels a command is about.
 #[derive(Serialize, Deserialize)]
@@ -23,10 +22,8 @@ impl LabelTarget {
     pub(crate) fn new(subject: &str, issuer: Option<&str>, auth: &Auth) -> Result<Self, String> {
         let mut issuers = Issuer::all(auth);
         if let Some(name) = issuer {
+            Issuer::check_exists(name, auth)?;
             issuers.retain(|known| known.name == name);
-            if issuers.is_empty() {
-                return Err(format!("the config has no issuer {}; it has {}", quoted(name), auth.issuers().join(", ")));
-            }
         }
         // A provider can be configured both for JWTs and for introspection.
         let mut known = BTreeSet::new();

@@ -15,7 +15,7 @@ impl AdminService<'_> {
         for (issuer, list) in target.lists(self.store).await.map_err(|error| error.cause)? {
             rows.extend(list.in_force(now_ms()).map(|seen| {
                 json!({
-                    "issuer": issuer, "by": list.division, "label": seen.label, "upstream": seen.set_by.upstream,
+                    "issuer": issuer, "by": list.partition, "label": seen.label, "upstream": seen.set_by.upstream,
                     "name": seen.set_by.name, "request_id": seen.set_by.request_id, "set_at": rfc3339(seen.set_at),
                     "expires_at": rfc3339(seen.expires_at),
                 })

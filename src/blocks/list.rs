@@ -65,6 +65,14 @@ impl Issuer {
         providers.chain(built_in).map(|(name, id)| Self { name: name.to_owned(), id: id.to_owned() }).collect()
     }
 
+    pub(crate) fn check_exists(name: &str, auth: &Auth) -> Result<(), String> {
+        let known = auth.issuers();
+        if known.contains(&name) {
+            return Ok(());
+        }
+        Err(format!("there is no issuer {}; the config has {}", quoted(name), known.join(", ")))
+    }
+
     /// A name that the config does not have stands for itself.
     pub(crate) fn named(name: &str, all: &[Self]) -> Self {
         let known = all.iter().find(|issuer| issuer.name == name).cloned();
@@ -79,13 +87,13 @@ impl Issuer {
 impl Target {
     /// A block under a mistyped issuer would stop nobody, so the issuer must be one that the config has.
     pub(crate) fn to_block(subject: &str, issuer: Option<&str>, auth: &Auth) -> Result<Self, String> {
-        match issuer {
-            _ if subject.is_empty() => Err("the subject is empty".to_owned()),
-            Some(name) if !auth.issuers().contains(&name) => {
-                Err(format!("there is no issuer {}; the config has {}", quoted(name), auth.issuers().join(", ")))
-            }
-            _ => Ok(Self::new(subject, issuer, auth)),
+        if subject.is_empty() {
+            return Err("the subject is empty".to_owned());
         }
+        if let Some(name) = issuer {
+            Issuer::check_exists(name, auth)?;
+        }
+        Ok(Self::new(subject, issuer, auth))
     }
 
     /// The issuer may be one that has been removed from the config.

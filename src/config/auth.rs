@@ -237,6 +237,14 @@ impl Auth {
         names
     }
 
+    /// The issuers from which this config accepts a credential.
+    pub(crate) fn accepted_issuers(&self) -> Vec<&str> {
+        let mut issuers = self.providers();
+        issuers.extend((!self.api_keys.is_empty()).then_some(API_KEY_ISSUER));
+        issuers.extend(self.client_certificates.as_ref().map(|_| CERTIFICATE_ISSUER));
+        issuers
+    }
+
     /// Every name that `to.issuers` can hold.
     pub(crate) fn issuers(&self) -> Vec<&str> {
         [self.providers(), vec![API_KEY_ISSUER, CERTIFICATE_ISSUER]].concat()

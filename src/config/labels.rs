@@ -22,7 +22,7 @@ impl Labels {
     }
 
     /// The expression that divides a caller's list, if there is one.
-    pub(crate) fn division(&self) -> Option<&str> {
+    pub(crate) fn partition(&self) -> Option<&str> {
         self.by.as_deref().map(str::trim).filter(|by| *by != "caller")
     }
 }

@@ -184,6 +184,11 @@ impl Upstream {
         self.client_features.as_deref().unwrap_or(&[ClientFeature::Elicitation])
     }
 
+    /// The first word of the command, unless it has a secret in it.
+    pub(crate) fn program(&self) -> Option<String> {
+        self.command.as_ref()?.first()?.literal()
+    }
+
     pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
         let maps = [&self.headers, &self.query, &self.env];
         maps.into_iter().flat_map(IndexMap::values).chain(self.command.iter().flatten())

@@ -11,7 +11,7 @@ use super::key::WriteKey;
 use super::stored;
 use crate::json::RawObject;
 use crate::mcp::Reply;
-use crate::policy::KeySettings;
+use crate::policy::{KEEP_UNKNOWN, KeySettings};
 use crate::store::{
     AttemptToken, ClaimRequest, Counter, LEASE, Quotas, RecordOutcome, RecordState, Reservation, ReserveResponse,
     SMALL_RESULT, StoreClient,
@@ -20,7 +20,6 @@ use crate::store::{
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// After a failure, so that the lease is renewed soon after the store is back.
 const RENEW_AGAIN_AFTER: Duration = Duration::from_millis(500);
-const KEEP_UNKNOWN: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_RESULT: usize = 1 << 20;
 
 #[must_use]

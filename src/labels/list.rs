@@ -11,13 +11,13 @@ pub(crate) struct ListId {
     /// The caller's identity.
     pub caller: Digest,
     /// The value of `labels.by`, where the config has one.
-    pub division: Option<String>,
+    pub partition: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct LabelList {
     /// The value of `labels.by`, shortened, for an operator to read.
-    pub division: Option<String>,
+    pub partition: Option<String>,
     pub(super) labels: Vec<SeenLabel>,
     /// Until when the caller's index leads to this list. Times are Unix milliseconds.
     pub(super) indexed_until: u64,
@@ -46,7 +46,7 @@ pub(crate) struct LabelledCall {
 impl ListId {
     /// How the caller's index names the list.
     pub(super) fn index_entry(&self) -> Option<String> {
-        self.division.as_ref().map(|value| digest::short(&digest::of_fields([value])))
+        self.partition.as_ref().map(|value| digest::short(&digest::of_fields([value])))
     }
 
     pub(super) fn document(&self) -> DocumentId {

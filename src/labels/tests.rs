@@ -19,8 +19,8 @@ struct Replica {
     writer: LabelWriter,
 }
 
-fn list(division: Option<&str>) -> ListId {
-    ListId { caller: Caller::new(ALICE.issuer_id, ALICE.subject).identity, division: division.map(str::to_owned) }
+fn list(partition: Option<&str>) -> ListId {
+    ListId { caller: Caller::new(ALICE.issuer_id, ALICE.subject).identity, partition: partition.map(str::to_owned) }
 }
 
 impl Replica {
@@ -29,17 +29,17 @@ impl Replica {
     }
 
     /// Returns the labels that were new.
-    async fn label(&self, division: Option<&str>, label: &str) -> Result<Vec<String>, LabelError> {
+    async fn label(&self, partition: Option<&str>, label: &str) -> Result<Vec<String>, LabelError> {
         let request_id = AttemptToken::fresh().as_str().to_owned();
         let describe_call =
             || LabelledCall { upstream: "up".into(), name: "read".into(), request_id: request_id.clone() };
         let (store, writer, ttl) = (&self.store, &self.writer, Duration::from_secs(3600));
         let labelling = Labelling { store, writer, ttl, known: None, describe_call: &describe_call };
-        Ok(CallLabels::new(list(division), vec![label.to_owned()]).store(&labelling).await?.added)
+        Ok(CallLabels::new(list(partition), vec![label.to_owned()]).store(&labelling).await?.added)
     }
 
-    async fn seen(&self, division: Option<&str>) -> Vec<String> {
-        list(division).read(&self.store).await.unwrap().in_force(now_ms()).map(|seen| seen.label.clone()).collect()
+    async fn seen(&self, partition: Option<&str>) -> Vec<String> {
+        list(partition).read(&self.store).await.unwrap().in_force(now_ms()).map(|seen| seen.label.clone()).collect()
     }
 
     async fn version(&self) -> Option<AttemptToken> {
@@ -97,8 +97,8 @@ async fn a_burst_of_first_calls_all_get_through_and_one_of_them_sets_the_label()
 #[tokio::test]
 async fn clearing_removes_every_list_of_the_caller_and_the_next_call_stores_its_label_again() {
     let replica = Replica::on(&MemoryStore::new());
-    for (division, label) in [(None, "a"), (Some("run-1"), "b"), (Some("run-2"), "c")] {
-        replica.label(division, label).await.unwrap();
+    for (partition, label) in [(None, "a"), (Some("run-1"), "b"), (Some("run-2"), "c")] {
+        replica.label(partition, label).await.unwrap();
     }
     assert_eq!(replica.seen(Some("run-1")).await, ["b"]);
     assert_eq!(lists_of(&replica.store, ALICE).await.unwrap().len(), 3);

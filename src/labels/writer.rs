@@ -25,7 +25,7 @@ const LOCKS: usize = 64;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a change is tried while other replicas keep coming first.
 const MAX_ATTEMPTS: usize = 16;
-const MAX_DIVISION_BYTES: usize = 200;
+const MAX_PARTITION_BYTES: usize = 200;
 
 /// The labels that the policy gives one call, and the list that they go to. It is empty for a call without any.
 #[derive(Default)]
@@ -182,7 +182,7 @@ impl Labelling<'_> {
     /// The index comes first, so that there is never a list that an operator cannot clear.
     async fn keep_in_index(&self, id: &ListId, list: &mut LabelList, expires_at: u64) -> Result<(), LabelError> {
         let Some(entry) = id.index_entry().filter(|_| list.indexed_until < expires_at) else { return Ok(()) };
-        list.division = id.division.as_ref().map(|value| truncate(value, MAX_DIVISION_BYTES).into_owned());
+        list.partition = id.partition.as_ref().map(|value| truncate(value, MAX_PARTITION_BYTES).into_owned());
         list.indexed_until = expires_at + millis(self.ttl / 4);
         match index::add(self.store, &id.caller, &entry, list.indexed_until).await? {
             Addition::Added => Ok(()),

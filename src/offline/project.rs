@@ -157,7 +157,11 @@ pub(crate) fn unknown_upstream(config: &Config, name: &str) -> String {
 }
 
 fn unknown_name<'a>(kind: &str, name: &str, known: impl Iterator<Item = &'a String>) -> String {
-    let meant = closest(name, known.map(String::as_str));
-    let help = meant.map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
-    format!("the config has no {kind} {}{help}", quoted(name))
+    format!("the config has no {kind} {}", quoted_with_correction(name, known.map(String::as_str)))
+}
+
+/// Ends a message about a name that is not among the `known` ones.
+pub(super) fn quoted_with_correction<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let help = closest(name, known).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+    format!("{}{help}", quoted(name))
 }

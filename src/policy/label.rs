@@ -47,8 +47,8 @@ impl Label {
 }
 
 /// Compiles the config's `labels.by`. It is `None` where each caller has one list.
-pub(super) fn compile_division(config: &Config) -> Result<Option<Arc<Expression>>, Problem> {
-    let Some(source) = config.labels.division() else { return Ok(None) };
+pub(super) fn compile_partition(config: &Config) -> Result<Option<Arc<Expression>>, Problem> {
+    let Some(source) = config.labels.partition() else { return Ok(None) };
     let at = config.at("/labels/by");
     let by = Expression::compile(source, &at)?;
     if by.varies_by_call() || by.reads_tool() || !by.reads_caller() {

@@ -35,5 +35,7 @@ pub(crate) use self::matching::{Audience, TargetKind, Targets, ToolName};
 pub(crate) use self::rules::{
     ApprovalRule, Authorized, Consulted, Denial, Effect, Evaluation, Permitted, Rule, Rules, Visibility,
 };
-pub(crate) use self::tools::{KeySettings, KeySource, Operations, SchemaFragment, ToolEntry, Verify, WriteFinding};
+pub(crate) use self::tools::{
+    KEEP_UNKNOWN, KeySettings, KeySource, Operations, SchemaFragment, ToolEntry, Verify, WriteFinding,
+};
 pub(crate) use self::uri_owner::UriOwner;

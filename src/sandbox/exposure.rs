@@ -49,9 +49,8 @@ pub(crate) fn find_exposures(config: &Config, name: &str) -> Vec<Problem> {
             }
         }
     }
-    let always_readable = system::READABLE.iter().map(|path| real_path(Path::new(path))).chain(installation);
-    if let Some((granted, own)) = always_readable.into_iter().find_map(|it| Some((it.clone(), exposed_by(&it, false)?)))
-    {
+    let mut always_readable = system::READABLE.iter().map(|path| real_path(Path::new(path))).chain(installation);
+    if let Some((granted, own)) = always_readable.find_map(|it| Some((it.clone(), exposed_by(&it, false)?))) {
         let problem =
             at.key_error(format!("the server can read {}, and so the gateway's own {own}", granted.display()));
         warnings.push(problem.help("keep the gateway's files apart from programs and libraries"));
@@ -101,7 +100,7 @@ fn overlap(one: &Path, other: &Path) -> bool {
 
 /// It is empty if the program is not on this machine.
 fn installation_of(config: &Config, upstream: &Upstream) -> Vec<PathBuf> {
-    let Some(name) = upstream.command.iter().flatten().next().and_then(|word| word.literal()) else {
+    let Some(name) = upstream.program() else {
         return Vec::new();
     };
     let configured = upstream.env.get("PATH").and_then(|path| path.literal()).map(Into::into);

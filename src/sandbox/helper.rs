@@ -22,7 +22,8 @@ pub(super) fn variable_for_server(name: &OsStr) -> OsString {
     OsString::from_iter([VARIABLE_PREFIX.as_ref(), name])
 }
 
-/// Without a command, it only tries the sandbox, and prints what this kernel keeps a server from. A failure goes to standard error, which the gateway reads.
+/// Without a command, it only tries the sandbox, and prints what this kernel keeps a server from doing.
+/// A failure goes to standard error, which the gateway reads.
 pub(crate) fn run(plan: &str, command: &[OsString]) -> ExitCode {
     match enter_and_run(plan, command) {
         Ok(()) => ExitCode::SUCCESS,

@@ -30,7 +30,8 @@ pub(crate) trait Store: Send + Sync {
     /// Undoes `owner`'s claim, whether or not it has reached the store.
     async fn release(&self, id: &RecordId, owner: &AttemptToken) -> Result<()>;
 
-    /// Applies an operator's decision, or the finding of `idempotency.verify`. Returns false if the record's owner or state differs from that of `seen`.
+    /// Applies an operator's decision, or the finding of `idempotency.verify`.
+    /// Returns false if the record's owner or state differs from that of `seen`.
     async fn settle(&self, seen: &Record, settlement: Settlement) -> Result<bool>;
 
     /// The matching records without their results, in no particular order. One may come twice.

@@ -55,7 +55,7 @@ fn print_paths(report: &FlowReport) -> std::io::Result<()> {
     let mut rows = Vec::new();
     for flows in &report.audiences {
         if flows.outbound.is_empty() {
-            rows.push(json!({ "audience": flows.audience, "verdict": "no path", "why": flows.lack() }));
+            rows.push(json!({ "audience": flows.audience, "verdict": "no path", "why": flows.why_no_path() }));
         }
         for exit in &flows.outbound {
             let mut row = json!(exit);

@@ -88,7 +88,7 @@ async fn list(request: ConsoleRequest, LabelQuery { subject, issuer }: LabelQuer
     let lists =
         stored.map_err(|error| ConsoleError::store_unavailable(&error.cause))?.into_iter().map(|(issuer, list)| {
             let labels = list.in_force(now_ms()).map(ShownLabel::from).collect();
-            LabelList { issuer: issuer.to_owned(), by: list.division, labels }
+            LabelList { issuer: issuer.to_owned(), by: list.partition, labels }
         });
     Ok(CallersLabels { subject, lists: lists.collect() })
 }

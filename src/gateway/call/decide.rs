@@ -385,12 +385,12 @@ pub(crate) fn label_list(
     policy: &TargetPolicy,
     facts: Facts,
 ) -> Result<ListId, Box<Refusal>> {
-    let division = policy.labels_by.as_ref().map(|by| partition(environment, by, facts)).transpose();
-    let division = division.map_err(|cause| {
+    let partition = policy.labels_by.as_ref().map(|by| partition(environment, by, facts)).transpose();
+    let partition = partition.map_err(|cause| {
         tracing::debug!(cause, "`labels.by` cannot be evaluated");
         Code::Forbidden.because("The config's `labels.by` has no value for this caller.")
     })?;
-    Ok(ListId { caller: facts.caller.identity, division })
+    Ok(ListId { caller: facts.caller.identity, partition })
 }
 
 fn partition(environment: &impl Environment, by: &Expression, facts: Facts) -> Result<String, String> {

@@ -6,9 +6,9 @@ use chrono::{DateTime, FixedOffset};
 use serde_json::Value;
 
 use super::call::OfflineCall;
-use crate::offline::project::Project;
+use crate::offline::project::{Project, quoted_with_correction};
 use crate::policy::{Fetched, Label, Policy};
-use crate::text::{closest, quoted};
+use crate::text::quoted;
 
 /// A null stands for a lookup that has no value, for example because its tool reports an error.
 pub(crate) fn given_facts(
@@ -25,22 +25,17 @@ pub(crate) fn check_given(project: &Project, policy: &Policy, call: &OfflineCall
     let lookups = Vec::from_iter(policy.lookups.iter().map(|lookup| lookup.name.as_str()));
     if let Some((name, _)) = call.given.lookups.iter().find(|(name, _)| !lookups.contains(&name.as_str())) {
         return Err(format!(
-            "the policy of `{}` has no lookup {}{}",
+            "the policy of `{}` has no lookup {}",
             call.upstream,
-            quoted(name),
-            advice(name, lookups)
+            quoted_with_correction(name, lookups)
         ));
     }
     let labels = Vec::from_iter(project.label_names().into_iter().chain(Label::STANDARD));
     if let Some(name) = call.given.seen.iter().flatten().find(|name| !labels.contains(&name.as_str())) {
-        return Err(format!("no policy has the label {}{}", quoted(name), advice(name, labels)));
+        return Err(format!("no policy has the label {}", quoted_with_correction(name, labels)));
     }
     if call.given.write_started.is_some() && call.policy_in(policy).settings.verify().is_none() {
         return Err(format!("{} has no `idempotency.verify` that could read when it started", quoted(&call.name)));
     }
     Ok(())
-}
-
-fn advice(name: &str, known: Vec<&str>) -> String {
-    closest(name, known).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
 }

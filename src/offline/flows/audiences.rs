@@ -8,7 +8,6 @@ use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use crate::caller::Caller;
-use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER};
 use crate::offline::project::Project;
 use crate::policy::spec::Callers;
 use crate::policy::syntax::{any_node, string_literal};
@@ -69,8 +68,7 @@ fn common<'a>(one: &'a str, other: &'a str) -> Option<&'a str> {
 pub(super) fn all(project: &Project) -> Vec<Profile> {
     let allows = || enforced_rules(project).filter(|rule| rule.effect == Effect::Allow);
     let mut audiences = Vec::from_iter(allows().flat_map(|allow| split(allow.audience.callers())));
-    let in_conditions = enforced_rules(project).flat_map(|rule| &rule.when).flat_map(roles_tested);
-    audiences.extend(in_conditions.map(|role| Callers { roles: vec![role], ..Callers::default() }));
+    audiences.extend(roles_in_conditions(project).map(|role| Callers { roles: vec![role], ..Callers::default() }));
     let mut profiles = IndexMap::new();
     for audience in &audiences {
         let name = Audience::of(audience.clone()).to_string();
@@ -90,7 +88,7 @@ pub(super) fn all(project: &Project) -> Vec<Profile> {
 
 /// Each of `profiles` with each role that a condition tests, and with all of those roles.
 pub(super) fn with_tested_roles(project: &Project, profiles: &[Profile]) -> Vec<Profile> {
-    let tested = BTreeSet::from_iter(enforced_rules(project).flat_map(|rule| &rule.when).flat_map(roles_tested));
+    let tested = BTreeSet::from_iter(roles_in_conditions(project));
     let tested = Vec::from_iter(tested);
     let holding = |roles: &[String]| Profile {
         name: format!("role {}", roles.join(" and ")),
@@ -103,8 +101,7 @@ pub(super) fn with_tested_roles(project: &Project, profiles: &[Profile]) -> Vec<
 /// The profile of one caller who holds all of `roles`. The error names a role that no rule knows.
 pub(super) fn holding(project: &Project, roles: &[String]) -> Result<Vec<Profile>, String> {
     let of_audiences = enforced_rules(project).flat_map(|rule| rule.audience.callers().roles.iter().cloned());
-    let known =
-        BTreeSet::from_iter(of_audiences.chain(enforced_rules(project).flat_map(|it| &it.when).flat_map(roles_tested)));
+    let known = BTreeSet::from_iter(of_audiences.chain(roles_in_conditions(project)));
     if let Some(unknown) = roles.iter().find(|role| !known.contains(*role)) {
         let known = Vec::from_iter(known).join(", ");
         let advice = if known.is_empty() { String::new() } else { format!("; the roles are {known}") };
@@ -125,6 +122,10 @@ pub(super) fn holding(project: &Project, roles: &[String]) -> Result<Vec<Profile
 
 fn enforced_rules(project: &Project) -> impl Iterator<Item = &Rule> {
     project.policies.by_upstream.values().flat_map(|policy| &policy.rules).map(|rule| &**rule).filter(|it| !it.monitor)
+}
+
+fn roles_in_conditions(project: &Project) -> impl Iterator<Item = String> {
+    enforced_rules(project).flat_map(|rule| &rule.when).flat_map(roles_tested)
 }
 
 /// A caller needs only one of an audience's roles, subjects and issuers, so each of them is an audience of its own.
@@ -151,10 +152,7 @@ fn for_each_issuer(project: &Project, name: &str, audience: &Callers) -> Vec<Pro
         let Callers { roles, scopes, claims, .. } = audience.clone();
         Profile { name, caller: Caller { roles, scopes, claims, ..caller } }
     };
-    let auth = &project.config.auth;
-    let mut issuers = auth.providers();
-    issuers.extend((!auth.api_keys.is_empty()).then_some(API_KEY_ISSUER));
-    issuers.extend(auth.client_certificates.as_ref().map(|_| CERTIFICATE_ISSUER));
+    let issuers = project.config.auth.accepted_issuers();
     let tells_issuers_apart = enforced_rules(project).any(|rule| !rule.audience.callers().issuers.is_empty());
     match (audience.issuers.first(), &issuers[..]) {
         (Some(named), _) => vec![profile(name.to_owned(), named)],

@@ -19,17 +19,24 @@ pub(super) fn worse_than(shown: &[AudienceFlows], parts: &[Profile], callables: 
     let reaches = |profile: &Profile, label| !reachable(profile, callables, label).is_empty();
     let reaching = |label| Vec::from_iter(parts.iter().filter(|part| reaches(part, label)));
     let [untrusted, private] = [Label::UNTRUSTED, Label::PRIVATE].map(|label| without_needless_roles(reaching(label)));
-    // A further audience can only bring further restrictions, so one is added only for what the caller lacks.
-    let complete = |profile: Profile, label, sources: &[&Profile]| match reaches(&profile, label) {
-        true => vec![profile],
-        false => sources.iter().filter_map(|source| profile.with(source)).collect(),
-    };
     let mut found = Vec::new();
-    for sender in reaching(Label::OUTBOUND).into_iter().filter_map(|sender| sender.with(sender)) {
-        for reader in complete(sender, Label::UNTRUSTED, &untrusted) {
-            let flows = complete(reader, Label::PRIVATE, &private).into_iter().map(|all| flows_of(&all, callables));
-            found.extend(flows.filter(|flows| worst.raise(flows)));
+    let mut try_caller = |caller: &Profile| {
+        let flows = flows_of(caller, callables);
+        if worst.raise(&flows) {
+            found.push(flows);
         }
+    };
+    // A further audience can only bring further restrictions, so one is added only for what the caller lacks.
+    let with_source = |caller: &Profile, label, sources: &[&Profile], next: &mut dyn FnMut(&Profile)| {
+        if reaches(caller, label) {
+            return next(caller);
+        }
+        sources.iter().filter_map(|source| caller.with(source)).for_each(|joined| next(&joined));
+    };
+    for sender in reaching(Label::OUTBOUND) {
+        with_source(sender, Label::UNTRUSTED, &untrusted, &mut |reader| {
+            with_source(reader, Label::PRIVATE, &private, &mut try_caller);
+        });
     }
     found
 }

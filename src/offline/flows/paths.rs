@@ -68,16 +68,14 @@ pub(super) fn reachable<'a>(profile: &Profile, callables: &'a [Callable], label:
 pub(super) fn flows_of(profile: &Profile, callables: &[Callable]) -> AudienceFlows {
     let untrusted = reachable(profile, callables, Label::UNTRUSTED);
     let private = reachable(profile, callables, Label::PRIVATE);
-    let names = BTreeSet::from_iter(callables.iter().flat_map(|callable| &callable.labels).map(|it| it.name.as_str()));
-    let further = names.into_iter().filter(|name| ![Label::UNTRUSTED, Label::PRIVATE].contains(name));
-    let further = Vec::from_iter(further.filter(|name| !reachable(profile, callables, name).is_empty()));
+    let has_both = !untrusted.is_empty() && !private.is_empty();
+    let outbound = if has_both { reachable(profile, callables, Label::OUTBOUND) } else { Vec::new() };
+    let further = if outbound.is_empty() { Vec::new() } else { further_labels(profile, callables) };
     let exit = |callable: &Callable| {
         let sources = [(Label::UNTRUSTED, &untrusted), (Label::PRIVATE, &private)];
         let from_others = sources.iter().filter(|(_, sources)| sources.iter().any(|source| !source.overlaps(callable)));
         Exit::new(callable, profile, from_others.map(|(label, _)| (*label).to_owned()).collect(), &further)
     };
-    let has_both = !untrusted.is_empty() && !private.is_empty();
-    let outbound = if has_both { reachable(profile, callables, Label::OUTBOUND) } else { Vec::new() };
     AudienceFlows {
         audience: profile.name.clone(),
         outbound: outbound.into_iter().map(exit).collect(),
@@ -86,9 +84,16 @@ pub(super) fn flows_of(profile: &Profile, callables: &[Callable]) -> AudienceFlo
     }
 }
 
+/// The labels besides `untrusted` and `private` that the profile's callers can come to have.
+fn further_labels<'a>(profile: &Profile, callables: &'a [Callable]) -> Vec<&'a str> {
+    let names = BTreeSet::from_iter(callables.iter().flat_map(|callable| &callable.labels).map(|it| it.name.as_str()));
+    let others = names.into_iter().filter(|name| ![Label::UNTRUSTED, Label::PRIVATE].contains(name));
+    others.filter(|name| !reachable(profile, callables, name).is_empty()).collect()
+}
+
 impl AudienceFlows {
     /// Why there is no path, for an audience without any.
-    pub(crate) fn lack(&self) -> &'static str {
+    pub(crate) fn why_no_path(&self) -> &'static str {
         match (self.untrusted.is_empty(), self.private.is_empty()) {
             (true, true) => "reaches nothing untrusted and nothing private",
             (true, false) => "reaches nothing untrusted",

@@ -88,14 +88,14 @@ impl<'a> Callable<'a> {
         let grants_some = |targets: &Targets| {
             let names = targets.of_kind(kind);
             // A narrower pattern is judged by itself.
-            let is_partly_beside = |listed: &Pattern| {
+            let only_overlaps = |listed: &Pattern| {
                 let listed = read_name(policy, kind, listed.as_str());
                 let overlap = |one, other| Pattern::new(one).overlaps(&Pattern::new(other));
                 overlap(listed.tool, name.tool)
                     && overlap(listed.operation.unwrap_or("*"), name.operation.unwrap_or("*"))
                     && !listed.is_matched_by(&pattern)
             };
-            names.listed.iter().any(|listed| name.is_matched_by(listed) || is_partly_beside(listed))
+            names.listed.iter().any(|listed| name.is_matched_by(listed) || only_overlaps(listed))
                 && !names.except.iter().any(|except| name.is_matched_by(except))
         };
         let stops_all = |targets: &Targets| match kind {

@@ -55,8 +55,8 @@ pub(super) fn check(project: &Project, upstream: &str, policy: &Policy, problems
     let conditions = policy.rules.iter().flat_map(|rule| &rule.when).chain(of_verify.map(|(_, condition)| condition));
     let read = Vec::from_iter(policy.lookups_read_by(conditions).map(|lookup| &lookup.name));
     // A condition that has failed to load may be the one that reads it.
-    let is_whole = problems.errors() == 0;
-    for lookup in policy.lookups.iter().filter(|lookup| is_whole && !read.contains(&&lookup.name)) {
+    let has_loaded_fully = problems.errors() == 0;
+    for lookup in policy.lookups.iter().filter(|lookup| has_loaded_fully && !read.contains(&&lookup.name)) {
         problems
             .push(lookup.source.at().key_error(format!("no condition reads the lookup `{}`", lookup.name)).warning());
     }

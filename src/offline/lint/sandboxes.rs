@@ -11,7 +11,7 @@ pub(super) fn check(config: &Config, problems: &mut Problems) {
         for warning in find_exposures(config, name) {
             problems.push(warning);
         }
-        let program = upstream.command.iter().flatten().next().and_then(|word| word.literal()).unwrap_or_default();
+        let program = upstream.program().unwrap_or_default();
         if let Some(launcher) = ["npx", "uvx"].into_iter().find(|launcher| Path::new(&program).ends_with(launcher)) {
             let at = config.at("/upstreams").key(name).key("command").key(0);
             let message = format!("in a sandbox `{launcher}` has no cache, and must download the server at each start");

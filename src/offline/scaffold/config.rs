@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::upstream::{NewUpstream, Variable};
 use crate::auth::GeneratedApiKey;
-use crate::config::auth::{API_KEY_ISSUER, CERTIFICATE_ISSUER};
+use crate::config::auth::API_KEY_ISSUER;
 use crate::config::{Config, Environment};
 use crate::error::Error;
 use crate::json::Object;
@@ -222,17 +222,14 @@ pub(super) fn has_only_other_credentials(auth: &Value) -> bool {
 /// from every issuer, and an allow has to list those if there are several providers.
 fn granted_issuers(config: &Config, is_role_of_key: bool) -> Vec<String> {
     let auth = &config.auth;
-    let mut issuers = auth.providers();
-    let has_certificates = auth.client_certificates.is_some();
-    if is_role_of_key && (has_certificates || !issuers.is_empty()) {
+    let providers = auth.providers();
+    if is_role_of_key && (auth.client_certificates.is_some() || !providers.is_empty()) {
         return vec![API_KEY_ISSUER.to_owned()];
     }
-    if issuers.len() <= 1 {
+    if providers.len() <= 1 {
         return Vec::new();
     }
-    issuers.extend((!auth.api_keys.is_empty()).then_some(API_KEY_ISSUER));
-    issuers.extend(has_certificates.then_some(CERTIFICATE_ISSUER));
-    issuers.into_iter().map(str::to_owned).collect()
+    auth.accepted_issuers().into_iter().map(str::to_owned).collect()
 }
 
 /// Whether `new` has all that `old` has, with additions only.

@@ -44,15 +44,15 @@ impl History {
     pub(super) fn seen(&self, project: &Project, policy: &Policy, line: &AuditLine, call: &OfflineCall) -> Seen {
         let none = CallersLabels::default();
         let labels = self.callers.get(&key(call)).unwrap_or(&none);
-        let own = division(policy, call, &line.unknowns(call.kind));
+        let own = partition_of(policy, call, &line.unknowns(call.kind));
         let now = line.started_ms();
         let is_recent = |at: i64| now.saturating_sub(at) < millis(project.config.labels.ttl()).cast_signed();
         // What a rule has read and no line here has set comes from before the log began, or from another replica's log.
         let mut sure = BTreeSet::from_iter(line.seen.iter().filter(|name| !labels.set_in_log.contains(*name)));
         let mut possible = BTreeSet::new();
-        for (division, list) in labels.lists.iter().filter(|(it, _)| own.is_none() || it.is_none() || **it == own) {
+        for (partition, list) in labels.lists.iter().filter(|(it, _)| own.is_none() || it.is_none() || **it == own) {
             for (name, used) in list.iter().filter(|(_, used)| used.first <= now && is_recent(used.last)) {
-                let is_sure = own.is_some() && division.is_some() && used.last_sure.is_some_and(is_recent);
+                let is_sure = own.is_some() && partition.is_some() && used.last_sure.is_some_and(is_recent);
                 if is_sure { &mut sure } else { &mut possible }.insert(name);
             }
         }
@@ -77,7 +77,7 @@ impl History {
             Some(when) if unknowns.affect_expression(when) => None,
             _ => Some(label.applies(call.facts(None))),
         };
-        let list = labels.lists.entry(division(policy, call, &unknowns)).or_default();
+        let list = labels.lists.entry(partition_of(policy, call, &unknowns)).or_default();
         let now = line.started_ms();
         for (label, applies) in target.labels.iter().map(|label| (label, applies(label))) {
             if applies != Some(false) {
@@ -95,7 +95,7 @@ fn key(call: &OfflineCall) -> (String, String) {
     (call.caller.issuer.clone(), call.caller.subject.clone())
 }
 
-fn division(policy: &Policy, call: &OfflineCall, unknowns: &Unknowns) -> Option<String> {
+fn partition_of(policy: &Policy, call: &OfflineCall, unknowns: &Unknowns) -> Option<String> {
     match &policy.labels_by {
         None => Some(String::new()),
         Some(by) if unknowns.affect_expression(by) => None,

@@ -12,7 +12,7 @@ use super::lookups;
 use crate::config::Config;
 use crate::crypto::digest;
 use crate::policy::compiled::Policy;
-use crate::policy::label::compile_division;
+use crate::policy::label::compile_partition;
 use crate::policy::rules::Rule;
 use crate::policy::spec;
 use crate::yaml::{Document, Problems, Shape};
@@ -44,7 +44,7 @@ impl Policies {
         let shape = Shape::of::<spec::File>();
         let files: Vec<_> =
             documents.into_iter().map(|document| CompiledFile::compile(document, &shape, config, problems)).collect();
-        let labels_by = problems.ok_or_record(compile_division(config)).flatten();
+        let labels_by = problems.ok_or_record(compile_partition(config)).flatten();
         let mut by_upstream = IndexMap::new();
         for name in config.upstreams.keys() {
             let own_files: Vec<_> = files.iter().filter(|file| file.upstreams.contains(name)).collect();

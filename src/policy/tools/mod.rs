@@ -11,4 +11,4 @@ pub(crate) use self::fragment::SchemaFragment;
 pub(crate) use self::operations::Operations;
 pub(super) use self::settings::ToolSettings;
 pub(crate) use self::settings::{KeySettings, KeySource};
-pub(crate) use self::verify::{Verify, WriteFinding};
+pub(crate) use self::verify::{KEEP_UNKNOWN, Verify, WriteFinding};

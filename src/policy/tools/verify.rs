@@ -7,7 +7,8 @@ use crate::policy::matching::Targets;
 use crate::policy::spec::{self, Key, KeyNeed, OnUnknown};
 use crate::yaml::{Location, Problem};
 
-const MAX_NOT_RUN_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A record whose outcome is unknown is kept for at least this long.
+pub(crate) const KEEP_UNKNOWN: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(crate) struct Verify {
     pub done: Expression,
@@ -52,7 +53,7 @@ impl Verify {
             Some(after) if after.0.as_millis() == 0 => {
                 return Err(at.key("not_run_after").error("`not_run_after` must be at least 1ms"));
             }
-            Some(after) if after.0 > MAX_NOT_RUN_AFTER => {
+            Some(after) if after.0 > KEEP_UNKNOWN => {
                 return Err(at
                     .key("not_run_after")
                     .error("`not_run_after` must be at most 7d, for which a record is kept"));

@@ -3,11 +3,13 @@
 #[path = "../../tests/gateway/support/redis.rs"]
 mod server;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::join_all;
+use redb::{ReadableDatabase, ReadableTableMetadata, TableDefinition};
 
 use self::server::Redis;
 use super::*;
@@ -77,6 +79,7 @@ impl StoreSuite<'_> {
         self.leases_and_records_expire().await;
         self.a_takeover_happens_once_and_can_be_undone().await;
         self.a_settlement_fails_if_the_record_has_changed().await;
+        self.a_result_of_any_size_comes_back_whole().await;
         self.a_listing_spans_pages().await;
         self.a_budget_is_never_overspent().await;
         self.reservations_may_be_repeated_and_reordered().await;
@@ -96,6 +99,12 @@ impl StoreSuite<'_> {
 
     async fn finish(&self, claim: &ClaimRequest, state: RecordState, result: &str) {
         self.0.finish(&claim.id, &claim.token, &finished_as(state, result)).await.unwrap();
+    }
+
+    async fn finish_with_long_result(&self, keep: Duration) {
+        let owner = self.win(claim()).await;
+        let outcome = RecordOutcome { keep, ..finished_as(RecordState::Done, &"r".repeat(1000)) };
+        self.0.finish(&owner.id, &owner.token, &outcome).await.unwrap();
     }
 
     async fn is_gone(&self, claim: &ClaimRequest) -> bool {
@@ -166,6 +175,24 @@ impl StoreSuite<'_> {
             panic!("it is gone")
         };
         assert_eq!((record.state, record.result.as_deref()), (RecordState::Done, Some("é\0\"")));
+    }
+
+    async fn a_result_of_any_size_comes_back_whole(&self) {
+        for size in [512, 513, record::MAX_INLINE_RESULT, record::MAX_INLINE_RESULT + 1] {
+            let owner = self.win(claim()).await;
+            let result = format!("é\0\"{}", "r".repeat(size - 4));
+            self.finish(&owner, RecordState::Done, &result).await;
+            let whole = self.0.lookup_with_result(&owner.id).await.unwrap().unwrap();
+            assert_eq!(whole.result, Some(result));
+
+            let ClaimResponse::Found(found) = self.0.claim(&competing(&owner)).await.unwrap() else {
+                panic!("it is gone")
+            };
+            let expected = whole.without_large_result();
+            for record in [*found, self.record(&owner).await] {
+                assert_eq!((&record.result, record.omitted_result), (&expected.result, expected.omitted_result));
+            }
+        }
     }
 
     async fn commands_may_be_repeated_and_reordered(&self) {
@@ -324,15 +351,39 @@ async fn the_embedded_file_removes_what_has_expired() {
     let store = connect(&format!("{{ file: {path:?} }}"));
     let suite = StoreSuite(&*store);
     join_all((0..8).map(|_| suite.win(short()))).await;
+    suite.finish_with_long_result(SHORT).await;
     wait_for_expiry().await;
-    for _ in 0..2 {
-        suite.win(claim()).await;
-    }
+    suite.finish_with_long_result(LONG).await;
+    suite.win(claim()).await;
     store.close().await;
-    use redb::{ReadableDatabase, ReadableTableMetadata, TableDefinition};
-    let database = redb::Database::open(path).unwrap();
-    let entries = database.begin_read().unwrap().open_untyped_table(TableDefinition::<(), ()>::new("entries")).unwrap();
-    assert_eq!(entries.len().unwrap(), 2);
+    assert_eq!([table_length(&path, "entries"), table_length(&path, "results")], [2, 1]);
+}
+
+#[tokio::test]
+async fn the_embedded_file_removes_a_result_whose_record_an_earlier_version_has_removed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    let settings = format!("{{ file: {path:?} }}");
+    connect(&settings).close().await;
+    let database = redb::Database::open(&path).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let mut results = transaction.open_table(TableDefinition::<(u64, &str), &[u8]>::new("results")).unwrap();
+    for expires in [1, u64::MAX] {
+        results.insert((expires, "write:gone"), &b"result"[..]).unwrap();
+    }
+    drop(results);
+    transaction.commit().unwrap();
+    drop(database);
+
+    let store = connect(&settings);
+    StoreSuite(&*store).win(claim()).await;
+    store.close().await;
+    assert_eq!(table_length(&path, "results"), 1);
+}
+
+fn table_length(file: &Path, table: &str) -> u64 {
+    let database = redb::Database::open(file).unwrap();
+    database.begin_read().unwrap().open_untyped_table(TableDefinition::<(), ()>::new(table)).unwrap().len().unwrap()
 }
 
 #[tokio::test]

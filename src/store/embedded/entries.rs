@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::access::Access;
+use super::results::Results;
 use crate::clock;
 use crate::store::token::SPENT_TOKEN_TTL;
 use crate::store::{AttemptToken, Result, StoreError};
@@ -30,6 +31,7 @@ pub(crate) struct Page<T> {
 pub(crate) struct Entries<'t> {
     entries: Table<'t, &'static str, (u64, &'static [u8])>,
     expiries: Table<'t, (u64, &'static str), ()>,
+    results: Results<'t>,
     spent: &'t mut SpentTokens,
     access: Access,
     /// When the transaction began, in Unix milliseconds.
@@ -43,6 +45,7 @@ impl<'t> Entries<'t> {
         Ok(Self {
             entries: transaction.open_table(ENTRIES).map_err(StoreError::new)?,
             expiries: transaction.open_table(EXPIRIES).map_err(StoreError::new)?,
+            results: Results::open(transaction)?,
             spent,
             access,
             now: clock::now_ms(),
@@ -84,9 +87,26 @@ impl<'t> Entries<'t> {
         let value = serde_json::to_vec(value).map_err(StoreError::new)?;
         if let Some(old) = self.entries.insert(key, (expires, value.as_slice())).map_err(StoreError::new)? {
             self.expiries.remove((old.value().0, key)).map_err(StoreError::new)?;
+            self.results.remove(key, old.value().0)?;
         }
         self.expiries.insert((expires, key), ()).map_err(StoreError::new)?;
         Ok(())
+    }
+
+    /// Like [`Self::put`], with a result that is kept until the entry is replaced or removed.
+    pub(crate) fn put_with_result(
+        &mut self,
+        key: &str,
+        value: &impl Serialize,
+        result: &str,
+        expires: u64,
+    ) -> Result<()> {
+        self.put(key, value, expires)?;
+        self.results.insert(key, expires, result)
+    }
+
+    pub(crate) fn result(&self, key: &str, expires: u64) -> Result<Option<String>> {
+        self.results.get(key, expires)
     }
 
     pub(crate) fn remove(&mut self, key: &str) -> Result<()> {
@@ -94,6 +114,7 @@ impl<'t> Entries<'t> {
         if let Some(old) = self.entries.remove(key).map_err(StoreError::new)? {
             self.changed = true;
             self.expiries.remove((old.value().0, key)).map_err(StoreError::new)?;
+            self.results.remove(key, old.value().0)?;
         }
         Ok(())
     }
@@ -128,8 +149,12 @@ impl<'t> Entries<'t> {
                 let (expires, key) = entry.value();
                 (expires <= self.now).then(|| key.to_owned())
             });
-            let Some(key) = expired else { break };
-            self.remove(&key)?;
+            match expired {
+                Some(key) => self.remove(&key)?,
+                // A result outlives its entry only if an earlier version of toolgate has removed that.
+                None if self.results.remove_one_expired(self.now)? => self.changed = true,
+                None => break,
+            }
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod header;
 mod locked_file;
 mod overlay;
 mod records;
+mod results;
 mod spare_room;
 mod store;
 mod writer;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::entries::Entries;
-use crate::store::record::SMALL_RESULT;
+use super::results::MAX_BYTES_IN_RECORD;
+use crate::store::record::{MAX_INLINE_RESULT, SMALL_RESULT};
 use crate::store::{
     AttemptToken, ClaimRequest, ClaimResponse, Record, RecordId, RecordOutcome, RecordState, Result, Settlement,
 };
@@ -18,9 +19,16 @@ pub(crate) struct StoredRecord {
     lease_until: u64,
     /// The record that a takeover replaced. A release restores it.
     prior: Option<Box<StoredRecord>>,
+    /// The size of the result, if that is [kept apart](super::results) and not in `record`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    result_bytes: Option<usize>,
 }
 
 impl StoredRecord {
+    fn finished(record: Record) -> Self {
+        Self { record, lease_until: 0, prior: None, result_bytes: None }
+    }
+
     /// The record as it reads at `now`, when its lease may have expired.
     pub(crate) fn view(self, now: u64) -> Record {
         Record { state: self.state(now), seen_at: now, ..self.record }
@@ -35,7 +43,13 @@ impl StoredRecord {
 }
 
 pub(crate) fn lookup(entries: &Entries, id: &RecordId) -> Result<Option<Record>> {
-    Ok(entries.get::<StoredRecord>(&key(id))?.map(|(stored, _)| stored.view(entries.now)))
+    let found = entries.get(&key(id))?;
+    found.map(|(stored, expires)| without_large_result(entries, stored, expires)).transpose()
+}
+
+pub(crate) fn lookup_with_result(entries: &Entries, id: &RecordId) -> Result<Option<Record>> {
+    let found = entries.get(&key(id))?;
+    found.map(|(stored, expires)| with_result(entries, stored, expires)).transpose()
 }
 
 pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimResponse> {
@@ -55,9 +69,9 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
         {
             Some(Box::new(StoredRecord { prior: None, ..found }))
         }
-        Some((found, _)) => {
+        Some((found, expires)) => {
             entries.mark_spent(&claim.token);
-            return Ok(ClaimResponse::Found(Box::new(found.view(entries.now).without_large_result())));
+            return Ok(ClaimResponse::Found(Box::new(without_large_result(entries, found, expires)?)));
         }
     };
     let record = Record {
@@ -72,7 +86,7 @@ pub(crate) fn claim(entries: &mut Entries, claim: ClaimRequest) -> Result<ClaimR
         omitted_result: None,
         seen_at: entries.now,
     };
-    let stored = StoredRecord { record, lease_until: entries.after(claim.lease), prior };
+    let stored = StoredRecord { record, lease_until: entries.after(claim.lease), prior, result_bytes: None };
     entries.put(&key, &stored, entries.after(claim.keep))?;
     Ok(ClaimResponse::Won)
 }
@@ -96,8 +110,17 @@ pub(crate) fn finish(
     let is_large = finish.result.as_ref().is_some_and(|result| result.len() > SMALL_RESULT);
     let is_left_out = is_large && entries.check_room().is_err();
     let result = finish.result.filter(|_| !is_left_out);
-    let record = Record { state: finish.state, result, ended_at: Some(entries.now), ..stored.record };
-    entries.put(&key(id), &StoredRecord { record, lease_until: 0, prior: None }, entries.after(finish.keep))?;
+    let mut record = Record { state: finish.state, result, ended_at: Some(entries.now), ..stored.record };
+    let expires = entries.after(finish.keep);
+    // A record in any other state can be taken over and restored, so it must hold all that belongs to it.
+    let is_done = record.state == RecordState::Done;
+    match record.result.take_if(|result| is_done && result.len() > MAX_BYTES_IN_RECORD) {
+        Some(result) => {
+            let stored = StoredRecord { result_bytes: Some(result.len()), ..StoredRecord::finished(record) };
+            entries.put_with_result(&key(id), &stored, &result, expires)?;
+        }
+        None => entries.put(&key(id), &StoredRecord::finished(record), expires)?,
+    }
     Ok(is_left_out)
 }
 
@@ -121,10 +144,25 @@ pub(crate) fn settle(entries: &mut Entries, seen: &Record, settlement: Settlemen
             let expires = if let Settlement::DoneFor(keep) = settlement { entries.after(keep) } else { expires };
             let record =
                 Record { state: RecordState::Done, result: None, ended_at: Some(entries.now), ..stored.record };
-            entries.put(&key, &StoredRecord { record, lease_until: 0, prior: None }, expires)?;
+            entries.put(&key, &StoredRecord::finished(record), expires)?;
         }
     }
     Ok(true)
+}
+
+fn with_result(entries: &Entries, mut stored: StoredRecord, expires: u64) -> Result<Record> {
+    if stored.result_bytes.is_some() {
+        stored.record.result = entries.result(&key(&stored.record.id), expires)?;
+    }
+    Ok(stored.view(entries.now))
+}
+
+/// A large result that is kept apart is not even read.
+fn without_large_result(entries: &Entries, stored: StoredRecord, expires: u64) -> Result<Record> {
+    match stored.result_bytes.filter(|bytes| *bytes > MAX_INLINE_RESULT) {
+        Some(bytes) => Ok(Record { omitted_result: Some(bytes), ..stored.view(entries.now) }),
+        None => with_result(entries, stored, expires).map(Record::without_large_result),
+    }
 }
 
 /// The record and its expiry time, if it is running and `owner` holds it. The lease may have expired.

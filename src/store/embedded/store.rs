@@ -51,12 +51,12 @@ impl EmbeddedStore {
 impl Store for EmbeddedStore {
     async fn lookup(&self, id: &RecordId) -> Result<Option<Record>> {
         let id = id.clone();
-        self.writer.run(move |entries| Ok(records::lookup(entries, &id)?.map(Record::without_large_result))).await
+        self.writer.run(move |entries| records::lookup(entries, &id)).await
     }
 
     async fn lookup_with_result(&self, id: &RecordId) -> Result<Option<Record>> {
         let id = id.clone();
-        self.writer.run(move |entries| records::lookup(entries, &id)).await
+        self.writer.run(move |entries| records::lookup_with_result(entries, &id)).await
     }
 
     async fn claim(&self, claim: &ClaimRequest) -> Result<ClaimResponse> {

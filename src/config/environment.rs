@@ -17,7 +17,7 @@ pub(crate) enum Environment {
 
 /// Returns the pointers to the strings that could not be filled in.
 pub(super) fn fill(document: &mut Document, environment: Environment, problems: &mut Problems) -> Vec<String> {
-    let mut value = document.value.take();
+    let mut value = document.value_mut().take();
     let mut unfilled = Vec::new();
     for_each_string(&mut value, String::new(), &mut |pointer, text| {
         let message = match fill_string(text, takes_templates(&pointer)) {
@@ -36,7 +36,7 @@ pub(super) fn fill(document: &mut Document, environment: Environment, problems: 
         text.clear();
         unfilled.push(pointer);
     });
-    document.value = value;
+    *document.value_mut() = value;
     unfilled
 }
 

@@ -47,16 +47,16 @@ impl Config {
         let unfilled = environment::fill(&mut document, environment, problems);
         let mut usable = true;
         for (pointer, problem) in Shape::of::<ConfigFile>().check(&document) {
-            let is_missing = document.value.pointer(&pointer).is_none();
+            let is_missing = document.value().pointer(&pointer).is_none();
             if !unfilled.contains(&pointer) {
                 problems.push(problem);
             }
             // An invalid key is removed, so that the rest of the file can still be checked.
-            if is_missing || remove_key(&mut document.value, &pointer).is_none() {
+            if is_missing || remove_key(document.value_mut(), &pointer).is_none() {
                 usable = false;
             }
         }
-        let file = match ConfigFile::deserialize(&document.value) {
+        let file = match ConfigFile::deserialize(document.value()) {
             Ok(file) if usable => file,
             Err(error) if problems.errors() == 0 => {
                 problems.push(document.at("").error(error.to_string()));

@@ -6,6 +6,7 @@ use crate::yaml::{Document, Location};
 
 #[derive(Clone)]
 pub(crate) struct Source {
+    /// A [text-only](Document::text_only) copy, since it stays in memory for as long as the policy is in force.
     pub(super) document: Arc<Document>,
     pub(super) pointer: String,
 }
@@ -17,6 +18,6 @@ impl Source {
 
     /// Whether the file says `upstream: "*"`.
     pub(crate) fn applies_to_every_upstream(&self) -> bool {
-        self.document.value["upstream"] == "*"
+        self.document.value()["upstream"] == "*"
     }
 }

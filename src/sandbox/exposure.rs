@@ -69,7 +69,7 @@ fn own_files(config: &Config) -> Vec<OwnFile> {
     }
     files.extend(std::env::current_exe().ok().map(|program| own(program, true)));
 
-    let mut values = vec![&config.source().value];
+    let mut values = vec![config.source().value()];
     while let Some(value) = values.pop() {
         values.extend(value.as_array().into_iter().flatten());
         for (key, value) in value.as_object().into_iter().flatten() {

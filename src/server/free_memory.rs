@@ -6,7 +6,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) async fn return_periodically() {
     loop {
-        tokio::time::sleep(INTERVAL).await;
         mimalloc::collect(true);
+        tokio::time::sleep(INTERVAL).await;
     }
 }

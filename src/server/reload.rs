@@ -178,5 +178,5 @@ fn warn_of_lost_pins(old: &Snapshot, new: &Snapshot) {
 
 fn restart_only_settings(config: &Config) -> [String; RESTART_ONLY_SETTINGS.len()] {
     RESTART_ONLY_SETTINGS
-        .map(|pointer| config.source().value.pointer(pointer).map(ToString::to_string).unwrap_or_default())
+        .map(|pointer| config.source().value().pointer(pointer).map(ToString::to_string).unwrap_or_default())
 }

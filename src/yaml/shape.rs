@@ -53,10 +53,10 @@ impl Shape {
 
     /// Every schema violation, each with the JSON pointer to the offending value.
     pub(crate) fn check(&self, document: &Document) -> Vec<(String, Problem)> {
-        if document.value.is_null() {
+        if document.value().is_null() {
             return vec![(String::new(), document.at("").error("the file is empty"))];
         }
-        let errors: Vec<_> = self.validator.iter_errors(&document.value).collect();
+        let errors: Vec<_> = self.validator.iter_errors(document.value()).collect();
         let mut found = Vec::new();
         for error in errors.iter().flat_map(violation::causes) {
             for violation in violation::describe(error) {

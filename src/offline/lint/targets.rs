@@ -30,9 +30,9 @@ pub(super) fn check(guard: &Guard, problems: &mut Problems) {
     for (index, pattern) in names.listed.iter().enumerate().filter(is_unmatched) {
         problems.push(no_such_tool("tools", index, pattern));
     }
-    let has_other_lists = ["resources", "prompts"].iter().any(|key| guard.targets_at.key(key).value().is_some());
+    let has_other_lists = || ["resources", "prompts"].iter().any(|key| guard.targets_at.key(key).value().is_some());
     for (index, pattern) in names.except.iter().enumerate().filter(is_unmatched) {
-        if !has_other_lists {
+        if !has_other_lists() {
             problems.push(no_such_tool("except", index, pattern));
         } else if !may_be_prompt_or_resource(guard, Some(governed), pattern) {
             problems.push(no_such_tool("except", index, pattern).warning());

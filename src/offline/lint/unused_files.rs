@@ -30,7 +30,7 @@ impl Project {
         let mut used = [policy_files(&root, false).unwrap_or_default(), tests].concat();
         used.extend([root.clone(), self.config.source().path().to_owned()]);
         used.extend(self.config.upstreams.keys().map(|name| LockFile::path(&self.config, name)));
-        used.extend(strings_in(&self.config.source().value).map(|text| self.config.path(text)));
+        used.extend(strings_in(self.config.source().value()).map(|text| self.config.path(text)));
         let used: Vec<_> = used.iter().filter_map(|path| path.canonicalize().ok()).collect();
 
         let has_own_folder = root.is_dir() && root.canonicalize().ok() != config_folder.canonicalize().ok();
@@ -111,7 +111,10 @@ fn collect_files(folder: &Path, is_recursive: bool, found: &mut impl FnMut(PathB
 /// Null for a file that is neither YAML nor JSON.
 fn contents(path: &Path) -> Value {
     let is_small = path.metadata().is_ok_and(|metadata| metadata.len() <= MAX_INSPECTED_BYTES);
-    is_small.then(|| Document::read(path).ok()).flatten().map_or(Value::Null, |document| document.value)
+    is_small
+        .then(|| Document::read(path).ok())
+        .flatten()
+        .map_or(Value::Null, |mut document| document.value_mut().take())
 }
 
 fn has_policy_sections(contents: &Value) -> bool {

@@ -87,6 +87,7 @@ impl<'a> OperatorClient<'a> {
         elicitation: Value,
         logs: Logs,
     ) -> Result<Result<Shown, Failure>, Problem> {
+        // This holds for one thread, which is all that the command's runtime has.
         let _silence = (logs == Logs::Silenced).then(|| tracing::subscriber::set_default(NoSubscriber::default()));
         let children = ChildProcesses::default();
         let credentials = Credentials {

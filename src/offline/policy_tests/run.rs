@@ -81,7 +81,7 @@ fn parse(document: &Document, shape: &Shape, problems: &mut Problems) -> Option<
         }
         return None;
     }
-    let file = TestFile::deserialize(&document.value);
+    let file = TestFile::deserialize(document.value());
     problems.ok_or_record(file.map_err(|error| document.at("").error(error.to_string())))
 }
 

@@ -70,7 +70,7 @@ impl Scaffold {
     pub(crate) fn new(path: &Path, name: &str, server: &NewUpstream, callers: &NewCallers) -> Result<Self, Error> {
         let old =
             if path.try_exists()? { Document::read(path)? } else { Document::parse(path, new_config(DEFAULT_PORT))? };
-        let configured = old.value["upstreams"].get(name);
+        let configured = old.value()["upstreams"].get(name);
         let was_configured = configured.is_some();
         if configured.is_some_and(|entry| !server.agrees_with(entry)) {
             let advice = format!("to give it a starter policy as it is configured, run `toolgate init {name}`");
@@ -85,7 +85,7 @@ impl Scaffold {
         let role = callers.role.clone().unwrap_or_else(|| format!("{name}-reader"));
         let mut text = old.text().to_owned();
         let mut key = None;
-        if callers.wants_key || !has_only_other_credentials(&old.value["auth"]) {
+        if callers.wants_key || !has_only_other_credentials(&old.value()["auth"]) {
             let generated = callers.generate_key(name, &role);
             let with_key = append(&text, &["auth", "api_keys"], &format!("- {}", flow(&generated.entry)));
             // A configured upstream can do without a new key, where the config's style has no place for one.
@@ -107,7 +107,7 @@ impl Scaffold {
         server: &NewUpstream,
         grant: Grant,
     ) -> Result<Self, Error> {
-        let was_configured = old.value["upstreams"].get(name).is_some();
+        let was_configured = old.value()["upstreams"].get(name).is_some();
         let variables = if was_configured { Vec::new() } else { server.variables()? };
         for variable in variables.iter().filter(|variable| variable.is_secret) {
             text = append(&text, &["secrets"], &variable.secret_entry(name));
@@ -118,13 +118,13 @@ impl Scaffold {
         if !was_configured {
             let mut entry = server.entry(name, &variables)?;
             // At the top of a config that exists, the setting would reroute its other upstreams.
-            if server.url.is_some() && has_proxy_variables() && old.value["proxy"].is_null() {
+            if server.url.is_some() && has_proxy_variables() && old.value()["proxy"].is_null() {
                 entry += &format!("  {PROXY_SETTING}");
             }
             text = append(&text, &["upstreams"], &entry);
         }
 
-        let Some(new) = extend(old, text).filter(|new| new.value["upstreams"].get(name).is_some()) else {
+        let Some(new) = extend(old, text).filter(|new| new.value()["upstreams"].get(name).is_some()) else {
             let cause = "write `auth`, `api_keys`, `secrets` and `upstreams` as blocks, not in braces or brackets";
             return Err(format!("cannot add to {}: {cause}", old.path().display()).into());
         };
@@ -202,7 +202,7 @@ fn has_proxy_variables() -> bool {
 
 /// Parses `text`, which was made by appending to `old`. `None` if the appending has damaged it.
 pub(super) fn extend(old: &Document, text: String) -> Option<Document> {
-    Document::parse(old.path(), text).ok().filter(|new| contains(&new.value, &old.value))
+    Document::parse(old.path(), text).ok().filter(|new| contains(new.value(), old.value()))
 }
 
 fn load(document: Document) -> Result<Config, Problems> {

@@ -46,7 +46,7 @@ impl Scaffold {
         text =
             append(&text, &["upstreams", name], &format!("login: {settings} # each person connects their own account"));
 
-        let console_keys = self.config.source().value["console"]["api_keys"].as_array();
+        let console_keys = self.config.source().value()["console"]["api_keys"].as_array();
         let can_sign_in = |subject: &str| console_keys.into_iter().flatten().any(|key| key["subject"] == subject);
         let subject = self.subject.as_deref().filter(|subject| self.key.is_some() || !can_sign_in(subject));
         let console_key = subject.map(|subject| GeneratedApiKey::for_console(subject, &[], &[]));

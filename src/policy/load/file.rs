@@ -38,7 +38,6 @@ pub(super) struct CompiledFile {
 
 impl CompiledFile {
     pub(super) fn compile(document: Document, shape: &Shape, config: &Config, problems: &mut Problems) -> Self {
-        let document = Arc::new(document);
         let mut malformed = Vec::new();
         for (pointer, problem) in shape.check(&document) {
             malformed.push(pointer);
@@ -46,7 +45,8 @@ impl CompiledFile {
         }
         let upstreams = upstream_names(&document, config, problems);
         let shared = SharedCounters::of_file(document.path(), &config.policy_path(), upstreams.clone());
-        let mut compiler = SectionCompiler { document: &document, malformed, problems };
+        let mut compiler =
+            SectionCompiler { document: &document, kept: Arc::new(document.text_only()), malformed, problems };
         let rules = compiler.compile("rules", |_, spec, source| {
             let rule = Rule::compile(spec, source)?;
             check_rule_issuers(&rule, config)?;
@@ -68,13 +68,15 @@ impl CompiledFile {
                 problems.push(problem);
             }
         }
-        let digest = digest::sha256(document.value.to_string().as_bytes());
+        let digest = digest::sha256(document.value().to_string().as_bytes());
         Self { upstreams, rules, tools, rate_limits, budgets, filters, lookups, labels, digest }
     }
 }
 
 struct SectionCompiler<'a> {
-    document: &'a Arc<Document>,
+    document: &'a Document,
+    /// The copy that the compiled entries keep.
+    kept: Arc<Document>,
     /// JSON pointers to the values that do not fit the file's schema. Their errors are already reported.
     malformed: Vec<String>,
     problems: &'a mut Problems,
@@ -87,7 +89,7 @@ impl SectionCompiler<'_> {
         section: &str,
         compile_entry: impl Fn(&str, S, Source) -> Result<T, Problem>,
     ) -> Vec<Arc<T>> {
-        let entries: Vec<(String, &Value)> = match &self.document.value[section] {
+        let entries: Vec<(String, &Value)> = match &self.document.value()[section] {
             Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
             Value::Object(members) => members.iter().map(|(name, member)| (name.clone(), member)).collect(),
             _ => Vec::new(),
@@ -98,7 +100,7 @@ impl SectionCompiler<'_> {
             if self.malformed.iter().any(|pointer| is_within(pointer, &at.pointer)) {
                 continue;
             }
-            let source = Source { document: self.document.clone(), pointer: at.pointer.clone() };
+            let source = Source { document: self.kept.clone(), pointer: at.pointer.clone() };
             let spec = S::deserialize(value).map_err(|error| at.error(error.to_string()));
             match spec.and_then(|spec| compile_entry(&key, spec, source)) {
                 Ok(entry) => compiled.push(Arc::new(entry)),
@@ -116,7 +118,7 @@ fn is_within(pointer: &str, parent: &str) -> bool {
 
 /// Reads the file's `upstream` key, and reports each name that the config does not have.
 fn upstream_names(document: &Document, config: &Config, problems: &mut Problems) -> Vec<String> {
-    let value = &document.value["upstream"];
+    let value = &document.value()["upstream"];
     let names = match spec::Upstreams::deserialize(value) {
         Ok(spec::Upstreams::One(name)) => vec![name],
         Ok(spec::Upstreams::Several(names)) => names,

@@ -71,7 +71,7 @@ async fn an_entry_that_cannot_be_imported_is_named_without_its_values() {
         (json!({ "command": "true", "args": ["${workspaceFolder}"] }), "--project"),
         (json!({ "command": "true", "args": ["${input:my-key}"] }), "INPUT_MY_KEY is not set"),
         (json!({ "command": "true", "envFile": "missing.env" }), "missing.env"),
-        (json!({ "command": "true", "sandboxEnabled": true }), "no sandbox"),
+        (json!({ "command": "true", "sandboxEnabled": true }), "give the upstream a `sandbox`"),
         (json!("hidden"), "must be an object"),
     ];
     let servers = cases.iter().enumerate().map(|(index, (entry, _))| (format!("s{index}"), entry.clone()));

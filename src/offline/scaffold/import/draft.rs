@@ -30,14 +30,14 @@ impl ConfigDraft {
     pub(super) fn open(path: &Path, callers: &NewCallers, urls: &[Url]) -> Result<Self, Error> {
         let is_new = !path.try_exists()?;
         let old = if is_new { Document::parse(path, new_config(free_port(urls)))? } else { Document::read(path)? };
-        if old.value["upstreams"].get(IMPORT_ENDPOINT).is_some() {
+        if old.value()["upstreams"].get(IMPORT_ENDPOINT).is_some() {
             let path = path.display();
             return Err(format!("{path} has an upstream `{IMPORT_ENDPOINT}`, and the endpoint needs that name").into());
         }
 
         // The key of an earlier import reaches the servers of this one too.
         let subject = Scaffold::agent_subject(IMPORT_ENDPOINT);
-        let keys = old.value["auth"]["api_keys"].as_array().into_iter().flatten();
+        let keys = old.value()["auth"]["api_keys"].as_array().into_iter().flatten();
         let keys = keys.filter(|key| key["subject"] == subject);
         let earlier_roles: Vec<_> = keys.filter_map(|key| key["roles"][0].as_str()).collect();
         let own_role = format!("{IMPORT_ENDPOINT}-reader");
@@ -46,7 +46,7 @@ impl ConfigDraft {
 
         let mut text = old.text().to_owned();
         let mut key = None;
-        if callers.wants_key || !has_key && !has_only_other_credentials(&old.value["auth"]) {
+        if callers.wants_key || !has_key && !has_only_other_credentials(&old.value()["auth"]) {
             let generated = callers.generate_key(IMPORT_ENDPOINT, &role);
             text = append(&text, &["auth", "api_keys"], &format!("- {}", flow(&generated.entry)));
             key = Some(generated.key);
@@ -58,12 +58,12 @@ impl ConfigDraft {
     }
 
     pub(super) fn own_address(&self) -> OwnAddress {
-        OwnAddress::of(&self.old.value)
+        OwnAddress::of(self.old.value())
     }
 
     /// The upstream's entry in the config before the import.
     pub(super) fn configured(&self, name: &str) -> Option<&Value> {
-        self.old.value["upstreams"].get(name)
+        self.old.value()["upstreams"].get(name)
     }
 
     /// The secret's file from an earlier import, if that holds another value.
@@ -121,7 +121,7 @@ impl ConfigDraft {
 }
 
 fn members(config: &Document) -> &[Value] {
-    config.value["endpoints"][IMPORT_ENDPOINT]["upstreams"].as_array().map_or(&[], Vec::as_slice)
+    config.value()["endpoints"][IMPORT_ENDPOINT]["upstreams"].as_array().map_or(&[], Vec::as_slice)
 }
 
 fn free_port(urls: &[Url]) -> u16 {

@@ -20,7 +20,7 @@ const URL_KEYS: [&str; 4] = ["url", "headers", "oauth", "auth"];
 const COMMON_KEYS: [&str; 7] = ["type", "disabled", "enabled", "name", "description", "version", "gallery"];
 /// A server would not work, or would be allowed more than the client allows it, if one of these were left out.
 const IRREPLACEABLE_KEYS: [(&str, &str); 3] = [
-    ("sandboxEnabled", "the gateway has no sandbox; run the command in a container, or take the key out"),
+    ("sandboxEnabled", "the import does not write a sandbox; take the key out, and then give the upstream a `sandbox`"),
     ("headersHelper", "the gateway runs no command for headers; write them under `headers`"),
     ("disabledTools", "the starter policy would grant them; take the key out, and then take them out of the policy"),
 ];

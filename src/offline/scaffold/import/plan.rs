@@ -127,7 +127,7 @@ fn url_of(server: &Server) -> Option<Url> {
 
 fn is_same_server(entry: &str, name: &str, configured: &Value) -> bool {
     let Ok(new) = Document::parse(Path::new(""), entry.to_owned()) else { return false };
-    ["url", "query", "headers", "command", "env", "cwd"].iter().all(|key| new.value[name][key] == configured[key])
+    ["url", "query", "headers", "command", "env", "cwd"].iter().all(|key| new.value()[name][key] == configured[key])
 }
 
 /// Names that differ only in case would share their files on some file systems.

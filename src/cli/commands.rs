@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 
@@ -18,7 +17,7 @@ use super::review::{
 };
 use super::setup::{ApiKeyCommand, DemoCommand, InitCommand, SchemaCommand};
 use crate::error::Error;
-use crate::process::{init, watchdog};
+use crate::process::{init, single_threaded_runtime, watchdog};
 use crate::sandbox::helper;
 use crate::{server, telemetry};
 
@@ -104,14 +103,14 @@ pub(crate) fn main() -> ExitCode {
         Command::Demo(demo) => block_on(Level::WARN, demo.run()),
         Command::Run { log } => return run_gateway(log, &config),
         Command::Wait(wait) => block_on(Level::ERROR, wait.run(&config)),
-        Command::Init(init) => block_on_one_thread(init.run(&config)),
+        Command::Init(init) => block_on(Level::INFO, init.run(&config)),
         Command::Check(check) => check.run(&config),
         Command::Test(test) => test.run(&config),
         Command::Explain(explain) => explain.run(&config),
         Command::Access(access) => access.run(&config),
         Command::Flows(flows) => flows.run(&config),
         Command::Simulate(simulate) => simulate.run(&config),
-        Command::Pin(pin) => block_on_one_thread(pin.run(&config)),
+        Command::Pin(pin) => block_on(Level::INFO, pin.run(&config)),
         Command::ApiKey(api_key) => api_key.run(),
         Command::Approvals(approvals) => block_on(Level::ERROR, approvals.run(&config)),
         Command::Writes(writes) => block_on(Level::ERROR, writes.run(&config)),
@@ -143,36 +142,19 @@ fn run_gateway(log: Level, config: &Path) -> ExitCode {
         Ok(logs) => logs,
         Err(error) => return fail(&error.into()),
     };
-    let Err(error) = run_to_end(runtime_for_all_cores(), server::run(config)) else { return ExitCode::SUCCESS };
+    let Err(error) = run_to_end(server::run(config)) else { return ExitCode::SUCCESS };
     logs.end_with(move || output::failure(&error));
     ExitCode::FAILURE
 }
 
-/// While tasks are ready to run, the runtime looks for I/O after this many. A call takes several, so Tokio's default of 61
-/// would cut up the batch of calls that one look finds, at about a twentieth more CPU for each.
-const TASKS_BETWEEN_IO_POLLS: u32 = 511;
-
 /// Starts logging at level `log`, and runs an async command to its end on a new runtime.
 fn block_on(log: Level, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
     telemetry::start_logs(log);
-    run_to_end(runtime_for_all_cores(), work)
+    run_to_end(work)
 }
 
-fn runtime_for_all_cores() -> Builder {
-    match std::thread::available_parallelism().map_or(1, usize::from) {
-        1 => Builder::new_current_thread(),
-        _ => Builder::new_multi_thread(),
-    }
-}
-
-/// For the commands that read a server's tools. They silence the log for a while, which works for one thread.
-fn block_on_one_thread(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    telemetry::start_logs(Level::INFO);
-    run_to_end(Builder::new_current_thread(), work)
-}
-
-fn run_to_end(mut builder: Builder, work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
-    let runtime = builder.event_interval(TASKS_BETWEEN_IO_POLLS).enable_all().build()?;
+fn run_to_end(work: impl Future<Output = Result<(), Error>>) -> Result<(), Error> {
+    let runtime = single_threaded_runtime()?;
     let result = runtime.block_on(async {
         // With a handler for this signal, a write past `ulimit -f` fails like one to a full disk, and kills nothing.
         let _file_too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;

@@ -15,7 +15,7 @@ pub(crate) fn is_process_one() -> bool {
 
 /// Runs this process's command line again in a child, and returns its exit code. After an error there is no child.
 pub(crate) fn run_as_child() -> io::Result<ExitCode> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(supervise())
+    super::single_threaded_runtime()?.block_on(supervise())
 }
 
 async fn supervise() -> io::Result<ExitCode> {

@@ -119,7 +119,9 @@ impl Redactor {
     }
 
     fn find<'a>(&'a self, text: &'a [u8]) -> impl Iterator<Item = Range<usize>> + 'a {
-        self.secrets().iter().flat_map(move |secret| spelling::find(secret.expose_secret(), text))
+        let secrets = self.secrets().iter().map(|secret| secret.expose_secret());
+        // No spelling of a secret is shorter than the secret itself.
+        secrets.filter(|secret| secret.len() <= text.len()).flat_map(move |secret| spelling::find(secret, text))
     }
 }
 

@@ -18,10 +18,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::routes;
 use super::tls::ServerTls;
+use super::workers::Workers;
 use super::write_timeout::{self, WriteTimeout};
 use crate::console::Console;
 use crate::front::Front;
@@ -54,18 +54,18 @@ impl Listener {
     }
 
     /// Returns once the listener is closed and its last connection has finished its requests.
-    pub(crate) async fn serve(self: Arc<Self>, socket: TcpListener) {
-        let connections = TaskTracker::new();
+    pub(crate) async fn serve(self: Arc<Self>, socket: TcpListener, workers: Arc<Workers>) {
         while let Some((stream, peer)) = self.closed.run_until_cancelled(accept(&socket)).await {
-            if connections.len() >= self.front.gateway.snapshot().config.limits.connections() {
+            if workers.open_connections() >= self.front.gateway.snapshot().config.limits.connections() {
                 let _ = stream.into_std().and_then(|mut stream| io::Write::write(&mut stream, OVERLOADED_RESPONSE));
                 continue;
             }
-            connections.spawn(self.clone().handle_connection(stream, peer));
+            if let Err(error) = workers.assign(stream, |stream| self.clone().handle_connection(stream, peer)) {
+                tracing::warn!(%error, "cannot accept a connection");
+            }
         }
         drop(socket);
-        connections.close();
-        connections.wait().await;
+        workers.all_connections_closed().await;
     }
 
     async fn handle_connection(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {

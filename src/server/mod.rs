@@ -8,6 +8,7 @@ mod listener;
 mod reload;
 mod routes;
 mod tls;
+mod workers;
 mod write_timeout;
 
 use std::path::Path;
@@ -23,6 +24,7 @@ use self::check_errors::CheckErrors;
 use self::listener::Listener;
 use self::reload::Reloader;
 use self::tls::ServerTls;
+use self::workers::Workers;
 use crate::admin;
 use crate::config::{self, Config, Environment};
 use crate::error::Error;
@@ -51,6 +53,7 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let admin_address = snapshot.config.admin.as_ref().map(|admin| config::address(&admin.listen)).transpose()?;
     let admin_socket = admin_address.map(bind).transpose()?;
 
+    let workers = Arc::new(Workers::start()?);
     let gateway = Gateway::start(snapshot).await?;
     let unready = CancellationToken::new();
     let closed = CancellationToken::new();
@@ -63,7 +66,8 @@ pub(crate) async fn run(path: &Path) -> Result<(), Error> {
     let _reloader = AbortOnDropHandle::new(tokio::spawn(reloader.watch(hangup)));
     let _free_memory = AbortOnDropHandle::new(tokio::spawn(free_memory::return_periodically()));
     log_endpoints(&gateway.snapshot(), &socket)?;
-    let serving = tokio::spawn(Listener::new(Front::start(gateway.clone()), tls, closed.clone()).serve(socket));
+    let serving =
+        tokio::spawn(Listener::new(Front::start(gateway.clone()), tls, closed.clone()).serve(socket, workers.clone()));
 
     tokio::select! {
         _ = terminate.recv() => {}

@@ -3,7 +3,9 @@
 //! Room is checked when a request is let in. From then on its lines are never dropped, so a caller can pass its share
 //! by the lines of the requests that it has in flight. That excess counts against nobody else.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
 
 use crate::crypto::digest::Digest;
 

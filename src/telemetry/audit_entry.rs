@@ -1,12 +1,10 @@
 //! One line of the audit log.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Serialize, Serializer};
-use serde_json::ser::Formatter;
 use serde_json::{Value, json};
 
 use crate::crypto::digest;
@@ -136,12 +134,14 @@ impl AuditEntry<'_> {
     }
 
     /// The entry as one line of JSON.
+    ///
+    /// The control and invisible characters that JSON allows in a string are escaped too. A terminal would obey some of
+    /// them, and others reorder or hide text. The parsed value is the same.
     pub(super) fn to_line(&self) -> Box<[u8]> {
-        let mut line = Vec::with_capacity(512);
-        let mut serializer = serde_json::Serializer::with_formatter(&mut line, VisibleText);
-        self.serialize(&mut serializer).expect("an entry can be written to memory");
-        line.push(b'\n');
-        line.into()
+        let mut json = Vec::with_capacity(512);
+        serde_json::to_writer(&mut json, self).expect("an entry can be written to memory");
+        let json = simdutf8::basic::from_utf8(&json).expect("JSON is text");
+        [escape_invisible(json).as_bytes(), b"\n"].concat().into()
     }
 }
 
@@ -157,16 +157,6 @@ pub(crate) fn arguments_field(json: &[u8]) -> Option<(&'static str, Value)> {
     let prefix = &text[..text.floor_char_boundary(PREFIX_BYTES)];
     let sha256 = const_hex::encode(digest::sha256(json));
     Some(("arguments_cut", json!({ "prefix": prefix, "bytes": json.len(), "sha256": sha256 })))
-}
-
-/// Also escapes the control and invisible characters that JSON allows in a string. A terminal would obey some of them,
-/// and others reorder or hide text. The parsed value is the same.
-struct VisibleText;
-
-impl Formatter for VisibleText {
-    fn write_string_fragment<W: ?Sized + Write>(&mut self, writer: &mut W, fragment: &str) -> io::Result<()> {
-        writer.write_all(escape_invisible(fragment).as_bytes())
-    }
 }
 
 fn is_zero(count: &usize) -> bool {

@@ -12,7 +12,8 @@ pub(crate) const INVISIBLE_CHARACTER: &str = r"[\p{C}\p{Z}\p{Default_Ignorable_C
 /// Replaces control characters and invisible characters with `\uXXXX` escapes.
 pub(crate) fn escape_invisible(text: &str) -> Cow<'_, str> {
     static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(INVISIBLE_CHARACTER).expect("a valid regex"));
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    // Without an early exit, the compiler tests many bytes at once.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
         return text.into();
     }
     INVISIBLE.replace_all(text, |found: &Captures| {

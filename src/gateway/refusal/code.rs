@@ -77,7 +77,8 @@ mod tests {
             assert!(skill.contains(&format!("| `{}` | {} |", action.as_str(), names.join(", "))), "{names:?}");
             for name in names {
                 assert!(
-                    include_str!("../../../docs/reference.md").contains(&format!("| {name} | {} |", action.as_str())),
+                    include_str!("../../../docs/reference/errors.md")
+                        .contains(&format!("| {name} | {} |", action.as_str())),
                     "{name}"
                 );
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -33,6 +34,8 @@ pub(super) struct Connection {
     pub sender: SendRequest<Full<Bytes>>,
     /// The proxy that reads and forwards each request. A tunnel has none.
     pub forwarding_proxy: Option<ProxyServer>,
+    /// The thread that reads and writes the socket.
+    pub thread: ThreadId,
     host: HeaderValue,
     dialed: Uri,
     opened: Instant,
@@ -62,6 +65,7 @@ impl Connection {
         Ok(Box::new(Self {
             sender,
             forwarding_proxy,
+            thread: thread::current().id(),
             host: host_header(url)?,
             dialed: url.clone(),
             opened: Instant::now(),

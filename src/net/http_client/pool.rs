@@ -57,11 +57,16 @@ impl IdleConnection {
 
 impl ConnectionPool {
     /// Takes the most recently used connection that suits the request, and leaves all others in the pool.
+    ///
+    /// It prefers the connections of this thread. To use another thread's means waking that thread and being woken by it,
+    /// but that still costs far less than a new connection.
     pub(super) fn take(&self, url: &Uri, kind: RequestKind) -> Option<Box<Connection>> {
         let connections = &mut self.idle.lock().connections;
         let now = Instant::now();
-        let latest =
-            connections.iter().rposition(|idle| idle.can_take(kind, now) && idle.connection.has_origin_of(url))?;
+        let thread = std::thread::current().id();
+        let suits = |idle: &IdleConnection| idle.can_take(kind, now) && idle.connection.has_origin_of(url);
+        let own = connections.iter().rposition(|idle| idle.connection.thread == thread && suits(idle));
+        let latest = own.or_else(|| connections.iter().rposition(suits))?;
         Some(connections.remove(latest).connection)
     }
 

@@ -306,3 +306,36 @@ fn a_lack_of_descriptors_buffers_or_ports_is_local() {
     }
     assert!(!SendError::NotSent(std::io::Error::from(Errno::CONNREFUSED).into()).is_local());
 }
+
+#[tokio::test]
+async fn a_thread_prefers_its_own_connection_and_otherwise_takes_another_threads() {
+    let (server, client) = (Server::start().await, HttpClient::tcp(None));
+    let other_thread = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let send_from_other_thread = async |open: Option<TcpStream>| {
+        let (client, request) = (client.clone(), server.read());
+        let sending = other_thread.spawn(async move { client.send(request).await.unwrap().collect().await.unwrap() });
+        let mut stream = match open {
+            Some(stream) => stream,
+            None => server.0.accept().await.unwrap().0,
+        };
+        server.expect_request(&mut stream).await;
+        stream.write_all(WHOLE.as_bytes()).await.unwrap();
+        sending.await.unwrap();
+        stream
+    };
+    let scenario = async {
+        let theirs = send_from_other_thread(None).await;
+        // This thread has no connection yet. While it uses the other's, it opens one of its own.
+        let (mut theirs, body) =
+            server.serve_request(&client, server.read(), Some(theirs), &WHOLE[..WHOLE.len() - 1]).await;
+        let mut own = server.exchange(&client, server.read(), None, WHOLE).await;
+        theirs.write_all(b"k").await.unwrap();
+        body.collect().await.unwrap();
+        for _ in 0..3 {
+            theirs = send_from_other_thread(Some(theirs)).await;
+            own = server.exchange(&client, server.read(), Some(own), WHOLE).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), scenario).await.unwrap();
+    other_thread.shutdown_background();
+}

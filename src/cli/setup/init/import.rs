@@ -230,7 +230,7 @@ impl Candidate {
 /// Reading a server silences the log of its thread for a while, so each server gets a thread and a runtime.
 async fn visit_on_own_thread(scaffold: Scaffold, login: Option<Login>) -> Result<Visit, Error> {
     let thread = tokio::task::spawn_blocking(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = crate::process::single_threaded_runtime()?;
         let result = runtime.block_on(visit(scaffold, login));
         runtime.shutdown_background();
         result

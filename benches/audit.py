@@ -2,7 +2,7 @@
 """Times `toolgate audit verify` and `search` on a signed log of a million lines.
 
 Usage: benches/audit.py PATH_TO_TOOLGATE. It needs openssl, GNU time and 500 MB in the temporary folder.
-The log is written from the description in docs/audit.md, so a passing `verify` also shows that the description is right.
+The log is written from the description in docs/reference/audit.md, so a passing `verify` also shows that the description is right.
 """
 
 import hashlib

@@ -1,10 +1,11 @@
-//! Tokens for the callers, and a certificate for the gateway.
+//! Tokens for the callers, and a certificate for the gateway and the upstream.
 
 use std::sync::Arc;
 
 use aws_lc_rs::rsa::{KeyPair, KeySize, PublicKeyComponents};
 use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use rustls::{ClientConfig, ServerConfig};
 use serde_json::json;
 
 pub struct Identities {
@@ -12,6 +13,7 @@ pub struct Identities {
     /// The gateway's files, by name.
     pub files: [(&'static str, String); 3],
     pub connector: tokio_rustls::TlsConnector,
+    pub acceptor: tokio_rustls::TlsAcceptor,
 }
 
 impl Identities {
@@ -28,13 +30,15 @@ impl Identities {
         let PublicKeyComponents::<Vec<u8>> { n, e } = key.public_key().into();
         let keys = json!({ "keys": [{ "kty": "RSA", "n": BASE64.encode(n), "e": BASE64.encode(e) }] });
 
-        let own = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+        let own = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()]).unwrap();
         let mut roots = rustls::RootCertStore::empty();
         roots.add(own.cert.der().clone()).unwrap();
-        let client =
-            rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-        let client =
-            client.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let client = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions();
+        let client = client.unwrap().with_root_certificates(roots).with_no_client_auth();
+        let server = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let private_key = own.signing_key.serialize_der().try_into().unwrap();
+        let server = server.unwrap().with_no_client_auth().with_single_cert(vec![own.cert.der().clone()], private_key);
         Self {
             tokens: (0..callers).map(token).collect(),
             files: [
@@ -43,6 +47,7 @@ impl Identities {
                 ("key.pem", own.signing_key.serialize_pem()),
             ],
             connector: Arc::new(client).into(),
+            acceptor: Arc::new(server.unwrap()).into(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Clients that check every answer.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,6 +13,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::agents::Pattern;
 use crate::identities::Identities;
 use crate::scenarios::Work;
 use crate::{upstream, wire};
@@ -77,7 +79,7 @@ impl Load {
         self.sent.load(Relaxed) - before
     }
 
-    /// The sorted latencies, in microseconds, of 2,000 calls a second.
+    /// The latencies, in microseconds, of 2,000 calls a second.
     pub async fn pace(self: &Arc<Self>, span: Duration) -> Vec<f64> {
         let start = Instant::now() + Duration::from_millis(50);
         let clients = (0..64).map(|number| (number, self.clone())).map(|(number, load)| async move {
@@ -85,20 +87,56 @@ impl Load {
                 tokio::time::interval_at(start + Duration::from_micros(500) * number, Duration::from_millis(32));
             let (mut connection, mut latencies) = (load.connect().await, Vec::new());
             while ticks.tick().await < start + span {
-                let sent = Instant::now();
-                load.call(&mut connection).await;
-                latencies.push(sent.elapsed().as_secs_f64() * 1e6);
+                latencies.push(timed(load.call(&mut connection)).await);
             }
             latencies
         });
-        let mut latencies = JoinSet::from_iter(clients).join_all().await.concat();
-        latencies.sort_by(f64::total_cmp);
-        latencies
+        JoinSet::from_iter(clients).join_all().await.concat()
     }
 
+    /// Makes each caller's first call, at a random time within the longest pause.
+    pub async fn call_once_each(self: &Arc<Self>, pattern: &Pattern, seed: u64) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let callers = (0..self.heads.len()).map(|caller| {
+            let load = self.clone();
+            let start = pattern.pause.end.mul_f64(random.f64());
+            async move {
+                tokio::time::sleep(start).await;
+                load.call_as(caller, &mut load.connect().await).await;
+            }
+        });
+        JoinSet::from_iter(callers).join_all().await;
+    }
+
+    /// The latencies, in microseconds, of callers that each keep a connection and pause before each call.
+    pub async fn call_with_pauses(self: &Arc<Self>, pattern: &Pattern, seed: u64) -> Vec<f64> {
+        let until = Instant::now() + pattern.span;
+        let mut seeds = fastrand::Rng::with_seed(seed);
+        let callers = (0..self.heads.len()).map(|caller| {
+            let load = self.clone();
+            let Range { start: shortest, end: longest } = pattern.pause;
+            let mut random = seeds.fork();
+            async move {
+                let mut connection = load.connect().await;
+                let mut latencies = Vec::new();
+                while Instant::now() < until {
+                    tokio::time::sleep(shortest + (longest - shortest).mul_f64(random.f64())).await;
+                    latencies.push(timed(load.call_as(caller, &mut connection)).await);
+                }
+                latencies
+            }
+        });
+        JoinSet::from_iter(callers).join_all().await.concat()
+    }
+
+    /// The callers take turns.
     async fn call(&self, connection: &mut Connection) {
+        self.call_as(self.sent.load(Relaxed) % self.heads.len(), connection).await;
+    }
+
+    async fn call_as(&self, caller: usize, connection: &mut Connection) {
         let number = self.sent.fetch_add(1, Relaxed);
-        let head = &self.heads[number % self.heads.len()];
+        let head = &self.heads[caller];
         if self.work.lists {
             return self.check_list(connection.post(head, &[&self.body[0]]).await);
         }
@@ -138,6 +176,13 @@ impl Load {
         };
         Connection(stream, Vec::new())
     }
+}
+
+/// How long `call` takes, in microseconds.
+async fn timed(call: impl Future<Output = ()>) -> f64 {
+    let sent = Instant::now();
+    call.await;
+    sent.elapsed().as_secs_f64() * 1e6
 }
 
 impl Connection {

@@ -1,5 +1,6 @@
 //! toolgate beside nginx and haproxy. `benches/run` starts it, and docs/performance.md has the method.
 
+mod agents;
 mod identities;
 mod load;
 mod proxy;
@@ -13,11 +14,13 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use agents::Pattern;
 use identities::Identities;
 use load::Load;
-use proxy::Proxy;
+use proxy::{Kind, Proxy};
 use report::Row;
 use scenarios::Work;
+use upstream::Upstream;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,7 +28,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Bench {
     identities: Arc<Identities>,
     /// Other builds of toolgate that take their turns too.
-    others: Vec<&'static str>,
+    others: Vec<Kind>,
+    /// Only toolgate runs, for `deploy/build` to record a profile.
+    is_training: bool,
     rounds: usize,
     span: Duration,
 }
@@ -49,17 +54,20 @@ async fn main() {
         return tokio::spawn(relay::serve(wanted[0].parse().unwrap(), wanted[1].parse().unwrap())).await.unwrap();
     }
     let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
-    let (quick, mut groups) = (has("--quick"), scenarios::groups());
-    groups.iter_mut().for_each(|group| group.retain(|(name, _)| is_wanted(name)));
-    for (_, work) in groups.iter_mut().flatten().filter(|_| quick) {
-        let [rules, records, members] = [work.rules, work.records, work.members].map(|count| count.min(10));
-        *work = Work { callers: 10, rules, records, members, ..*work };
-    }
-    let identities =
-        Arc::new(Identities::new(groups.iter().flatten().map(|(_, work)| work.callers).max().unwrap_or(0)));
+    let is_training = has("--train");
+    let quick = is_training || has("--quick");
+    let select = |group: Vec<(&'static str, Work)>| {
+        let wanted = group.into_iter().filter(|(name, _)| is_wanted(name));
+        Vec::from_iter(wanted.map(|(name, work)| (name, if quick { work.scaled_down() } else { work })))
+    };
+    let groups = Vec::from_iter(scenarios::groups().into_iter().map(select));
+    let agents = select(scenarios::agents());
+    let callers = groups.iter().flatten().chain(&agents).map(|(_, work)| work.callers).max();
+    let identities = Arc::new(Identities::new(callers.unwrap_or(0)));
     let (rounds, span) = if quick { (1, Duration::from_millis(100)) } else { (21, Duration::from_millis(500)) };
-    let others = flags.iter().filter_map(|flag| Some(&*flag.strip_prefix("--beside=")?.to_owned().leak())).collect();
-    let bench = Bench { identities, others, rounds, span };
+    let paths = flags.iter().filter_map(|flag| flag.strip_prefix("--beside="));
+    let others = paths.map(|path| Kind::OtherBuild(path.to_owned().leak())).collect();
+    let bench = Bench { identities, others, is_training, rounds, span };
 
     let mut all = Vec::new();
     for group in groups.iter().filter(|group| !group.is_empty()) {
@@ -67,6 +75,11 @@ async fn main() {
         report::compare(&mut rows);
         report::print(&rows);
         all.extend(rows);
+    }
+    if !agents.is_empty() {
+        let proxies = bench.proxies(&[Kind::Nginx, Kind::Toolgate]);
+        let pattern = if quick { Pattern::QUICK } else { Pattern::FULL };
+        report::print(&agents::contest(&agents, &proxies, &pattern, &bench.identities).await);
     }
     if is_wanted("check") {
         bench.check(if quick { 100 } else { 10_000 }).await;
@@ -77,13 +90,18 @@ async fn main() {
 }
 
 impl Bench {
+    /// The proxies that take part in a scenario, given those that are `usual` for it.
+    fn proxies(&self, usual: &[Kind]) -> Vec<Kind> {
+        if self.is_training { vec![Kind::Toolgate] } else { [usual, &self.others].concat() }
+    }
+
     async fn contest(&self, group: &[(&'static str, Work)]) -> Vec<Row> {
         let mut contestants = Vec::new();
         for (scenario, work) in group {
-            let port = upstream::start(work).await;
-            let plain = ["nginx", "haproxy", "hyper"].into_iter().filter(|_| work.compared);
-            for proxy in plain.chain(["toolgate"]).chain(self.others.iter().copied()) {
-                contestants.push(self.enter(Row { scenario, proxy, figures: Default::default() }, work, port).await);
+            let port = Upstream::start(work, &self.identities).await.port;
+            let all = [Kind::Nginx, Kind::Haproxy, Kind::Hyper, Kind::Toolgate, Kind::PinnedToolgate];
+            for proxy in self.proxies(if work.compared { &all } else { &[Kind::Toolgate] }) {
+                contestants.push(self.enter(Row::new(scenario, proxy), work, port).await);
             }
         }
         for round in 0..self.rounds {
@@ -106,6 +124,9 @@ impl Bench {
         row.note(report::IDLE, proxy.memory("VmRSS"));
         let load = Load::new(proxy.port, work, &self.identities).await;
         load.saturate(work.connections, self.span, work.callers.max(work.records)).await;
+        if work.records > 0 {
+            row.note(report::FILE, proxy.store_size());
+        }
         let direct = if work.paced { Some(Load::new(upstream, work, &self.identities).await) } else { None };
         Contestant { row, work: *work, proxy, load, direct }
     }
@@ -113,7 +134,8 @@ impl Bench {
     /// Times `toolgate check` against a lock file.
     async fn check(&self, rules: usize) {
         let work = Work { rules, tools: rules / 10, ..Work::default() };
-        let proxy = Proxy::start("toolgate", &work, upstream::start(&work).await, &self.identities);
+        let proxy =
+            Proxy::start(Kind::Toolgate, &work, Upstream::start(&work, &self.identities).await.port, &self.identities);
         let time = move |command| {
             let started = Instant::now();
             let status =
@@ -146,9 +168,7 @@ impl Contestant {
         if let Some(direct) = &self.direct {
             let _awake = ["0", "1"].map(proxy::keep_awake);
             let (without, with) = (direct.pace(span).await, self.load.pace(span).await);
-            for (figure, percent) in [(report::P50, 50), (report::P99, 99)] {
-                self.row.note(figure, with[with.len() * percent / 100] - without[without.len() * percent / 100]);
-            }
+            self.row.note_added_latency(&with, &without);
         }
     }
 }

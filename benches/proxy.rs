@@ -1,4 +1,4 @@
-//! The proxies, each as one process on core 0.
+//! The proxies, each as one process.
 
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -9,6 +9,20 @@ use serde_json::json;
 
 use crate::identities::Identities;
 use crate::scenarios::{Filter, Labels, Store, Work};
+
+/// All but [`Kind::Toolgate`] and [`Kind::OtherBuild`] are pinned to core 0.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Nginx,
+    Haproxy,
+    /// The bare [relay](crate::relay).
+    Hyper,
+    /// As it ships: it may use both cores, and shares one of them with the load.
+    Toolgate,
+    PinnedToolgate,
+    /// Another binary of toolgate, run like [`Kind::Toolgate`].
+    OtherBuild(&'static str),
+}
 
 pub struct Proxy {
     pub port: u16,
@@ -35,32 +49,49 @@ fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nginx => "nginx",
+            Self::Haproxy => "haproxy",
+            Self::Hyper => "hyper",
+            Self::Toolgate => "toolgate",
+            Self::PinnedToolgate => "toolgate, pinned",
+            Self::OtherBuild(path) => path,
+        }
+    }
+}
+
 impl Proxy {
-    pub fn start(name: &str, work: &Work, upstream: u16, identities: &Identities) -> Self {
+    pub fn start(kind: Kind, work: &Work, upstream: u16, identities: &Identities) -> Self {
         let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
         let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
         let redis = matches!(work.store, Store::Redis(_)).then(free_port).map(|port| {
             let command = ["1", "redis-server", "--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""];
             (port, Process::start(&command, folder.path(), port))
         });
-        let binary = if name == "toolgate" { toolgate() } else { name.to_owned() };
+        let binary = if let Kind::OtherBuild(path) = kind { path.to_owned() } else { toolgate() };
         let own = std::env::current_exe().unwrap();
-        let command: &[&str] = match name {
-            "nginx" => {
-                write("nginx.conf", &format!(include_str!("nginx.conf"), port = port, upstream = upstream));
+        let command: &[&str] = match kind {
+            Kind::Nginx => {
+                let scheme = work.upstream_scheme();
+                write(
+                    "nginx.conf",
+                    &format!(include_str!("nginx.conf"), port = port, scheme = scheme, upstream = upstream),
+                );
                 &["0", "nginx", "-p", ".", "-e", "stderr", "-c", "nginx.conf"]
             }
-            "haproxy" => {
+            Kind::Haproxy => {
                 write("haproxy.cfg", &format!(include_str!("haproxy.cfg"), port = port, upstream = upstream));
                 &["0", "haproxy", "-f", "haproxy.cfg"]
             }
-            "hyper" => &["0", own.to_str().unwrap(), "--relay", &port.to_string(), &upstream.to_string()],
-            _ => {
+            Kind::Hyper => &["0", own.to_str().unwrap(), "--relay", &port.to_string(), &upstream.to_string()],
+            Kind::Toolgate | Kind::PinnedToolgate | Kind::OtherBuild(_) => {
                 identities.files.iter().for_each(|(name, text)| write(name, text));
                 write("token", "sk-4f9a1c7e2b8d4e6f9a0b1c2d3e4f5a6b");
                 write("toolgate.yaml", &config(work, port, upstream, redis.as_ref().map(|(port, _)| *port)));
                 write("policy.yaml", &policy(work));
-                &["0", &binary, "run", "--log", "error"]
+                &[if kind == Kind::PinnedToolgate { "0" } else { "0,1" }, &binary, "run", "--log", "error"]
             }
         };
         let started = Instant::now();
@@ -94,6 +125,11 @@ impl Proxy {
             / 1024.0
     }
 
+    /// The length of the embedded store's file, in MiB.
+    pub fn store_size(&self) -> f64 {
+        self.folder().join("toolgate.db").metadata().unwrap().len() as f64 / f64::from(1 << 20)
+    }
+
     /// The scripts that Redis has run, and the documents that have been read from it.
     pub fn round_trips(&self) -> Option<f64> {
         let port = self.redis.as_ref()?.0.to_string();
@@ -115,9 +151,13 @@ fn config(work: &Work, port: u16, upstream: u16, redis: Option<u16>) -> String {
             json!({ "command": ["taskset", "-c", "1", std::env::current_exe().unwrap(), "--serve-stdio"], "isolation": "shared" })
         }
         false => {
-            json!({ "url": format!("http://127.0.0.1:{upstream}/mcp"), "headers": { "Authorization": "Bearer ${secrets.token}" } })
+            let url = format!("{}://127.0.0.1:{upstream}/mcp", work.upstream_scheme());
+            json!({ "url": url, "headers": { "Authorization": "Bearer ${secrets.token}" } })
         }
     };
+    if work.upstream_tls {
+        config["upstreams"]["up"]["tls"] = json!({ "ca_file": "cert.pem" });
+    }
     if work.members > 0 {
         let names = Vec::from_iter((1..work.members).map(|number| format!("up{number}")).chain(["up".to_owned()]));
         for name in &names {
@@ -192,7 +232,7 @@ fn labels(labels: Labels) -> String {
 }
 
 impl Process {
-    /// `command` starts with the core to run on.
+    /// `command` starts with the cores to run on.
     fn start(command: &[&str], folder: &Path, port: u16) -> Self {
         let mut process = Self(
             Command::new("taskset").arg("-c").args(command).current_dir(folder).stdout(Stdio::null()).spawn().unwrap(),
@@ -212,5 +252,15 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Drop for Proxy {
+    /// An instrumented build writes its counts only if it ends by itself.
+    fn drop(&mut self) {
+        if std::env::var_os("LLVM_PROFILE_FILE").is_some() {
+            Command::new("kill").arg(self.process.0.id().to_string()).status().unwrap();
+            self.process.0.wait().unwrap();
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! What is measured.
 
+use std::time::Duration;
+
 #[derive(Clone, Copy)]
 pub struct Work {
     /// nginx and haproxy do it too.
@@ -19,12 +21,15 @@ pub struct Work {
     pub arguments: usize,
     pub result: usize,
     pub sse: bool,
+    /// The client uses TLS.
     pub tls: bool,
+    pub upstream_tls: bool,
+    /// How long the upstream takes over a call.
+    pub delay: Duration,
     pub stdio: bool,
     /// The gateway has a console, and so stores its activity.
     pub console: bool,
-    /// The result's text is JSON records with a value to mask in each, in place of prose with none.
-    pub records_to_mask: bool,
+    pub content: Content,
     pub filter: Filter,
     pub labels: Labels,
     pub rules: usize,
@@ -35,6 +40,15 @@ pub struct Work {
     pub store: Store,
     /// How many are made before measuring.
     pub records: usize,
+}
+
+/// What the text of a result is.
+#[derive(Clone, Copy)]
+pub enum Content {
+    Prose,
+    /// JSON records with a value to mask in each.
+    RecordsToMask,
+    Random,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -83,9 +97,11 @@ impl Default for Work {
             result: 100,
             sse: false,
             tls: false,
+            upstream_tls: false,
+            delay: Duration::ZERO,
             stdio: false,
             console: false,
-            records_to_mask: false,
+            content: Content::Prose,
             filter: Filter::Unused,
             labels: Labels::Unused,
             rules: 1,
@@ -98,9 +114,29 @@ impl Default for Work {
 }
 
 impl Work {
+    pub fn upstream_scheme(&self) -> &'static str {
+        if self.upstream_tls { "https" } else { "http" }
+    }
+
+    /// The same work, small enough to prove that it runs.
+    pub fn scaled_down(self) -> Self {
+        let [rules, records, members] = [self.rules, self.records, self.members].map(|count| count.min(10));
+        Self { callers: 10, rules, records, members, delay: self.delay / 100, ..self }
+    }
+
     pub fn is_write(&self) -> bool {
         self.store != Store::Unused && self.labels == Labels::Unused
     }
+}
+
+/// The scenarios whose callers [pause between calls](crate::agents).
+pub fn agents() -> Vec<(&'static str, Work)> {
+    let agents = Work { callers: 200, upstream_tls: true, ..Work::default() };
+    vec![
+        ("agents, 2026-07-28", agents),
+        ("agents, 2025-11-25", Work { handshake: true, ..agents }),
+        ("agents, a tool that takes 300 ms", Work { delay: Duration::from_millis(300), ..agents }),
+    ]
 }
 
 /// The scenarios of a group take turns within each round, so that their ratios hold on a noisy machine.
@@ -110,7 +146,7 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
     let (sized, scaled) = (Work { compared: true, ..large }, Work { rules: 1000, tools: 100, ..read });
     let embedded = Work { store: Store::Embedded, connections: 64, ..read };
     let prose = Work { result: 64 << 10, ..large };
-    let records = Work { records_to_mask: true, ..prose };
+    let records = Work { content: Content::RecordsToMask, ..prose };
     let on_redis = |labels| Work { labels, store: Store::Redis(0), ..read };
     let old_read = Work { handshake: true, ..read };
     let list = Work { lists: true, members: 50, tools: 40, callers: 10, connections: 1, ..read };
@@ -168,6 +204,10 @@ pub fn groups() -> Vec<Vec<(&'static str, Work)>> {
         ],
         vec![
             ("100,000 records", Work { records: 100_000, ..embedded }),
+            (
+                "100,000 records, results of 1.5 kB",
+                Work { records: 100_000, result: 1500, content: Content::Random, ..embedded },
+            ),
             ("1,000,000 records", Work { records: 1_000_000, ..embedded }),
         ],
         vec![

@@ -1,22 +1,32 @@
 //! An MCP server with one fixed answer.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use memchr::memmem;
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpListener;
 
-use crate::scenarios::Work;
+use crate::identities::Identities;
+use crate::scenarios::{Content, Work};
 use crate::wire::{self, between};
 
 /// Starts each result. No refusal has it.
 pub const MARK: &str = "fixed answer";
 
+pub struct Upstream {
+    pub port: u16,
+    accepted: Arc<AtomicUsize>,
+}
+
 struct Answers {
     call: String,
     list: String,
     sse: bool,
+    delay: Duration,
     /// If it is set, requests of the other generation are refused.
     speaks_only: Option<Generation>,
 }
@@ -34,6 +44,12 @@ pub fn text(bytes: usize) -> String {
         .cycle()
         .take(bytes)
         .collect()
+}
+
+/// Letters and digits without any pattern, which compress far worse than real results do.
+fn random_text(bytes: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
 }
 
 /// A JSON array of about this size, whose first record has the mark.
@@ -72,7 +88,11 @@ impl Answers {
             true => realistic_tool(number),
             false => json!({ "name": format!("tool_{number}"), "inputSchema": schema }),
         });
-        let result = if work.records_to_mask { records(work.result) } else { format!("{MARK} {}", text(work.result)) };
+        let result = match work.content {
+            Content::Prose => format!("{MARK} {}", text(work.result)),
+            Content::RecordsToMask => records(work.result),
+            Content::Random => format!("{MARK} {}", random_text(work.result)),
+        };
         let content = json!([{ "type": "text", "text": result }]);
         let call = json!({ "content": content, "resultType": "complete" }).to_string();
         let other = if work.handshake { Generation::Stateless } else { Generation::Handshake };
@@ -80,6 +100,7 @@ impl Answers {
             call,
             list: json!({ "tools": Vec::from_iter(tools) }).to_string(),
             sse: work.sse,
+            delay: work.delay,
             speaks_only: work.translated.then_some(other),
         }
     }
@@ -114,7 +135,7 @@ impl Answers {
         Some((format!(r#"{{"jsonrpc":"2.0","id":{},"result":"#, between(start, "\"id\":", b',')?), result))
     }
 
-    async fn serve(self: Arc<Self>, mut stream: TcpStream) -> Option<()> {
+    async fn serve(self: Arc<Self>, mut stream: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
         let (mut request, mut response) = (Vec::new(), Vec::new());
         let (media_type, lead, end) =
             if self.sse { ("text/event-stream", "data: ", "}\n\n") } else { ("application/json", "", "}") };
@@ -128,6 +149,9 @@ impl Answers {
                 stream.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").await.ok()?;
                 continue;
             };
+            if !self.delay.is_zero() && result == self.call {
+                tokio::time::sleep(self.delay).await;
+            }
             let length = lead.len() + open.len() + result.len() + end.len();
             let head = format!("HTTP/1.1 200 OK\r\ncontent-type: {media_type}\r\ncontent-length: {length}\r\n\r\n");
             response.clear();
@@ -137,17 +161,31 @@ impl Answers {
     }
 }
 
-pub async fn start(work: &Work) -> u16 {
-    let (socket, answers) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(Answers::new(work)));
-    let port = socket.local_addr().unwrap().port();
-    let serving = async move {
-        while let Ok((stream, _)) = socket.accept().await {
-            stream.set_nodelay(true).unwrap();
-            tokio::spawn(answers.clone().serve(stream));
-        }
-    };
-    tokio::spawn(serving);
-    port
+impl Upstream {
+    pub async fn start(work: &Work, identities: &Identities) -> Self {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let upstream = Self { port: socket.local_addr().unwrap().port(), accepted: Arc::default() };
+        let accepted = upstream.accepted.clone();
+        let answers = Arc::new(Answers::new(work));
+        let acceptor = work.upstream_tls.then(|| identities.acceptor.clone());
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = socket.accept().await {
+                accepted.fetch_add(1, Relaxed);
+                stream.set_nodelay(true).unwrap();
+                let answers = answers.clone();
+                match acceptor.clone() {
+                    Some(tls) => tokio::spawn(async move { answers.serve(tls.accept(stream).await.ok()?).await }),
+                    None => tokio::spawn(answers.serve(stream)),
+                };
+            }
+        });
+        upstream
+    }
+
+    /// How many connections have been opened to it so far.
+    pub fn connections(&self) -> usize {
+        self.accepted.load(Relaxed)
+    }
 }
 
 pub fn serve_stdio() {

@@ -12,15 +12,15 @@ jobs:
         # The binaries need the glibc of the system that built them, so these are older than the images' Debian.
         runner: [ubuntu-22.04, ubuntu-22.04-arm]
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - run: rustup toolchain install 1.95.0 --profile minimal && rustup default 1.95.0
-      - run: cargo build --profile dist --locked
-      - run: deploy/package binary "$GITHUB_REF_NAME" target/dist/toolgate release
-      - run: deploy/package images "$GITHUB_REF_NAME" target/dist/toolgate release
+      - run: rustup toolchain install 1.95.0 --profile minimal --component llvm-tools && rustup default 1.95.0
+      - run: deploy/build
+      - run: deploy/package binary "$GITHUB_REF_NAME" target/optimized/toolgate release
+      - run: deploy/package images "$GITHUB_REF_NAME" target/optimized/toolgate release
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}

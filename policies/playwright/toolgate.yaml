@@ -11,7 +11,7 @@ auth:
 upstreams:
   playwright:
     # First: npm install --global @playwright/mcp@0.0.86, and install Chromium.
-    # The browser's own sandbox cannot start inside this one. It needs version 9 of Landlock: see docs/sandbox.md.
+    # The browser's own sandbox cannot start inside this one. It needs version 9 of Landlock: see docs/reference/sandbox.md.
     command: [playwright-mcp, --headless, --isolated, --no-sandbox, --executable-path, /usr/lib/chromium/chromium]
     cwd: /data # it saves snapshots there
     sandbox: { read: [/proc], write: [/data], network: true }

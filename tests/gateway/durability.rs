@@ -8,7 +8,7 @@ use crate::support::proxy::Link;
 use crate::support::*;
 
 fn documented_acl() -> String {
-    let manual = source("docs/writes.md");
+    let manual = source("docs/reference/stores.md");
     manual.lines().find(|line| line.starts_with("user toolgate ")).unwrap().replace("PASSWORD", "open-sesame")
 }
 

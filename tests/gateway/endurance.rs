@@ -1,4 +1,4 @@
-//! A long run, started by hand against a release build. docs/operations.md has the commands.
+//! A long run, started by hand against a release build. docs/reference/bounds.md has the commands.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

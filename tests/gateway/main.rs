@@ -17,6 +17,7 @@ mod breakers;
 mod callers;
 mod cancellation;
 mod charging;
+mod company_guide;
 mod conditions;
 mod confirm;
 mod conformance;

@@ -1,5 +1,5 @@
 //! The gateway's memory under load, with the limits of the manifests. These runs need 12,000 descriptors and a release
-//! build, so they are started by hand. docs/operations.md has the commands.
+//! build, so they are started by hand. docs/reference/bounds.md has the commands.
 
 use std::time::Instant;
 

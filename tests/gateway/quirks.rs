@@ -148,7 +148,7 @@ async fn what_works_directly_works_through_the_gateway_or_is_a_documented_limit(
     let runs = clients.map(|(client, command)| compare(client, command, &catalogue, &servers, &gateway));
     let comparisons = Vec::from_iter(join_all(runs).await.into_iter().flatten());
 
-    let docs = source("docs/compatibility.md");
+    let docs = source("docs/reference/compatibility.md");
     let mut problems = Vec::new();
     for (quirk, limit) in &catalogue.limits {
         let tried = Vec::from_iter(comparisons.iter().filter(|it| it.quirk == quirk));

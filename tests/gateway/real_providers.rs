@@ -128,7 +128,7 @@ fn assert_mounts_service_account(pod: &Value) {
     let named = |list: &Value| list.as_array().unwrap().iter().find(|it| it["name"] == "service-account").cloned();
     let mount = named(&pod["containers"][0]["volumeMounts"]).expect("a mount");
     let sources = &named(&pod["volumes"]).expect("a volume")["projected"]["sources"];
-    let recipes = source("docs/callers.md");
+    let recipes = source("docs/guides/callers.md");
     for file in [&sources[0]["serviceAccountToken"]["path"], &sources[1]["configMap"]["items"][0]["path"]] {
         assert_has(&recipes, &format!("{}/{}", mount["mountPath"].as_str().unwrap(), file.as_str().unwrap()));
     }

@@ -140,7 +140,7 @@ async fn a_write_succeeds_after_redis_has_closed_idle_connections() {
 
 /// Sets the user of the manual, with the `extra` commands that its text adds, and returns the settings to log in.
 fn allow_documented_user(redis: &Redis, extra: &[&str]) -> Value {
-    let manual = source("docs/writes.md");
+    let manual = source("docs/reference/stores.md");
     let acl = manual.lines().find(|line| line.starts_with("user toolgate ")).unwrap();
     redis.ask(&format!("ACL SET{}", acl.replace("PASSWORD", "open-sesame")));
     for command in extra {

@@ -1,4 +1,4 @@
-//! Each keyed write runs at most once: every row of the two tables in docs/writes.md.
+//! Each keyed write runs at most once: every row of the two tables in docs/reference/writes.md.
 
 use futures_util::future::join_all;
 

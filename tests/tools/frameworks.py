@@ -1,4 +1,4 @@
-"""frameworks.py HEADING URL TOKEN CALLS: runs the set-up that docs/compatibility.md has under HEADING.
+"""frameworks.py HEADING URL TOKEN CALLS: runs the set-up that docs/guides/clients.md has under HEADING.
 
 A scripted model then makes the calls, one in each turn. This prints the tools and the results that the model was given.
 """
@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/clients.md"
 URL_IN_PAGE = "http://127.0.0.1:8080/mcp/all"
 
 

@@ -1,7 +1,7 @@
 // The ways in which the servers of quirky-server.js depart from the specification, or use its rare forms.
 //
 // A transport is `stdio`, `json` or `events` (Streamable HTTP with either kind of body), or `sse` (HTTP+SSE).
-// A quirk's `on` lists the transports that can have it, and its `limit` quotes docs/compatibility.md where the gateway
+// A quirk's `on` lists the transports that can have it, and its `limit` quotes docs/reference/compatibility.md where the gateway
 // does not carry it. Each character of a text is written as one byte.
 export const TRANSPORTS = ["stdio", "json", "events", "sse"];
 const STREAMS = ["stdio", "events", "sse"];

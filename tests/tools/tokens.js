@@ -1,13 +1,15 @@
-// tokens.js ISSUER [RESOURCE]: logs in at provider.js as the client `agent`, and prints all the tokens that it gets.
+// tokens.js ISSUER [RESOURCE [USER]]: logs in as the client `agent`, and prints all the tokens that it gets. The issuer is
+// provider.js or, with a user, staff-provider.js.
 import { createHash, randomBytes } from "node:crypto";
 import { browse, redirectUrl } from "./browser.js";
 
-const [issuer, resource] = process.argv.slice(2);
+const [issuer, resource, user] = process.argv.slice(2);
 const verifier = randomBytes(32).toString("base64url");
 const common = { client_id: "agent", redirect_uri: redirectUrl, ...(resource && { resource }) };
 
 const login = new URLSearchParams({
   ...common,
+  ...(user && { login_hint: user }),
   response_type: "code",
   // The provider gives a refresh token only after asking for consent.
   prompt: "consent",

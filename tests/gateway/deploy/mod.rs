@@ -168,7 +168,7 @@ filters: [{ id: f, tools: [write], mask: { kinds: [card] } }]";
         run_tool("promtool", &["check", "rules", rules.to_str().unwrap()]).await;
     }
 
-    let (alerts, guide) = (source("deploy/monitoring/alerts.yaml"), source("docs/operations.md"));
+    let (alerts, guide) = (source("deploy/monitoring/alerts.yaml"), source("docs/reference/monitoring.md"));
     let metric = regex::Regex::new(r"toolgate_[a-z_]+").unwrap();
     let names = |text: &str| Vec::from_iter(metric.find_iter(text).map(|name| name.as_str().to_owned()));
     let mut missing = names(&format!("{alerts} {dashboard} {guide}"));

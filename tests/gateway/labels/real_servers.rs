@@ -4,7 +4,7 @@ use crate::support::*;
 
 /// The example in the docs that starts with this line.
 fn recipe(first_line: &str) -> String {
-    let page = source("docs/labels.md");
+    let page = source("docs/guides/labels.md");
     let (_, rest) = page.split_once(&format!("```yaml\n{first_line}\n")).unwrap();
     rest.split_once("```").unwrap().0.to_owned()
 }

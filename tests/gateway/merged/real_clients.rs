@@ -76,7 +76,7 @@ async fn one_endpoint_serves_four_live_servers_and_lists_a_dead_one_to_each_offi
     modern.assert_served_only_its_generation().await;
 }
 
-/// The scripts read their set-up from docs/compatibility.md.
+/// The scripts read their set-up from docs/guides/clients.md.
 #[tokio::test]
 async fn each_documented_set_up_lists_reads_refusals_and_writes_once() {
     let (modern, older) = (OneGenerationServer::start(STATELESS).await, Mock::start().await);

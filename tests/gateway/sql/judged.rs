@@ -93,7 +93,7 @@ async fn the_judges_catch_a_guard_that_is_too_loose() {
     }
 }
 
-/// The limit that docs/sql.md states: only the database knows whether `o.canary` is a column.
+/// The limit that docs/reference/sql.md states: only the database knows whether `o.canary` is a column.
 #[tokio::test]
 async fn in_postgres_an_owners_function_on_rows_passes_for_a_column() {
     let queries = vec!["SELECT o.canary FROM orders o".to_owned()];

@@ -156,7 +156,7 @@ pub(crate) struct Tool {
     pub effect: Option<ToolEffect>,
     /// JSON Schema 2020-12 that the arguments must satisfy besides the server's own.
     pub schema: Option<Map<String, Value>>,
-    /// Refuses arguments that the server does not declare. Default: on where a rule or limit reads `args`.
+    /// Refuses arguments that the server does not declare. Default: on where the policy reads the tool's `args`.
     pub closed: Option<bool>,
     /// Converts "5", "true" and stringified objects to the type that the schema declares.
     pub coerce: Option<bool>,

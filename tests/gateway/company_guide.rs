@@ -15,7 +15,6 @@ struct Reader {
     folder: tempfile::TempDir,
     data: tempfile::TempDir,
     base: String,
-    issuer: String,
     /// The guide's `export` commands so far.
     exports: String,
     gateway: Option<Child>,
@@ -33,7 +32,7 @@ impl Reader {
             .replace("127.0.0.1:8080", &format!("127.0.0.1:{port}"))
             .replace("https://idp.example.com", &issuer)
             .replace("/srv/company", data.path().to_str().unwrap());
-        Self { page, folder, data, base, issuer, exports: String::new(), gateway: None, _provider: provider }
+        Self { page, folder, data, base, exports: String::new(), gateway: None, _provider: provider }
     }
 
     fn step(&self, number: usize) -> String {
@@ -94,12 +93,10 @@ impl Reader {
         eventually("the gateway to listen", async || tokio::net::TcpStream::connect(address).await.is_ok()).await;
     }
 
-    /// A person with this role logs in, and the official client lists the tools and makes the calls.
+    /// The official client is given only the URL. A person with this role signs in, and the client makes the calls.
     async fn agent(&self, role: &str, calls: Value) -> Value {
         let url = format!("{}/mcp/company", self.base);
-        let tokens: Value = serde_json::from_str(&run(&node("tokens.js"), &[&self.issuer, &url, role]).await).unwrap();
-        let arguments = ["2", &url, tokens["access_token"].as_str().unwrap(), &calls.to_string()];
-        serde_json::from_str(&run(&node("client.js"), &arguments).await).unwrap()
+        serde_json::from_str(&run(&node("staff-client.js"), &[&url, role, &calls.to_string()]).await).unwrap()
     }
 
     /// Signs in to the console through the provider, and approves the request that is waiting or about to.
@@ -161,7 +158,7 @@ async fn the_guide_leads_from_an_empty_folder_to_an_approved_and_audited_call() 
             json!([read("staff/leave.md"), salaries, add, search]),
             &["30 days", "FORBIDDEN", "Example", "Card [MASKED:card]"][..],
         ),
-        ("engineering", json!([["code__git_status", {}], search]), &["No commits yet", "FORBIDDEN"]),
+        ("engineering", json!([["code__git_log", {}], search]), &["Start the project", "FORBIDDEN"]),
         ("hr", json!([salaries, ["code__git_status", {}]]), &["under review", "FORBIDDEN"]),
     ] {
         let seen = reader.agent(role, calls).await;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::ALLOW;
 use http::{Method as Verb, Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -14,6 +16,9 @@ use crate::gateway::{AuditRecord, Gateway, Load, Operation, Route};
 use crate::mcp::{self, ClientMessage, Method, Revision, RpcError, headers};
 use crate::net::forwarded::client_address;
 use crate::text::quoted;
+
+/// The work that answers one request. It is boxed, so that a stream that lasts for hours does not hold the memory of a call.
+type Handler<'a> = BoxFuture<'a, Result<Answer, HttpError>>;
 
 pub(crate) struct Front {
     pub gateway: Arc<Gateway>,
@@ -64,37 +69,52 @@ impl Front {
             Ok(caller) => caller,
             Err(error) => return Err(Box::pin(self.refused_bodies.refuse(request, error, body, record)).await),
         };
-        // Each path is boxed, so that a stream's future does not have the size of a call's.
-        match verb {
+        let handler: Handler = match verb {
             Verb::POST => match read_message(request, body, record).await {
-                Err(error) => Err(Box::pin(stateless::correct_advice(request, &caller, error)).await),
-                Ok(ClientMessage::Request(message)) => self.request(request, caller, message, record).await,
-                Ok(ClientMessage::Notification { method, params }) => {
-                    Box::pin(handshake::notification(request, &self.sessions, &caller, &method, &params, record)).await
-                }
-                Ok(ClientMessage::Response { id, reply }) => {
-                    Box::pin(handshake::response(request, &self.sessions, &caller, &id, reply, record)).await
-                }
+                Err(error) => Box::pin(stateless::correct_advice(request, &caller, error).map(Err)),
+                Ok(message) => self.message_handler(request, &caller, message, record)?,
             },
             Verb::GET => {
                 request.keep_only_session_headers();
-                Box::pin(handshake::notification_stream(request, &self.sessions, &caller, record)).await
+                Box::pin(handshake::notification_stream(request, &self.sessions, &caller, record))
             }
-            Verb::DELETE => Box::pin(handshake::end_session(request, &self.sessions, &caller, record)).await,
+            Verb::DELETE => Box::pin(handshake::end_session(request, &self.sessions, &caller, record)),
             _ => {
                 request.responder.set_header(ALLOW, "GET, POST, DELETE");
-                Err(HttpError::invalid_request(StatusCode::METHOD_NOT_ALLOWED, "MCP uses POST, GET and DELETE."))
+                let message = "MCP uses POST, GET and DELETE.";
+                return Err(HttpError::invalid_request(StatusCode::METHOD_NOT_ALLOWED, message));
+            }
+        };
+        handler.await
+    }
+
+    fn message_handler<'a>(
+        &'a self,
+        request: &'a mut HttpRequest,
+        caller: &'a Arc<Caller>,
+        message: ClientMessage,
+        record: &'a mut AuditRecord,
+    ) -> Result<Handler<'a>, HttpError> {
+        match message {
+            ClientMessage::Request(message) => self.request_handler(request, caller.clone(), message, record),
+            ClientMessage::Notification { method, params } => Ok(Box::pin(async move {
+                handshake::notification(request, &self.sessions, caller, &method, &params, record).await
+            })),
+            ClientMessage::Response { id, reply } => {
+                Ok(Box::pin(
+                    async move { handshake::response(request, &self.sessions, caller, &id, reply, record).await },
+                ))
             }
         }
     }
 
-    async fn request(
-        &self,
-        request: &mut HttpRequest,
+    fn request_handler<'a>(
+        &'a self,
+        request: &'a mut HttpRequest,
         caller: Arc<Caller>,
         message: mcp::Request,
-        record: &mut AuditRecord,
-    ) -> Result<Answer, HttpError> {
+        record: &'a mut AuditRecord,
+    ) -> Result<Handler<'a>, HttpError> {
         let load = request.responder.load();
         if load.overflow > 0 {
             request.responder.resize_permit(Load { bytes: load.bytes, ..Load::CALL })?;
@@ -112,11 +132,11 @@ impl Front {
         operation.param_copies = headers::ParamCopies::new(request.headers(), revision);
         if method == Method::Listen {
             request.keep_only_session_headers();
-            Box::pin(stateless::listen(request, Box::new(operation), record)).await
+            Ok(Box::pin(stateless::listen(request, Box::new(operation), record)))
         } else if revision.is_stateless() {
-            Box::pin(stateless::serve(request, operation, record)).await
+            Ok(Box::pin(stateless::serve(request, operation, record)))
         } else {
-            Box::pin(handshake::serve(request, &self.sessions, revision, operation, record)).await
+            Ok(Box::pin(handshake::serve(request, &self.sessions, revision, operation, record)))
         }
     }
 }

@@ -114,8 +114,10 @@ impl Listener {
                 std::future::pending().await
             }
         };
-        // `FuturesUnordered` polls this future only when it has been woken, and not with every request.
-        let mut close_signal = FuturesUnordered::from_iter([self.closed.run_until_cancelled(first_request_timeout)]);
+        // `FuturesUnordered` polls this future only when it has been woken, and not with every request. It sets aside
+        // room for a second future of the same size, which the box keeps small.
+        let close_signal = Box::pin(self.closed.run_until_cancelled(first_request_timeout));
+        let mut close_signal = FuturesUnordered::from_iter([close_signal]);
         let first_request_timed_out = tokio::select! {
             biased;
             _ = &mut connection => return,

@@ -59,11 +59,12 @@ pub(crate) async fn listen(
     on_open: OnOpen<'_>,
     sink: MessageSink<'_>,
 ) -> Result<(), Failure> {
-    let response = target.get(position.last_event_id.as_ref()).await?;
+    // The steps that open the stream are boxed, so that their memory is freed while it lasts.
+    let response = Box::pin(target.get(position.last_event_id.as_ref())).await?;
     let status = response.status();
     let mut reader = match status.as_u16() {
         200 => target.reader(response).ok_or_else(|| status::missing_response(status))?,
-        400 | 404 if ping_confirms_lost_session(target).await => return Err(status::session_lost()),
+        400 | 404 if Box::pin(ping_confirms_lost_session(target)).await => return Err(status::session_lost()),
         400 | 404 | 405 if position.last_event_id.is_none() => return Ok(()),
         _ => {
             // The server may no longer have the event. A proxy's failure leaves the position as good as it was.

@@ -21,7 +21,8 @@ use crate::yaml::{Problem, Problems};
 const SANDBOX_HINT: &str = "\nIt runs in a sandbox. If its own lines above say that something was denied, grant that under \
     `sandbox`, or give `init` --read, --write or --network. Variables reach it only through `env` or --env.";
 const ENVIRONMENT_HINT: &str = "\nA command inherits only a few environment variables. If it needs another, such as one for \
-    a proxy or a CA, give it with `init --env VARIABLE` or under the upstream's `env`.";
+    a proxy or a CA, add it to the upstream's `env`. For a new upstream, give `init --env VARIABLE`. With `init --from`, \
+    add it to the server's `env` in the imported file, as in \"SSL_CERT_FILE\": \"/etc/ssl/ca.pem\".";
 const CALLER_HINT: &str =
     "\nThe upstream's settings depend on the caller. Describe one with `--claim NAME=VALUE` or `--subject NAME`.";
 

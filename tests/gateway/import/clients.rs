@@ -23,12 +23,11 @@ async fn claude_desktops_real_servers_are_served_on_one_endpoint_to_a_key_that_o
         setup.read("toolgate.yaml"),
         "endpoints:\n  all:\n    upstreams:\n      - My-Files\n      - all-server\n",
     );
-    let entry = json!({
-        "command": "npx",
-        "args": ["-y", "mcp-remote", "http://127.0.0.1:8080/mcp/all", "--header", "Authorization:${TOOLGATE_AUTHORIZATION}"],
-        "env": { "TOOLGATE_AUTHORIZATION": format!("Bearer {}", report["key"].as_str().unwrap()) },
-    });
-    assert_eq!(report["client_config"], json!({ "mcpServers": { "toolgate": entry } }));
+    // Another test runs the guide's entry with the real bridge.
+    let guide = source("docs/guides/clients.md").replace("YOUR_KEY", report["key"].as_str().unwrap());
+    let (_, section) = guide.split_once("### A client that has only stdio").unwrap();
+    let printed_in_guide = section.split("```").nth(1).unwrap().trim_start_matches("json");
+    assert_eq!(report["client_config"], serde_json::from_str::<Value>(printed_in_guide).unwrap());
     ends_with(0, &setup, "check").await;
     ends_with(0, &setup, "test").await;
 

@@ -80,7 +80,7 @@ async fn the_gateway_is_not_imported_into_itself() {
     setup.write("toolgate.yaml", &config);
     let servers = json!({
         "a": { "url": format!("http://localhost:{}/mcp/orders", gateway.port), "headers": { "Authorization": "${env:UNSET}" } },
-        "b": { "command": "npx", "args": ["mcp-remote", format!("http://{listen}/mcp/all/")] },
+        "b": { "command": "npx", "args": ["mcp-remote@0.18.3", format!("http://{listen}/mcp/all/"), "--no-oauth"] },
         "c": { "url": format!("{public}/mcp/all") },
         "d": { "url": gateway.url },
     });
@@ -90,6 +90,21 @@ async fn the_gateway_is_not_imported_into_itself() {
     assert_has(&report["servers"][3]["cause"], "change `listen`");
     assert!(gateway.seen("").is_empty());
     assert_eq!(setup.read("toolgate.yaml"), config);
+}
+
+#[tokio::test]
+async fn a_server_that_lacks_a_variable_is_imported_once_the_advice_is_followed() {
+    let setup = empty().env("SSL_CERT_DIR", "/etc/ssl/certs");
+    let script = format!("test -n \"$SSL_CERT_DIR\" && exec {}", node("older-server.js").join(" "));
+    setup.write("start.sh", &script);
+    let entry = json!({ "command": "sh", "args": [setup.path("start.sh")] });
+    write_servers(&setup, "mcp.json", json!({ "up": entry }));
+    let report = import(1, &setup, "mcp.json").await;
+    assert_has(&report["servers"][0]["cause"], "add it to the server's `env` in the imported file");
+
+    let entry = with(entry, json!({ "env": { "SSL_CERT_DIR": "/etc/ssl/certs" } }));
+    write_servers(&setup, "mcp.json", json!({ "up": entry }));
+    assert_eq!(import(0, &setup, "mcp.json").await["servers"][0]["outcome"], "imported");
 }
 
 #[tokio::test]

@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use crate::json::Object;
 
+/// The bridge is given the API key, so its entry names the version that the tests run, and not the latest one.
+const BRIDGE_PACKAGE: &str = "mcp-remote@0.18.3";
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum McpClient {
     ClaudeDesktop,
@@ -61,12 +64,13 @@ impl McpClient {
 /// For a client that can only start commands. mcp-remote fills the header in from its environment, which keeps the key
 /// out of the list of processes. It also keeps spaces out of the arguments, which some clients fail to quote.
 fn bridge(url: &str, key: Option<&str>) -> Value {
-    let mut arguments = vec!["-y", "mcp-remote", url];
+    let mut arguments = vec!["-y", BRIDGE_PACKAGE, url];
     let is_local = ["http://127.0.0.1:", "http://localhost:"].iter().any(|start| url.starts_with(start));
     if url.starts_with("http:") && !is_local {
         arguments.push("--allow-http");
     }
     let Some(key) = key else { return json!({ "command": "npx", "args": arguments }) };
-    arguments.extend(["--header", "Authorization:${TOOLGATE_AUTHORIZATION}"]);
+    // Without `--no-oauth`, a wrong key would start a login and give no error.
+    arguments.extend(["--no-oauth", "--header", "Authorization:${TOOLGATE_AUTHORIZATION}"]);
     json!({ "command": "npx", "args": arguments, "env": { "TOOLGATE_AUTHORIZATION": format!("Bearer {key}") } })
 }

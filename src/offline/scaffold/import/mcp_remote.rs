@@ -34,7 +34,8 @@ const BRIDGE_OPTIONS: [(&str, usize); 8] = [
     ("--auth-timeout", 1),
 ];
 /// Options about the login, which the gateway makes in its own way.
-const LOGIN_OPTIONS: [(&str, usize); 4] = [
+const LOGIN_OPTIONS: [(&str, usize); 5] = [
+    ("--no-oauth", 0),
     ("--resource", 1),
     ("--disable-resource-parameter", 0),
     ("--static-oauth-client-info", 1),

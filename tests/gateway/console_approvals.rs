@@ -187,7 +187,7 @@ async fn a_form_decides_once_and_the_page_says_what_follows() {
     assert_has(words(first.submit(&path, &approve).await.with_status(409)), "Nothing was changed. You have approved");
 
     second.submit(&path, &approve).await.with_status(303);
-    assert_has(words(&second.get(&path).await), "It runs once, when the agent next sends it.");
+    assert_has(words(&second.get(&path).await), "if the agent is still waiting, or else when the agent next sends it.");
     let stale = first.submit(&path, &[("decision", "deny")]).await;
     assert_has(words(stale.with_status(409)), "Nothing was changed. This request is already approved.");
     gateway.alice().call("read", json!({})).await.is("ok");

@@ -1,5 +1,5 @@
-//! The gateway's memory under load, with the limits of the manifests. These runs need 12,000 descriptors and a release
-//! build, so they are started by hand. docs/reference/bounds.md has the commands.
+//! The gateway's memory under load, with the limits of the manifests. These runs need 12,000 descriptors and the
+//! optimized build, so they are started by hand. docs/reference/bounds.md has the commands.
 
 use std::time::Instant;
 
@@ -73,7 +73,7 @@ impl Loaded {
 }
 
 #[tokio::test]
-#[ignore = "it needs a release build"]
+#[ignore = "it needs the optimized build"]
 async fn a_thousand_large_reads_at_once() {
     for (size, as_event) in [(250_000, false), (250_000, true), (1_000_000, false), (1_000_000, true)] {
         let name = format!("reads of {size} bytes, as {}", if as_event { "events" } else { "JSON" });
@@ -83,7 +83,7 @@ async fn a_thousand_large_reads_at_once() {
 }
 
 #[tokio::test]
-#[ignore = "it needs a release build"]
+#[ignore = "it needs the optimized build"]
 async fn a_thousand_large_replays_at_once() {
     for store in STORES {
         let arguments = json!({ "size": 1_000_000, "idempotencyKey": "k" });
@@ -93,7 +93,7 @@ async fn a_thousand_large_replays_at_once() {
 }
 
 #[tokio::test]
-#[ignore = "it needs a release build"]
+#[ignore = "it needs the optimized build"]
 async fn bodies_of_nested_objects() {
     let nested = (0..50).fold(json!(1), |inner, _| json!({ "a": inner }));
     for (bytes, calls) in [(549_000, 4), (200_000, 4), (30_000, 1000)] {
@@ -113,14 +113,14 @@ enum Stream {
 }
 
 #[tokio::test]
-#[ignore = "it needs a release build"]
+#[ignore = "it needs the optimized build"]
 async fn five_thousand_listens_that_all_differ() {
     let peaks = hold_streams("5000 listens that all differ", &[Stream::OwnListen], 5000).await;
     assert!(peaks.with_streams < MAX_PEAK_MIB);
 }
 
 #[tokio::test]
-#[ignore = "it needs a release build"]
+#[ignore = "it needs the optimized build"]
 async fn five_thousand_streams_of_both_generations() {
     let peaks =
         hold_streams("2500 equal listens and 2500 sessions", &[Stream::EqualListen, Stream::Session], 5000).await;
@@ -129,7 +129,7 @@ async fn five_thousand_streams_of_both_generations() {
 
 /// `STREAMS` replaces the manifests' number.
 #[tokio::test]
-#[ignore = "it needs a release build"]
+#[ignore = "it needs the optimized build"]
 async fn sessions_with_streams() {
     let count = std::env::var("STREAMS").map_or(2500, |count| count.parse().unwrap());
     assert!(hold_streams(&format!("{count} sessions"), &[Stream::Session], count).await.with_senders < MAX_PEAK_MIB);

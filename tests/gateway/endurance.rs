@@ -1,4 +1,4 @@
-//! A long run, started by hand against a release build. docs/reference/bounds.md has the commands.
+//! A long run, started by hand against the optimized build. docs/reference/bounds.md has the commands.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,6 +22,8 @@ async fn visit(gateway: &Gateway, token: &str, number: usize) {
         client.write(&key, json!({})).await.is(outcome);
     }
     client.call("plain", json!({ "hang_up": true })).await.is("OUTCOME_UNKNOWN");
+    // A tool that did nothing but fail would open its circuit breaker.
+    client.call("plain", json!({})).await.is("ok");
     gateway.client("stranger").call("read", json!({})).await.is("UNAUTHENTICATED");
     client.at(format!("{}/mcp/child", gateway.base)).call("read", json!({})).await.is("ok");
     let _ = tokio::time::timeout(Duration::from_millis(20), client.call("read", json!({ "sleep": 100 }))).await;

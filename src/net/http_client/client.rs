@@ -99,6 +99,14 @@ impl HttpClient {
         self.0.dialer.route_note(url)
     }
 
+    /// A connection returns to the pool a moment after its response ends. Another thread can overtake it.
+    #[cfg(test)]
+    pub(super) async fn wait_for_idle_connections(&self, count: usize) {
+        while self.0.pool.idle_count() < count {
+            tokio::task::yield_now().await;
+        }
+    }
+
     pub(crate) async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {
         self.send_tracked(request, &SentFlag::default()).await
     }

@@ -92,6 +92,11 @@ impl ConnectionPool {
         });
     }
 
+    #[cfg(test)]
+    pub(super) fn idle_count(&self) -> usize {
+        self.idle.lock().connections.len()
+    }
+
     fn put(self: &Arc<Self>, connection: Box<Connection>) {
         let mut idle = self.idle.lock();
         let now = Instant::now();

@@ -325,6 +325,7 @@ async fn a_thread_prefers_its_own_connection_and_otherwise_takes_another_threads
     };
     let scenario = async {
         let theirs = send_from_other_thread(None).await;
+        client.wait_for_idle_connections(1).await;
         // This thread has no connection yet. While it uses the other's, it opens one of its own.
         let (mut theirs, body) =
             server.serve_request(&client, server.read(), Some(theirs), &WHOLE[..WHOLE.len() - 1]).await;
@@ -332,7 +333,9 @@ async fn a_thread_prefers_its_own_connection_and_otherwise_takes_another_threads
         theirs.write_all(b"k").await.unwrap();
         body.collect().await.unwrap();
         for _ in 0..3 {
+            client.wait_for_idle_connections(2).await;
             theirs = send_from_other_thread(Some(theirs)).await;
+            client.wait_for_idle_connections(2).await;
             own = server.exchange(&client, server.read(), Some(own), WHOLE).await;
         }
     };
